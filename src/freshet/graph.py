@@ -1,0 +1,207 @@
+"""The model graph: what importers produce and the core runs.
+
+A value is a feature of every atom, made of blocks. A block has `channels` copies of a spherical tensor of one
+`degree`, in e3nn's real basis. Parity is not recorded, because coupling tensors come with the model. Values are
+named by their index in `Graph.values`; each is written by one operator, and operators are listed in running order.
+
+An edge runs from a sender j to a receiver i, with r = |r_j - r_i| below the cutoff and u = (r_j - r_i) / r.
+Y_l(u) are e3nn's harmonics with "component" normalisation: Y_0 = 1 and Y_1 = sqrt(3) (x, y, z).
+
+In shapes, E is the number of elements, and "E|1" is an axis of length 1 where all elements share the entry.
+Units are eV and Angstrom. Field names are the model file's keys: renaming one changes the format.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int32]
+
+# "ssp" is the shifted softplus, log(1 + e^x) - log 2. None carries a normalising constant.
+Activation = Literal["identity", "silu", "tanh", "sigmoid", "ssp", "abs"]
+
+
+@dataclass(frozen=True)
+class Block:
+    channels: int
+    degree: int
+
+
+@dataclass
+class PolynomialEnvelope:
+    """1 - (p+1)(p+2)/2 x^p + p(p+2) x^(p+1) - p(p+1)/2 x^(p+2), with x = r / cutoff."""
+
+    power: float
+
+
+@dataclass
+class XplorEnvelope:
+    """1 below `onset`, then (c^2 - r^2)^2 (c^2 + 2 r^2 - 3 onset^2) / (c^2 - onset^2)^3, with c the cutoff."""
+
+    onset: float
+
+
+@dataclass
+class Agnesi:
+    """t = 1 / (1 + a x^q / (1 + x^(q - p))), with x = r / lengths[receiver's element, sender's element]."""
+
+    a: float
+    q: float
+    p: float
+    lengths: Floats  # [E, E]
+
+
+@dataclass
+class Radial:
+    """A network on the basis sin(f t) / t, where t is r or its transform.
+
+    `activation` follows every layer but the last. The envelope multiplies the basis, or, with `envelope_last`, the
+    operator's finished function of r.
+    """
+
+    frequencies: Floats  # [basis]
+    envelope: PolynomialEnvelope | XplorEnvelope
+    layers: list[Floats]  # each [inputs, outputs]
+    activation: Activation
+    transform: Agnesi | None = None
+    envelope_last: bool = False
+
+
+@dataclass
+class Term:
+    """Block `source` of value `input`, mixed over channels into block `target`, which has the same degree."""
+
+    input: int
+    source: int
+    target: int
+    weight: Floats  # [E|1, source channels, target channels]
+
+
+@dataclass
+class Bias:
+    target: int  # a block of degree 0
+    weight: Floats  # [E|1, channels]
+
+
+@dataclass
+class Linear:
+    """The sum of its terms and biases. With biases alone it is an embedding of the element."""
+
+    output: int
+    terms: list[Term]
+    biases: list[Bias] = field(default_factory=list)
+
+
+@dataclass
+class Path:
+    source: int  # a block of the input
+    coupling: Floats  # [source's components, harmonic's components, output's components]
+
+
+@dataclass
+class Convolve:
+    """output_i[p][k, c] = sum over edges of w[p][c](r) coupling_p[a, b, k] input_j[source_p][a, c] Y[b](u).
+
+    Path p writes block p of the output. The radial network's outputs are w, path after path.
+    With `solid_harmonics`, Y_l is multiplied by r^l.
+    """
+
+    output: int
+    input: int
+    radial: Radial
+    paths: list[Path]
+    solid_harmonics: bool = False
+
+
+@dataclass
+class GatePart:
+    """scale * activation(block `gate`), times block `source` if there is one. `gate` has degree 0."""
+
+    gate: int
+    source: int | None
+    activation: Activation
+    scale: float
+
+
+@dataclass
+class Gate:
+    """Part p writes block p of the output. No block of the input is used twice."""
+
+    output: int
+    input: int
+    parts: list[GatePart]
+
+
+@dataclass
+class Contract:
+    """A polynomial in each channel's components, which are numbered through all of a value's blocks.
+
+    output[targets[t], c] += (basis[t] @ weights[element, :, c]) * product of input[a, c] for a in monomials[t]
+
+    All blocks of the input and the output have the same number of channels.
+    """
+
+    output: int
+    input: int
+    monomials: Integers  # [terms, highest order], filled up with -1 on the right
+    targets: Integers  # [terms]
+    basis: Floats  # [terms, weights]
+    weights: Floats  # [E|1, weights, channels]
+
+
+@dataclass
+class Density:
+    """One scalar: the sum over edges of tanh(y^2), where y is the radial network's only output."""
+
+    output: int
+    radial: Radial
+
+
+@dataclass
+class Normalise:
+    """input / (offset + slope * divisor), where `divisor` is a value with one scalar."""
+
+    output: int
+    input: int
+    divisor: int
+    offset: float = 1.0
+    slope: float = 1.0
+
+
+@dataclass
+class Repulsion:
+    """One scalar: the sum over edges of strength / r * sum_n coefficients[n] exp(-exponents[n] r / length) * envelope.
+
+    The envelope is a PolynomialEnvelope of `power` that ends at the pair's `reach`. Tables are [receiver, sender].
+    """
+
+    output: int
+    strength: Floats  # [E, E]
+    length: Floats  # [E, E]
+    reach: Floats  # [E, E]
+    coefficients: Floats  # [4]
+    exponents: Floats  # [4]
+    power: float
+
+
+Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion
+
+
+@dataclass
+class Graph:
+    """An atom's energy is the one scalar of value `energy`, plus `offsets[element]`, which is added in float64."""
+
+    cutoff: float
+    elements: list[int]  # atomic numbers
+    offsets: Floats  # [E]
+    values: list[list[Block]] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+    energy: int = -1
+    about: dict[str, str] = field(default_factory=dict)  # for people only: family, source, head
+
+    def add_value(self, blocks: list[Block]) -> int:
+        self.values.append(list(blocks))
+        return len(self.values) - 1
