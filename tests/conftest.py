@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+from freshet.cache import cache_root
+
+
+def pytest_configure(config):
+    # Tests leave the user's cache alone. Theirs is kept between runs, because it holds downloads.
+    folder = os.environ.get("FRESHET_TEST_CACHE") or cache_root().with_name("freshet-tests")
+    os.environ["FRESHET_CACHE"] = os.environ["FRESHET_TEST_CACHE"] = str(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from freshet import _core
+
+        if not _core.gpus():
+            pytest.skip("needs a CUDA device")
