@@ -1,0 +1,1 @@
+"""Upstream model files to graphs, with one module a family."""

@@ -1,0 +1,97 @@
+"""Reads the zip archives of `torch.save` and TorchScript, without torch and without running anything in them."""
+
+import io
+import zipfile
+import zlib
+from functools import cached_property
+from typing import Any
+
+from freshet.errors import ModelError
+from freshet.importers.inert_pickle import StandIn, Storage, unpickle
+
+__all__ = ["Archive", "StandIn"]
+
+# Far above any published potential, yet a zip bomb can't exhaust the memory.
+MOST_UNPACKED_BYTES = 4 << 30
+
+_REMEDY = "Download or copy it again."
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+
+
+class Archive:
+    """Members are named without the one top folder that torch puts them in. Any fault raises ModelError.
+
+    In what is unpickled, tensors are read-only numpy arrays of their own dtype, and all other objects are StandIns.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        try:
+            self._zip = zipfile.ZipFile(io.BytesIO(content))
+        except _ZIP_ERRORS as error:
+            raise ModelError(f"The zip archive is truncated or damaged, as by half a download. {_REMEDY}") from error
+        members = [member for member in self._zip.infolist() if not member.is_dir()]
+        size = sum(member.file_size for member in members)
+        if size > MOST_UNPACKED_BYTES:
+            raise ModelError(
+                f"The archive would unpack to {size / 2**30:.1f} GiB, more than the {MOST_UNPACKED_BYTES >> 30} GiB "
+                "allowed for a model. Check that it is the right file."
+            )
+        self._members = {member.filename.split("/", 1)[-1]: member for member in members}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._members)
+
+    @property
+    def is_torchscript(self) -> bool:
+        return "data.pkl" in self._members and "constants.pkl" in self._members
+
+    @cached_property
+    def data(self) -> Any:
+        """The saved object, or None if the archive is not torch's."""
+        return self._load("data") if "data.pkl" in self._members else None
+
+    @cached_property
+    def constants(self) -> tuple[Any, ...]:
+        """What TorchScript code calls CONSTANTS.c0, CONSTANTS.c1 and so on."""
+        return tuple(self._load("constants")) if self.is_torchscript else ()
+
+    @cached_property
+    def extra(self) -> dict[str, str]:
+        """The `_extra_files` of `torch.jit.save`."""
+        return {name.removeprefix("extra/"): self.text(name) for name in self._members if name.startswith("extra/")}
+
+    def source(self, instance: StandIn) -> str:
+        """The TorchScript text of an object's class."""
+        module, _, name = instance.kind.rpartition(".")
+        for definition in ("\n" + self.text(f"code/{module.replace('.', '/')}.py")).split("\nclass ")[1:]:
+            if definition.startswith((f"{name}(", f"{name}:")):
+                return "class " + definition
+        raise ModelError(f"The archive lacks the code of {instance.kind}. Export the model again.")
+
+    def text(self, name: str) -> str:
+        return self.read(name).decode(errors="replace")
+
+    def read(self, name: str) -> bytes:
+        member = self._members.get(name)
+        if member is None:
+            raise ModelError(f"The archive lacks its member {name!r}. {_REMEDY}")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ModelError("The archive is compressed in a way that torch never uses. Use the original file.")
+        try:
+            with self._zip.open(member) as stream:
+                # With a size, no more is inflated than the directory declared.
+                return stream.read(member.file_size)
+        except _ZIP_ERRORS as error:
+            raise ModelError(f"The archive's member {name!r} is damaged ({error}). {_REMEDY}") from error
+
+    def _load(self, stem: str) -> Any:
+        big_endian = "byteorder" in self._members and self.text("byteorder") == "big"
+        storages: dict[str, Storage] = {}
+
+        def load_storage(kind: str, key: str) -> Storage:
+            if key not in storages:
+                storages[key] = Storage.decode(kind, self.read(f"{stem}/{key}"), big_endian)
+            return storages[key]
+
+        return unpickle(self.read(f"{stem}.pkl"), load_storage)

@@ -1,0 +1,187 @@
+"""An unpickler that imports and calls nothing: each name in the pickle becomes a new class that only holds data."""
+
+import io
+import math
+import pickle
+import pickletools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freshet.errors import ModelError
+
+# A view with zero strides can be far larger than its storage.
+MOST_TENSOR_ENTRIES = 1 << 29
+
+_STORAGE_TYPES = {
+    "DoubleStorage": "f8",
+    "FloatStorage": "f4",
+    "HalfStorage": "f2",
+    "BFloat16Storage": "u2",
+    "LongStorage": "i8",
+    "IntStorage": "i4",
+    "ShortStorage": "i2",
+    "CharStorage": "i1",
+    "ByteStorage": "u1",
+    "BoolStorage": "?",
+    "ComplexFloatStorage": "c8",
+    "ComplexDoubleStorage": "c16",
+}
+
+
+class StandIn:
+    """In place of an object, or of a call's result. A bare class or function appears as a subclass of this."""
+
+    kind: ClassVar[str]  # the qualified name, such as "e3nn.o3._linear.Linear"
+    name: ClassVar[str]  # its last part
+    arguments: tuple[Any, ...]  # of the call; a named tuple's fields
+    state: Any  # what __setstate__ would get
+    items: dict[Any, Any]  # if it is a kind of dictionary
+    entries: list[Any]  # if it is a kind of list
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        if cls.kind in _DECODERS:
+            return _DECODERS[cls.kind](*arguments)
+        self = super().__new__(cls)
+        self.arguments, self.state, self.items, self.entries = arguments, None, {}, []
+        return self
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self.items[key] = item
+
+    def append(self, entry: Any) -> None:
+        self.entries.append(entry)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}>"
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """All attributes, with a torch module's parameters, buffers and children among them as in TorchScript."""
+        state = self.state
+        if self.name == "reduce_graph_module" and self.arguments:
+            state = self.arguments[0]
+        attributes = dict(state) if isinstance(state, dict) else {}
+        for group in ("_parameters", "_buffers", "_modules"):
+            attributes.update(attributes.pop(group, {}))
+        return attributes
+
+
+@dataclass(frozen=True)
+class Storage:
+    entries: NDArray[Any]
+
+    @staticmethod
+    def decode(kind: str, content: bytes, big_endian: bool) -> "Storage":
+        if kind not in _STORAGE_TYPES:
+            raise ModelError(f"The model has a tensor in a {kind}. Save it in float32 or float64.")
+        entries = np.frombuffer(content, (">" if big_endian else "<") + _STORAGE_TYPES[kind])
+        if kind == "BFloat16Storage":
+            entries = (entries.astype(np.uint32) << 16).view(np.float32)
+        return Storage(entries)
+
+    def __setstate__(self, state: Any) -> None:
+        raise ValueError("a storage has no state")
+
+
+def unpickle(content: bytes, load_storage: Callable[[str, str], Storage]) -> Any:
+    """`load_storage` takes the name of a storage's class and its key."""
+    try:
+        _check_opcodes(content)
+        return _Unpickler(content, load_storage).load()
+    except (ModelError, MemoryError):
+        raise
+    except Exception as error:
+        # A damaged pickle can raise nearly anything.
+        raise ModelError(f"The archive holds a damaged pickle ({error}). Download or export it again.") from error
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, content: bytes, load_storage: Callable[[str, str], Storage]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._load_storage = load_storage
+
+    def find_class(self, module: str, name: str) -> type[StandIn]:
+        return type("StandIn", (StandIn,), {"kind": f"{module}.{name}", "name": name})
+
+    def persistent_load(self, identity: Any) -> Storage:
+        # The device is ignored, so a file saved on a GPU opens anywhere.
+        _, storage_class, key, _device, _size = identity
+        return self._load_storage(storage_class.name, str(key))
+
+
+def _check_opcodes(content: bytes) -> None:
+    for opcode, argument, _ in pickletools.genops(content):
+        if opcode.name.startswith("EXT"):
+            raise ValueError("it uses the extension registry")  # whose cache bypasses find_class
+        if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
+            raise ValueError("a memo index is out of range")  # and the memo would grow to reach it
+
+
+def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any) -> NDArray[Any]:
+    entries = storage.entries
+    if not all(type(number) is int and number >= 0 for number in (offset, *shape, *strides)):
+        raise ValueError("a tensor has a negative offset, size or stride")
+    if math.prod(shape) > MOST_TENSOR_ENTRIES:
+        raise ValueError("a tensor is too large")
+    if 0 in shape:
+        return np.empty(shape, entries.dtype)
+    if offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) >= len(entries):
+        raise ValueError("a tensor reaches outside its storage")
+    steps = [stride * entries.itemsize for stride in strides]
+    return np.lib.stride_tricks.as_strided(entries[offset:], shape, steps, writeable=False)
+
+
+def _plain_dtype(dtype: StandIn) -> np.dtype[Any]:
+    code = dtype.arguments[0]
+    if not re.fullmatch(r"[biufcSU]\d+", code):
+        raise ValueError(f"numpy data of type {code!r} can't be read safely")
+    return np.dtype(code).newbyteorder(">" if dtype.state[1] == ">" else "<")
+
+
+class _PickledArray(np.ndarray[Any, Any]):
+    """numpy pickles an array as an empty one that is then filled in place."""
+
+    def __setstate__(self, state: Any, /) -> None:
+        _, shape, dtype, fortran_order, content = state
+        if dtype.arguments[0] in ("O4", "O8"):
+            if len(content) != math.prod(shape):
+                raise ValueError("an array's entries don't fill its shape")
+            super().__setstate__((1, shape, np.dtype(object), fortran_order, list(content)))
+        else:
+            super().__setstate__((1, shape, _plain_dtype(dtype), fortran_order, content))
+
+
+class _Dictionary(dict[Any, Any]):
+    def __setstate__(self, state: Any) -> None:
+        """A state dict carries its modules' version numbers as an attribute, which nothing here needs."""
+
+
+def _first(item: Any, *_: Any) -> Any:
+    return item
+
+
+# The calls that stand for plain data.
+_DECODERS: dict[str, Callable[..., Any]] = {
+    "collections.OrderedDict": _Dictionary,
+    "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_parameter": _first,
+    "torch._utils._rebuild_parameter_with_state": _first,
+    "torch.jit._pickle.restore_type_tag": _first,
+    **{f"torch.jit._pickle.build_{kind}list": _first for kind in ("int", "double", "bool", "tensor")},
+}
+for _builtins in ("builtins", "__builtin__"):
+    _DECODERS[f"{_builtins}.set"] = lambda members=(): set(members)
+    _DECODERS[f"{_builtins}.bytes"] = lambda: b""
+for _numpy in ("numpy.core.multiarray", "numpy._core.multiarray"):
+    _DECODERS[f"{_numpy}._reconstruct"] = lambda *_: _PickledArray(0)
+    _DECODERS[f"{_numpy}.scalar"] = lambda dtype, content: np.frombuffer(content, _plain_dtype(dtype)).item()

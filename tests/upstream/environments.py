@@ -1,0 +1,50 @@
+"""Runs scripts with the real upstream packages. They need different e3nn versions, so each has its own environment."""
+
+import fcntl
+import functools
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+REQUIREMENTS = {
+    "mace": ["torch==2.13.0", "mace-torch==0.3.17"],
+    "sevenn": ["torch==2.13.0", "sevenn==0.13.0"],
+}
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("FRESHET_TEST_ENVIRONMENTS") or "~/.cache/freshet-tests").expanduser().resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def run(family: str, script, *arguments) -> str:
+    """Run a script in the family's environment, which is installed on first use, and return what it prints."""
+    return _call(interpreter(family), script, *arguments)
+
+
+@functools.cache
+def interpreter(family: str) -> Path:
+    requirements = REQUIREMENTS[family]
+    digest = hashlib.sha256(repr((requirements, sys.version, sys.base_prefix)).encode()).hexdigest()[:12]
+    folder = cache_folder() / f"{family}-{digest}"
+    python, finished = folder / "bin" / "python", folder / "finished"
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # An environment can't be renamed into place, so a mark tells it from an interrupted install.
+        if not (finished.exists() and python.exists()):
+            _call(sys.executable, "-m", "venv", "--clear", folder)
+            _call(python, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile", *requirements)
+            finished.touch()
+    return python
+
+
+def _call(*command) -> str:
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+    words = [str(word) for word in command]
+    result = subprocess.run(words, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{result.stdout[-2000:]}\n{result.stderr[-6000:]}")
+    return result.stdout
