@@ -1,0 +1,197 @@
+"""Small random models that are exactly equivariant and need no upstream package.
+
+"contract" is shaped like MACE, "gate" like SevenNet, and "exotic" holds every option that those two leave out.
+Channel counts are deliberately not multiples of any vector width.
+"""
+
+import itertools
+from functools import cache
+from math import factorial
+
+import numpy as np
+from numpy.polynomial import Legendre
+
+from freshet import graph as g
+from freshet.model_file import serialise
+
+STYLES = ("contract", "gate", "exotic")
+ELEMENTS = [1, 8, 22, 38]
+CUTOFF = 4.0
+
+
+def harmonics(degree, directions):
+    x, y, z = directions.T
+    columns = []
+    for m in range(-degree, degree + 1):
+        norm = np.sqrt((2 * degree + 1) * (2 if m else 1) * factorial(degree - abs(m)) / factorial(degree + abs(m)))
+        azimuthal = (z + 1j * x) ** abs(m)
+        columns.append(norm * Legendre.basis(degree).deriv(abs(m))(y) * (azimuthal.imag if m < 0 else azimuthal.real))
+    return np.stack(columns, axis=1)
+
+
+def random_rotation(rng):
+    matrix = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    return matrix * np.linalg.det(matrix)
+
+
+@cache
+def coupling(*degrees):
+    """The one tensor with indices of these three degrees that no rotation changes."""
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(40, 3))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    violation = 0
+    for rotation in (random_rotation(rng), random_rotation(rng)):
+        a, b, c = (np.linalg.lstsq(harmonics(d, points), harmonics(d, points @ rotation), None)[0] for d in degrees)
+        change = np.kron(np.kron(a, b), c) - np.eye(len(a) * len(b) * len(c))
+        violation = violation + change.T @ change
+    tensor = np.linalg.eigh(violation)[1][:, 0]
+    tensor[abs(tensor) < 1e-10] = 0
+    tensor *= np.sign(tensor[np.flatnonzero(tensor)[0]]) * np.sqrt(2 * degrees[2] + 1)
+    return tensor.reshape([2 * degree + 1 for degree in degrees])
+
+
+class Builder:
+    """Values are described by (channels, degree, parity) for each block; the graph itself records no parity."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.graph = g.Graph(CUTOFF, ELEMENTS, self.rng.normal(-5, 2, len(ELEMENTS)), about={"family": "synthetic"})
+        self.irreps = []
+
+    def add(self, irreps, kind, *fields):
+        self.irreps.append(irreps)
+        output = self.graph.add_value([g.Block(channels, degree) for channels, degree, _ in irreps])
+        self.graph.operators.append(kind(output, *fields))
+        return output
+
+    def pair_table(self, low, high):
+        table = self.rng.uniform(low, high, (len(ELEMENTS),) * 2)
+        return (table + table.T) / 2
+
+    def linear(self, irreps, shared=(), per_element=(), biased=False):
+        terms, biases = [], []
+        for target, (channels, *kind) in enumerate(irreps):
+            sources = [
+                (value, source, block[0], 1 if value in shared else len(ELEMENTS))
+                for value in (*shared, *per_element)
+                for source, block in enumerate(self.irreps[value])
+                if list(block[1:]) == kind
+            ]
+            fan_in = sum(source[2] for source in sources)
+            for value, source, inputs, copies in sources:
+                terms.append(g.Term(value, source, target, self.rng.normal(0, fan_in**-0.5, (copies, inputs, channels))))
+            if biased and kind == [0, 1]:
+                biases.append(g.Bias(target, self.rng.normal(size=(len(ELEMENTS), channels))))
+        return self.add(irreps, g.Linear, terms, biases)
+
+    def radial(self, outputs, envelope, scale, activation="silu", **options):
+        widths = [6, 12, 12, outputs] if outputs > 1 else [6, 1]
+        layers = [self.rng.normal(0, 1.3 * rows**-0.5, (rows, columns)) for rows, columns in itertools.pairwise(widths)]
+        layers[-1] *= scale
+        return g.Radial(np.arange(1, 7) * np.pi / CUTOFF, envelope, layers, activation, **options)
+
+    def convolve(self, value, edge_degree, wanted, solid=False, **radial):
+        paths, irreps = [], []
+        for source, (channels, degree, parity) in enumerate(self.irreps[value]):
+            for edge in range(edge_degree + 1):
+                for out in range(abs(degree - edge), degree + edge + 1):
+                    if (out, parity * (-1) ** edge) in [block[1:] for block in wanted]:
+                        paths.append(g.Path(source, coupling(degree, edge, out) / (3**edge if solid else 1)))
+                        irreps.append((channels, out, parity * (-1) ** edge))
+        network = self.radial(sum(block[0] for block in irreps), **radial)
+        return self.add(irreps, g.Convolve, value, network, paths, solid)
+
+    def gated(self, irreps, activations, **inputs):
+        """A linear map of the inputs, and then a gate that gives `irreps`."""
+        tensors = [block for block in irreps if block[1] > 0]
+        value = self.linear([(block[0], 0, 1) for block in irreps] + tensors, **inputs)
+        sources = itertools.count(len(irreps))
+        parts = [
+            g.GatePart(gate, next(sources) if block[1] > 0 else None, activation, 1.4)
+            for (gate, block), activation in zip(enumerate(irreps), itertools.cycle(activations))
+        ]
+        return self.add(irreps, g.Gate, value, parts)
+
+    def contract(self, value, highest_degree):
+        """Each component itself, all pairs, and the pairs times one or two scalars."""
+        channels = self.irreps[value][0][0]
+        degrees = range(len(self.irreps[value]))
+        polynomials = []
+        for out in range(highest_degree + 1):
+            polynomials.append([([out * out + k], out * out + k, 1) for k in range(2 * out + 1)])
+            for a, b in itertools.combinations_with_replacement(degrees, 2):
+                if b - a <= out <= a + b and (a + b + out) % 2 == 0:
+                    tensor = coupling(a, b, out)
+                    for scalars in range(3 if a == 1 else 2):
+                        polynomials.append(
+                            [
+                                ([a * a + i, b * b + j] + [0] * scalars, out * out + k, tensor[i, j, k])
+                                for i, j, k in np.argwhere(tensor)
+                            ]
+                        )
+        terms = [(*term, column) for column, polynomial in enumerate(polynomials) for term in polynomial]
+        monomials = np.array([factors + [-1] * (4 - len(factors)) for factors, *_ in terms], dtype=np.int32)
+        basis = np.array([factor * np.eye(len(polynomials))[column] for *_, factor, column in terms])
+        weights = self.rng.normal(0, 0.3, (len(ELEMENTS), len(polynomials), channels))
+        targets = np.array([term[1] for term in terms], dtype=np.int32)
+        return self.add(natural(channels, highest_degree), g.Contract, value, monomials, targets, basis, weights)
+
+
+def natural(channels, highest_degree):
+    return [(channels, degree, (-1) ** degree) for degree in range(highest_degree + 1)]
+
+
+def contract_layers(b):
+    radial = {"envelope": g.PolynomialEnvelope(5), "transform": g.Agnesi(1.08, 0.92, 4.58, b.pair_table(1.2, 2.4))}
+    screening = np.array([0.18, 0.51, 0.28, 0.03]), np.array([3.2, 0.94, 0.4, 0.2])
+    pairs = b.pair_table(50, 100), b.pair_table(0.2, 0.4), b.pair_table(2, 3)
+    readouts = [b.add(natural(1, 0), g.Repulsion, *pairs, *screening, 5)]
+    features = b.linear(natural(40, 0), biased=True)
+    for highest_degree in (1, 0):
+        message = b.convolve(features, 3, natural(0, 3), scale=0.15, **radial)
+        density = b.add(natural(1, 0), g.Density, b.radial(1, scale=0.2, **radial))
+        mixed = b.linear(natural(40, 3), per_element=[message])
+        products = b.contract(b.add(natural(40, 3), g.Normalise, mixed, density, 1.5, 0.8), highest_degree)
+        features = b.linear(natural(40, highest_degree), shared=[products], per_element=[features])
+        readouts.append(features)
+    return [*readouts[:-1], b.gated(natural(7, 0), ["silu"], shared=[features])]
+
+
+def gate_layers(b):
+    hidden = [(72, 0, 1), (36, 1, -1), (6, 1, 1), (10, 2, 1)]
+    features = b.linear(natural(72, 0), biased=True)
+    for irreps in (hidden[:2] + hidden[3:], hidden, hidden[:1]):
+        sent = b.linear(b.irreps[features], shared=[features])
+        message = b.convolve(sent, 2, irreps, envelope=g.XplorEnvelope(3.5), scale=0.4)
+        features = b.gated(irreps, ["silu"], shared=[message, features])
+    return [features]
+
+
+def exotic_layers(b):
+    radial = {"envelope": g.PolynomialEnvelope(6), "envelope_last": True, "scale": 0.1}
+    lopsided = g.Agnesi(1.08, 0.92, 4.58, b.rng.uniform(1.2, 2.4, (len(ELEMENTS),) * 2))
+    density = b.add(natural(1, 0), g.Density, b.radial(1, transform=lopsided, **radial))
+    features = b.linear(natural(3, 0), shared=[density], biased=True)
+    message = b.convolve(features, 4, natural(0, 4), solid=True, activation="tanh", **radial)
+    features = b.gated([(130, 0, 1), (3, 2, 1), (2, 4, 1)], ["ssp", "sigmoid", "tanh"], shared=[message], biased=True)
+    wanted = [(5, 0, 1), (2, 3, -1), (2, 4, 1)]
+    message = b.convolve(features, 4, wanted, activation="ssp", transform=lopsided, **radial)
+    later = b.gated(wanted, ["identity", "silu", "sigmoid"], per_element=[message])
+    later = b.add(wanted, g.Normalise, later, density, 1.0, 1.0)
+    # `features` feeds two convolutions and a linear map, so its adjoint has several writers.
+    messages = [b.convolve(value, 4, wanted[:1], **radial) for value in (features, later)]
+    positive = b.gated(natural(4, 0), ["sigmoid"], shared=messages)
+    return [features, b.add(natural(4, 0), g.Gate, positive, [g.GatePart(0, None, "abs", 2.0)])]
+
+
+def make_graph(style="contract", seed=0):
+    builder = Builder(seed)
+    readouts = {"contract": contract_layers, "gate": gate_layers, "exotic": exotic_layers}[style](builder)
+    builder.graph.energy = builder.linear(natural(1, 0), per_element=readouts, biased=True)
+    return builder.graph
+
+
+def write_model(path, style="contract", seed=0):
+    path.write_bytes(serialise(make_graph(style, seed)))
+    return path
