@@ -1,1 +1,37 @@
-"""Upstream model files to graphs, with one module a family."""
+"""Upstream model files to graphs. A family is a module with `recognises(archive)` and `import_graph(archive, head)`."""
+
+from freshet.errors import ModelError
+from freshet.graph import Graph
+from freshet.importers import mace, sevennet
+from freshet.importers.archive import Archive
+from freshet.importers.refusals import explain_foreign, refuse_other_containers, refuse_other_exports
+from freshet.simplify import simplify
+
+_FAMILIES = (mace, sevennet)
+
+# What an importer runs into when a file's contents are not laid out as its kind promises.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, StopIteration)
+
+
+def import_model(content: bytes, name: str, head: str | None) -> Graph:
+    """The simplified graph of a file, which is recognised by its content. `name` is only for messages."""
+    try:
+        return simplify(_import_graph(content, head))
+    except ModelError as error:
+        raise ModelError(f"Can't load {name}. {error}") from error
+    except _MALFORMED as error:
+        raise ModelError(
+            f"Can't load {name}. It is damaged, or laid out in a way that this version of Freshet doesn't know "
+            f"({type(error).__name__}: {error}). Save or export it again with the current upstream package."
+        ) from error
+
+
+def _import_graph(content: bytes, head: str | None) -> Graph:
+    refuse_other_containers(content)
+    archive = Archive(content)
+    refuse_other_exports(archive)
+    for family in _FAMILIES:
+        if family.recognises(archive):
+            graph: Graph = family.import_graph(archive, head)
+            return graph
+    raise explain_foreign(archive)

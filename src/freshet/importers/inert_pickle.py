@@ -140,7 +140,7 @@ def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tupl
 
 
 def _plain_dtype(dtype: StandIn) -> np.dtype[Any]:
-    code = dtype.arguments[0]
+    code: str = dtype.arguments[0]
     if not re.fullmatch(r"[biufcSU]\d+", code):
         raise ValueError(f"numpy data of type {code!r} can't be read safely")
     return np.dtype(code).newbyteorder(">" if dtype.state[1] == ">" else "<")

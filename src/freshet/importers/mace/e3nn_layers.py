@@ -1,0 +1,209 @@
+"""The e3nn layers that MACE is made of, as parts of a graph, with their normalisations folded into the weights."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from freshet.graph import Activation, Bias, Block, Floats, Graph, Linear, Path, Term
+from freshet.importers.archive import Archive, StandIn
+from freshet.importers.mace.module import Module
+
+_ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "tanh": "tanh", "sigmoid": "sigmoid", "abs": "abs"}
+
+# A tensor product's generated code. Its meaning follows from the instructions and the coupling tensors.
+_GENERATED = ("_compiled_main_left_right", "_compiled_main_right")
+
+
+class _LinearInstruction(NamedTuple):
+    source: int  # -1 for a bias
+    target: int
+    shape: tuple[int, ...]
+    scale: float
+
+
+class _ProductInstruction(NamedTuple):
+    source: int
+    other: int
+    target: int
+    mode: str
+    has_weight: bool
+    scale: float
+    shape: tuple[int, ...]
+
+
+def blocks(module: Module, name: str) -> list[Block]:
+    """An attribute that holds irreps."""
+    return [Block(int(channels), int(degree)) for channels, (degree, _parity) in _tuples(module.setting(name))]
+
+
+def add_linear(graph: Graph, module: Module, value: int) -> int:
+    """Apply an o3.Linear to a value, and return the result's index."""
+    module.expect("e3nn.Linear").ignore("output_mask", "_compiled_main")
+    sources = _match_blocks(module, blocks(module, "irreps_in"), graph.values[value])
+    instructions = [_LinearInstruction(*fields) for fields in _tuples(module.setting("instructions"))]
+    matrices = [instruction for instruction in instructions if instruction.source >= 0]
+    vectors = [instruction for instruction in instructions if instruction.source < 0]
+    linear = Linear(graph.add_value(blocks(module, "irreps_out")), [])
+    for instruction, weight in zip(matrices, _split(module, "weight", [each.shape for each in matrices]), strict=True):
+        for source, rows in sources[instruction.source]:
+            linear.terms.append(Term(value, source, instruction.target, instruction.scale * weight[None, rows]))
+    for instruction, weight in zip(vectors, _split(module, "bias", [each.shape for each in vectors]), strict=True):
+        linear.biases.append(Bias(instruction.target, instruction.scale * weight[None]))
+    graph.operators.append(linear)
+    return linear.output
+
+
+def add_element_linear(graph: Graph, module: Module, value: int) -> int:
+    """Apply a fully connected product with the one-hot element, which is a linear map for each element."""
+    module.expect("e3nn.FullyConnectedTensorProduct").ignore("output_mask", *_GENERATED)
+    if blocks(module, "irreps_in2") != [Block(len(graph.elements), 0)]:
+        raise module.refusal("multiplies by more than the element")
+    inputs = blocks(module, "irreps_in1")
+    sources = _match_blocks(module, inputs, graph.values[value])
+    instructions = _product_instructions(module, "uvw")
+    weights = _split(module, "weight", [instruction.shape for instruction in instructions])
+    linear = Linear(graph.add_value(blocks(module, "irreps_out")), [])
+    for instruction, weight in zip(instructions, weights, strict=True):
+        scale = instruction.scale / math.sqrt(2 * inputs[instruction.source].degree + 1)
+        for source, rows in sources[instruction.source]:
+            linear.terms.append(Term(value, source, instruction.target, scale * weight[rows].transpose(1, 0, 2)))
+    graph.operators.append(linear)
+    return linear.output
+
+
+def convolution_paths(module: Module, inputs: list[Block]) -> tuple[list[Path], list[int]]:
+    """A channel-wise product's paths in the order of its outputs, and the radial network's columns in that order."""
+    module.expect("e3nn.TensorProduct").ignore("output_mask")
+    harmonics, outputs = blocks(module, "irreps_in2"), blocks(module, "irreps_out")
+    instructions = _product_instructions(module, "uvu")
+    if blocks(module, "irreps_in1") != inputs or any(block.channels != 1 for block in harmonics):
+        raise module.refusal("does not fit its inputs")
+    if module.tensor("weight").size or sorted(each.target for each in instructions) != list(range(len(outputs))):
+        raise module.refusal("is not a convolution with one output for each path")
+    couplings = _generated_module(module).attributes
+    starts = np.cumsum([0, *(inputs[instruction.source].channels for instruction in instructions)])
+    paths = []
+    columns: list[int] = []
+    for index, instruction in sorted(enumerate(instructions), key=lambda pair: pair[1].target):
+        ends = inputs[instruction.source], harmonics[instruction.other], outputs[instruction.target]
+        degrees = [block.degree for block in ends]
+        shape = [2 * degree + 1 for degree in degrees]
+        name = "_w3j_{}_{}_{}".format(*degrees)
+        if name in couplings:
+            coupling = np.array(couplings[name], dtype=np.float64).reshape(shape)
+        elif 0 in degrees:
+            # e3nn stores no tensor where a scalar takes part: it is the identity, scaled to unit norm.
+            coupling = np.eye(max(shape)).reshape(shape) / math.sqrt(max(shape))
+        else:
+            raise module.refusal(f"lacks the coupling tensor {name}")
+        paths.append(Path(instruction.source, instruction.scale * coupling))
+        columns += range(starts[index], starts[index + 1])
+    return paths, columns
+
+
+def network(module: Module) -> tuple[list[Floats], Activation]:
+    """A FullyConnectedNet's matrices, and the plain activation that goes between them."""
+    module.expect("e3nn.FullyConnectedNet")
+    layers = [module.child(name, "e3nn._Layer") for name in module.child_names()]
+    matrices = []
+    activations: set[Activation] = set()
+    carried = 1.0  # the factor on a layer's output, which goes into the next matrix
+    for layer in layers:
+        if ("act" in layer) == (layer is layers[-1]):
+            raise module.refusal("does not have activations on exactly its hidden layers")
+        matrices.append(carried * layer.tensor("weight") / math.sqrt(layer.number("h_in") * layer.number("var_in")))
+        carried = math.sqrt(layer.number("var_out"))
+        if "act" in layer:
+            function, constant = activation(layer.child("act"))
+            activations.add(function)
+            carried *= constant
+    matrices[-1] *= carried
+    if len(activations) > 1:
+        raise module.refusal("mixes activations")
+    return matrices, activations.pop() if activations else "identity"
+
+
+def activation(module: Module) -> tuple[Activation, float]:
+    """A normalised activation's function and constant."""
+    module.expect("e3nn.normalize2mom")
+    name, constant = _pickled_activation(module) if "cst" in module else _traced_activation(module)
+    if name not in _ACTIVATIONS:
+        raise module.refusal(f"applies the unsupported function {name}")
+    return _ACTIVATIONS[name], constant
+
+
+def _pickled_activation(module: Module) -> tuple[str, float]:
+    function = module.setting("f")
+    # torch's built-in functions are pickled as getattr(class, name).
+    name = function.arguments[1] if function.name == "getattr" else function.name
+    owner = function.arguments[0] if function.name == "getattr" else function
+    constant = 1.0 if module.setting("_is_id") else module.number("cst")
+    return name.lower() if owner.kind.startswith("torch.") else owner.kind, constant
+
+
+def _traced_activation(module: Module) -> tuple[str, float]:
+    """The traced code is f(x), or torch.mul(f(x), constant)."""
+    code = module.archive.source(module.saved)
+    calls = re.findall(r"\btorch\.(\w+)\(", code)
+    if len(calls) == 1 and calls != ["mul"]:
+        return calls[0], 1.0
+    product = re.search(r"torch\.mul\(torch\.(\w+)\(\w+\), (?:CONSTANTS\.c(\d+)|([-+.\de]+))\)", code)
+    if len(calls) != 2 or product is None:
+        raise module.refusal("is not a plain function times a constant")
+    name, index, literal = product.groups()
+    return name, float(literal or module.archive.constants[int(index)])
+
+
+def _generated_module(module: Module) -> Any:
+    module.ignore(*_GENERATED)
+    if _GENERATED[0] in module:
+        return module.setting(_GENERATED[0])
+    # A pickled module carries its generated code as TorchScript archives of their own.
+    content = module.setting("__codegen__")[_GENERATED[0]]
+    if not isinstance(content, bytes):
+        raise module.refusal("was not saved with e3nn 0.4, which mace-torch requires")
+    return Archive(content).data
+
+
+def _product_instructions(module: Module, mode: str) -> list[_ProductInstruction]:
+    instructions = [_ProductInstruction(*fields) for fields in _tuples(module.setting("instructions"))]
+    if not all(instruction.mode == mode and instruction.has_weight for instruction in instructions):
+        raise module.refusal(f"has paths that are not weighted {mode} paths")
+    return instructions
+
+
+def _match_blocks(module: Module, merged: list[Block], parts: list[Block]) -> list[list[tuple[int, slice]]]:
+    """e3nn merges neighbouring blocks of one irrep. For each merged block: the parts in it, and their channels."""
+    remaining = list(enumerate(parts))
+    matches: list[list[tuple[int, slice]]] = []
+    for block in merged:
+        matches.append([])
+        start = 0
+        while start < block.channels and remaining and remaining[0][1].degree == block.degree:
+            index, part = remaining.pop(0)
+            matches[-1].append((index, slice(start, start + part.channels)))
+            start += part.channels
+        if start != block.channels:
+            raise module.refusal("does not fit its input")
+    if remaining:
+        raise module.refusal("does not fit its input")
+    return matches
+
+
+def _split(module: Module, name: str, shapes: list[tuple[int, ...]]) -> Iterator[Floats]:
+    flat = module.tensor(name)
+    sizes = [math.prod(shape) for shape in shapes]
+    if flat.shape != (sum(sizes),):
+        raise module.refusal(f"has a {name} that does not fit its instructions")
+    for part, shape in zip(np.split(flat, np.cumsum(sizes)), shapes, strict=False):
+        yield part.reshape(shape)
+
+
+def _tuples(item: Any) -> Any:
+    """Irreps and instructions as TorchScript has them. In a pickle they are subclasses of tuple."""
+    if isinstance(item, StandIn):
+        item = item.arguments[0] if len(item.arguments) == 1 else item.arguments
+    return tuple(_tuples(each) for each in item) if isinstance(item, tuple | list) else item

@@ -1,0 +1,161 @@
+"""MACE's forward pass, written out as a graph."""
+
+import numpy as np
+
+from freshet.graph import Bias, Block, Convolve, Density, Gate, GatePart, Graph, Linear, Normalise, Term
+from freshet.importers.mace.contraction import add_contraction
+from freshet.importers.mace.e3nn_layers import activation, add_element_linear, add_linear, blocks, convolution_paths
+from freshet.importers.mace.module import Module
+from freshet.importers.mace.pair_functions import RadialEmbedding, add_repulsion, read_radial_embedding
+
+_PLAIN_INTERACTIONS = ("mace.RealAgnosticInteractionBlock", "mace.RealAgnosticDensityInteractionBlock")
+_RESIDUAL_INTERACTIONS = (
+    "mace.RealAgnosticResidualInteractionBlock",
+    "mace.RealAgnosticDensityResidualInteractionBlock",
+)
+
+
+def build_graph(model: Module, head: int, heads: int) -> Graph:
+    """The graph of one head, out of so many."""
+    elements = [int(number) for number in model.tensor("atomic_numbers")]
+    lone_atoms = model.child("atomic_energies_fn", "mace.AtomicEnergiesBlock").tensor("atomic_energies")
+    graph = Graph(model.number("r_max"), elements, lone_atoms.reshape(-1, len(elements))[head])
+    interactions = model.members("interactions", *_PLAIN_INTERACTIONS, *_RESIDUAL_INTERACTIONS)
+    products = model.members("products", "mace.EquivariantProductBasisBlock")
+    model.ignore("num_interactions")
+    _check_harmonics(model.child("spherical_harmonics", "e3nn.SphericalHarmonics"))
+    embedding = read_radial_embedding(model.child("radial_embedding"), graph)
+
+    features = _add_embedding(graph, model.child("node_embedding", "mace.LinearNodeEmbeddingBlock"))
+    layers = []
+    for interaction, product in zip(interactions, products, strict=True):
+        features = _add_layer(graph, interaction, product, embedding, features)
+        layers.append(features)
+
+    readouts = model.members("readouts")
+    read_layers = layers[-1:] if len(readouts) == 1 else layers
+    energies = [
+        _add_readout(graph, readout, layer, head, heads) for readout, layer in zip(readouts, read_layers, strict=True)
+    ]
+    if "pair_repulsion" in model:
+        energies.append(add_repulsion(graph, model.child("pair_repulsion_fn")))
+    scale = 1.0
+    if model.saved.name == "ScaleShiftMACE":
+        block = model.child("scale_shift", "mace.ScaleShiftBlock")
+        scale, shift = (float(np.broadcast_to(block.tensor(name), heads)[head]) for name in ("scale", "shift"))
+        graph.offsets = graph.offsets + shift
+    graph.energy = _add_sum(graph, energies, scale)
+    return graph
+
+
+def _check_harmonics(module: Module) -> None:
+    if not module.setting("normalize") or module.setting("normalization") != "component":
+        raise module.refusal("is not normalised by component, on unit vectors")
+
+
+def _add_embedding(graph: Graph, module: Module) -> int:
+    one_hot = graph.add_value([Block(len(graph.elements), 0)])
+    graph.operators.append(Linear(one_hot, [], [Bias(0, np.eye(len(graph.elements)))]))
+    return add_linear(graph, module.child("linear"), one_hot)
+
+
+def _add_layer(graph: Graph, interaction: Module, product: Module, embedding: RadialEmbedding, features: int) -> int:
+    is_residual = "Residual" in interaction.saved.name
+    message = add_linear(graph, interaction.child("linear_up"), features)
+    message = _add_convolution(graph, interaction, embedding, message)
+    message = add_linear(graph, interaction.child("linear"), message)
+    if not is_residual:
+        # MACE normalises first. The two commute, and in this order the linear maps can be folded.
+        message = add_element_linear(graph, interaction.child("skip_tp"), message)
+    message = _add_normalisation(graph, interaction, embedding, message)
+    _check_layout(interaction.child("reshape", "mace.reshape_irreps"))
+
+    polynomial = add_contraction(graph, product.child("symmetric_contractions"), message)
+    update = add_linear(graph, product.child("linear"), polynomial)
+    if not is_residual:
+        return update
+    skip = add_element_linear(graph, interaction.child("skip_tp"), features)
+    return _add_sum(graph, [update, skip]) if product.setting("use_sc") else update
+
+
+def _add_convolution(graph: Graph, interaction: Module, embedding: RadialEmbedding, value: int) -> int:
+    product = interaction.child("conv_tp")
+    paths, columns = convolution_paths(product, graph.values[value])
+    for path in paths:
+        # MACE's edge vector points from the sender to the receiver, which flips the odd harmonics.
+        path.coupling *= (-1) ** (path.coupling.shape[1] // 2)
+    radial = embedding.followed_by(interaction.child("conv_tp_weights"))
+    if radial.layers[-1].shape[1] != len(columns):
+        raise interaction.refusal("has a radial network that does not fit its paths")
+    radial.layers[-1] = radial.layers[-1][:, columns]
+    output = graph.add_value(blocks(product, "irreps_out"))
+    graph.operators.append(Convolve(output, value, radial, paths))
+    return output
+
+
+def _add_normalisation(graph: Graph, interaction: Module, embedding: RadialEmbedding, message: int) -> int:
+    if "Density" not in interaction.saved.name:
+        return _add_sum(graph, [message], 1 / interaction.number("avg_num_neighbors"))
+    interaction.ignore("avg_num_neighbors")
+    density, output = graph.add_value([Block(1, 0)]), graph.add_value(graph.values[message])
+    graph.operators.append(Density(density, embedding.followed_by(interaction.child("density_fn"))))
+    graph.operators.append(Normalise(output, message, density))
+    return output
+
+
+def _check_layout(reshape: Module) -> None:
+    if "cueq_config" in reshape and reshape.setting("cueq_config").attributes["layout_str"] != "mul_ir":
+        raise reshape.refusal("uses cuEquivariance's layout on e3nn's layers")
+
+
+def _add_readout(graph: Graph, module: Module, value: int, head: int, heads: int) -> int:
+    module.expect("mace.LinearReadoutBlock", "mace.NonLinearReadoutBlock", "mace.NonLinearBiasReadoutBlock")
+    if module.saved.name == "LinearReadoutBlock":
+        return _add_share(graph, add_linear(graph, module.child("linear"), value), head, heads)
+    # Each head has its own share of the hidden channels, and MACE masks the others to zero.
+    shares = module.setting("num_heads", 1)
+    share = head if shares > 1 else 0
+    gate = _gate_part(module.child("non_linearity", "e3nn.Activation"))
+    for name in ("linear_1", "linear_mid") if "Bias" in module.saved.name else ("linear_1",):
+        hidden = _add_share(graph, add_linear(graph, module.child(name), value), share, shares)
+        activated = graph.add_value(graph.values[hidden])
+        graph.operators.append(Gate(activated, hidden, [gate]))
+        value = _add_padding(graph, activated, share, shares)
+    return _add_share(graph, add_linear(graph, module.child("linear_2"), value), head, heads)
+
+
+def _gate_part(module: Module) -> GatePart:
+    functions = module.members("acts")
+    if len(functions) > 1:
+        raise module.refusal("has several activations")
+    return GatePart(0, None, *activation(functions[0])) if functions else GatePart(0, None, "identity", 1.0)
+
+
+def _add_share(graph: Graph, value: int, share: int, shares: int) -> int:
+    """One of several equal shares of a block of scalars."""
+    (block,) = graph.values[value]
+    selection = np.split(np.eye(block.channels), shares, axis=1)[share]
+    output = graph.add_value([Block(selection.shape[1], 0)])
+    graph.operators.append(Linear(output, [Term(value, 0, 0, selection[None])]))
+    return output
+
+
+def _add_padding(graph: Graph, value: int, share: int, shares: int) -> int:
+    """Put a share back in its place, among zeros."""
+    (block,) = graph.values[value]
+    placement = np.split(np.eye(block.channels * shares), shares)[share]
+    output = graph.add_value([Block(placement.shape[1], 0)])
+    graph.operators.append(Linear(output, [Term(value, 0, 0, placement[None])]))
+    return output
+
+
+def _add_sum(graph: Graph, values: list[int], scale: float = 1.0) -> int:
+    """A scaled sum, as a linear map that is later folded away."""
+    layout = graph.values[values[0]]
+    terms = [
+        Term(value, index, index, scale * np.eye(block.channels)[None])
+        for value in values
+        for index, block in enumerate(graph.values[value])
+    ]
+    graph.operators.append(Linear(graph.add_value(layout), terms))
+    return graph.operators[-1].output
