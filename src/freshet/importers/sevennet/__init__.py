@@ -4,6 +4,7 @@ from freshet.graph import Graph
 from freshet.importers.archive import Archive
 from freshet.importers.sevennet.assembly import drop_dummy_element
 from freshet.importers.sevennet.checkpoint import import_checkpoint
+from freshet.importers.sevennet.export import import_export
 
 
 def recognises(archive: Archive) -> bool:
@@ -16,6 +17,9 @@ def recognises(archive: Archive) -> bool:
 
 
 def import_graph(archive: Archive, head: str | None) -> Graph:
-    graph = import_checkpoint(archive.data["config"], archive.data["model_state_dict"], head)
+    if archive.is_torchscript:
+        graph = import_export(archive, head)
+    else:
+        graph = import_checkpoint(archive.data["config"], archive.data["model_state_dict"], head)
     drop_dummy_element(graph)
     return graph
