@@ -1,0 +1,96 @@
+"""From a path or a name to a model that the core has accepted. Upstream files are converted once, then cached."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from freshet import _core, model_file, named_models
+from freshet.cache import cache_folder, write_atomically
+from freshet.errors import ModelError
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    content: bytes  # a `.freshet` file
+    core: _core.Model
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A copy must not depend on the file, which may have changed or be on another machine.
+        return _validate, (self.content,)
+
+    def __deepcopy__(self, memo: object) -> "LoadedModel":
+        return self
+
+
+def load_model(source: str | os.PathLike[str], head: str | None = None) -> LoadedModel:
+    """Load the file at `source` or, if there is none, the published model of that name."""
+    name = os.fspath(source)
+    content = _read(name)
+    if not model_file.is_model_file(content):
+        return _convert_once(content, name, head)
+    try:
+        model = _validate(content)
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+    if head is not None and head != (held := model_file.read_outline(content)["about"].get("head")):
+        holds = f"only the head {held!r}" if held else "a model with no named head"
+        raise ModelError(f"{name} holds {holds}, not {head!r}. Leave the head out, or load the upstream file.")
+    return model
+
+
+def _validate(content: bytes) -> LoadedModel:
+    return LoadedModel(content, _core.Model(content))
+
+
+def _read(name: str) -> bytes:
+    path = os.path.expanduser(name)
+    if not os.path.isfile(path) and named_models.is_name(name):
+        path = os.fspath(named_models.fetch(name))
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise ModelError(
+            f"The model {name!r} was not found: there is no file {os.path.abspath(path)}. "
+            f"Give the path of a model file, or one of these names: {', '.join(named_models.NAMES)}."
+        ) from None
+    except IsADirectoryError:
+        raise ModelError(f"{name} is a folder. Give the path of the model file itself.") from None
+    except OSError as error:
+        raise ModelError(f"The model {name} can't be read: {error.strerror}.") from None
+
+
+def _convert_once(content: bytes, name: str, head: str | None) -> LoadedModel:
+    key = hashlib.sha256(_converter_fingerprint() + hashlib.sha256(content).digest() + ascii(head).encode())
+    entry = cache_folder("models") / f"{key.hexdigest()}.freshet"
+    with contextlib.suppress(OSError, ModelError):  # missing or corrupt: convert again
+        return _validate(entry.read_bytes())
+
+    from freshet.importers import import_model
+
+    converted = model_file.serialise(import_model(content, name, head))
+    try:
+        model = _validate(converted)
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+    try:
+        write_atomically(entry, converted)
+    except OSError as error:
+        warnings.warn(
+            f"The converted model can't be kept in {entry.parent} ({error.strerror}), so every start converts it "
+            "again. Set FRESHET_CACHE to a folder that you can write to.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return model
+
+
+@functools.cache
+def _converter_fingerprint() -> bytes:
+    """A hash of all Python code, so that no correction to an importer or its helpers serves an old conversion."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"\0".join(source.read_bytes() for source in sources)).digest()
