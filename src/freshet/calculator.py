@@ -1,0 +1,154 @@
+"""The ASE calculator."""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from ase import Atoms
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+
+from freshet import _core
+from freshet.devices import EngineSettings, make_engine
+from freshet.errors import StructureError
+from freshet.loading import load_model
+from freshet.snapshot import Snapshot
+
+
+class _NoVolumeError(StructureError, PropertyNotImplementedError):
+    """Also ASE's own error, which generic code catches to go on without a stress."""
+
+
+class _ProcessState:
+    """What neither a pickle nor a fork can carry."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.lock = threading.RLock()
+        self.engine: _core.Engine | None = None
+
+
+class FreshetCalculator(Calculator):
+    """Energies, forces and stresses from an equivariant potential.
+
+    Args:
+        model: The path of a SevenNet, MACE or `.freshet` file, or a name such as "7net-0".
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if one works. "reference" is a slow float64 check.
+        dtype: The arithmetic, "float32" or "float64". Results are float64 arrays either way.
+        head: Which head to use, for a model that has several.
+        threads: CPU threads. By default OMP_NUM_THREADS, or else all cores that the process may use.
+    """
+
+    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        device: str = "auto",
+        dtype: str = "float32",
+        head: str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        if not isinstance(model, str | os.PathLike):
+            raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(model).__name__}.")
+        if not isinstance(head, str | None):
+            raise TypeError(f"head must be the name of one of the model's heads, or None, not {head!r}.")
+        self._settings = EngineSettings(device, dtype, threads)
+        self._model = load_model(model, head)
+        self._process = _ProcessState()
+        self._snapshot: Snapshot | None = None
+        super().__init__()  # type: ignore[no-untyped-call]
+        # Trajectories and databases record these.
+        self.parameters.update(model=os.fspath(model), dtype=dtype, head=head)
+        self._engine()  # a device that can't be used fails here, not in the first step
+
+    def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
+        # `results` is shared, so threads must take turns from the comparison to the answer.
+        with self._this_process().lock:
+            return super().get_property(name, atoms, allow_calculation)  # type: ignore[no-untyped-call]
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] | None = None,
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        wanted = properties or ()
+        with self._this_process().lock:
+            # Emptied first, so that an error or an interrupt leaves nothing stale.
+            self.results = {}
+            if atoms is not None:
+                self._snapshot = Snapshot.of(atoms)
+            if self._snapshot is None:
+                raise ValueError("The calculator has no structure yet. Set `atoms.calc`, and ask the atoms.")
+            computed = self._engine().compute(*self._snapshot.arrays(), virials="stresses" in wanted)
+            volume = self._snapshot.volume()
+            self.results = _in_ase_terms(computed, volume)
+        if volume is None and ("stress" in wanted or "stresses" in wanted):
+            raise _NoVolumeError(
+                "Stress is not defined, because the cell has no volume. Give the structure three independent cell "
+                "vectors, for example with atoms.center(vacuum=5). Energy and forces need none."
+            )
+
+    def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
+        """What has changed since the last calculation. Any change counts, however far below `tol`."""
+        last = self._snapshot
+        return list(all_changes) if last is None else Snapshot.of(atoms).changes_from(last)
+
+    @property
+    def atoms(self) -> Atoms | None:
+        """A copy of the last structure's elements, positions, cell and periodicity."""
+        return None if self._snapshot is None else self._snapshot.to_atoms()
+
+    @atoms.setter
+    def atoms(self, atoms: Atoms | None) -> None:
+        snapshot = None if atoms is None else Snapshot.of(atoms)
+        if snapshot != self._snapshot:
+            self.results = {}
+            self._snapshot = snapshot
+
+    def set(self, **kwargs: Any) -> dict[str, Any]:
+        # ASE's version would record the values, and go on with the old ones.
+        if kwargs:
+            raise ValueError(f"{', '.join(kwargs)} can't be set on a FreshetCalculator. Make a new calculator instead.")
+        return {}
+
+    def get_spin_polarized(self) -> bool:
+        # Without this, ASE adds a bound method: a reference cycle that holds a deleted calculator's GPU memory.
+        return False
+
+    def __repr__(self) -> str:
+        engine = self._process.engine
+        where = self._settings.device if engine is None else engine.description
+        return f"<FreshetCalculator: {self.parameters['model']} on {where}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._this_process().lock:
+            return {**self.__dict__, "results": dict(self.results), "_process": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _process=_ProcessState())
+
+    def _get_name(self) -> str:
+        return "freshet"
+
+    def _this_process(self) -> _ProcessState:
+        if self._process.pid != os.getpid():
+            self._process = _ProcessState()
+        return self._process
+
+    def _engine(self) -> _core.Engine:
+        process = self._this_process()
+        if process.engine is None:
+            process.engine = make_engine(self._model.core, self._settings)
+        return process.engine
+
+
+def _in_ase_terms(computed: _core.Results, volume: float | None) -> dict[str, Any]:
+    energy = computed.energy
+    results = {"energy": energy, "free_energy": energy, "energies": computed.energies, "forces": computed.forces}
+    if volume is not None:
+        results["stress"] = computed.virial / volume
+        if (virials := computed.virials) is not None:
+            results["stresses"] = virials / volume
+    return results

@@ -1,0 +1,55 @@
+"""An exact, immutable record of all that a model reads of a structure.
+
+Taking and comparing one costs microseconds. ASE's `Atoms.copy` and `compare_atoms` would cost as much as a whole
+force call on a small structure, and the latter overlooks small changes.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase import Atoms
+from numpy.typing import NDArray
+
+# A cell is flat if its volume is below this share of the product of its lengths, which is only rounding error.
+_FLAT = 1e-12
+
+
+class Snapshot(NamedTuple):
+    """The field names are those of ASE's `system_changes`."""
+
+    numbers: bytes
+    positions: bytes
+    cell: bytes
+    pbc: bytes
+
+    @classmethod
+    def of(cls, atoms: Atoms) -> "Snapshot":
+        return cls(
+            np.asarray(atoms.numbers, np.int64).tobytes(),
+            np.asarray(atoms.positions, np.float64).tobytes(),
+            np.asarray(atoms.cell.array, np.float64).tobytes(),
+            np.asarray(atoms.pbc, np.bool_).tobytes(),
+        )
+
+    def arrays(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Read-only views of the numbers, positions, cell and periodicity."""
+        return (
+            np.frombuffer(self.numbers, np.int64),
+            np.frombuffer(self.positions).reshape(-1, 3),
+            np.frombuffer(self.cell).reshape(3, 3),
+            np.frombuffer(self.pbc, np.bool_),
+        )
+
+    def to_atoms(self) -> Atoms:
+        numbers, positions, cell, pbc = self.arrays()
+        return Atoms(numbers=numbers, positions=positions, cell=cell, pbc=pbc)
+
+    def changes_from(self, earlier: "Snapshot") -> list[str]:
+        return [name for name, now, before in zip(self._fields, self, earlier, strict=True) if now != before]
+
+    def volume(self) -> float | None:
+        """In cubic Angstrom, or None if the cell vectors span no volume."""
+        a, b, c, d, e, f, g, h, i = memoryview(self.cell).cast("d")
+        volume = abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
+        return volume if volume > _FLAT * math.hypot(a, b, c) * math.hypot(d, e, f) * math.hypot(g, h, i) else None
