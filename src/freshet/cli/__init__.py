@@ -1,0 +1,51 @@
+"""The `freshet` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from freshet.cli import convert, doctor, info, md
+from freshet.cli.versions import installed_version
+from freshet.errors import FreshetError
+
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            options.run(options)
+        except (FreshetError, OSError) as error:
+            return _fail(str(error))
+        except MemoryError as error:
+            return _fail(str(error) or "Out of memory. Use fewer atoms.")
+        except KeyboardInterrupt:
+            print("freshet: interrupted", file=sys.stderr)
+            return _INTERRUPTED
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="freshet", description="Run equivariant interatomic potentials.")
+    parser.add_argument("--version", action="version", version=f"freshet {installed_version('freshet')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in (("md", md), ("convert", convert), ("info", info), ("doctor", doctor)):
+        # An abbreviation that works today would break when a similar option is added.
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _show_warning(message: Warning | str, *_details: object, **_more: object) -> None:
+    tqdm.write(f"freshet: warning: {message}", file=sys.stderr)
+
+
+def _fail(message: str) -> int:
+    print(f"freshet: error: {message}", file=sys.stderr)
+    return 1

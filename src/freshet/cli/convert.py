@@ -1,0 +1,25 @@
+"""Convert a model to a .freshet file."""
+
+import argparse
+
+from freshet.cache import write_atomically
+from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, user_path
+from freshet.errors import FreshetError
+from freshet.loading import load_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="FILE", help=MODEL_HELP)
+    parser.add_argument("-o", "--output", metavar="OUT", type=user_path, required=True, help="the file to write")
+    add_head(parser)
+    add_overwrite(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    check_output(options.output, [options.model], options.overwrite)
+    content = load_model(options.model, options.head).content
+    try:
+        write_atomically(options.output, content)
+    except OSError as error:
+        raise FreshetError(f"{options.output} can't be written: {error.strerror}.") from None
+    print(f"Wrote {options.output} ({len(content):,} bytes).")

@@ -1,0 +1,33 @@
+"""Describe a model."""
+
+import argparse
+import math
+from collections import Counter
+
+from ase.data import chemical_symbols
+
+from freshet.cli.options import MODEL_HELP, add_head
+from freshet.loading import load_model
+from freshet.model_file import read_outline
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="FILE", help=MODEL_HELP)
+    add_head(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    model = load_model(options.model, options.head)
+    outline = read_outline(model.content)
+    symbols = [chemical_symbols[number] for number in sorted(model.core.elements)]
+    operators = Counter(operator["kind"] for operator in outline["operators"])
+    rows = [
+        *outline["about"].items(),
+        ("cutoff", f"{model.core.cutoff:g} A"),
+        ("elements", f"{len(symbols)}: {' '.join(symbols)}"),
+        ("operators", ", ".join(f"{count} {kind}" for kind, count in operators.items())),
+        ("weights", f"{sum(map(math.prod, outline['shapes'].values())):,} after conversion"),
+        ("format", f"version {outline['version']}, {len(model.content):,} bytes"),
+    ]
+    for label, text in rows:
+        print(f"{label:<11} {text}")
