@@ -107,6 +107,10 @@ class FreshetCalculator(Calculator):
             self.results = {}
             self._snapshot = snapshot
 
+    def reset(self) -> None:
+        with self._this_process().lock:
+            self._snapshot, self.results = None, {}
+
     def set(self, **kwargs: Any) -> dict[str, Any]:
         # ASE's version would record the values, and go on with the old ones.
         if kwargs:
