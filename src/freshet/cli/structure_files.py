@@ -154,13 +154,17 @@ def _check(atoms: Atoms, path: Path, kind: str) -> None:
             f"{path} has partial occupancies, so it describes no single arrangement of atoms. "
             "Make an ordered supercell with one element on each site."
         )
-    # Given nothing better, ASE reads LAMMPS's type 1 as hydrogen, type 2 as helium, and so on.
-    if (
-        kind.startswith("lammps")
-        and not atoms.has("masses")
-        and np.array_equal(atoms.numbers, atoms.arrays.get("type", []))
-    ):
+    if kind.startswith("lammps") and _has_types_for_elements(atoms):
         raise StructureError(f"{path} gives atom types but no elements. Add the masses, or save it as extended XYZ.")
+
+
+def _has_types_for_elements(atoms: Atoms) -> bool:
+    """Given nothing better, ASE reads LAMMPS's type 1 as hydrogen, type 2 as helium, and so on."""
+    if atoms.has("masses"):
+        return False
+    if atoms.has("type"):
+        return np.array_equal(atoms.numbers, atoms.arrays["type"])
+    return bool(len(set(atoms.numbers)) == atoms.numbers.max())  # an older ASE drops a dump's types
 
 
 def _has_partial_occupancy(atoms: Atoms) -> bool:
