@@ -17,3 +17,11 @@ def pytest_runtest_setup(item):
 
         if not _core.gpus():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """The path of a small random model of H, O, Ti and Sr."""
+    from synthetic import write_model
+
+    return write_model(tmp_path_factory.mktemp("model") / "small.freshet")

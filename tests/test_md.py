@@ -1,0 +1,212 @@
+"""`freshet md`."""
+
+import os
+import signal
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixAtoms
+from ase.io.ulm import Writer
+from ase.md.verlet import VelocityVerlet
+from calculator_helpers import DEVICES, assert_close, exact, perovskite, water
+
+from freshet.cli import main
+from freshet.cli.examples import hafnia
+
+STEP, TIME, TOTAL, POTENTIAL, KINETIC, TEMPERATURE = range(6)
+
+
+@pytest.fixture
+def md(small_model, tmp_path, monkeypatch):
+    """Runs the command in an empty folder, and returns its status."""
+    monkeypatch.chdir(tmp_path)
+    perovskite().write("start.xyz")
+
+    def run(options="", structure="start.xyz"):
+        common = ["--model", str(small_model), "--device", "cpu", "--dtype", "float64", "--threads", "1"]
+        return main(["md", structure, *common, "--steps", "4", "--seed", "1", *options.split()])
+
+    return run
+
+
+def frames(name="md"):
+    return ase.io.read(f"{name}.traj", ":")
+
+
+def log(name="md"):
+    return np.loadtxt(f"{name}.log", ndmin=2, encoding="utf-8")
+
+
+def test_the_trajectory_and_the_log_agree_with_the_model(md, small_model, capsys):
+    assert md("--steps 5 --interval 2 --timestep 0.5 --repeat 1 2 1") == 0
+    assert "ns/day" in capsys.readouterr().err
+    assert list(log()[:, STEP]) == [0, 2, 4, 5]
+    assert_close(log()[:, TIME], log()[:, STEP] * 0.0005)
+    for frame, row in zip(frames(), log(), strict=True):
+        assert len(frame) == 20
+        assert_close(frame.get_forces(), exact(small_model).get_forces(frame))
+        assert row[TOTAL] == pytest.approx(frame.get_total_energy(), abs=1e-6)
+        assert row[TEMPERATURE] == pytest.approx(frame.get_temperature(), abs=0.01)
+
+
+def test_the_time_step_is_in_femtoseconds(md):
+    assert md("--steps 1 --timestep 0.001") == 0
+    first, second = frames()
+    speed = first.get_velocities() * ase.units.fs
+    np.testing.assert_allclose(second.positions - first.positions, speed * 0.001, atol=1e-7)
+
+
+def test_velocities_have_the_temperature_and_no_drift(md):
+    assert md("--steps 0 --repeat 4 7 7 --temperature 800") == 0
+    (frame,) = frames()
+    assert frame.get_temperature() == pytest.approx(800, rel=0.06)  # three standard deviations for 1,960 atoms
+    assert_close(frame.get_momenta().sum(axis=0), 0)
+
+
+def test_langevin_holds_the_temperature(md):
+    assert md("--ensemble langevin --temperature 2000 --friction 2000 --timestep 0.05 --steps 1000") == 0
+    assert log()[:, TEMPERATURE].mean() == pytest.approx(2000, rel=0.1)  # four standard errors
+    assert log()[:, TOTAL].std() == pytest.approx(log()[:, KINETIC].mean() / np.sqrt(15), rel=0.3)  # 30 momenta
+
+
+def test_a_seed_repeats_a_run(md):
+    for name, seed in [("first", 7), ("again", 7), ("other", 8)]:
+        assert md(f"--ensemble langevin --seed {seed} -o {name}") == 0
+    assert np.array_equal(frames("first")[-1].positions, frames("again")[-1].positions)
+    assert not np.allclose(frames("first")[-1].positions, frames("other")[-1].positions)
+    assert "seed 7" in Path("first.log").read_text()
+
+
+def test_a_run_continues_from_a_trajectory(md):
+    assert md("--steps 8 -o whole") == md("-o half") == md("-o rest", "half.traj") == 0
+    assert_close(frames("rest")[-1].positions, frames("whole")[-1].positions)
+    assert md("--temperature 0 -o cold", "half.traj") == 0
+    assert not frames("cold")[0].get_momenta().any()
+
+
+def test_fixed_atoms_stay(md):
+    atoms = perovskite()
+    atoms.set_constraint(FixAtoms([0]))
+    atoms.write("POSCAR")
+    assert md("--ensemble langevin", "POSCAR") == 0
+    moved = np.abs(frames()[-1].positions - frames()[0].positions).max(axis=1)
+    assert moved[0] == 0
+    assert moved[1:].all()
+
+
+def test_a_molecule(md, capsys):
+    water().write("water.xyz")
+    assert md("", "water.xyz") == 0
+    assert "not periodic" in capsys.readouterr().out
+    assert md("--repeat 2 1 1 -o two", "water.xyz") == 1
+    assert "--repeat" in capsys.readouterr().err
+
+
+def test_results_in_the_input_are_kept_apart_from_ours(md, small_model):
+    atoms = perovskite()
+    atoms.calc = SinglePointCalculator(atoms, energy=123.0, forces=np.full((10, 3), 7.0))
+    atoms.new_array("REF_forces", np.full((10, 3), 8.0))
+    atoms.info["label"] = "mine"
+    atoms.write("labelled.xyz")
+    assert md("", "labelled.xyz") == 0
+    first, last = frames()
+    assert_close(first.get_potential_energy(), exact(small_model).get_potential_energy(first))
+    assert first.info["input_energy"] == 123
+    assert (first.info["input_forces"] == 7).all()
+    assert (first.info["input_REF_forces"] == 8).all()
+    assert last.info == {"label": "mine"}
+
+
+@pytest.mark.parametrize("name", ["md.traj", "md.log"])
+def test_nothing_is_overwritten_unless_told(md, name, capsys):
+    Path(name).write_text("precious")
+    assert md() == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert sorted(os.listdir()) == [name, "start.xyz"]
+    assert Path(name).read_text() == "precious"
+    assert md("--overwrite") == 0
+    assert md("--overwrite", "md.traj") == 1
+    assert len(frames()) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "structure", "message"),
+    [
+        ("", "absent.xyz", "example:HfO2"),
+        ("", "example:HfO2", "Hf"),
+        ("--model absent.pt", "start.xyz", "7net-0"),
+        ("--device gpu", "start.xyz", "--device must be"),
+        ("-o start.xyz/md", "start.xyz", "start.xyz"),
+    ],
+)
+def test_a_run_that_cannot_start_writes_nothing(md, capsys, options, structure, message):
+    assert md(options, structure) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert os.listdir() == ["start.xyz"]
+
+
+@pytest.mark.parametrize(
+    "option", ["--timestep 0", "--timestep nan", "--temperature -1", "--steps 1.5", "--interval 0", "--seed -1"]
+)
+def test_a_bad_number_is_named(md, capsys, option):
+    with pytest.raises(SystemExit, match="2"):
+        md(option)
+    assert f"{option.split()[0]}: must be" in capsys.readouterr().err
+
+
+def test_a_run_that_breaks_down_keeps_its_frames(md, monkeypatch, capsys):
+    step = VelocityVerlet.step
+
+    def spoilt(dynamics):
+        if dynamics.nsteps == 2:
+            dynamics.atoms.positions[0] = np.nan
+        step(dynamics)
+
+    monkeypatch.setattr(VelocityVerlet, "step", spoilt)
+    assert md("--interval 1") == 1
+    assert "broke down in step 3" in capsys.readouterr().err
+    assert len(frames()) == len(log()) == 3
+
+
+def test_ctrl_c_in_the_middle_of_a_frame_keeps_whole_frames(md, monkeypatch, capsys):
+    fill = Writer.fill
+
+    def interrupted(writer, array):
+        if len(Path("md.log").read_text().splitlines()) == 6:  # four lines of heading, and two steps
+            signal.raise_signal(signal.SIGINT)
+        fill(writer, array)
+
+    monkeypatch.setattr(Writer, "fill", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    try:
+        assert md("--interval 1") == 130
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert "hold the run so far" in capsys.readouterr().err
+    assert [frame.get_forces().shape for frame in frames()] == [(10, 3)] * 3
+    assert len(log()) == 3
+
+
+def test_the_example_is_monoclinic_hafnia():
+    atoms = hafnia()
+    assert atoms.get_chemical_formula() == "Hf32O64"
+    bonds = atoms.get_all_distances(mic=True)[atoms.symbols == "Hf"][:, atoms.symbols == "O"]
+    assert bonds.min() > 2.0
+    assert ((bonds < 2.4).sum(axis=1) == 7).all()
+
+
+@pytest.mark.upstream
+@pytest.mark.parametrize("device", DEVICES)
+def test_nve_with_sevennet_conserves_energy(tmp_path, device):
+    name = tmp_path / "hafnia"
+    options = f"--model 7net-0 --device {device} --temperature 1000 --steps 200 --interval 1 --seed 0"
+    assert main(["md", "example:HfO2", *options.split(), "-o", str(name)]) == 0
+    per_atom = log(name) / 96
+    assert np.ptp(per_atom[:, POTENTIAL]) > 0.05
+    # Verlet's own error at 1 fs is 1.5e-4 eV/atom here. It follows the potential energy, and does not grow.
+    assert np.ptp(per_atom[:, TOTAL]) < 2e-4
+    assert abs(per_atom[50:125, TOTAL].mean() - per_atom[125:, TOTAL].mean()) < 1e-5

@@ -1,0 +1,124 @@
+"""Structure files as people save them."""
+
+import bz2
+import gzip
+import re
+
+import ase.io
+import numpy as np
+import pytest
+from calculator_helpers import perovskite
+
+from freshet import StructureError
+from freshet.cli.structure_files import read_structure
+
+SAVINGS = {
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "blank last lines": lambda text: (text + "\n  \n\n").encode(),
+    "no last line end": lambda text: text.rstrip().encode(),
+    "tabs": lambda text: re.sub("  +", "\t", text).encode(),
+    "lower-case symbols": lambda text: re.sub(r"\b(Sr|Ti|O)\b", lambda symbol: symbol[0].lower(), text).encode(),
+    "upper-case symbols": lambda text: re.sub(r"\b(Sr|Ti)\b", lambda symbol: symbol[0].upper(), text).encode(),
+    "gz": lambda text: gzip.compress(text.encode("utf-8-sig")),
+    "bz2": lambda text: bz2.compress(text.encode()),
+}
+
+
+def clean_text(path):
+    perovskite().write(path)
+    return path.read_text()
+
+
+def assert_same(atoms, expected):
+    assert list(atoms.numbers) == list(expected.numbers)
+    assert list(atoms.pbc) == list(expected.pbc)
+    np.testing.assert_allclose(atoms.cell, expected.cell, atol=1e-7)
+    np.testing.assert_allclose(atoms.get_all_distances(mic=True), expected.get_all_distances(mic=True), atol=1e-7)
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("name", ["crystal.xyz", "POSCAR", "crystal.cif"])
+def test_a_resaved_file_gives_the_same_structure(tmp_path, name, saving):
+    path = tmp_path / (f"{name}.{saving}" if saving in ("gz", "bz2") else name)
+    path.write_bytes(SAVINGS[saving](clean_text(tmp_path / name)))
+    assert_same(read_structure(path), perovskite())
+
+
+@pytest.mark.parametrize("name", ["run@300K é.traj", "mysql.xyz", "CRYSTAL.XYZ", "rows.db"])
+def test_the_last_frame_is_read_whatever_the_name(tmp_path, name):
+    plain = tmp_path / f"plain.{name.rpartition('.')[2].lower()}"
+    ase.io.write(plain, [perovskite(seed=1), perovskite()])
+    assert_same(read_structure(plain.rename(tmp_path / name)), perovskite())
+
+
+def test_a_blank_line_between_frames_hides_none(tmp_path):
+    path = tmp_path / "frames.xyz"
+    path.write_text("1\n\nH 0 0 0\n\n" + clean_text(path))
+    assert_same(read_structure(path), perovskite())
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("a.xyz", lambda text: "", "empty"),
+        ("a.xyz", lambda text: text[: len(text) // 2], "announces 10 atoms"),
+        ("a.xyz", lambda text: "9" + text[2:], "line 12 should give the number of atoms"),
+        ("a.xyz", lambda text: "My crystal\n" + text, "line 1 should give the number of atoms"),
+        ("a.xyz", lambda text: text.replace("Lattice", "lattice"), "'Lattice'"),
+        ("a.xyz", lambda text: text.replace("Ti ", "Tx "), "'Tx' is not a known element"),
+        ("a.xyz", lambda text: "0\n\n\n0\nnothing\n", "no atoms"),
+        ("POSCAR", lambda text: text[: len(text) // 2], "can't be read"),
+        ("a.cif", lambda text: re.sub(r"1\.0000\n", "0.5000\n", text, count=1), "partial occupancies"),
+        ("a.cif", lambda text: text[:-30], "can't be read"),
+        ("a.xyz", lambda text: text + "\0", "not text"),
+        ("a.pdb", lambda text: text.replace("  1.00  0.00", "  0.50  0.00", 1), "partial occupancies"),
+    ],
+)
+def test_a_faulty_file_is_named_with_the_cause(tmp_path, name, spoil, message):
+    path = tmp_path / name
+    path.write_text(spoil(clean_text(path)))
+    with pytest.raises(StructureError, match=f"{name}.*{message}"):
+        read_structure(path)
+
+
+def test_two_elements_on_one_site_are_refused(tmp_path):
+    path = tmp_path / "mixed.cif"
+    text = clean_text(path)
+    site = re.search(r" *Ti +Ti1 .*\n", text)[0]
+    half = site.replace("1.0000\n", "0.5000\n")
+    path.write_text(text.replace(site, half + half.replace("Ti", "Zr")))
+    with pytest.raises(StructureError, match="partial occupancies"):
+        read_structure(path)
+
+
+@pytest.mark.parametrize(("label", "symbol"), [("Si1", "Si"), ("TI1", "Ti"), ("o1", "O"), ("OW", "O"), ("SI1", None)])
+def test_a_cif_label_names_the_element_unless_it_is_ambiguous(tmp_path, label, symbol):
+    path = tmp_path / "labels.cif"
+    columns = "\n".join(f"_atom_site_{name}" for name in ["label", "Cartn_x", "Cartn_y", "Cartn_z"])
+    path.write_text(f"data_one\nloop_\n{columns}\n{label} 0 0 0\n")
+    if symbol:
+        assert read_structure(path).get_chemical_formula() == symbol
+    else:
+        with pytest.raises(StructureError, match="could be S or Si"):
+            read_structure(path)
+
+
+def test_an_unknown_format(tmp_path):
+    (tmp_path / "notes.docx").write_text("Sr, Ti and O")
+    with pytest.raises(StructureError, match=r"format .* is unknown"):
+        read_structure(tmp_path / "notes.docx")
+
+
+@pytest.mark.parametrize("columns", ["type", "type element"])
+def test_lammps_types_are_not_taken_for_elements(tmp_path, columns):
+    path = tmp_path / "run.lammpstrj"
+    header = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n1\nITEM: BOX BOUNDS pp pp pp\n" + "0 4\n" * 3
+    path.write_text(f"{header}ITEM: ATOMS id x y z {columns}\n1 0 0 0 1{' Ti' * ('element' in columns)}\n")
+    if "element" in columns:
+        assert read_structure(path).get_chemical_formula() == "Ti"
+    else:
+        with pytest.raises(StructureError, match="types but no elements"):
+            read_structure(path)
