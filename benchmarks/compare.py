@@ -1,0 +1,184 @@
+"""Time Freshet beside its peers: whole, warmed ASE calls (energy, forces and stress) in float32 on hot SrTiO3.
+
+Each engine runs in a process of its own. A peer that is not installed is reported, and Freshet is timed alone.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from engines import FRESHET, SEVENN, SEVENN_OEQ, SYMMETRIX, thread_settings
+from hot_crystal import nearest_size
+from measure import Job, Measurement
+
+from freshet import _core
+from freshet.cache import cache_folder
+
+_HERE = Path(__file__).parent
+_MACE, _SEVENNET = "mace-medium", "7net-0"
+# Large enough that the atoms' memory stands out from the allocator's steps.
+_MEMORY_SIZES = {"cpu": [2560, 8640], "cuda": [20480, 69120]}
+_ROW = "{:<6} {:<11} {:>8} {:<25} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
+
+
+@dataclass(frozen=True)
+class Case:
+    device: str
+    model: str
+    atoms: int
+    peer: str
+
+
+_CASES = [
+    Case("cuda", _MACE, 5000, SYMMETRIX),
+    Case("cuda", _SEVENNET, 5000, SEVENN_OEQ),
+    Case("cpu", _MACE, 1080, SYMMETRIX),
+    Case("cpu", _SEVENNET, 320, SEVENN),
+]
+
+
+class Runner:
+    """Starts each engine's programs with its own interpreter and import path, and with the same threads."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._threads = options.threads
+        sevenn = (options.sevenn_python, options.sevenn_path)
+        self._homes: dict[str, tuple[str, str | None]] = {
+            FRESHET: (sys.executable, None),
+            SYMMETRIX: (options.symmetrix_python, options.symmetrix_path),
+            SEVENN: sevenn,
+            SEVENN_OEQ: sevenn,
+        }
+
+    def run(self, engine: str, *arguments: str | Path) -> bool:
+        """Whether it succeeded. If not, the end of its output is shown."""
+        python, path = self._homes[engine]
+        environment = os.environ | thread_settings(engine, self._threads)
+        if path:
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [path, os.environ.get("PYTHONPATH")]))
+        done = subprocess.run([python, *arguments], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if done.returncode:
+            ending = done.stdout.decode(errors="replace").splitlines()[-25:]
+            print(f"{engine} failed with status {done.returncode}:", *ending, sep="\n    ", file=sys.stderr)
+        return done.returncode == 0
+
+    def measure(self, job: Job) -> dict[int, Measurement]:
+        """The sizes that succeeded, by their number of atoms."""
+        with tempfile.NamedTemporaryFile("r") as output:
+            self.run(job.engine, _HERE / "measure.py", json.dumps(asdict(job)), output.name)
+            measurements = [Measurement(**json.loads(line)) for line in output]
+        return {measurement.atoms: measurement for measurement in measurements}
+
+
+def _mace_medium(runner: Runner, given: Path | None) -> Path | None:
+    if given:
+        return given
+    path = cache_folder("benchmarks") / "mace-medium.model"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path if path.exists() or runner.run(SYMMETRIX, _HERE / "make_mace_medium.py", path) else None
+
+
+def _symmetrix_json(runner: Runner, model: Path) -> Path | None:
+    path = cache_folder("benchmarks") / f"symmetrix-{hashlib.sha256(model.read_bytes()).hexdigest()}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    extract = ["-m", "symmetrix.cli.extract_mace", "--chemical-symbols", "O", "Ti", "Sr"]
+    return path if path.exists() or runner.run(SYMMETRIX, *extract, "--model", model, "--output", path) else None
+
+
+def _print_row(case: Case, engine: str, measured: Measurement, peer: Measurement | None = None) -> None:
+    averages = (statistics.median, statistics.mean)
+    times = [f"{average(measured.call_seconds) / measured.atoms * 1e6:.2f}" for average in averages]
+    comparison = ["", "", ""]
+    if peer:
+        comparison = [f"{average(peer.call_seconds) / average(measured.call_seconds):.2f}" for average in averages]
+        comparison.append(f"{np.abs(np.subtract(measured.forces, peer.forces)).max():.1e}")
+    cells = (case.device, case.model, measured.atoms, engine, len(measured.call_seconds), *times, *comparison)
+    print(_ROW.format(*cells).rstrip(), flush=True)
+
+
+def _print_memory(case: Case, model: str, runner: Runner, sizes: list[int]) -> bool:
+    # A process for each size, because an engine keeps its buffers.
+    runs = [runner.measure(Job(FRESHET, model, case.device, [size], calls=0, seconds=0)) for size in sizes]
+    if not all(runs):
+        return False
+    (small,), (large,) = (run.values() for run in runs)
+    slope = (large.used_bytes - small.used_bytes) / (large.atoms - small.atoms)
+    span = f"from {small.atoms} to {large.atoms} atoms"
+    print(f"{case.device:<6} {case.model:<11} Freshet's memory: {slope / 1000:.1f} KB an atom, {span}", flush=True)
+    return True
+
+
+def _compare(case: Case, runner: Runner, options: argparse.Namespace) -> bool:
+    """Print the case's rows, and return whether Freshet ran at every size."""
+    model = peer_model = options.sevennet
+    if case.model == _MACE:
+        if (model := _mace_medium(runner, options.mace_medium)) is None:
+            print(f"Skipping {_MACE}: give --mace-medium, or a --symmetrix-python with mace-torch.", file=sys.stderr)
+            return False
+        peer_model = None if options.no_peers else options.symmetrix_json or _symmetrix_json(runner, model)
+    sizes = sorted({nearest_size(size) for size in options.atoms or [case.atoms]})
+
+    def timings(engine: str, source: str | Path) -> dict[int, Measurement]:
+        return runner.measure(Job(engine, str(source), case.device, sizes, options.calls, options.seconds))
+
+    ours = timings(FRESHET, model)
+    theirs = timings(case.peer, peer_model) if peer_model and not options.no_peers else {}
+    for size in sizes:
+        if size in theirs:
+            _print_row(case, case.peer, theirs[size])
+        if size in ours:
+            _print_row(case, FRESHET, ours[size], theirs.get(size))
+    memory_sizes = options.memory_atoms or _MEMORY_SIZES[case.device]
+    return len(ours) == len(sizes) and (options.no_memory or _print_memory(case, str(model), runner, memory_sizes))
+
+
+def _parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--device", choices=["cpu", "cuda"], help="default: the CPU, and the GPU if there is one")
+    add("--model", choices=[_MACE, _SEVENNET], help="default: both")
+    add("--atoms", type=int, nargs="+", help="sizes, rounded to a cubic supercell (default: one for each case)")
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every engine (default: all cores)")
+    add("--calls", type=int, default=200, help="the most calls to time, 1 fs apart (default: 200)")
+    add("--seconds", type=float, default=20, help="stop timing an engine at a size after this long (default: 20)")
+    add("--memory-atoms", type=int, nargs=2, metavar=("SMALL", "LARGE"), help="sizes for the slope of memory")
+    add("--no-memory", action="store_true", help="do not measure memory")
+    add("--no-peers", action="store_true", help="time Freshet alone")
+    add("--mace-medium", type=Path, metavar="FILE", help="default: made by make_mace_medium.py, and cached")
+    add("--symmetrix-json", type=Path, metavar="FILE", help="default: extracted from that model, and cached")
+    add("--sevennet", default=_SEVENNET, metavar="FILE", help="SevenNet-0's checkpoint (default: found by name)")
+    for peer in ("symmetrix", "sevenn"):
+        add(f"--{peer}-python", default=sys.executable, metavar="PYTHON", help="its interpreter (default: this one)")
+        add(f"--{peer}-path", metavar="FOLDERS", help="put first on its PYTHONPATH")
+    options = parser.parse_args()
+    if options.calls < 1 or options.threads < 1:
+        parser.error("--calls and --threads must be at least 1")
+    if options.memory_atoms and len(set(map(nearest_size, options.memory_atoms))) == 1:
+        parser.error("--memory-atoms must round to two different supercells")
+    return options
+
+
+def main() -> int:
+    options = _parse_options()
+    gpus = [] if options.device == "cpu" else _core.gpus()
+    devices = [options.device] if options.device else ["cpu", "cuda"] if gpus else ["cpu"]
+    print(f"CPU: {options.threads} threads, {_core.instruction_sets()[0]}", *(f"GPU: {gpu}" for gpu in gpus), sep="; ")
+    print(_ROW.format("", "", "", "", "", "us/atom", "us/atom", "speed-up", "speed-up", "max dF"))
+    print(_ROW.format("device", "model", "atoms", "engine", "calls", "median", "mean", "median", "mean", "eV/A"))
+    sys.stdout.flush()
+    runner = Runner(options)
+    cases = [case for case in _CASES if case.device in devices and options.model in (None, case.model)]
+    succeeded = [_compare(case, runner, options) for case in cases]
+    return 0 if all(succeeded) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

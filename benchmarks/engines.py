@@ -1,0 +1,56 @@
+"""Freshet and its peers as ASE calculators, each in float32 with its fastest settings.
+
+A peer runs in an environment of its own, so nothing is imported until it is needed.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+FRESHET = "Freshet"
+SYMMETRIX = "Symmetrix-XL"
+SEVENN = "sevenn"
+SEVENN_OEQ = "sevenn + OpenEquivariance"
+
+
+def thread_settings(engine: str, threads: int) -> dict[str, str]:
+    """Environment variables. Symmetrix-XL's own benchmark keeps BLAS on one thread inside its OpenMP loops."""
+    blas = "1" if engine == SYMMETRIX else str(threads)
+    return {
+        "OMP_NUM_THREADS": str(threads),
+        "KOKKOS_NUM_THREADS": str(threads),
+        "OPENBLAS_NUM_THREADS": blas,
+        "MKL_NUM_THREADS": blas,
+    }
+
+
+def _freshet(model: str, device: str) -> Any:
+    return import_module("freshet").FreshetCalculator(model, device=device)
+
+
+def _symmetrix(model: str, device: str) -> Any:
+    symmetrix = import_module("symmetrix")
+    symmetrix.load_backend("cpu" if device == "cpu" else "auto")
+    if symmetrix.selected_backend()["backend"] != device:
+        raise SystemExit("Symmetrix-XL has no back end for this GPU, and would run on the CPU.")
+    return symmetrix.Symmetrix(model, dtype="float32", execution_profile="speed")
+
+
+def _sevenn(model: str, device: str) -> Any:
+    return import_module("sevenn.calculator").SevenNetCalculator(model, device=device)
+
+
+def _sevenn_oeq(model: str, device: str) -> Any:
+    calculator = import_module("sevenn.calculator").SevenNetCalculator(model, device=device, enable_oeq=True)
+    if not any(type(module).__name__ == "TensorProductConv" for module in calculator.model.modules()):
+        raise SystemExit("sevenn did not use OpenEquivariance, and would run on e3nn.")
+    return calculator
+
+
+# From a model file and a device to a calculator.
+CALCULATORS: dict[str, Callable[[str, str], Any]] = {
+    FRESHET: _freshet,
+    SYMMETRIX: _symmetrix,
+    SEVENN: _sevenn,
+    SEVENN_OEQ: _sevenn_oeq,
+}

@@ -1,0 +1,79 @@
+"""Measures one engine in this process. compare.py starts it with that engine's interpreter."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from engines import CALCULATORS
+from hot_crystal import HotCrystal
+
+_WARMING_CALLS = 3  # TorchScript optimises during the first two
+_FEWEST_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    engine: str
+    model: str
+    device: str
+    sizes: list[int]
+    calls: int  # the most to time at each size; with none, memory is measured instead
+    seconds: float  # stop timing a size after this long
+
+
+@dataclass(frozen=True)
+class Measurement:
+    atoms: int
+    call_seconds: list[float]
+    forces: list[list[float]]  # after the warming calls, when every engine has the same positions
+    used_bytes: int
+
+
+def _timed_call(crystal: HotCrystal, femtoseconds: int) -> float:
+    crystal.move_to(femtoseconds)
+    started = time.perf_counter()
+    crystal.atoms.get_potential_energy()
+    crystal.atoms.get_forces()
+    crystal.atoms.get_stress()
+    return time.perf_counter() - started
+
+
+def _used_bytes(device: str) -> int:
+    """As the system counts them, not as the engine does. A GPU must be otherwise idle."""
+    if device == "cuda":
+        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+        return sum(map(int, subprocess.check_output(query).split())) * 2**20
+    ctypes.CDLL(None).malloc_trim(0)  # or what loading freed would hide what the atoms take
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _measure(job: Job, calculator: Any, size: int) -> Measurement:
+    crystal = HotCrystal(size)
+    crystal.atoms.calc = calculator
+    for step in range(_WARMING_CALLS):
+        _timed_call(crystal, step)
+    if job.calls == 0:
+        return Measurement(len(crystal.atoms), [], [], _used_bytes(job.device))
+    forces = crystal.atoms.get_forces()
+    seconds: list[float] = []
+    while len(seconds) < job.calls and (len(seconds) < _FEWEST_CALLS or sum(seconds) < job.seconds):
+        seconds.append(_timed_call(crystal, _WARMING_CALLS + len(seconds)))
+    return Measurement(len(crystal.atoms), seconds, forces.tolist(), 0)
+
+
+def main(job: Job, output: Path) -> None:
+    """Write a line for each size as it ends, so that running out of memory loses only the larger ones."""
+    calculator = CALCULATORS[job.engine](job.model, job.device)
+    with output.open("w") as file:
+        for size in job.sizes:
+            print(json.dumps(asdict(_measure(job, calculator, size))), file=file, flush=True)
+
+
+if __name__ == "__main__":
+    main(Job(**json.loads(sys.argv[1])), Path(sys.argv[2]))
