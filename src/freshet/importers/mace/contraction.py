@@ -59,9 +59,8 @@ def _symmetrise(coupling: Floats, weights: Floats, first_target: int) -> _Polyno
     terms, term_of_entry = np.unique(entries, axis=0, return_inverse=True)
     basis = np.zeros((len(terms), coupling.shape[-1]))
     np.add.at(basis, term_of_entry.ravel(), rows)
-    # Zeros and antisymmetric parts leave rounding errors behind, of the precision that the tensor was made in.
-    precision = np.float32 if np.array_equal(rows, rows.astype(np.float32)) else np.float64
-    kept = (np.abs(basis) > 4 * np.finfo(precision).eps * np.abs(rows).max(initial=0.0)).any(axis=1)
+    # Antisymmetric parts cancel only to rounding. What float32 tensors leave is kept: MACE computes with it too.
+    kept = (np.abs(basis) > 1e-13 * np.abs(rows).max(initial=0.0)).any(axis=1)
     terms = terms[kept].astype(np.int32)
     return _Polynomial(terms[:, 1:], terms[:, 0] + first_target, basis[kept], weights)
 
