@@ -1,0 +1,78 @@
+"""A file that is not a usable model gets an error that says what it is and what to use."""
+
+import gzip
+import pickle
+
+import pytest
+from fake_archives import archive_of, instance, pickled, saved
+
+from freshet.errors import ModelError
+from freshet.importers import import_model
+
+MACE = "mace.modules.models.ScaleShiftMACE"
+MACE_WEIGHTS = {"node_embedding.linear.weight": None}
+
+
+def scripted(kind, **members):
+    return archive_of({"data.pkl": pickled(instance(f"__torch__.{kind}")), "constants.pkl": pickled(()), **members})
+
+
+FILES = {
+    "empty": (b"", "empty.*again"),
+    "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer.*git lfs pull"),
+    "html": (b"\xef\xbb\xbf\n<!DOCTYPE html><title>404</title>", "HTML.*raw file"),
+    "xml": (b'<?xml version="1.0"?><Error>AccessDenied</Error>', "error page"),
+    "structure": (b"1\n\nH 0 0 0\n", r"not a model file.*\*\.model"),
+    "gzip": (gzip.compress(b"model", mtime=0), "compressed.*Unpack"),
+    "bare pickle": (pickle.dumps({"a": 1}), "bare Python pickle"),
+    "foreign zip": (archive_of({"notes.txt": "hello"}), "not one of torch's"),
+    "empty zip": (archive_of({}), "not one of torch's"),
+    "foreign module": (saved(instance("torchvision.models.ResNet")), r"holds torchvision\.models\.ResNet"),
+    "foreign script": (scripted("torchani.ANI"), r"torchani\.ANI"),
+    "foreign data": (saved([1, 2]), "holds plain data"),
+    "checkpoint": (saved({"model": MACE_WEIGHTS, "optimizer": {}}), r"MACE training checkpoint.*\*\.model"),
+    "state dict": (saved(MACE_WEIGHTS), "MACE training checkpoint"),
+    "pt2": (archive_of({"archive_format": "pt2"}), r"\.pt2.*made from"),
+    "older pt2": (archive_of({"data/aotinductor/model/kernel.so": ""}), r"\.pt2"),
+    "ML-IAP": (saved(instance("mace.calculators.lammps_mliap_mace.LAMMPS_MLIAP_MACE")), r"ML-IAP.*\*\.model"),
+    "NequIP script": (scripted("nequip.nn.graph_model.GraphModel"), "NequIP or Allegro.*does not support"),
+    "NequIP deployed": (scripted("Frozen", **{"extra/nequip_version": "0.6.1"}), "NequIP or Allegro"),
+    "NequIP package": (archive_of({"model/package_metadata.txt": ""}), "NequIP or Allegro"),
+    "NequIP checkpoint": (saved({"pytorch-lightning_version": "2", "target": "nequip.model.X"}), "NequIP or Allegro"),
+    "MACE for dipoles": (
+        saved(instance("mace.modules.models.AtomicDipolesMACE")),
+        "AtomicDipolesMACE.*not a supported",
+    ),
+    "MACE with nothing in it": (saved(instance(MACE)), "lacks atomic_numbers"),
+    "MACE with wrong types": (saved(instance(MACE, atomic_numbers="many")), "damaged.*again"),
+    "MACE with wrong children": (saved(instance(MACE, atomic_numbers=[1], atomic_energies_fn=3)), "damaged"),
+    "MACE with hooks": (saved(instance(MACE, _forward_hooks={0: "hook"})), "forward hooks"),
+    "MACE with cuEquivariance": (
+        saved(instance(MACE, atomic_numbers=[1], atomic_energies_fn=instance("cuequivariance_torch.layers.Linear"))),
+        "cuequivariance_torch layers.*mace_cueq_to_e3nn",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", FILES)
+def test_the_error_gives_the_file_the_cause_and_a_remedy(case):
+    content, message = FILES[case]
+    with pytest.raises(ModelError, match=rf"Can't load my\.model\. .*{message}"):
+        import_model(content, "my.model", None)
+
+
+def test_an_archive_cut_anywhere_is_called_truncated():
+    content = saved(instance(MACE))
+    for length in range(1, len(content)):
+        with pytest.raises(ModelError, match="truncated"):
+            import_model(content[:length], "my.model", None)
+
+
+def test_any_damaged_byte_gives_a_model_error():
+    content = saved(instance(MACE))
+    for index in range(len(content)):
+        for flip in (0x01, 0x08, 0xFF):
+            damaged = bytearray(content)
+            damaged[index] ^= flip
+            with pytest.raises(ModelError):
+                import_model(bytes(damaged), "my.model", None)
