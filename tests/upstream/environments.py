@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 REQUIREMENTS = {
-    "mace": ["torch==2.13.0", "mace-torch==0.3.17"],
+    # MACE takes its reduced coupling tensors from cuequivariance, which is plain Python.
+    "mace": ["torch==2.13.0", "mace-torch==0.3.17", "cuequivariance==0.14.0"],
     "sevenn": ["torch==2.13.0", "sevenn==0.13.0"],
 }
 

@@ -1,0 +1,209 @@
+"""The MACE importer against mace-torch itself, on generated models in which every tensor matters."""
+
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from fake_archives import archive_of
+from upstream import environments
+
+from freshet import FreshetCalculator, _core
+from freshet.errors import ModelError
+from freshet.graph import Contract, Convolve, Linear
+from freshet.importers import import_model, mace
+from freshet.importers.archive import Archive, StandIn
+from freshet.model_file import serialise
+from freshet.simplify import simplify
+
+pytestmark = pytest.mark.upstream
+
+SCRIPTS = [Path(__file__).parent / "upstream" / name for name in ("generate_mace.py", "mace_weights.py")]
+
+# The file, the head asked for, and the head whose results it must give.
+CASES = [
+    ("old.model", None, "Default"),
+    ("old.model-lammps.pt", None, "Default"),
+    ("invariant.model", None, "Default"),
+    ("invariant_compiled.model", None, "Default"),
+    ("density.model", None, "Default"),
+    ("density_compiled.model", None, "Default"),
+    ("density.model-lammps.pt", None, "Default"),
+    ("reduced.model", None, "Default"),
+    ("heads.model", "pbe", "pbe"),
+    ("heads.model", "scan", "scan"),
+    ("heads.model", "hse", "hse"),
+    ("heads.model-lammps.pt", None, "scan"),
+    ("heads.model-lammps.pt", "pbe", "pbe"),
+    ("biased.model", None, "Default"),
+    ("biased.model", "replay", "replay"),
+    ("one_layer.model", None, "Default"),
+    ("single.model", None, "Default"),
+]
+# Some of its tensors belong to couplings that vanish by symmetry, so they can't be shown to matter.
+BOTH_PARITIES = ("both_parities.model", None, "Default")
+
+# In eV an atom, eV/A and eV/A^3. The reference back end is exact; the fast ones tabulate the radial networks.
+EXACT = {"energies": 1e-10, "forces": 1e-9, "stress": 1e-10}
+FLOAT64 = {"energies": 1e-7, "forces": 1e-6, "stress": 1e-7}
+FLOAT32 = {"energies": 2e-5, "forces": 2e-4, "stress": 2e-5}
+
+
+@pytest.fixture(scope="module")
+def models():
+    """The folder of generated files, kept for as long as their generator stays the same."""
+    recipe = b"".join(script.read_bytes() for script in SCRIPTS) + repr(environments.REQUIREMENTS["mace"]).encode()
+    folder = environments.cache_folder() / f"mace-models-{hashlib.sha256(recipe).hexdigest()[:12]}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            unfinished = Path(scratch) / "models"
+            unfinished.mkdir()
+            environments.run("mace", SCRIPTS[0], unfinished)
+            if not folder.exists():
+                os.rename(unfinished, folder)
+    return folder
+
+
+def references(models, file, head):
+    variant = re.match(r"(.*?)(_compiled)?\.model", file)[1]
+    return ase.io.read(models / f"{variant}.{head}.traj", ":")
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "tolerances"),
+    [
+        pytest.param("reference", "float64", EXACT, id="reference"),
+        pytest.param("cpu", "float64", FLOAT64, id="cpu-float64"),
+        pytest.param("cpu", "float32", FLOAT32, id="cpu-float32"),
+        pytest.param("cuda", "float64", FLOAT64, id="cuda-float64", marks=pytest.mark.gpu),
+        pytest.param("cuda", "float32", FLOAT32, id="cuda-float32", marks=pytest.mark.gpu),
+    ],
+)
+@pytest.mark.parametrize(("file", "head", "expected_head"), [*CASES, BOTH_PARITIES])
+def test_results_match_mace_torch(models, file, head, expected_head, device, dtype, tolerances):
+    calculator = FreshetCalculator(models / file, device=device, dtype=dtype, head=head)
+    for reference in references(models, file, expected_head):
+        atoms, expected = reference.copy(), reference.calc.results
+        energy = calculator.get_potential_energy(atoms)
+        assert energy == pytest.approx(expected["energy"], rel=0, abs=tolerances["energies"] * len(atoms))
+        for name in tolerances.keys() & expected.keys():
+            result = calculator.get_property(name, atoms)
+            np.testing.assert_allclose(result, expected[name], rtol=0, atol=tolerances[name], err_msg=name)
+
+
+def tensors(module, path=""):
+    """Each floating-point tensor below a saved module: its path, and the dictionary and key that hold it."""
+    state = module.state or {}
+    for holder in (state, *(state.get(group, {}) for group in ("_parameters", "_buffers", "_modules"))):
+        for key, item in holder.items():
+            if isinstance(item, np.ndarray) and item.dtype.kind == "f" and item.any():
+                yield f"{path}{key}", holder, key
+            elif isinstance(item, StandIn) and "training" in item.attributes:
+                yield from tensors(item, f"{path}{key}.")
+
+
+def passes_parity(archive, head, frames):
+    """At the loosest tolerances that any back end is held to."""
+    engine = _core.Engine(_core.Model(serialise(simplify(mace.import_graph(archive, head)))), "reference")
+    for atoms in frames:
+        results = engine.compute(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+        for name in ("energies", "forces"):
+            if np.abs(getattr(results, name) - atoms.calc.results[name]).max() > FLOAT32[name]:
+                return False
+    return True
+
+
+@pytest.mark.parametrize(("file", "head", "expected_head"), CASES)
+def test_perturbing_any_one_tensor_fails_parity(models, file, head, expected_head):
+    archive = Archive((models / file).read_bytes())
+    frames = references(models, file, expected_head)
+    assert passes_parity(archive, head, frames)
+    # mace-torch never reads these either. The cutoffs must agree with each other, which has its own test.
+    unused = r"output_mask$|r_max$|pair_repulsion_fn\.cutoff\."
+    if file.startswith(("density", "reduced", "biased")):
+        unused += "|avg_num_neighbors$"
+    checked, unnoticed = 0, []
+    for path, holder, key in tensors(archive.data):
+        if not re.search(unused, path):
+            original = holder[key]
+            holder[key] = original * 1.05
+            if passes_parity(archive, head, frames):
+                unnoticed.append(path)
+            holder[key] = original
+            checked += 1
+    assert checked >= 20
+    assert not unnoticed
+
+
+def test_the_reduced_fixture_has_fewer_paths_than_the_full_basis(models):
+    def cubic_paths(file):
+        saved = Archive((models / file).read_bytes()).data
+        name = "products.0.symmetric_contractions.contractions.0.U_matrix_3"
+        return next(holder[key].shape for path, holder, key in tensors(saved) if path == name)
+
+    reduced, full = cubic_paths("reduced.model"), cubic_paths("one_layer.model")
+    assert reduced[:-1] == full[:-1]
+    assert reduced[-1] < full[-1]
+
+
+def test_a_two_layer_model_folds_to_the_fewest_maps(models):
+    graph = import_model((models / "density.model").read_bytes(), "density.model", None)
+    linears = [operator for operator in graph.operators if isinstance(operator, Linear)]
+    first_convolution = next(operator for operator in graph.operators if isinstance(operator, Convolve))
+    assert (linears[0].output, linears[0].terms) == (first_convolution.input, [])
+    outputs = {linear.output for linear in linears}
+    assert not any(term.input in outputs for linear in linears for term in linear.terms)
+    for contract in (operator for operator in graph.operators if isinstance(operator, Contract)):
+        terms = {
+            (target, *sorted(factors)) for target, factors in zip(contract.targets, contract.monomials, strict=True)
+        }
+        assert len(terms) == len(contract.targets)
+        assert np.abs(contract.basis).max(axis=1).min() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("file", "head", "message"),
+    [
+        ("gaussian.model", None, r"radial_embedding\.bessel_fn \(GaussianBasis\)"),
+        ("soft.model", None, r"distance_transform \(SoftTransform\)"),
+        ("nonlinear.model", None, r"interactions\.0 \(RealAgnosticResidualNonLinearInteractionBlock\)"),
+        ("charged.model", None, r"not understood: joint_embedding \(GenericJointEmbedding\)"),
+        ("extra_tensor.model", None, r"not understood: products\.1\.correction"),
+        ("extra_module.model", None, r"not understood: interactions\.0\.norm \(LayerNorm\)"),
+        ("gelu.model", None, "unsupported function gelu"),
+        ("diverged.model", None, r"NaN or infinity in products\.0\.linear\.weight"),
+        ("epoch-1.pt", None, r"training checkpoint.*\*\.model"),
+        ("heads.model", None, "several heads.*head=: 'pbe', 'scan', 'hse'"),
+        ("heads.model", "lda", "no head 'lda'.*'pbe', 'scan', 'hse'"),
+        ("old.model", "pbe", "no head 'pbe'.*'Default'"),
+    ],
+)
+def test_a_refusal_names_its_cause(models, file, head, message):
+    with pytest.raises(ModelError, match=message):
+        import_model((models / file).read_bytes(), file, head)
+
+
+def test_an_envelope_that_ends_off_the_cutoff_is_refused(models):
+    archive = Archive((models / "invariant.model").read_bytes())
+    archive.data.state["_buffers"]["r_max"] = np.array(3.5)
+    with pytest.raises(ModelError, match=r"cutoff_fn.*does not end at the model's cutoff"):
+        mace.import_graph(archive, None)
+
+
+def test_a_model_with_a_damaged_pickle_loads_or_raises_model_error(models):
+    archive = Archive((models / "invariant_compiled.model").read_bytes())
+    members = {name: archive.read(name) for name in archive.names}
+    generator = np.random.default_rng(0)
+    refused = 0
+    for _ in range(150):
+        damaged = bytearray(members["data.pkl"])
+        damaged[generator.integers(len(damaged))] ^= 1 << generator.integers(8)
+        try:
+            import_model(archive_of(members | {"data.pkl": bytes(damaged)}), "damaged.model", None)
+        except ModelError:
+            refused += 1
+    assert refused > 30

@@ -1,0 +1,84 @@
+"""Seeded MACE weights in which every tensor matters. Runs in MACE's environment."""
+
+import numpy as np
+import torch
+from mace.calculators import MACECalculator
+from mace.data import AtomicData, config_from_atoms
+from mace.modules.symmetric_contraction import Contraction
+from mace.tools import AtomicNumberTable
+from mace.tools.torch_geometric import Batch
+
+# isort: split
+# e3nn can only be imported after MACE, which lets it load its constants on recent torch.
+from e3nn import nn, o3
+
+
+def evaluate(model, atoms, head=None):
+    """mace-torch's own results, in float64."""
+    calculator = MACECalculator(models=model, device="cpu", default_dtype="float64", head=head)
+    calculator.calculate(atoms.copy())
+    return calculator.results
+
+
+def enliven(model, structures, seed):
+    """Draw the weights of a float64 model, and scale each layer to outputs of order 1 on these structures.
+
+    As initialised, MACE's features are so small that its many-body terms vanish, and faults in them with it.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    for weights in model.parameters():
+        if weights.requires_grad:
+            weights.data = torch.randn(weights.shape, generator=generator, dtype=weights.dtype)
+    hooks = []
+    for module in model.modules():
+        if isinstance(module, o3.Linear | o3.FullyConnectedTensorProduct):
+            hooks.append(module.register_forward_pre_hook(_scale_linear))
+        elif isinstance(module, nn.FullyConnectedNet):
+            hooks.append(module.register_forward_pre_hook(_scale_network))
+        elif isinstance(module, Contraction):
+            hooks.append(module.register_forward_pre_hook(_scale_orders))
+    model(_batch(model, structures), compute_force=False)
+    for hook in hooks:
+        hook.remove()
+    model.requires_grad_(False)
+
+
+def set_force_scale(model, atoms, size):
+    """Scale a ScaleShiftMACE so that the root mean square force component on these atoms is `size`, in eV/A."""
+    model.scale_shift.scale *= size / np.sqrt(np.mean(evaluate(model, atoms)["forces"] ** 2))
+
+
+def _batch(model, structures):
+    table = AtomicNumberTable(model.atomic_numbers.tolist())
+    graphs = [AtomicData.from_config(config_from_atoms(atoms), table, float(model.r_max)) for atoms in structures]
+    return Batch.from_data_list(graphs).to_dict()
+
+
+def _normalise(weights, output):
+    # An antisymmetric coupling gives only rounding errors, which must not be scaled up.
+    if output.detach().abs().max() > 1e-10:
+        weights.data = weights.data / output.detach().square().mean().sqrt()
+
+
+def _scale_linear(module, inputs):
+    _normalise(module.weight, module.forward(*inputs))
+
+
+def _scale_network(module, inputs):
+    (hidden,) = inputs
+    for layer in module:
+        _normalise(layer.weight, hidden @ layer.weight / layer.h_in**0.5)
+        hidden = layer(hidden)
+
+
+def _scale_orders(module, inputs):
+    orders = [module.weights_max, *module.weights]
+    drawn = [weights.data for weights in orders]
+    for index, weights in enumerate(orders):
+        for other in orders:
+            other.data = torch.zeros_like(other)
+        weights.data = drawn[index]
+        _normalise(weights, module.forward(*inputs))
+        drawn[index] = weights.data
+    for weights, scaled in zip(orders, drawn, strict=True):
+        weights.data = scaled
