@@ -1,0 +1,65 @@
+"""Write a model with MACE-MPA-0's architecture and seeded weights, for timing. Runs where mace-torch is installed."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from ase import Atoms
+from ase.data import atomic_numbers
+from mace import modules  # before e3nn, whose import it makes work on recent torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "upstream"))
+
+
+def perovskite(elements: list[int]) -> Atoms:
+    """Rattled SrTiO3's sites, filled from the three lightest elements."""
+    oxygen, titanium, strontium = np.resize(elements, 3)
+    sites = [(0, 0, 0), (0.5, 0.5, 0.5), (0.5, 0.5, 0), (0.5, 0, 0.5), (0, 0.5, 0.5)]
+    atoms = Atoms([strontium, titanium, oxygen, oxygen, oxygen], scaled_positions=sites, cell=[3.905] * 3, pbc=True)
+    atoms = atoms.repeat((2, 2, 1))
+    atoms.rattle(0.1, seed=0)
+    return atoms
+
+
+def main() -> None:
+    from e3nn import o3
+    from mace_weights import enliven, set_force_scale
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path, help="the *.model file to write")
+    parser.add_argument("--elements", nargs="+", default=["O", "Ti", "Sr"], metavar="SYMBOL")
+    arguments = parser.parse_args()
+    elements = sorted({atomic_numbers[symbol] for symbol in arguments.elements})
+    torch.set_default_dtype(torch.float64)
+    model = modules.ScaleShiftMACE(
+        r_max=6.0,
+        num_bessel=10,
+        num_polynomial_cutoff=5,
+        max_ell=3,
+        interaction_cls_first=modules.RealAgnosticDensityInteractionBlock,
+        interaction_cls=modules.RealAgnosticDensityResidualInteractionBlock,
+        num_interactions=2,
+        num_elements=len(elements),
+        hidden_irreps=o3.Irreps("128x0e+128x1o"),
+        MLP_irreps=o3.Irreps("16x0e"),
+        atomic_energies=-np.sqrt(elements),
+        avg_num_neighbors=62.0,
+        atomic_numbers=elements,
+        correlation=3,
+        gate=torch.nn.functional.silu,
+        pair_repulsion=True,
+        distance_transform="Agnesi",
+        use_reduced_cg=False,
+        atomic_inter_scale=1.0,
+        atomic_inter_shift=0.0,
+    )
+    atoms = perovskite(elements)
+    enliven(model, [atoms], seed=0)
+    set_force_scale(model, atoms, 1.0)
+    torch.save(model, arguments.output)
+
+
+if __name__ == "__main__":
+    main()
