@@ -80,7 +80,9 @@ class Builder:
             ]
             fan_in = sum(source[2] for source in sources)
             for value, source, inputs, copies in sources:
-                terms.append(g.Term(value, source, target, self.rng.normal(0, fan_in**-0.5, (copies, inputs, channels))))
+                terms.append(
+                    g.Term(value, source, target, self.rng.normal(0, fan_in**-0.5, (copies, inputs, channels)))
+                )
             if biased and kind == [0, 1]:
                 biases.append(g.Bias(target, self.rng.normal(size=(len(ELEMENTS), channels))))
         return self.add(irreps, g.Linear, terms, biases)

@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.20)
+project(freshet LANGUAGES CXX)
+
+option(FRESHET_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra $<$<BOOL:${FRESHET_WERROR}>:-Werror>)
+
+add_subdirectory(cpp)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+# NO_EXTRAS: link-time optimisation would mix code for different instruction sets.
+pybind11_add_module(_core NO_EXTRAS cpp/binding/module.cpp)
+target_link_libraries(_core PRIVATE freshet_core)
+install(TARGETS _core DESTINATION freshet)

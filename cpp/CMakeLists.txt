@@ -1,0 +1,58 @@
+find_package(Threads REQUIRED)
+
+add_library(freshet_core STATIC
+  api.cpp
+  engine.cpp
+  host_memory.cpp
+  thread_pool.cpp
+  model/container.cpp
+  model/json.cpp
+  model/load.cpp
+  model/model.cpp
+  model/radial.cpp
+  neighbours/geometry.cpp
+  neighbours/host_list.cpp
+  plan/kernels.cpp
+  plan/program.cpp
+  plan/schedule.cpp
+  plan/spline_fit.cpp
+  plan/weights.cpp
+  reference/backend.cpp
+  reference/operators.cpp
+  cpu/backend.cpp
+  cpu/instruction_sets.cpp
+  cuda/backend.cpp
+  cuda/compiler.cpp
+  cuda/driver.cpp
+  cuda/emitter.cpp
+  cuda/launcher.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp
+)
+target_include_directories(freshet_core PUBLIC include PRIVATE .)
+target_compile_options(freshet_core PRIVATE -fno-math-errno)
+target_link_libraries(freshet_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+function(add_cpu_kernels name)
+  add_library(freshet_${name} OBJECT cpu/kernels.cpp)
+  target_include_directories(freshet_${name} PRIVATE include .)
+  target_compile_definitions(freshet_${name} PRIVATE FRESHET_ISA=${name})
+  target_compile_options(freshet_${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_sources(freshet_core PRIVATE $<TARGET_OBJECTS:freshet_${name}>)
+endfunction()
+
+add_cpu_kernels(baseline)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" FRESHET_X86)
+if(FRESHET_X86)
+  add_cpu_kernels(avx2 -mavx2 -mfma)
+  add_cpu_kernels(avx512 -mavx512f -mavx512vl -mfma)
+endif()
+
+# NVRTC compiles these at run time, so their text is part of the library.
+file(GLOB gpu_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} math/*.hpp cuda/kernels/*.hpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpu_headers})
+foreach(header IN LISTS gpu_headers)
+  file(READ ${header} content)
+  string(APPEND EMBEDDED_HEADERS "{\"${header}\", R\"header(${content})header\"},\n")
+endforeach()
+configure_file(cuda/embedded_headers.cpp.in embedded_headers.cpp @ONLY)

@@ -1,0 +1,99 @@
+#include "cpu/instruction_sets.hpp"
+#include "cuda/compiler.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/emitter.hpp"
+#include "engine.hpp"
+#include "freshet.h"
+
+struct freshet_model {
+  std::shared_ptr<const freshet::Model> model;
+};
+
+struct freshet_engine : freshet::Engine {
+  using Engine::Engine;
+};
+
+namespace {
+
+thread_local std::string latest_error;
+
+template <class Action>
+freshet_status guarded(Action action) noexcept {
+  try {
+    try {
+      action();
+      return FRESHET_OK;
+    } catch (const freshet::Error& error) {
+      latest_error = error.what();
+      return error.status;
+    } catch (const std::bad_alloc&) {
+      latest_error = "Out of memory. Free some on this device, or use one with more.";
+      return FRESHET_OUT_OF_MEMORY;
+    } catch (const std::exception& error) {
+      latest_error = freshet::text("Freshet has a fault; please report it: ", error.what());
+      return FRESHET_INTERNAL_ERROR;
+    }
+  } catch (...) {
+    latest_error = "Out of memory.";
+    return FRESHET_OUT_OF_MEMORY;
+  }
+}
+
+}  // namespace
+
+const char* freshet_error(void) { return latest_error.c_str(); }
+
+freshet_status freshet_model_load(const void* content, size_t size, freshet_model** model) {
+  return guarded([&] {
+    const std::string_view bytes(static_cast<const char*>(content), size);
+    *model = new freshet_model{std::make_shared<const freshet::Model>(freshet::load_model(bytes))};
+  });
+}
+
+void freshet_model_free(freshet_model* model) { delete model; }
+
+double freshet_model_cutoff(const freshet_model* model) { return model->model->cutoff; }
+
+int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbers) {
+  *numbers = model->model->elements.data();
+  return int32_t(model->model->elements.size());
+}
+
+freshet_status freshet_engine_create(const freshet_model* model, const freshet_options* options,
+                                     freshet_engine** engine) {
+  return guarded([&] { *engine = new freshet_engine(model->model, *options); });
+}
+
+void freshet_engine_free(freshet_engine* engine) { delete engine; }
+
+freshet_status freshet_engine_compute(freshet_engine* engine, const freshet_structure* structure,
+                                      freshet_results* results, freshet_interrupt interrupt, void* context) {
+  return guarded([&] { engine->compute(*structure, *results, {interrupt, context}); });
+}
+
+freshet_engine_state freshet_engine_inspect(const freshet_engine* engine) { return engine->inspect(); }
+
+const char* freshet_instruction_set(int32_t index) {
+  for (const freshet::cpu::InstructionSet& set : freshet::cpu::instruction_sets()) {
+    if (set.runs_here && index-- == 0) return set.name;
+  }
+  return nullptr;
+}
+
+freshet_status freshet_gpu(int32_t index, const char** description) {
+  return guarded([&] {
+    thread_local std::string latest;
+    *description = nullptr;
+    if (index < 0 || index >= freshet::cuda::count_devices()) return;
+    latest = freshet::cuda::describe_device(index);
+    *description = latest.c_str();
+  });
+}
+
+freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options,
+                                       int32_t architecture, size_t* size) {
+  return guarded([&] {
+    const freshet::Program program = freshet::lower(*model->model, freshet::cuda::machine(options->float64));
+    *size = freshet::cuda::compile(freshet::cuda::emit(program, options->float64), architecture, *options).size();
+  });
+}

@@ -1,0 +1,165 @@
+#include "backend.hpp"
+
+#include <algorithm>
+#include <climits>
+
+#include "cpu/instruction_sets.hpp"
+#include "neighbours/host_list.hpp"
+#include "plan/schedule.hpp"
+#include "plan/weights.hpp"
+
+namespace freshet {
+namespace {
+
+// Enough atoms to share the reading of a matrix, and few enough that their messages stay in cache.
+constexpr int kTileAtoms = 12;
+constexpr int kMaxThreads = 4096;
+
+template <class T>
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(const Model& model, const char* instruction_set, const cpu::Kernels<T>& kernels, int threads)
+      : instruction_set_(instruction_set),
+        kernels_(kernels),
+        program_(lower(model, {kernels.panel, true, INT_MAX})),
+        pool_(threads) {}
+
+  void set_atoms(const Composition& composition) override {
+    composition_ = &composition;
+    if (composition.elements != packed_elements_) {
+      weights_ = pack_weights<T>(program_, composition.elements);
+      packed_elements_ = composition.elements;
+    }
+    atoms_ = composition.species.size();
+    // A cache line between rows keeps those whose width is a power of two out of the same cache sets.
+    schedule_ = make_schedule(program_, atoms_, sizeof(T), 64 / sizeof(T));
+    tiles_ = cut_into_runs(composition.species, std::clamp(int(atoms_) / (4 * pool_.size()), 1, kTileAtoms));
+    grow(arrays_.whole, atoms_ * schedule_.whole_width);
+    grow(arrays_.counts, atoms_);
+    if (pool_.size() > 1 && arrays_.locks.size() < atoms_) arrays_.locks = std::vector<std::atomic<bool>>(atoms_);
+  }
+
+  void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
+    HostList& list = arrays_.list;
+    list.build(geometry, composition_->species, pool_, interrupt);
+    grow(arrays_.senders, list.size());
+    grow(arrays_.vectors, list.size());
+    grow(arrays_.adjoints, list.size());
+    size_t scratch = 0;
+    for (const Kernel& kernel : program_.kernels) {
+      scratch = std::max(scratch, kernels_.scratch_size(kernel, list.most_neighbours()));
+    }
+    arrays_.workers.resize(pool_.size());
+    for (Worker& worker : arrays_.workers) {
+      grow(worker.tile, size_t(kTileAtoms) * schedule_.tile_width);
+      grow(worker.scratch, scratch);
+      grow(worker.edges, list.most_neighbours());
+    }
+  }
+
+  void evaluate(const Geometry& geometry, Output& output, const Interrupt& interrupt) override {
+    const Edges<T> edges{arrays_.list.starts(), arrays_.counts.data(), arrays_.senders.data(), arrays_.vectors.data(),
+                         arrays_.adjoints.data()};
+    for (const Pass& pass : schedule_.passes) {
+      for (const int buffer : pass.cleared) {
+        const Rows<T> rows = whole_rows(buffer);
+        pool_.run_ranges(int(atoms_), 256, interrupt,
+                         [&](int begin, int end, int) { std::fill(rows[begin], rows[end], T(0)); });
+      }
+      pool_.run(int(tiles_.size()), interrupt, [&](int tile, int worker) {
+        if (&pass == &schedule_.passes.front()) find_edges(geometry, tiles_[tile], edges);
+        run_steps(pass, tiles_[tile], edges, arrays_.workers[worker]);
+      });
+    }
+    const Rows<T> energies = whole_rows(program_.energy);
+    for (int atom = 0; atom < int(atoms_); ++atom) {
+      output.energies[atom] = *energies[atom];
+      for (Offset e = edges.starts[atom]; e < edges.starts[atom] + edges.counts[atom]; ++e) {
+        add_edge_force(EdgeForce(edges.vectors[e], edges.adjoints[e]), atom, edges.senders[e], output);
+      }
+    }
+  }
+
+  void release() override { arrays_ = Arrays(); }
+
+  std::string description() const override {
+    return text("cpu (", instruction_set_, ", ", pool_.size(), pool_.size() == 1 ? " thread" : " threads", ", float",
+                8 * sizeof(T), ")");
+  }
+
+  int threads() const override { return pool_.size(); }
+
+  size_t memory() const override {
+    size_t bytes = bytes_of(weights_.reals) + arrays_.list.memory() + bytes_of(arrays_.whole) + bytes_of(arrays_.counts) +
+                   bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) + bytes_of(arrays_.adjoints);
+    for (const Worker& worker : arrays_.workers) bytes += bytes_of(worker.tile) + bytes_of(worker.scratch);
+    return bytes;
+  }
+
+ private:
+  struct Worker {
+    AlignedVector<T> tile, scratch;
+    std::vector<cpu::PreparedEdge<T>> edges;
+  };
+  struct Arrays {
+    HostList list;
+    AlignedVector<T> whole;
+    std::vector<int> counts, senders;
+    std::vector<Edge<T>> vectors, adjoints;
+    std::vector<std::atomic<bool>> locks;
+    std::vector<Worker> workers;
+  };
+
+  Arenas<T> arenas(T* tile) { return {arrays_.whole.data(), tile, atoms_, kTileAtoms}; }
+  Rows<T> whole_rows(int buffer) { return arenas(nullptr).rows(schedule_.buffers[buffer], 0); }
+
+  void find_edges(const Geometry& geometry, const Run& tile, const Edges<T>& edges) const {
+    for (int atom = tile.first; atom < tile.first + tile.count; ++atom) {
+      const Offset start = edges.starts[atom];
+      edges.counts[atom] =
+          arrays_.list.find_edges(geometry, program_.model->cutoff, atom, edges.senders + start, edges.vectors + start);
+      std::fill_n(edges.adjoints + start, edges.counts[atom], Edge<T>{});
+    }
+  }
+
+  void run_steps(const Pass& pass, const Run& tile, const Edges<T>& edges, Worker& worker) {
+    Operands<T> operands{};
+    operands.first = tile.first;
+    operands.count = tile.count;
+    operands.species = composition_->species.data();
+    operands.edges = edges;
+    const cpu::Scratch<T> scratch{worker.edges.data(), worker.scratch.data(),
+                                  pool_.size() > 1 ? arrays_.locks.data() : nullptr};
+    for (const Step& step : pass.steps) {
+      arenas(worker.tile.data()).bind(schedule_, step, operands);
+      weights_.index.bind(step.kernel, weights_.reals.data(), weights_.spans.data(), operands);
+      kernels_.run(program_.kernels[step.kernel], step.backward, operands, scratch);
+    }
+  }
+
+  const char* instruction_set_;
+  const cpu::Kernels<T>& kernels_;
+  Program program_;
+  ThreadPool pool_;
+  std::vector<int> packed_elements_;
+  PackedWeights<T> weights_;
+  const Composition* composition_ = nullptr;
+  size_t atoms_ = 0;
+  Schedule schedule_;
+  std::vector<Run> tiles_;
+  Arrays arrays_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const Model& model, const freshet_options& options) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    fail(FRESHET_BAD_ARGUMENT, "The number of threads is ", options.threads, ". Give 1 to ", kMaxThreads, ".");
+  }
+  const cpu::InstructionSet& set = cpu::choose_instruction_set();
+  const int threads = options.threads > 0 ? options.threads : default_thread_count();
+  if (options.float64) return std::make_unique<CpuBackend<double>>(model, set.name, set.float64, threads);
+  return std::make_unique<CpuBackend<float>>(model, set.name, set.float32, threads);
+}
+
+}  // namespace freshet

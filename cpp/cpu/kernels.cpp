@@ -1,0 +1,28 @@
+// Compiled once for each instruction set, with FRESHET_ISA as its namespace. The linker keeps one copy of each
+// standard-library function, from any of them, so kernels use that library only to read sizes and pointers.
+#include "cpu/convolution.hpp"
+#include "cpu/map.hpp"
+#include "cpu/pointwise.hpp"
+#include "cpu/polynomial.hpp"
+
+namespace freshet::cpu::FRESHET_ISA {
+namespace {
+
+template <class T>
+size_t scratch_size_of_any(const Kernel& kernel, int most_edges) {
+  if (const auto* convolution = std::get_if<Convolution>(&kernel)) return scratch_size<T>(*convolution, most_edges);
+  if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return scratch_size<T>(*polynomial, most_edges);
+  return 0;
+}
+
+template <class T>
+void run_any(const Kernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch) {
+  std::visit([&](const auto& each) { run(each, backward, operands, scratch); }, kernel);
+}
+
+}  // namespace
+
+const Kernels<float> kFloat32{kPanel<float>, scratch_size_of_any<float>, run_any<float>};
+const Kernels<double> kFloat64{kPanel<double>, scratch_size_of_any<double>, run_any<double>};
+
+}  // namespace freshet::cpu::FRESHET_ISA

@@ -1,0 +1,141 @@
+#include "cuda/compiler.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <memory>
+#include <random>
+
+#include "checksum.hpp"
+#include "cuda/library.hpp"
+
+namespace freshet::cuda {
+namespace {
+
+struct Nvrtc {
+  Library library;
+  int (*version)(int*, int*) = library["nvrtcVersion"];
+  int (*count_architectures)(int*) = library["nvrtcGetNumSupportedArchs"];
+  int (*list_architectures)(int*) = library["nvrtcGetSupportedArchs"];
+  int (*create)(void**, const char*, const char*, int, const char* const*,
+                const char* const*) = library["nvrtcCreateProgram"];
+  int (*destroy)(void**) = library["nvrtcDestroyProgram"];
+  int (*compile)(void*, int, const char* const*) = library["nvrtcCompileProgram"];
+  int (*log_size)(void*, size_t*) = library["nvrtcGetProgramLogSize"];
+  int (*log)(void*, char*) = library["nvrtcGetProgramLog"];
+  int (*binary_size)(void*, size_t*) = library["nvrtcGetCUBINSize"];
+  int (*binary)(void*, char*) = library["nvrtcGetCUBIN"];
+  int major = 0, minor = 0;
+
+  bool supports(int architecture) const {
+    int count = 0;
+    count_architectures(&count);
+    std::vector<int> architectures(count);
+    list_architectures(architectures.data());
+    return std::count(architectures.begin(), architectures.end(), architecture) > 0;
+  }
+};
+
+Nvrtc find_nvrtc(int architecture, const freshet_options& options, int newest_major) {
+  std::vector<std::string> paths;
+  for (const char* const* path = options.nvrtc; path && *path; ++path) paths.emplace_back(*path);
+  paths.insert(paths.end(), {"libnvrtc.so.13", "libnvrtc.so.12"});
+  std::string rejected;
+  for (const std::string& path : paths) {
+    const Library library(path);
+    if (!library) continue;
+    Nvrtc nvrtc{library};
+    nvrtc.version(&nvrtc.major, &nvrtc.minor);
+    if (nvrtc.major <= newest_major && nvrtc.supports(architecture)) return nvrtc;
+    rejected += text("NVRTC ", nvrtc.major, ".", nvrtc.minor,
+                     nvrtc.major > newest_major ? " is newer than NVIDIA's driver here. " : " can't compile for it. ");
+  }
+  fail(FRESHET_BAD_DEVICE, "The GPU (sm_", architecture, ") needs CUDA's compiler library, NVRTC. ",
+       rejected.empty() ? "It is not installed. " : rejected,
+       "Install Freshet with its [cuda] extra and a driver for CUDA 12 or later, or use the device 'cpu'.");
+}
+
+std::string run_nvrtc(const Nvrtc& nvrtc, const std::string& source, const std::vector<std::string>& flags) {
+  std::vector<const char*> names, contents, arguments;
+  for (const Header& header : embedded_headers()) {
+    names.push_back(header.name);
+    contents.push_back(header.content);
+  }
+  for (const std::string& flag : flags) arguments.push_back(flag.c_str());
+  void* program = nullptr;
+  if (nvrtc.create(&program, source.c_str(), "model.cu", int(names.size()), contents.data(), names.data()) != 0) {
+    throw std::bad_alloc();
+  }
+  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc.destroy);
+  const auto fetch = [&](auto get_size, auto get) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string content(size, '\0');
+    get(program, content.data());
+    return content;
+  };
+  if (nvrtc.compile(program, int(arguments.size()), arguments.data()) != 0) {
+    fail(FRESHET_BAD_DEVICE, "NVRTC could not compile the kernels. Use the device 'cpu', and please report this:\n",
+         fetch(nvrtc.log_size, nvrtc.log).substr(0, 4000));
+  }
+  return fetch(nvrtc.binary_size, nvrtc.binary);
+}
+
+// An entry holds a checksum, then everything that its binary was made from, then the binary. So neither damage nor
+// a clash of names can give a wrong kernel.
+class CacheEntry {
+ public:
+  CacheEntry(const char* folder, std::string recipe) : recipe_(std::move(recipe)) {
+    if (folder) path_ = std::filesystem::path(folder) / text(std::hex, crc32(recipe_), "-", recipe_.size(), ".kernels");
+  }
+
+  // Empty if there is none.
+  std::string read() const {
+    std::ostringstream file;
+    file << std::ifstream(path_, std::ios::binary).rdbuf();
+    const std::string content = file.str();
+    const size_t start = content.find('\n') + 1 + recipe_.size();
+    const std::string binary = content.substr(std::min(start, content.size()));
+    return content == content_for(binary) ? binary : "";
+  }
+
+  // Failure is no error: it only costs the next process some time.
+  void write(const std::string& binary) const {
+    if (path_.empty()) return;
+    std::error_code error;
+    std::filesystem::create_directories(path_.parent_path(), error);
+    const std::string partial = text(path_.string(), ".", std::random_device()(), ".partial");
+    std::ofstream file(partial, std::ios::binary);
+    file << content_for(binary);
+    file.close();
+    if (!file || std::rename(partial.c_str(), path_.c_str()) != 0) std::remove(partial.c_str());
+  }
+
+ private:
+  std::string content_for(const std::string& binary) const { return text(crc32(binary), "\n", recipe_, binary); }
+
+  std::string recipe_;
+  std::filesystem::path path_;
+};
+
+}  // namespace
+
+std::string compile(const std::string& source, int architecture, const freshet_options& options, int newest_major) {
+  const Nvrtc nvrtc = find_nvrtc(architecture, options, newest_major);
+  const std::vector<std::string> flags{text("--gpu-architecture=sm_", architecture), "--std=c++17",
+                                       "--device-as-default-execution-space"};
+  std::string recipe = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, "\n");
+  for (const std::string& flag : flags) recipe += flag + "\n";
+  for (const Header& header : embedded_headers()) recipe += header.content;
+  const CacheEntry entry(options.kernel_cache, recipe + source);
+  std::string binary = entry.read();
+  if (binary.empty()) {
+    binary = run_nvrtc(nvrtc, source, flags);
+    entry.write(binary);
+  }
+  return binary;
+}
+
+}  // namespace freshet::cuda

@@ -1,0 +1,160 @@
+// Owners of CUDA's objects. All but Context are used and destroyed only while a Context::Scope is open.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cuda/driver.hpp"
+#include "host_memory.hpp"
+
+namespace freshet::cuda {
+
+// The device's primary context, which torch shares. It is kept for the life of the process: starting it takes long.
+class Context {
+ public:
+  explicit Context(int device) { check(driver().context_retain(&handle_, device), "starting"); }
+
+  // Makes the context current on this thread, and then restores the caller's.
+  class Scope {
+   public:
+    explicit Scope(const Context& context) { check(driver().context_push(context.handle_), "being selected"); }
+    Scope(const Scope&) = delete;
+    ~Scope() {
+      Handle popped;
+      driver().context_pop(&popped);
+    }
+  };
+
+ private:
+  Handle handle_ = nullptr;
+};
+
+template <auto Free>
+struct Release {
+  void operator()(void* handle) const { (driver().*Free)(handle); }
+};
+
+template <auto Free>
+using Owned = std::unique_ptr<void, Release<Free>>;
+
+template <class T, auto Allocate, auto Free>
+class Memory {
+ public:
+  T* data() const { return static_cast<T*>(block_.get()); }
+  size_t bytes() const { return size_ * sizeof(T); }
+
+  // Makes room for `size` entries. Returns whether that moved the array, which loses its content.
+  bool grow(size_t size) {
+    if (size <= size_) return false;
+    block_.reset();
+    size_ = 0;
+    void* block = nullptr;
+    check((driver().*Allocate)(&block, with_headroom(size) * sizeof(T)), "allocating memory");
+    block_.reset(block);
+    size_ = with_headroom(size);
+    return true;
+  }
+
+ private:
+  Owned<Free> block_;
+  size_t size_ = 0;
+};
+
+template <class T>
+using DeviceArray = Memory<T, &Driver::allocate, &Driver::free>;
+template <class T>
+using PinnedArray = Memory<T, &Driver::allocate_pinned, &Driver::free_pinned>;
+
+class Module {
+ public:
+  explicit Module(const std::string& binary) {
+    Handle module = nullptr;
+    check(driver().module_load(&module, binary.data()), "loading kernels");
+    handle_.reset(module);
+  }
+
+  Handle operator[](const std::string& name) const {
+    Handle function = nullptr;
+    check(driver().module_function(&function, handle_.get(), name.c_str()), "finding a kernel");
+    return function;
+  }
+
+ private:
+  Owned<&Driver::module_unload> handle_;
+};
+
+struct Extent {
+  size_t x, y = 1;
+};
+
+inline size_t blocks_for(size_t items, size_t per_block) { return (items + per_block - 1) / per_block; }
+
+// Recorded work that starts with one call.
+using Replay = Owned<&Driver::replay_destroy>;
+
+class Stream {
+ public:
+  Stream() : api_(driver()) {
+    constexpr unsigned kApartFromDefaultStream = 1;
+    Handle stream = nullptr;
+    check(api_.stream_create(&stream, kApartFromDefaultStream), "making a stream");
+    handle_.reset(stream);
+  }
+
+  template <class... Arguments>
+  void launch(Handle function, Extent blocks, int threads, Arguments... arguments) const {
+    void* addresses[] = {&arguments...};
+    check(api_.launch(function, unsigned(blocks.x), unsigned(blocks.y), 1, threads, 1, 1, 0, handle_.get(), addresses,
+                      nullptr),
+          "starting a kernel");
+  }
+
+  template <class T>
+  void upload(T* device, const T* host, size_t count) const {
+    if (count > 0) check(api_.upload(device, host, count * sizeof(T), handle_.get()), "receiving data");
+  }
+
+  template <class T, class Vector>
+  void assign(DeviceArray<T>& device, const Vector& host) const {
+    device.grow(host.size());
+    upload(device.data(), host.data(), host.size());
+  }
+
+  template <class T>
+  void download(T* host, const T* device, size_t count) const {
+    check(api_.download(host, device, count * sizeof(T), handle_.get()), "sending data");
+  }
+
+  template <class T>
+  void clear(T* device, size_t count) const {
+    check(api_.fill(device, 0, count * sizeof(T), handle_.get()), "clearing memory");
+  }
+
+  void wait() const { check(api_.stream_wait(handle_.get()), "computing"); }
+
+  // Records what `enqueue` puts on this stream, without running it.
+  template <class Enqueue>
+  Replay record(Enqueue enqueue) const {
+    constexpr int kLeaveOtherThreadsAlone = 2;
+    check(api_.capture_begin(handle_.get(), kLeaveOtherThreadsAlone), "recording");
+    Handle graph = nullptr, replay = nullptr;
+    try {
+      enqueue();
+    } catch (...) {
+      if (api_.capture_end(handle_.get(), &graph) == 0) api_.graph_destroy(graph);
+      throw;
+    }
+    check(api_.capture_end(handle_.get(), &graph), "recording");
+    const Owned<&Driver::graph_destroy> owner(graph);
+    check(api_.graph_instantiate(&replay, graph, 0), "recording");
+    return Replay(replay);
+  }
+
+  void play(const Replay& replay) const { check(api_.replay_launch(replay.get(), handle_.get()), "starting kernels"); }
+
+ private:
+  const Driver& api_;
+  Owned<&Driver::stream_destroy> handle_;
+};
+
+}  // namespace freshet::cuda

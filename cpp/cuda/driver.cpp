@@ -1,0 +1,106 @@
+#include "cuda/driver.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <optional>
+
+namespace freshet::cuda {
+namespace {
+
+constexpr int kOutOfMemory = 2, kNotInitialised = 3, kStubLibrary = 34, kNoDevice = 100;
+constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76;
+
+std::atomic<pid_t> starting_process{0};
+
+struct Start {
+  std::optional<Driver> driver;
+  int result = kNoDevice;
+
+  Start() {
+    const Library library("libcuda.so.1");
+    if (!library) return;
+    driver.emplace(Driver{library});
+    result = driver->init(0);
+    if (result == 0) starting_process = getpid();
+  }
+
+  bool no_device() const { return result == kNoDevice || result == kStubLibrary; }
+};
+
+const Start& start() {
+  static const Start once;
+  return once;
+}
+
+std::string explain(int result) {
+  const char* message = nullptr;
+  start().driver->error_string(result, &message);
+  return text(message ? message : "unknown error", " (CUDA error ", result, ")");
+}
+
+}  // namespace
+
+bool forked() { return starting_process != 0 && starting_process != getpid(); }
+
+const Driver& driver() {
+  const Start& state = start();
+  if (!state.driver) {
+    fail(FRESHET_BAD_DEVICE, "There is no GPU to use: NVIDIA's driver (libcuda.so.1) is not installed. ",
+         "Install it, or use the device 'cpu'.");
+  }
+  if (state.no_device()) {
+    fail(FRESHET_BAD_DEVICE, "There is no GPU to use: CUDA sees no device. ",
+         "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the device 'cpu'.");
+  }
+  if (forked() || state.result == kNotInitialised) {
+    fail(FRESHET_BAD_DEVICE, "CUDA can't be used in the child of a fork once the parent has used it. ",
+         "Start processes with the 'spawn' method, or use the device 'cpu'.");
+  }
+  if (state.result != 0) {
+    fail(FRESHET_BAD_DEVICE, "NVIDIA's driver did not start: ", explain(state.result),
+         ". Check nvidia-smi, or use the device 'cpu'.");
+  }
+  return *state.driver;
+}
+
+void check(int result, const char* doing) {
+  if (result == kOutOfMemory) throw std::bad_alloc();
+  if (result != 0) {
+    fail(FRESHET_BAD_DEVICE, "The GPU failed while ", doing, ": ", explain(result),
+         ". Check it with nvidia-smi and `freshet doctor`, or use the device 'cpu'.");
+  }
+}
+
+int count_devices() {
+  int count = 0;
+  if (!start().no_device()) check(driver().device_count(&count), "being counted");
+  return count;
+}
+
+DeviceInfo inspect_device(int index) {
+  const Driver& api = driver();
+  if (index < 0 || index >= count_devices()) {
+    fail(FRESHET_BAD_DEVICE, "There is no GPU number ", index, ": CUDA sees ", count_devices(),
+         ", numbered from 0. Choose one of those, or check CUDA_VISIBLE_DEVICES.");
+  }
+  DeviceInfo info;
+  char name[256] = {};
+  int major = 0, minor = 0;
+  const char* doing = "being inspected";
+  check(api.device_get(&info.device, index), doing);
+  check(api.device_name(name, sizeof name - 1, info.device), doing);
+  check(api.device_attribute(&major, kCapabilityMajor, info.device), doing);
+  check(api.device_attribute(&minor, kCapabilityMinor, info.device), doing);
+  check(api.device_memory(&info.memory, info.device), doing);
+  info.name = name;
+  info.architecture = 10 * major + minor;
+  return info;
+}
+
+std::string describe_device(int index) {
+  const DeviceInfo info = inspect_device(index);
+  return text(info.name, ", sm_", info.architecture, ", ", info.memory >> 20, " MiB");
+}
+
+}  // namespace freshet::cuda

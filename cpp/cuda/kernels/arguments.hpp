@@ -1,0 +1,54 @@
+// What the host and the GPU's kernels must agree on.
+#pragma once
+
+#include "math/grid.hpp"
+#include "math/operands.hpp"
+
+namespace freshet::cuda {
+
+// Most kernels give each atom a warp, whose lanes take channels or edges.
+constexpr int kWarp = 32, kBlockWarps = 4, kBlockThreads = kWarp * kBlockWarps;
+constexpr int kScanThreads = 1024;
+
+// A block of a linear map computes up to this many atoms of one species, and channels of one component.
+constexpr int kMapRows = 64, kMapColumns = 64;
+
+// Weights are at `shared`, or at that plus the species times `per_species`.
+struct MapWeights {
+  Offset shared, per_species;
+};
+
+// With no channels, it is a bias.
+struct MapSource {
+  int offset, channels;
+  MapWeights weights;
+};
+
+struct MapJob {
+  int offset, columns, first_source, sources;
+};
+
+struct ListBuild {
+  Grid grid;
+  int atoms;
+  const double* positions;
+  const int* species;
+  Bin* bins;
+  Offset* bucket_starts;
+  int* members;
+  Offset* starts;
+  RankedNeighbour* unsorted;
+  Neighbour* neighbours;
+  Offset* crowded;  // one more than the index of an atom with too many neighbours, or 0
+};
+
+// Atoms add to different copies of the virial, so that they seldom wait for each other.
+constexpr int kVirialCopies = 32;
+
+// Energies, forces and perhaps virials follow this, as doubles.
+struct Totals {
+  unsigned long long overlap;  // 0, or one plus the first atom, shifted by 32, and the second
+  double virial[kVirialCopies][6];
+};
+
+}  // namespace freshet::cuda

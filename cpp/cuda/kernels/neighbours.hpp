@@ -1,0 +1,154 @@
+// Building the neighbour list, finding each step's edges in it, and turning their adjoints into forces.
+#pragma once
+
+#include "cuda/kernels/warp.hpp"
+
+namespace freshet::cuda {
+
+FRESHET_INLINE Offset add_to_count(Offset* count, Offset change) {
+  return Offset(atomicAdd(reinterpret_cast<unsigned long long*>(count), static_cast<unsigned long long>(change)));
+}
+
+extern "C" __global__ void count_bins(const ListBuild build) {
+  const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
+  if (atom >= build.atoms) return;
+  const Bin bin = build.grid.bin_of(build.positions + 3 * Offset(atom));
+  build.bins[atom] = bin;
+  add_to_count(build.bucket_starts + build.grid.bucket_of(bin), 1);
+}
+
+// Turns each bucket's end into its start.
+extern "C" __global__ void fill_bins(const ListBuild build) {
+  const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
+  if (atom >= build.atoms) return;
+  build.members[add_to_count(build.bucket_starts + build.grid.bucket_of(build.bins[atom]), -1) - 1] = atom;
+}
+
+FRESHET_INLINE Offset warp_running_sum(Offset value) {
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const Offset earlier = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane() >= distance) value += earlier;
+  }
+  return value;
+}
+
+// In place, by one block.
+extern "C" __global__ void __launch_bounds__(kScanThreads) running_sum(Offset* values, int count) {
+  __shared__ Offset warp_totals[kScanThreads / kWarp];
+  Offset carried = 0;
+  for (int first = 0; first < count; first += kScanThreads) {
+    const int index = first + threadIdx.x;
+    const Offset within_warp = warp_running_sum(index < count ? values[index] : 0);
+    if (lane() == kWarp - 1) warp_totals[warp_in_block()] = within_warp;
+    __syncthreads();
+    const Offset total = warp_totals[lane()], through = warp_running_sum(total);
+    const Offset before = __shfl_sync(kAllLanes, through - total, warp_in_block());
+    if (index < count) values[index] = carried + before + within_warp;
+    carried += __shfl_sync(kAllLanes, through, kWarp - 1);
+    __syncthreads();
+  }
+}
+
+template <class Visit>
+FRESHET_INLINE void search_by_lanes(const ListBuild& build, int receiver, Visit visit) {
+  const BinnedAtoms atoms{build.positions, build.bins, build.bucket_starts, build.members};
+  for (int nearby = lane(); nearby < build.grid.nearby_bins(); nearby += kWarp) {
+    search_bin(build.grid, atoms, receiver, nearby, visit);
+  }
+}
+
+extern "C" __global__ void count_neighbours(const ListBuild build) {
+  const int receiver = warp_in_grid();
+  if (receiver >= build.atoms) return;
+  int count = 0;
+  if (*build.crowded == 0) search_by_lanes(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
+  count = warp_sum(count);
+  if (lane() != 0) return;
+  build.starts[receiver + 1] = count;
+  if (count > kMaxNeighbours) *build.crowded = receiver + 1;
+}
+
+extern "C" __global__ void list_neighbours(const ListBuild build) {
+  __shared__ int filled[kBlockWarps];
+  const int receiver = warp_in_grid();
+  if (receiver >= build.atoms) return;
+  const Offset start = build.starts[receiver];
+  const int count = int(build.starts[receiver + 1] - start);
+  RankedNeighbour* unsorted = build.unsorted + start;
+  if (lane() == 0) filled[warp_in_block()] = 0;
+  __syncwarp();
+  search_by_lanes(build, receiver, [&](Neighbour neighbour, double square) {
+    unsorted[atomicAdd(filled + warp_in_block(), 1)] =
+        RankedNeighbour::of(neighbour, build.species[neighbour.atom], square, build.grid.radius);
+    return true;
+  });
+  __syncwarp();
+  for (int n = lane(); n < count; n += kWarp) {
+    const RankedNeighbour own = unsorted[n];
+    int place = 0;
+    for (int other = 0; other < count; ++other) place += RankedNeighbour(unsorted[other]) < own;
+    build.neighbours[start + place] = own.neighbour;
+  }
+}
+
+// `geometry` is the cell and then the positions.
+extern "C" __global__ void find_edges(int atoms, const double* geometry, double cutoff, const Neighbour* neighbours,
+                                      const Edges<Real> edges, Totals* totals) {
+  const int receiver = warp_in_grid();
+  if (receiver >= atoms) return;
+  const Cell cell = *reinterpret_cast<const Cell*>(geometry);
+  const Offset start = edges.starts[receiver], end = edges.starts[receiver + 1];
+  int count = 0;
+  for (Offset first = start; first < end; first += kWarp) {
+    Neighbour neighbour{};
+    double vector[3], square = cutoff * cutoff;
+    if (first + lane() < end) {
+      neighbour = neighbours[first + lane()];
+      square = edge_vector(cell, geometry + 9, receiver, neighbour, vector);
+    }
+    const bool overlaps = square < kOverlapDistance * kOverlapDistance, inside = square < cutoff * cutoff && !overlaps;
+    if (overlaps) totals->overlap = static_cast<unsigned long long>(receiver + 1) << 32 | unsigned(neighbour.atom);
+    const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
+    if (inside) {
+      const Offset e = start + count + __popc(lanes_inside & ((1u << lane()) - 1));
+      edges.senders[e] = neighbour.atom;
+      edges.vectors[e] = make_edge<Real>(vector, square);
+      edges.adjoints[e] = {};
+    }
+    count += __popc(lanes_inside);
+  }
+  if (lane() == 0) edges.counts[receiver] = count;
+}
+
+extern "C" __global__ void collect_results(int atoms, const Edges<Real> edges, const Rows<Real> site_energies,
+                                           Totals* totals, bool with_virials) {
+  const int receiver = warp_in_grid();
+  if (receiver >= atoms) return;
+  double *energies = reinterpret_cast<double*>(totals + 1), *forces = energies + atoms;
+  double* virials = forces + 3 * Offset(atoms);
+  double force[3] = {}, virial[6] = {};
+  const Offset start = edges.starts[receiver];
+  for (Offset e = start + lane(); e < start + edges.counts[receiver]; e += kWarp) {
+    const EdgeForce edge(Edge<Real>(edges.vectors[e]), Edge<Real>(edges.adjoints[e]));
+    const Offset sender = edges.senders[e];
+    for (int a = 0; a < 3; ++a) {
+      force[a] += edge.force[a];
+      atomicAdd(forces + 3 * sender + a, -edge.force[a]);
+    }
+    for (int v = 0; v < 6; ++v) {
+      virial[v] += edge.virial[v];
+      if (with_virials) atomicAdd(virials + 6 * sender + v, edge.virial[v] / 2);
+    }
+  }
+  for (int a = 0; a < 3; ++a) force[a] = warp_sum(force[a]);
+  for (int v = 0; v < 6; ++v) virial[v] = warp_sum(virial[v]);
+  if (lane() != 0) return;
+  energies[receiver] = *site_energies[receiver];
+  for (int a = 0; a < 3; ++a) atomicAdd(forces + 3 * Offset(receiver) + a, force[a]);
+  for (int v = 0; v < 6; ++v) {
+    atomicAdd(&totals->virial[receiver % kVirialCopies][v], virial[v]);
+    if (with_virials) atomicAdd(virials + 6 * Offset(receiver) + v, virial[v] / 2);
+  }
+}
+
+}  // namespace freshet::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <locale>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+#include "freshet.h"
+
+namespace freshet {
+
+// Carries a status to the C API, where it stops.
+class Error : public std::runtime_error {
+ public:
+  Error(freshet_status status, const std::string& message) : std::runtime_error(message), status(status) {}
+  freshet_status status;
+};
+
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream stream;
+  stream.imbue(std::locale::classic());
+  (stream << ... << parts);
+  return stream.str();
+}
+
+template <class... Parts>
+[[noreturn]] void fail(freshet_status status, const Parts&... parts) {
+  throw Error(status, text(parts...));
+}
+
+template <class... Parts>
+[[noreturn]] void fail_damaged_model(const Parts&... parts) {
+  fail(FRESHET_BAD_MODEL, "The .freshet file is damaged: ", parts..., ". Copy it again, or convert the model again.");
+}
+
+}  // namespace freshet

@@ -1,0 +1,97 @@
+#include "model/container.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "checksum.hpp"
+#include "error.hpp"
+
+namespace freshet {
+namespace {
+
+constexpr std::string_view kSignature = R"({"__metadata__":{"format":"freshet")";
+constexpr std::string_view kFormatVersion = "1";
+constexpr uint64_t kMaxHeader = 8 << 20;
+
+template <class Stored>
+std::vector<double> widen(std::string_view bytes) {
+  std::vector<double> values(bytes.size() / sizeof(Stored));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Stored stored;
+    std::memcpy(&stored, bytes.data() + i * sizeof stored, sizeof stored);
+    values[i] = stored;
+  }
+  return values;
+}
+
+}  // namespace
+
+Container::Container(std::string_view content) {
+  if (content.size() < 8 || content.substr(8, kSignature.size()) != kSignature) {
+    fail(FRESHET_BAD_MODEL, "This is not a .freshet file. Make one with `freshet convert`.");
+  }
+  uint64_t header_size;
+  std::memcpy(&header_size, content.data(), 8);
+  if (header_size > kMaxHeader) fail_damaged_model("its header is too large");
+  if (header_size > content.size() - 8) fail_damaged_model("it is truncated");
+  header_ = Json::parse(content.substr(8, header_size));
+  data_ = content.substr(8 + header_size);
+
+  const Json& metadata = header_["__metadata__"];
+  if (metadata["version"].string() != kFormatVersion) {
+    fail(FRESHET_BAD_MODEL, "This .freshet file has format version ", metadata["version"].string().substr(0, 16),
+         ", and this release reads version ", kFormatVersion, ". Upgrade Freshet.");
+  }
+  for (const Json& entry : header_.members()) {
+    if (&entry == &metadata) continue;
+    for (const Json& offset : entry["data_offsets"].array(2)) {
+      if (offset.number() > double(data_.size())) fail_damaged_model("it is truncated");
+    }
+    entries_[entry.key()] = &entry;
+  }
+  const std::string& graph = metadata["graph"].string();
+  if (metadata["crc32"].string() != std::to_string(crc32(data_, crc32(graph)))) {
+    fail_damaged_model("its checksum does not match");
+  }
+  graph_ = Json::parse(graph);
+}
+
+Tensor Container::take(const Json& name, std::initializer_list<int> shape) {
+  const auto found = entries_.find(name.string());
+  if (found == entries_.end()) fail_damaged_model("the tensor of '", name.key(), "' is missing");
+  const Json& entry = *found->second;
+
+  Tensor tensor;
+  double count = 1;
+  for (const Json& extent : entry["shape"].array(3)) {
+    tensor.shape.push_back(int(extent.integer(0, 1 << 24)));
+    count *= tensor.shape.back();
+  }
+  if (!std::equal(shape.begin(), shape.end(), tensor.shape.begin(), tensor.shape.end(),
+                  [](int wanted, int extent) { return wanted == kAny || wanted == extent; })) {
+    fail_damaged_model("'", name.key(), "' has the wrong shape");
+  }
+
+  const std::vector<Json>& offsets = entry["data_offsets"].array(2);
+  if (offsets.size() != 2) fail_damaged_model("'", name.key(), "' has no place");
+  const int64_t begin = offsets[0].integer(0, int64_t(data_.size()));
+  const std::string_view bytes = data_.substr(begin, offsets[1].integer(begin, int64_t(data_.size())) - begin);
+  // Tensors that share bytes could make a small file fill the memory.
+  taken_ += bytes.size();
+  if (taken_ > data_.size()) fail_damaged_model("its tensors overlap");
+
+  const std::string& type = entry["dtype"].string();
+  if (type != "F64" && type != "F32" && type != "I32") fail_damaged_model("'", name.key(), "' has an unknown type");
+  if (count * (type == "F64" ? 8 : 4) != double(bytes.size())) {
+    fail_damaged_model("'", name.key(), "' has the wrong size");
+  }
+  tensor.values = type == "F64" ? widen<double>(bytes) : type == "F32" ? widen<float>(bytes) : widen<int32_t>(bytes);
+  if (!std::all_of(tensor.values.begin(), tensor.values.end(), [](double value) { return std::isfinite(value); })) {
+    fail(FRESHET_BAD_MODEL, "The model's '", name.key(),
+         "' holds NaN or infinity. Export the model from a healthy checkpoint.");
+  }
+  return tensor;
+}
+
+}  // namespace freshet

@@ -1,0 +1,282 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "error.hpp"
+#include "math/harmonics.hpp"
+#include "model/container.hpp"
+#include "model/elements.hpp"
+
+namespace freshet {
+namespace {
+
+constexpr int kAny = Container::kAny;
+constexpr int kMaxChannels = 4096, kMaxBlocks = 256, kMaxValues = 512, kMaxTerms = 4096, kMaxOrder = 8;
+
+void require(bool condition, const char* problem) {
+  if (!condition) fail_damaged_model(problem);
+}
+
+double positive(const Json& json) {
+  if (!(json.number() > 0)) fail_damaged_model("'", json.key(), "' is not positive");
+  return json.number();
+}
+
+int index_into(const Json& json, size_t size) { return int(json.integer(0, int64_t(size) - 1)); }
+
+int degree_of(const Json& json) {
+  const int degree = int(json.integer(0, 1000));
+  if (degree > kMaxDegree) {
+    fail(FRESHET_BAD_MODEL, "The model has features of l = ", degree, ". Freshet runs models up to l = ", kMaxDegree,
+         "; use the upstream package for this one.");
+  }
+  return degree;
+}
+
+Activation activation_of(const Json& json) {
+  static const std::map<std::string, Activation> known{
+      {"identity", Activation::identity}, {"silu", Activation::silu}, {"tanh", Activation::tanh},
+      {"sigmoid", Activation::sigmoid},   {"ssp", Activation::ssp},   {"abs", Activation::abs}};
+  const auto found = known.find(json.string());
+  require(found != known.end(), "an activation is unknown");
+  return found->second;
+}
+
+bool same(const Block& a, const Block& b) { return a.channels == b.channels && a.degree == b.degree; }
+
+int count_components(const Blocks& blocks, int channels) {
+  int count = 0;
+  for (const Block& block : blocks) {
+    require(block.channels == channels, "a contraction's blocks differ in their channels");
+    count += block.components();
+  }
+  return count;
+}
+
+class Loader {
+ public:
+  explicit Loader(std::string_view content) : container_(content) {}
+
+  Model load() && {
+    const Json& graph = container_.graph();
+    model_.cutoff = positive(graph["cutoff"]);
+    require(model_.cutoff <= 100, "its cutoff is above 100 A");
+    for (const Json& number : graph["elements"].array(kLastElement + 1)) {
+      model_.elements.push_back(int32_t(number.integer(0, kLastElement)));
+    }
+    require(element_count() > 0, "it has no elements");
+    require(std::set(model_.elements.begin(), model_.elements.end()).size() == model_.elements.size(),
+            "an element is listed twice");
+    model_.offsets = container_.take(graph["offsets"], {element_count()});
+
+    for (const Json& value : graph["values"].array(kMaxValues)) {
+      Blocks& blocks = model_.values.emplace_back();
+      for (const Json& block : value.array(kMaxBlocks)) {
+        blocks.push_back({int(block["channels"].integer(1, kMaxChannels)), degree_of(block["degree"])});
+      }
+    }
+    written_.resize(model_.values.size());
+    for (const Json& json : graph["operators"].array(kMaxValues)) {
+      const int output = index_into(json["output"], model_.values.size());
+      require(!written_[output], "a value is written twice");
+      require(!model_.values[output].empty(), "a value has no blocks");
+      model_.operators.push_back(read_operator(json, output));
+      written_[output] = true;
+    }
+    model_.energy = scalar(input(graph["energy"]));
+    return std::move(model_);
+  }
+
+ private:
+  int element_count() const { return int(model_.elements.size()); }
+
+  int input(const Json& json) const {
+    const int value = index_into(json, model_.values.size());
+    require(written_[value], "a value is read before it is written");
+    return value;
+  }
+
+  int scalar(int value) const {
+    const Blocks& blocks = model_.values[value];
+    require(blocks.size() == 1 && same(blocks[0], {1, 0}), "a value is not a single scalar");
+    return value;
+  }
+
+  Tensor per_element(const Json& name, std::initializer_list<int> shape) {
+    Tensor tensor = container_.take(name, shape);
+    require(tensor.shape[0] == 1 || tensor.shape[0] == element_count(), "a weight does not match the elements");
+    return tensor;
+  }
+
+  Tensor per_pair(const Json& name) { return container_.take(name, {element_count(), element_count()}); }
+
+  Tensor pair_lengths(const Json& name) {
+    Tensor tensor = per_pair(name);
+    for (const double length : tensor.values) require(length > 0, "a pair's length is not positive");
+    return tensor;
+  }
+
+  Operator read_operator(const Json& json, int output) {
+    const std::string& kind = json["kind"].string();
+    if (kind == "Linear") return linear(json, output);
+    if (kind == "Convolve") return convolve(json, output);
+    if (kind == "Gate") return gate(json, output);
+    if (kind == "Contract") return contract(json, output);
+    if (kind == "Density") return Density{scalar(output), radial(json["radial"], 1)};
+    if (kind == "Normalise") return normalise(json, output);
+    if (kind == "Repulsion") return repulsion(json, output);
+    fail_damaged_model("an operator is unknown");
+  }
+
+  Radial radial(const Json& json, int outputs) {
+    Radial result;
+    result.cutoff = model_.cutoff;
+    result.frequencies = container_.take(json["frequencies"], {kAny});
+    const Json& envelope = json["envelope"];
+    if (envelope["kind"].string() == "XplorEnvelope") {
+      result.envelope = Radial::Envelope::xplor;
+      result.onset = envelope["onset"].number();
+      require(result.onset >= 0 && result.onset < model_.cutoff, "an envelope starts beyond the cutoff");
+    } else {
+      require(envelope["kind"].string() == "PolynomialEnvelope", "an envelope is unknown");
+      result.envelope = Radial::Envelope::polynomial;
+      result.power = envelope_power(envelope["power"]);
+    }
+    result.envelope_last = json["envelope_last"].boolean();
+    if (const Json& transform = json["transform"]; !transform.is_null()) {
+      require(transform["kind"].string() == "Agnesi", "a distance transform is unknown");
+      result.transform = Agnesi{positive(transform["a"]), positive(transform["q"]), positive(transform["p"]),
+                                pair_lengths(transform["lengths"])};
+    }
+    result.activation = activation_of(json["activation"]);
+    int width = result.frequencies.shape[0];
+    for (const Json& layer : json["layers"].array(16)) {
+      require(width > 0 && width <= 1024, "a radial layer is empty or wider than 1024");
+      result.layers.push_back(container_.take(layer, {width, kAny}));
+      width = result.layers.back().shape[1];
+    }
+    require(!result.layers.empty() && width == outputs, "a radial network has the wrong number of outputs");
+    return result;
+  }
+
+  static double envelope_power(const Json& json) {
+    require(json.number() >= 1 && json.number() <= 100, "an envelope's power is not between 1 and 100");
+    return json.number();
+  }
+
+  Linear linear(const Json& json, int output) {
+    Linear result{output, {}, {}};
+    const Blocks& targets = model_.values[output];
+    for (const Json& term : json["terms"].array(kMaxTerms)) {
+      const int value = input(term["input"]);
+      const int source = index_into(term["source"], model_.values[value].size());
+      const int target = index_into(term["target"], targets.size());
+      const Block &from = model_.values[value][source], &to = targets[target];
+      require(from.degree == to.degree, "a linear map mixes degrees");
+      result.terms.push_back({value, source, target, per_element(term["weight"], {kAny, from.channels, to.channels})});
+    }
+    for (const Json& bias : json["biases"].array(kMaxTerms)) {
+      const int target = index_into(bias["target"], targets.size());
+      require(targets[target].degree == 0, "a bias is not a scalar");
+      result.biases.push_back({target, per_element(bias["weight"], {kAny, targets[target].channels})});
+    }
+    return result;
+  }
+
+  Convolve convolve(const Json& json, int output) {
+    Convolve result{output, input(json["input"]), {}, {}, json["solid_harmonics"].boolean()};
+    const Blocks &sources = model_.values[result.input], &targets = model_.values[output];
+    const std::vector<Json>& paths = json["paths"].array(kMaxBlocks);
+    require(paths.size() == targets.size(), "a convolution's paths do not match its output");
+    int weights = 0;
+    for (size_t p = 0; p < paths.size(); ++p) {
+      const int source = index_into(paths[p]["source"], sources.size());
+      require(sources[source].channels == targets[p].channels, "a path changes the number of channels");
+      Tensor coupling =
+          container_.take(paths[p]["coupling"], {sources[source].components(), kAny, targets[p].components()});
+      const int components = coupling.shape[1];
+      require(components % 2 == 1 && components / 2 <= kMaxDegree, "a path's harmonic has no degree from 0 to 4");
+      result.paths.push_back({source, components / 2, std::move(coupling)});
+      weights += targets[p].channels;
+    }
+    result.radial = radial(json["radial"], weights);
+    return result;
+  }
+
+  Gate gate(const Json& json, int output) {
+    Gate result{output, input(json["input"]), {}};
+    const Blocks &sources = model_.values[result.input], &targets = model_.values[output];
+    const std::vector<Json>& parts = json["parts"].array(kMaxBlocks);
+    require(parts.size() == targets.size(), "a gate's parts do not match its output");
+    std::set<int> used;
+    const auto use = [&](const Json& block) {
+      const int index = index_into(block, sources.size());
+      require(used.insert(index).second, "a gate uses a block twice");
+      return index;
+    };
+    for (size_t p = 0; p < parts.size(); ++p) {
+      const int gate = use(parts[p]["gate"]), source = parts[p]["source"].is_null() ? -1 : use(parts[p]["source"]);
+      require(same(sources[gate], {targets[p].channels, 0}) && same(sources[source < 0 ? gate : source], targets[p]),
+              "a gate's blocks do not match");
+      result.parts.push_back({gate, source, activation_of(parts[p]["activation"]), parts[p]["scale"].number()});
+    }
+    return result;
+  }
+
+  Contract contract(const Json& json, int output) {
+    Contract result{output, input(json["input"]), {}, {}, {}};
+    const int channels = model_.values[output][0].channels;
+    const int inputs = count_components(model_.values[result.input], channels);
+    const int outputs = count_components(model_.values[output], channels);
+    const Tensor monomials = container_.take(json["monomials"], {kAny, kAny});
+    const int count = monomials.shape[0], order = monomials.shape[1];
+    require(count <= 200'000 && order <= kMaxOrder, "a contraction is too large");
+    const Tensor targets = container_.take(json["targets"], {count});
+    const auto component = [](double value, int limit) {
+      require(value >= 0 && value < limit && value == std::floor(value), "a contraction's index is out of range");
+      return int(value);
+    };
+    for (int t = 0; t < count; ++t) {
+      Contract::Term term{component(targets.values[t], outputs), {}};
+      for (int f = 0; f < order; ++f) {
+        if (monomials.slice(t)[f] != -1) term.factors.push_back(component(monomials.slice(t)[f], inputs));
+      }
+      require(!term.factors.empty(), "a contraction has a constant term");
+      std::sort(term.factors.begin(), term.factors.end());
+      result.terms.push_back(std::move(term));
+    }
+    result.basis = container_.take(json["basis"], {count, kAny});
+    result.weights = per_element(json["weights"], {kAny, result.basis.shape[1], channels});
+    return result;
+  }
+
+  Normalise normalise(const Json& json, int output) {
+    const Normalise result{output, input(json["input"]), scalar(input(json["divisor"])), json["offset"].number(),
+                           json["slope"].number()};
+    const Blocks &sources = model_.values[result.input], &targets = model_.values[output];
+    require(result.input != result.divisor &&
+                std::equal(sources.begin(), sources.end(), targets.begin(), targets.end(), same),
+            "a normalisation's values do not match");
+    return result;
+  }
+
+  Repulsion repulsion(const Json& json, int output) {
+    return {scalar(output),
+            per_pair(json["strength"]),
+            pair_lengths(json["length"]),
+            pair_lengths(json["reach"]),
+            container_.take(json["coefficients"], {4}),
+            container_.take(json["exponents"], {4}),
+            envelope_power(json["power"])};
+  }
+
+  Container container_;
+  Model model_;
+  std::vector<bool> written_;
+};
+
+}  // namespace
+
+Model load_model(std::string_view content) { return Loader(content).load(); }
+
+}  // namespace freshet

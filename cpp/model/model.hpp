@@ -1,0 +1,139 @@
+// The validated model graph. src/freshet/graph.py defines what each operator computes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "math/activation.hpp"
+#include "math/repulsion.hpp"
+
+namespace freshet {
+
+struct Tensor {
+  std::vector<int> shape;
+  std::vector<double> values;
+
+  // Entry `index` of the first axis. An axis of length 1 serves every index.
+  const double* slice(int index) const {
+    return values.data() + (shape[0] == 1 ? 0 : values.size() / shape[0] * index);
+  }
+};
+
+struct Block {
+  int channels, degree;
+  int components() const { return 2 * degree + 1; }
+};
+using Blocks = std::vector<Block>;
+
+struct Agnesi {
+  double a, q, p;
+  Tensor lengths;
+};
+
+struct Radial {
+  enum class Envelope { polynomial, xplor };
+  double cutoff;
+  Tensor frequencies;
+  Envelope envelope;
+  double power = 0, onset = 0;
+  bool envelope_last;
+  std::optional<Agnesi> transform;
+  std::vector<Tensor> layers;
+  Activation activation;
+};
+
+struct Linear {
+  struct Term {
+    int input, source, target;
+    Tensor weight;
+  };
+  struct Bias {
+    int target;
+    Tensor weight;
+  };
+  int output;
+  std::vector<Term> terms;
+  std::vector<Bias> biases;
+};
+
+struct Convolve {
+  struct Path {
+    int source, edge_degree;
+    Tensor coupling;
+  };
+  int output, input;
+  Radial radial;
+  std::vector<Path> paths;
+  bool solid_harmonics;
+};
+
+struct Gate {
+  struct Part {
+    int gate, source;  // source is -1 for an activated scalar
+    Activation activation;
+    double scale;
+  };
+  int output, input;
+  std::vector<Part> parts;
+};
+
+struct Contract {
+  struct Term {
+    int target;
+    std::vector<int> factors;
+  };
+  int output, input;
+  std::vector<Term> terms;
+  Tensor basis, weights;
+
+  // A term's coefficient in each channel.
+  std::vector<double> coefficients(int element, int term) const;
+};
+
+struct Density {
+  int output;
+  Radial radial;
+};
+
+struct Normalise {
+  int output, input, divisor;
+  double offset, slope;
+};
+
+struct Repulsion {
+  int output;
+  Tensor strength, length, reach, coefficients, exponents;
+  double power;
+
+  template <class T>
+  PairRepulsion<T> between(int receiver, int sender) const {
+    PairRepulsion<T> pair{T(strength.slice(receiver)[sender]), T(reach.slice(receiver)[sender]), T(power), {}, {}};
+    for (int n = 0; n < 4; ++n) {
+      pair.coefficients[n] = T(coefficients.values[n]);
+      pair.decays[n] = T(exponents.values[n] / length.slice(receiver)[sender]);
+    }
+    return pair;
+  }
+};
+
+using Operator = std::variant<Linear, Convolve, Gate, Contract, Density, Normalise, Repulsion>;
+
+struct Model {
+  double cutoff;
+  std::vector<int32_t> elements;
+  Tensor offsets;
+  std::vector<Blocks> values;
+  std::vector<Operator> operators;
+  int energy;
+};
+
+// Checks every index and shape, so that later stages need not.
+Model load_model(std::string_view content);
+
+// Where each block starts in an atom's row, laid out [block][component][channel], and then the row's width.
+std::vector<int> block_offsets(const Blocks& blocks);
+
+}  // namespace freshet

@@ -1,0 +1,101 @@
+#include "model/radial.hpp"
+
+#include <cmath>
+
+#include "math/repulsion.hpp"
+
+namespace freshet {
+namespace {
+
+Sloped<double> envelope(const Radial& radial, double r) {
+  if (radial.envelope == Radial::Envelope::polynomial) return polynomial_envelope(r, radial.cutoff, radial.power);
+  if (r < radial.onset) return {1, 0};
+  const double end = radial.cutoff * radial.cutoff, start = radial.onset * radial.onset, square = r * r;
+  const double scale = std::pow(end - start, -3);
+  return {scale * (end - square) * (end - square) * (end + 2 * square - 3 * start),
+          scale * 12 * r * (end - square) * (start - square)};
+}
+
+Sloped<double> transformed(const Radial& radial, double length, double r) {
+  if (!radial.transform) return {r, 1};
+  const Agnesi& agnesi = *radial.transform;
+  const double x = r / length, low = std::pow(x, -agnesi.q), high = std::pow(x, -agnesi.p);
+  const double ratio = agnesi.a / (low + high), t = 1 / (1 + ratio);
+  return {t, -t * t * ratio * (agnesi.q * low + agnesi.p * high) / ((low + high) * r)};
+}
+
+// sin(z) / z. The series avoids the slope's cancellation near zero.
+Sloped<double> sinc(double z) {
+  const double square = z * z;
+  if (square < 1e-4) return {1 - square / 6 * (1 - square / 20), -z / 3 * (1 - square / 10 * (1 - square / 28))};
+  const double value = std::sin(z) / z;
+  return {value, (std::cos(z) - value) / z};
+}
+
+void scale(Jet& jet, size_t begin, size_t end, Sloped<double> factor) {
+  for (size_t i = begin; i < end; ++i) {
+    jet.slope[i] = jet.slope[i] * factor.value + jet.value[i] * factor.slope;
+    jet.value[i] *= factor.value;
+  }
+}
+
+Jet hidden_before_last_envelope(const Radial& radial, double length, double r) {
+  const Sloped<double> t = transformed(radial, length, r);
+  Jet jet;
+  for (const double frequency : radial.frequencies.values) {
+    const Sloped<double> wave = sinc(frequency * t.value);
+    jet.value.push_back(frequency * wave.value);
+    jet.slope.push_back(frequency * frequency * wave.slope * t.slope);
+  }
+  if (!radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, r));
+  for (size_t layer = 0; layer + 1 < radial.layers.size(); ++layer) {
+    jet = multiply(jet, radial.layers[layer]);
+    for (size_t i = 0; i < jet.value.size(); ++i) {
+      const Sloped<double> activated = activate(radial.activation, jet.value[i]);
+      jet.value[i] = activated.value;
+      jet.slope[i] *= activated.slope;
+    }
+  }
+  return jet;
+}
+
+}  // namespace
+
+double pair_length(const Radial& radial, int receiver, int sender) {
+  return radial.transform ? radial.transform->lengths.slice(receiver)[sender] : 1;
+}
+
+Jet multiply(const Jet& jet, const Tensor& matrix) {
+  const size_t outputs = matrix.shape[1];
+  Jet result{std::vector<double>(outputs), std::vector<double>(outputs)};
+  for (size_t i = 0; i < jet.value.size(); ++i) {
+    const double* row = matrix.values.data() + i * outputs;
+    const double value = jet.value[i], slope = jet.slope[i];
+    for (size_t o = 0; o < outputs; ++o) {
+      result.value[o] += value * row[o];
+      result.slope[o] += slope * row[o];
+    }
+  }
+  return result;
+}
+
+void multiply_by_power(Jet& jet, size_t begin, size_t end, double r, int power) {
+  scale(jet, begin, end, {std::pow(r, power), power * std::pow(r, power - 1)});
+}
+
+Jet radial_hidden(const Radial& radial, double length, double r) {
+  Jet jet = hidden_before_last_envelope(radial, length, r);
+  if (radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, r));
+  return jet;
+}
+
+Jet edge_density(const Density& density, double length, double r) {
+  const Radial& radial = density.radial;
+  const Jet y = multiply(hidden_before_last_envelope(radial, length, r), radial.layers.back());
+  const Sloped<double> squashed = activate(Activation::tanh, y.value[0] * y.value[0]);
+  Jet jet{{squashed.value}, {squashed.slope * 2 * y.value[0] * y.slope[0]}};
+  if (radial.envelope_last) scale(jet, 0, 1, envelope(radial, r));
+  return jet;
+}
+
+}  // namespace freshet

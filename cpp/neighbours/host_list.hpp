@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "backend.hpp"
+#include "math/edge.hpp"
+#include "thread_pool.hpp"
+
+namespace freshet {
+
+// The neighbour list on the host: for each receiver, the atoms within the cutoff plus the skin.
+class HostList {
+ public:
+  void build(const Geometry& geometry, const std::vector<int>& species, ThreadPool& pool, const Interrupt& interrupt);
+
+  const Offset* starts() const { return starts_.data(); }
+  Offset size() const { return starts_.back(); }
+  int most_neighbours() const { return most_; }
+  size_t memory() const;
+
+  // Writes the receiver's edges that are within the cutoff now, and returns their number.
+  template <class T>
+  int find_edges(const Geometry& geometry, double cutoff, int receiver, int* senders, Edge<T>* edges) const {
+    int count = 0;
+    for (Offset n = starts_[receiver]; n < starts_[receiver + 1]; ++n) {
+      double vector[3];
+      const double square = edge_vector(geometry.cell(), geometry.positions(), receiver, neighbours_[n], vector);
+      if (square >= cutoff * cutoff) continue;
+      if (square < kOverlapDistance * kOverlapDistance) throw Overlap{receiver, neighbours_[n].atom};
+      senders[count] = neighbours_[n].atom;
+      edges[count++] = make_edge<T>(vector, square);
+    }
+    return count;
+  }
+
+ private:
+  std::vector<Offset> starts_{0};
+  std::vector<Neighbour> neighbours_;
+  int most_ = 0;
+};
+
+// Adds an edge's force and virial to the output.
+inline void add_edge_force(const EdgeForce& edge, int receiver, int sender, Output& output) {
+  for (int a = 0; a < 3; ++a) {
+    output.forces[3 * size_t(receiver) + a] += edge.force[a];
+    output.forces[3 * size_t(sender) + a] -= edge.force[a];
+  }
+  for (int v = 0; v < 6; ++v) output.virial[v] += edge.virial[v];
+  if (output.virials.empty()) return;
+  for (int v = 0; v < 6; ++v) {
+    output.virials[6 * size_t(receiver) + v] += edge.virial[v] / 2;
+    output.virials[6 * size_t(sender) + v] += edge.virial[v] / 2;
+  }
+}
+
+}  // namespace freshet

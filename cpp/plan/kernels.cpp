@@ -1,0 +1,151 @@
+#include "plan/kernels.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace freshet {
+namespace {
+
+Map map_onto(const Blocks& blocks) {
+  Map map;
+  const std::vector<int> offsets = block_offsets(blocks);
+  for (size_t b = 0; b < blocks.size(); ++b) {
+    map.targets.push_back({offsets[b], blocks[b].channels, blocks[b].components(), {}, {}});
+  }
+  return map;
+}
+
+Map::Weight reserve(Map& map, const Tensor& tensor, size_t size) {
+  const bool per_species = tensor.shape[0] > 1;
+  size_t& used = per_species ? map.species_size : map.shared_size;
+  used += size;
+  return {&tensor, used - size, per_species};
+}
+
+void add_source(Map& map, int target, const Blocks& blocks, int source, const Tensor& matrix) {
+  const int channels = blocks[source].channels;
+  map.targets[target].sources.push_back(
+      {block_offsets(blocks)[source], channels, reserve(map, matrix, size_t(channels) * map.targets[target].channels)});
+}
+
+Convolution::Path describe_path(const Convolve& op, int index, int output_offset) {
+  const Tensor& coupling = op.paths[index].coupling;
+  const int features = coupling.shape[0], harmonics = coupling.shape[1], components = coupling.shape[2];
+  Convolution::Path path{index, output_offset, components, harmonics / 2, {}, {}, features == harmonics};
+  path.needed.resize(features * harmonics);
+  for (int entry = 0; entry < int(coupling.values.size()); ++entry) {
+    if (coupling.values[entry] == 0) continue;
+    const int moment = entry / components;
+    path.couplings.push_back({moment, entry % components, coupling.values[entry]});
+    path.needed[moment] = true;
+    path.diagonal &= moment / harmonics == moment % harmonics;
+  }
+  return path;
+}
+
+bool fits(const Convolution::Group& group, const Convolution::Path& path, const Machine& machine) {
+  const Convolution::Path& first = group.paths.front();
+  if (machine.one_kind_per_group && (first.edge_degree != path.edge_degree || first.diagonal != path.diagonal)) {
+    return false;
+  }
+  int moments = path.moments();
+  for (const Convolution::Path& member : group.paths) moments += member.moments();
+  return moments <= machine.group_moments;
+}
+
+}  // namespace
+
+int Convolution::Path::moments() const { return int(std::count(needed.begin(), needed.end(), true)); }
+
+Map describe_map(const Linear& op, int input, bool with_biases, const Layouts& layouts) {
+  Map map = map_onto(layouts[op.output]);
+  for (const Linear::Term& term : op.terms) {
+    if (term.input == input) add_source(map, term.target, layouts[input], term.source, term.weight);
+  }
+  for (const Linear::Bias& bias : op.biases) {
+    Map::Target& target = map.targets[bias.target];
+    if (with_biases) target.biases.push_back(reserve(map, bias.weight, target.channels));
+  }
+  return map;
+}
+
+Map describe_adjoint_map(const Linear& op, int input, const Layouts& layouts) {
+  Map map = map_onto(layouts[input]);
+  map.transposed = true;
+  for (const Linear::Term& term : op.terms) {
+    if (term.input == input) add_source(map, term.source, layouts[op.output], term.target, term.weight);
+  }
+  return map;
+}
+
+Convolution describe(const Convolve& op, const Linear* embedding, const Layouts& layouts, const Machine& machine) {
+  const std::vector<int> inputs = block_offsets(layouts[op.input]), outputs = block_offsets(layouts[op.output]);
+  Convolution result{&op, {}, 0, 0, inputs.back(), embedding};
+  std::vector<int> order(op.paths.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
+    return std::pair(op.paths[a].source, op.paths[a].edge_degree) <
+           std::pair(op.paths[b].source, op.paths[b].edge_degree);
+  });
+  for (const int index : order) {
+    const int source = op.paths[index].source;
+    const Convolution::Path path = describe_path(op, index, outputs[index]);
+    auto group = std::find_if(result.groups.begin(), result.groups.end(), [&](const Convolution::Group& candidate) {
+      return candidate.input_offset == inputs[source] && fits(candidate, path, machine);
+    });
+    if (group == result.groups.end()) {
+      const Block& block = layouts[op.input][source];
+      group = result.groups.insert(group, {inputs[source], block.channels, block.degree, 0, {}});
+    }
+    group->paths.push_back(path);
+    result.edge_degree = std::max(result.edge_degree, path.edge_degree);
+  }
+  for (Convolution::Group& group : result.groups) {
+    group.first_column = result.columns;
+    result.columns += group.columns();
+  }
+  return result;
+}
+
+Gating describe(const Gate& op, const Layouts& layouts) {
+  const std::vector<int> inputs = block_offsets(layouts[op.input]), outputs = block_offsets(layouts[op.output]);
+  Gating result{{}, inputs.back(), false};
+  size_t blocks_read = 0;
+  for (size_t p = 0; p < op.parts.size(); ++p) {
+    const Gate::Part& part = op.parts[p];
+    const Block& block = layouts[op.output][p];
+    result.parts.push_back({inputs[part.gate], part.source < 0 ? -1 : inputs[part.source], outputs[p], block.channels,
+                            block.components(), part.activation, part.scale});
+    blocks_read += part.source < 0 ? 1 : 2;
+  }
+  result.covers_input = blocks_read == layouts[op.input].size();
+  return result;
+}
+
+Polynomial describe(const Contract& op, const Layouts& layouts) {
+  const int channels = layouts[op.input][0].channels;
+  Polynomial result{&op,
+                    {},
+                    {},
+                    channels,
+                    block_offsets(layouts[op.input]).back() / channels,
+                    block_offsets(layouts[op.output]).back() / channels};
+  std::map<std::vector<int>, std::map<int, std::vector<int>>> terms_by_product_and_target;
+  for (size_t t = 0; t < op.terms.size(); ++t) {
+    const Contract::Term& term = op.terms[t];
+    terms_by_product_and_target[{term.factors.begin(), term.factors.end() - 1}][term.target].push_back(int(t));
+  }
+  for (const auto& [factors, by_target] : terms_by_product_and_target) {
+    result.products.push_back({factors, {}});
+    for (const auto& [target, terms] : by_target) {
+      Polynomial::Sum sum{target, {}};
+      for (const int term : terms) sum.last_factors.push_back(op.terms[term].factors.back());
+      result.products.back().sums.push_back(std::move(sum));
+      result.terms.insert(result.terms.end(), terms.begin(), terms.end());
+    }
+  }
+  return result;
+}
+
+}  // namespace freshet

@@ -1,0 +1,131 @@
+// A model as the fast back ends run it: channels padded, paths grouped, and each operator cut into steps.
+// A program holds no weights and does not depend on the elements in use. It points into its model.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "math/pointwise.hpp"
+#include "model/model.hpp"
+
+namespace freshet {
+
+// What a back end's kernels want.
+struct Machine {
+  int panel;                // channels are padded to a multiple of this
+  bool one_kind_per_group;  // a group's paths must need the same moments of the same harmonics
+  int group_moments;        // a group takes no more paths once it has this many moments
+};
+
+// A linear map from one value to another. Its weights are the shared ones, then each species' own.
+struct Map {
+  struct Weight {
+    const Tensor* tensor;
+    size_t offset;
+    bool per_species;
+  };
+  struct Source {
+    int offset, channels;
+    Weight matrix;  // [panel][source's channel][channel in the panel]
+  };
+  struct Target {
+    int offset, channels, components;
+    std::vector<Source> sources;
+    std::vector<Weight> biases;
+  };
+  std::vector<Target> targets;
+  bool transposed = false;
+  size_t shared_size = 0, species_size = 0;
+
+  size_t locate(const Weight& weight, int species) const {
+    return weight.offset + (weight.per_species ? shared_size + species * species_size : 0);
+  }
+};
+
+struct Convolution {
+  struct Coupling {
+    int moment, component;  // moment = the feature's component * harmonics + the harmonic's
+    double factor;
+  };
+  struct Path {
+    int index, output_offset, output_components, edge_degree;
+    std::vector<Coupling> couplings;
+    std::vector<bool> needed;  // by moment
+    bool diagonal;             // only moments (a, a) are needed
+
+    int moments() const;
+  };
+  // Paths that read the same block. Their weights lie side by side in the table.
+  struct Group {
+    int input_offset, channels, input_degree, first_column;
+    std::vector<Path> paths;
+
+    int columns() const { return channels * int(paths.size()); }
+  };
+  const Convolve* op;
+  std::vector<Group> groups;
+  int edge_degree = 0, columns = 0, input_width;
+  const Linear* embedding;  // if set, the input depends on the element alone and is read from the weights
+};
+
+struct Gating {
+  std::vector<GatePart> parts;
+  int input_width;
+  bool covers_input;
+};
+
+// Terms with the same factors but the last share their product. Weights are [species][panel][term][channel].
+struct Polynomial {
+  struct Sum {
+    int target;
+    std::vector<int> last_factors;
+  };
+  struct Product {
+    std::vector<int> factors;
+    std::vector<Sum> sums;
+  };
+  const Contract* op;
+  std::vector<Product> products;
+  std::vector<int> terms;  // the model's term for each of the last factors, in order
+  int channels, inputs, outputs;
+};
+
+struct Scaling {
+  double offset, slope;
+  int width;
+};
+
+struct PairSum {
+  const Density* density;  // one of the two is set
+  const Repulsion* repulsion;
+};
+
+using Kernel = std::variant<Map, Convolution, Gating, Polynomial, Scaling, PairSum>;
+
+// Operands are buffers, or -1. A map's adjoint is another map, which runs forward from one adjoint to another.
+struct Step {
+  int kernel;
+  bool backward = false;
+  int input = -1, output = -1, divisor = -1, input_adjoint = -1, output_adjoint = -1, divisor_adjoint = -1;
+  bool accumulate = false, accumulate_divisor = false;
+};
+
+// The steps between two exchanges among atoms. They run on any tile of atoms by itself.
+struct Stage {
+  std::vector<Step> forward, backward;
+};
+
+struct Program {
+  const Model* model;
+  int panel;
+  std::vector<Kernel> kernels;
+  std::vector<Stage> stages;
+  std::vector<int> widths;  // of buffers: 2 v is the model's value v, and 2 v + 1 its adjoint
+  int energy;               // a buffer
+};
+
+Blocks padded(Blocks blocks, int panel);
+
+Program lower(const Model& model, const Machine& machine);
+
+}  // namespace freshet

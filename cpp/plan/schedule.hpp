@@ -1,0 +1,58 @@
+// The order of a program's steps, and the place of each buffer.
+#pragma once
+
+#include "plan/program.hpp"
+
+namespace freshet {
+
+// Steps that run tile by tile. A pass starts when the one before has finished with every tile.
+struct Pass {
+  std::vector<int> cleared;  // buffers to zero first
+  std::vector<Step> steps;
+};
+
+// A buffer that outlives its pass has a row for every atom; the others have rows for one tile.
+// Buffers whose lives do not overlap share their place.
+struct Buffer {
+  bool whole = false;
+  int offset = 0, stride = 0;  // the buffer starts at offset * the number of rows in its arena
+};
+
+struct Schedule {
+  std::vector<Pass> passes;
+  std::vector<Buffer> buffers;
+  int whole_width = 0, tile_width = 0;
+};
+
+// Rows are spread by `padding` entries. Large systems compute the first stage twice if that saves much memory.
+Schedule make_schedule(const Program& program, size_t atoms, size_t entry_size, int padding);
+
+// The memory of a schedule's buffers.
+template <class T>
+struct Arenas {
+  T *whole, *tile;
+  size_t atoms, tile_rows;
+
+  Rows<T> rows(const Buffer& buffer, int first_of_tile) const {
+    if (buffer.whole) return {whole + buffer.offset * atoms, 0, buffer.stride};
+    return {tile + buffer.offset * tile_rows, first_of_tile, buffer.stride};
+  }
+
+  // Points the operands, whose tile is set, at a step's buffers.
+  void bind(const Schedule& schedule, const Step& step, Operands<T>& operands) const {
+    const auto find = [&](int id) { return id < 0 ? Rows<T>{} : rows(schedule.buffers[id], operands.first); };
+    operands.input = find(step.input);
+    operands.output = find(step.output);
+    operands.divisor = find(step.divisor);
+    operands.input_adjoint = find(step.input_adjoint);
+    operands.output_adjoint = find(step.output_adjoint);
+    operands.divisor_adjoint = find(step.divisor_adjoint);
+    operands.accumulate = step.accumulate;
+    operands.accumulate_divisor = step.accumulate_divisor;
+  }
+};
+
+// Cuts each species into runs of about equal length, none longer than `longest`.
+std::vector<Run> cut_into_runs(const std::vector<int>& species, int longest);
+
+}  // namespace freshet

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "model/radial.hpp"
+
+namespace freshet {
+
+// Functions of the distance, of which only the product with a matrix is used.
+struct Curve {
+  std::function<Jet(double)> at;
+  Tensor metric;  // that matrix times its transpose
+  double end;
+  double joint;  // where the second derivative jumps, or 0
+};
+
+struct Spline {
+  std::vector<double> knots;
+  Tensor rows;  // [row, function]
+};
+
+// Places knots until the measured error is small enough for this precision, and refuses the model if it can't.
+Spline fit_spline(const Curve& curve, bool float64);
+
+}  // namespace freshet

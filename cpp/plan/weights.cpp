@@ -1,0 +1,218 @@
+#include "plan/weights.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "plan/spline_fit.hpp"
+
+namespace freshet {
+namespace {
+
+// With solid harmonics, paths of degree l read a copy of the hidden vector times r^l.
+int hidden_copies(const Convolution& kernel) { return kernel.op->solid_harmonics ? kernel.edge_degree + 1 : 1; }
+
+Jet hidden_vector(const Convolution& kernel, double length, double r) {
+  const Jet hidden = radial_hidden(kernel.op->radial, length, r);
+  Jet all = hidden;
+  for (int power = 1; power < hidden_copies(kernel); ++power) {
+    all.value.insert(all.value.end(), hidden.value.begin(), hidden.value.end());
+    all.slope.insert(all.slope.end(), hidden.slope.begin(), hidden.slope.end());
+    multiply_by_power(all, all.value.size() - hidden.value.size(), all.value.size(), r, power);
+  }
+  return all;
+}
+
+// The radial network's last layer, from hidden_vector() to the table's columns.
+Tensor last_layer(const Convolution& kernel, const Model& model) {
+  const Tensor& layer = kernel.op->radial.layers.back();
+  const int hidden = layer.shape[0], inputs = hidden * hidden_copies(kernel);
+  const Blocks& blocks = model.values[kernel.op->output];
+  std::vector<int> starts{0};
+  for (const Block& block : blocks) starts.push_back(starts.back() + block.channels);
+  Tensor result{{inputs, kernel.columns}, std::vector<double>(size_t(inputs) * kernel.columns)};
+  for (const Convolution::Group& group : kernel.groups) {
+    int column = group.first_column;
+    for (const Convolution::Path& path : group.paths) {
+      const size_t first = kernel.op->solid_harmonics ? hidden * path.edge_degree : 0;
+      for (int h = 0; h < hidden; ++h) {
+        std::copy_n(layer.slice(h) + starts[path.index], blocks[path.index].channels,
+                    &result.values[(first + h) * kernel.columns + column]);
+      }
+      column += group.channels;
+    }
+  }
+  return result;
+}
+
+Tensor times_transpose(const Tensor& matrix) {
+  const int rows = matrix.shape[0], columns = matrix.shape[1];
+  Tensor result{{rows, rows}, std::vector<double>(size_t(rows) * rows)};
+  std::vector<double> column(rows);
+  for (int c = 0; c < columns; ++c) {
+    for (int i = 0; i < rows; ++i) column[i] = matrix.slice(i)[c];
+    for (int i = 0; i < rows; ++i) {
+      for (int j = 0; j < rows; ++j) result.values[size_t(i) * rows + j] += column[i] * column[j];
+    }
+  }
+  return result;
+}
+
+template <class T>
+class Packer {
+ public:
+  Packer(const Program& program, const std::vector<int>& elements)
+      : program_(program), elements_(elements), species_(int(elements.size())) {}
+
+  PackedWeights<T> run() && {
+    packed_.index.species = species_;
+    for (const Kernel& kernel : program_.kernels) {
+      packed_.index.kernels.emplace_back();
+      std::visit([&](const auto& each) { pack(each); }, kernel);
+    }
+    packed_.reals.shrink_to_fit();
+    return std::move(packed_);
+  }
+
+ private:
+  WeightIndex::Entry& entry() { return packed_.index.kernels.back(); }
+
+  // Zeros, aligned for any load. The pointer lasts until the next call.
+  T* append(size_t& place, size_t size) {
+    constexpr size_t kAlignment = 32;
+    place = (packed_.reals.size() + kAlignment - 1) / kAlignment * kAlignment;
+    require_host_memory(2 * size * sizeof(T));
+    packed_.reals.resize(place + size);
+    return packed_.reals.data() + place;
+  }
+
+  void pack(const Map& map) {
+    T* weights = append(entry().weights, map.shared_size + species_ * map.species_size);
+    const int panel = program_.panel;
+    for (const Map::Target& target : map.targets) {
+      for (const Map::Source& source : target.sources) {
+        const Tensor& tensor = *source.matrix.tensor;
+        for (int species = 0; species < (source.matrix.per_species ? species_ : 1); ++species) {
+          const double* from = tensor.slice(elements_[species]);
+          T* to = weights + map.locate(source.matrix, species);
+          for (int row = 0; row < tensor.shape[1]; ++row) {
+            for (int column = 0; column < tensor.shape[2]; ++column) {
+              const int in = map.transposed ? column : row, out = map.transposed ? row : column;
+              to[(size_t(out / panel) * source.channels + in) * panel + out % panel] = T(*from++);
+            }
+          }
+        }
+      }
+      for (const Map::Weight& bias : target.biases) {
+        for (int species = 0; species < species_; ++species) {
+          std::copy_n(bias.tensor->slice(elements_[species]), bias.tensor->shape[1], weights + map.locate(bias, species));
+        }
+      }
+    }
+  }
+
+  void pack(const Polynomial& kernel) {
+    const size_t terms = kernel.terms.size(), panel = program_.panel;
+    T* weights = append(entry().weights, species_ * terms * kernel.channels);
+    for (int species = 0; species < species_; ++species, weights += terms * kernel.channels) {
+      for (size_t t = 0; t < terms; ++t) {
+        const std::vector<double> row = kernel.op->coefficients(elements_[species], kernel.terms[t]);
+        for (size_t c = 0; c < row.size(); ++c) weights[(c / panel * terms + t) * panel + c % panel] = T(row[c]);
+      }
+    }
+  }
+
+  void pack(const Convolution& kernel) {
+    const Tensor layer = last_layer(kernel, *program_.model);
+    std::vector<int> groups;
+    for (const Convolution::Group& group : kernel.groups) groups.push_back(group.columns());
+    tabulate(kernel.op->radial, layer, groups, [&](double length, double r) { return hidden_vector(kernel, length, r); });
+    if (kernel.embedding) embed(*kernel.embedding, kernel.input_width);
+  }
+
+  void embed(const Linear& embedding, int width) {
+    T* rows = append(entry().weights, size_t(species_) * width);
+    const std::vector<int> offsets = block_offsets(padded(program_.model->values[embedding.output], program_.panel));
+    for (int species = 0; species < species_; ++species) {
+      for (const Linear::Bias& bias : embedding.biases) {
+        T* row = rows + size_t(species) * width + offsets[bias.target];
+        for (int c = 0; c < bias.weight.shape[1]; ++c) row[c] += T(bias.weight.slice(elements_[species])[c]);
+      }
+    }
+  }
+
+  void pack(const PairSum& kernel) {
+    if (kernel.density) {
+      tabulate(kernel.density->radial, {{1, 1}, {1}}, {1},
+               [&](double length, double r) { return edge_density(*kernel.density, length, r); });
+      return;
+    }
+    const size_t size = species_ * species_ * sizeof(PairRepulsion<T>) / sizeof(T);
+    auto* pairs = reinterpret_cast<PairRepulsion<T>*>(append(entry().weights, size));
+    for (const int receiver : elements_) {
+      for (const int sender : elements_) *pairs++ = kernel.repulsion->between<T>(receiver, sender);
+    }
+  }
+
+  void pack(const Gating&) {}
+  void pack(const Scaling&) {}
+
+  // Tabulates functions(pair's length, r) * layer, in groups of columns. Pairs of equal length share their rows.
+  template <class Functions>
+  void tabulate(const Radial& radial, const Tensor& layer, const std::vector<int>& groups, Functions functions) {
+    Curve curve{{}, times_transpose(layer), radial.cutoff, radial.onset};
+    std::map<double, SplineSpan> spans;
+    std::vector<std::pair<SplineSpan, Spline>> splines;
+    int rows = 0;
+    entry().spans = packed_.spans.size();
+    for (const int receiver : elements_) {
+      for (const int sender : elements_) {
+        const double length = pair_length(radial, receiver, sender);
+        if (!spans.count(length)) {
+          curve.at = [&](double r) { return functions(length, r); };
+          Spline spline = fit_spline(curve, sizeof(T) == 8);
+          spans[length] = {rows, spline.rows.shape[0]};
+          rows += int(spline.knots.size());
+          splines.emplace_back(spans[length], std::move(spline));
+        }
+        packed_.spans.push_back(spans[length]);
+      }
+    }
+    entry().rows = rows;
+    T* knots = append(entry().knots, rows);
+    for (const auto& [span, spline] : splines) std::copy(spline.knots.begin(), spline.knots.end(), knots + span.first);
+
+    T* table = append(entry().coefficients, size_t(rows) * layer.shape[1]);
+    int first_column = 0;
+    for (const int columns : groups) {
+      std::vector<double> sum(columns);
+      for (const auto& [span, spline] : splines) {
+        for (int row = 0; row < span.rows; ++row) {
+          std::fill(sum.begin(), sum.end(), 0);
+          for (int h = 0; h < layer.shape[0]; ++h) {
+            const double factor = spline.rows.slice(row)[h], *weights = layer.slice(h) + first_column;
+            for (int c = 0; c < columns; ++c) sum[c] += factor * weights[c];
+          }
+          std::copy(sum.begin(), sum.end(), table + size_t(rows) * first_column + size_t(span.first + row) * columns);
+        }
+      }
+      first_column += columns;
+    }
+  }
+
+  const Program& program_;
+  const std::vector<int>& elements_;
+  int species_;
+  PackedWeights<T> packed_;
+};
+
+}  // namespace
+
+template <class T>
+PackedWeights<T> pack_weights(const Program& program, const std::vector<int>& elements) {
+  return Packer<T>(program, elements).run();
+}
+
+template PackedWeights<float> pack_weights(const Program&, const std::vector<int>&);
+template PackedWeights<double> pack_weights(const Program&, const std::vector<int>&);
+
+}  // namespace freshet

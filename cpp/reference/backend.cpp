@@ -1,0 +1,54 @@
+#include "backend.hpp"
+
+#include "host_memory.hpp"
+#include "neighbours/host_list.hpp"
+#include "reference/operators.hpp"
+
+namespace freshet {
+namespace {
+
+class ReferenceBackend : public Backend {
+ public:
+  explicit ReferenceBackend(const Model& model) : model_(model) {}
+
+  void set_atoms(const Composition& composition) override { composition_ = &composition; }
+
+  void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
+    ThreadPool pool(1);
+    list_.build(geometry, composition_->species, pool, interrupt);
+  }
+
+  void evaluate(const Geometry& geometry, Output& output, const Interrupt& interrupt) override {
+    std::vector<int> elements, senders(list_.most_neighbours());
+    std::vector<Edge<double>> edges(list_.most_neighbours());
+    std::vector<reference::Link> links;
+    require_host_memory(list_.size() * sizeof(reference::Link));
+    links.reserve(list_.size());
+    for (int atom = 0; atom < geometry.atoms(); ++atom) {
+      elements.push_back(composition_->elements[composition_->species[atom]]);
+      const int count = list_.find_edges(geometry, model_.cutoff, atom, senders.data(), edges.data());
+      for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
+    }
+    output.energies = reference::Evaluation(model_, std::move(elements), links, interrupt).run();
+    for (const reference::Link& link : links) {
+      add_edge_force(EdgeForce(link.edge, link.adjoint), link.receiver, link.sender, output);
+    }
+  }
+
+  void release() override { list_ = HostList(); }
+  std::string description() const override { return "reference (float64)"; }
+  size_t memory() const override { return list_.memory(); }
+
+ private:
+  const Model& model_;
+  const Composition* composition_ = nullptr;
+  HostList list_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend(const Model& model) {
+  return std::make_unique<ReferenceBackend>(model);
+}
+
+}  // namespace freshet

@@ -1,0 +1,51 @@
+// The operators and their adjoints as plain float64 loops, with the exact radial networks.
+// They define what is right; speed is no aim.
+#pragma once
+
+#include "interrupt.hpp"
+#include "math/edge.hpp"
+#include "model/model.hpp"
+
+namespace freshet::reference {
+
+struct Link {
+  int receiver, sender;
+  Edge<double> edge, adjoint;
+};
+
+// One evaluation of a model. `elements` holds each atom's index into the model's elements.
+class Evaluation {
+ public:
+  Evaluation(const Model& model, std::vector<int> elements, std::vector<Link>& links, const Interrupt& interrupt);
+
+  // Returns the atoms' energies, and adds to the links' adjoints.
+  std::vector<double> run();
+
+ private:
+  enum class Sweep { forward, backward };
+
+  // A component of a value of one atom, and its adjoint, by channel.
+  struct Channels {
+    double *value, *adjoint;
+  };
+  Channels at(int value, int atom, int block, int component = 0);
+
+  void apply(const Linear& op, Sweep sweep);
+  void apply(const Convolve& op, Sweep sweep);
+  void apply(const Gate& op, Sweep sweep);
+  void apply(const Contract& op, Sweep sweep);
+  void apply(const Density& op, Sweep sweep);
+  void apply(const Normalise& op, Sweep sweep);
+  void apply(const Repulsion& op, Sweep sweep);
+  void add_pair_term(int output, Link& link, Sloped<double> term, Sweep sweep);
+
+  const Model& model_;
+  std::vector<int> elements_;
+  int atoms_;
+  std::vector<Link>& links_;
+  const Interrupt& interrupt_;
+  std::vector<std::vector<int>> offsets_;
+  std::vector<std::vector<double>> values_, adjoints_;
+};
+
+}  // namespace freshet::reference

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+
+#include "interrupt.hpp"
+
+namespace freshet {
+
+// OMP_NUM_THREADS if it is set, and never more than the cores in the affinity mask.
+int default_thread_count();
+
+// Threads of our own, because a second OpenMP runtime clashes with torch's and LAMMPS's. They start at first use,
+// and start again in the child of a fork.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int size);
+  ~ThreadPool();
+
+  int size() const { return size_; }
+
+  // Calls task(index, worker) for each index below `count`. The calling thread is worker 0, and polls `interrupt`
+  // between tasks. The first exception stops the rest, and is thrown here.
+  void run(int count, const Interrupt& interrupt, const std::function<void(int, int)>& task);
+
+  // Calls task(begin, end, worker) on ranges of `step` that cover [0, count).
+  template <class Task>
+  void run_ranges(int count, int step, const Interrupt& interrupt, const Task& task) {
+    run((count + step - 1) / step, interrupt,
+        [&](int index, int worker) { task(index * step, std::min(count, (index + 1) * step), worker); });
+  }
+
+ private:
+  class Crew;
+  void abandon_inherited_crew();
+
+  int size_;
+  std::unique_ptr<Crew> crew_;
+};
+
+}  // namespace freshet
