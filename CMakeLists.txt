@@ -8,13 +8,14 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 add_compile_options(-Wall -Wextra $<$<BOOL:${FRESHET_WERROR}>:-Werror>)
 
 add_subdirectory(cpp)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-# NO_EXTRAS: link-time optimisation would mix code for different instruction sets.
-pybind11_add_module(_core NO_EXTRAS cpp/binding/module.cpp)
+pybind11_add_module(_core cpp/binding/module.cpp)
 target_link_libraries(_core PRIVATE freshet_core)
 install(TARGETS _core DESTINATION freshet)

@@ -1,8 +1,11 @@
 find_package(Threads REQUIRED)
 
-add_library(freshet_core STATIC
+add_library(freshet_core SHARED
   api.cpp
+  centroid.cpp
+  domain.cpp
   engine.cpp
+  evaluator.cpp
   host_memory.cpp
   thread_pool.cpp
   model/container.cpp
@@ -31,6 +34,14 @@ add_library(freshet_core STATIC
 target_include_directories(freshet_core PUBLIC include PRIVATE .)
 target_compile_options(freshet_core PRIVATE -fno-math-errno)
 target_link_libraries(freshet_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(freshet_core PROPERTIES OUTPUT_NAME freshet)
+install(TARGETS freshet_core DESTINATION freshet)
+install(FILES include/freshet.h DESTINATION freshet/include)
+if(NOT APPLE)
+  # Hidden visibility does not cover the standard library's templates.
+  file(CONFIGURE OUTPUT exports.map CONTENT "{ global: freshet_*; local: *; };")
+  target_link_options(freshet_core PRIVATE -Wl,--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+endif()
 
 function(add_cpu_kernels name)
   add_library(freshet_${name} OBJECT cpu/kernels.cpp)

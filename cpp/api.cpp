@@ -71,6 +71,15 @@ freshet_status freshet_engine_compute(freshet_engine* engine, const freshet_stru
   return guarded([&] { engine->compute(*structure, *results, {interrupt, context}); });
 }
 
+freshet_status freshet_engine_set_domain(freshet_engine* engine, const freshet_domain* domain) {
+  return guarded([&] { engine->set_domain(*domain); });
+}
+
+freshet_status freshet_engine_compute_domain(freshet_engine* engine, const double* positions,
+                                             freshet_domain_results* results) {
+  return guarded([&] { engine->compute_domain(positions, *results); });
+}
+
 freshet_engine_state freshet_engine_inspect(const freshet_engine* engine) { return engine->inspect(); }
 
 const char* freshet_instruction_set(int32_t index) {
@@ -90,8 +99,8 @@ freshet_status freshet_gpu(int32_t index, const char** description) {
   });
 }
 
-freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options,
-                                       int32_t architecture, size_t* size) {
+freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options, int32_t architecture,
+                                       size_t* size) {
   return guarded([&] {
     const freshet::Program program = freshet::lower(*model->model, freshet::cuda::machine(options->float64));
     *size = freshet::cuda::compile(freshet::cuda::emit(program, options->float64), architecture, *options).size();

@@ -139,8 +139,8 @@ class Engine {
     std::memcpy(structure.cell, cell.data(), sizeof structure.cell);
     std::copy_n(pbc.data(), 3, structure.periodic);
 
-    Results results{0, py::array_t<double>(atoms), py::array_t<double>({atoms, py::ssize_t(3)}),
-                    py::array_t<double>(6), std::nullopt};
+    Results results{0, py::array_t<double>(atoms), py::array_t<double>({atoms, py::ssize_t(3)}), py::array_t<double>(6),
+                    std::nullopt};
     if (virials) results.virials.emplace(std::vector<py::ssize_t>{atoms, 6});
     freshet_results raw{0,
                         {},

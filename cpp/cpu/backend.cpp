@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "cpu/halo.hpp"
 #include "cpu/instruction_sets.hpp"
 #include "neighbours/host_list.hpp"
 #include "plan/schedule.hpp"
@@ -30,18 +31,19 @@ class CpuBackend : public Backend {
       weights_ = pack_weights<T>(program_, composition.elements);
       packed_elements_ = composition.elements;
     }
-    atoms_ = composition.species.size();
+    rows_ = composition.rows;
     // A cache line between rows keeps those whose width is a power of two out of the same cache sets.
-    schedule_ = make_schedule(program_, atoms_, sizeof(T), 64 / sizeof(T));
-    tiles_ = cut_into_runs(composition.species, std::clamp(int(atoms_) / (4 * pool_.size()), 1, kTileAtoms));
-    grow(arrays_.whole, atoms_ * schedule_.whole_width);
-    grow(arrays_.counts, atoms_);
-    if (pool_.size() > 1 && arrays_.locks.size() < atoms_) arrays_.locks = std::vector<std::atomic<bool>>(atoms_);
+    schedule_ = make_schedule(program_, rows_, sizeof(T), 64 / sizeof(T));
+    tiles_ = cut_into_runs(composition.species, composition.owned,
+                           std::clamp(composition.owned / (4 * pool_.size()), 1, kTileAtoms));
+    grow(arrays_.whole, rows_ * schedule_.whole_width);
+    grow(arrays_.counts, rows_);
+    if (pool_.size() > 1 && arrays_.locks.size() < rows_) arrays_.locks = std::vector<std::atomic<bool>>(rows_);
   }
 
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
     HostList& list = arrays_.list;
-    list.build(geometry, composition_->species, pool_, interrupt);
+    list.build(geometry, *composition_, pool_, interrupt);
     grow(arrays_.senders, list.size());
     grow(arrays_.vectors, list.size());
     grow(arrays_.adjoints, list.size());
@@ -57,22 +59,25 @@ class CpuBackend : public Backend {
     }
   }
 
-  void evaluate(const Geometry& geometry, Output& output, const Interrupt& interrupt) override {
+  void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
+    const Interrupt& interrupt = request.interrupt;
     const Edges<T> edges{arrays_.list.starts(), arrays_.counts.data(), arrays_.senders.data(), arrays_.vectors.data(),
                          arrays_.adjoints.data()};
     for (const Pass& pass : schedule_.passes) {
       for (const int buffer : pass.cleared) {
         const Rows<T> rows = whole_rows(buffer);
-        pool_.run_ranges(int(atoms_), 256, interrupt,
+        pool_.run_ranges(int(rows_), 256, interrupt,
                          [&](int begin, int end, int) { std::fill(rows[begin], rows[end], T(0)); });
       }
+      exchange(pass.received, FRESHET_FEATURES, request);
       pool_.run(int(tiles_.size()), interrupt, [&](int tile, int worker) {
         if (&pass == &schedule_.passes.front()) find_edges(geometry, tiles_[tile], edges);
-        run_steps(pass, tiles_[tile], edges, arrays_.workers[worker]);
+        run_steps(pass, tiles_[tile], edges, request.seeds, arrays_.workers[worker]);
       });
+      exchange(pass.returned, FRESHET_ADJOINTS, request);
     }
     const Rows<T> energies = whole_rows(program_.energy);
-    for (int atom = 0; atom < int(atoms_); ++atom) {
+    for (int atom = 0; atom < composition_->owned; ++atom) {
       output.energies[atom] = *energies[atom];
       for (Offset e = edges.starts[atom]; e < edges.starts[atom] + edges.counts[atom]; ++e) {
         add_edge_force(EdgeForce(edges.vectors[e], edges.adjoints[e]), atom, edges.senders[e], output);
@@ -90,8 +95,9 @@ class CpuBackend : public Backend {
   int threads() const override { return pool_.size(); }
 
   size_t memory() const override {
-    size_t bytes = bytes_of(weights_.reals) + arrays_.list.memory() + bytes_of(arrays_.whole) + bytes_of(arrays_.counts) +
-                   bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) + bytes_of(arrays_.adjoints);
+    size_t bytes = bytes_of(weights_.reals) + arrays_.list.memory() + bytes_of(arrays_.whole) +
+                   bytes_of(arrays_.counts) + bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) +
+                   bytes_of(arrays_.adjoints);
     for (const Worker& worker : arrays_.workers) bytes += bytes_of(worker.tile) + bytes_of(worker.scratch);
     return bytes;
   }
@@ -108,25 +114,35 @@ class CpuBackend : public Backend {
     std::vector<Edge<T>> vectors, adjoints;
     std::vector<std::atomic<bool>> locks;
     std::vector<Worker> workers;
+    std::vector<T> halo;
   };
 
-  Arenas<T> arenas(T* tile) { return {arrays_.whole.data(), tile, atoms_, kTileAtoms}; }
+  Arenas<T> arenas(T* tile) { return {arrays_.whole.data(), tile, rows_, kTileAtoms}; }
   Rows<T> whole_rows(int buffer) { return arenas(nullptr).rows(schedule_.buffers[buffer], 0); }
+
+  void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
+    if (!request.exchange) return;
+    for (const int buffer : buffers) {
+      cpu::exchange_halo(*composition_, program_.packings[buffer / 2], whole_rows(buffer), direction, request.exchange,
+                         arrays_.halo);
+    }
+  }
 
   void find_edges(const Geometry& geometry, const Run& tile, const Edges<T>& edges) const {
     for (int atom = tile.first; atom < tile.first + tile.count; ++atom) {
       const Offset start = edges.starts[atom];
-      edges.counts[atom] =
-          arrays_.list.find_edges(geometry, program_.model->cutoff, atom, edges.senders + start, edges.vectors + start);
+      edges.counts[atom] = arrays_.list.find_edges(geometry, *composition_, program_.model->cutoff, atom,
+                                                   edges.senders + start, edges.vectors + start);
       std::fill_n(edges.adjoints + start, edges.counts[atom], Edge<T>{});
     }
   }
 
-  void run_steps(const Pass& pass, const Run& tile, const Edges<T>& edges, Worker& worker) {
+  void run_steps(const Pass& pass, const Run& tile, const Edges<T>& edges, const double* seeds, Worker& worker) {
     Operands<T> operands{};
     operands.first = tile.first;
     operands.count = tile.count;
     operands.species = composition_->species.data();
+    operands.seeds = seeds;
     operands.edges = edges;
     const cpu::Scratch<T> scratch{worker.edges.data(), worker.scratch.data(),
                                   pool_.size() > 1 ? arrays_.locks.data() : nullptr};
@@ -144,7 +160,7 @@ class CpuBackend : public Backend {
   std::vector<int> packed_elements_;
   PackedWeights<T> weights_;
   const Composition* composition_ = nullptr;
-  size_t atoms_ = 0;
+  size_t rows_ = 0;
   Schedule schedule_;
   std::vector<Run> tiles_;
   Arrays arrays_;

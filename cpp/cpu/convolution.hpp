@@ -53,7 +53,8 @@ void sweep_forward(const Sweep<T>& sweep) {
     const PreparedEdge<T> edge = sweep.edges[e];
     T harmonic[Kind::kHarmonics];
     FRESHET_UNROLL
-    for (int b = 0; b < Kind::kHarmonics; ++b) harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
+    for (int b = 0; b < Kind::kHarmonics; ++b)
+      harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
     const Vector<T>* table = vectors(sweep.table) + edge.point.row * stride;
     const Vector<T>* features = vectors(edge.feature + sweep.group.input_offset);
     Vector<T>* __restrict moments = sweep.moments;
@@ -78,7 +79,8 @@ void sweep_backward(const Sweep<T>& sweep) {
     const PreparedEdge<T> edge = sweep.edges[e];
     T harmonic[Kind::kHarmonics];
     FRESHET_UNROLL
-    for (int b = 0; b < Kind::kHarmonics; ++b) harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
+    for (int b = 0; b < Kind::kHarmonics; ++b)
+      harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
     const Vector<T>* table = vectors(sweep.table) + edge.point.row * stride;
     const Vector<T>* features = vectors(edge.feature + sweep.group.input_offset);
     Vector<T>* __restrict feature_adjoints = vectors(edge.feature_adjoint + sweep.group.input_offset);
@@ -95,7 +97,8 @@ void sweep_backward(const Sweep<T>& sweep) {
           feature[a] = features[a * width + v];
           feature_adjoint[a] = feature_adjoints[a * width + v];
         }
-        length_adjoint += slope * Kind::pull_back(moments, weight, feature, harmonic, feature_adjoint, harmonic_adjoint);
+        length_adjoint +=
+            slope * Kind::pull_back(moments, weight, feature, harmonic, feature_adjoint, harmonic_adjoint);
         FRESHET_UNROLL
         for (int a = 0; a < Kind::kFeatures; ++a) feature_adjoints[a * width + v] = feature_adjoint[a];
       }
@@ -103,7 +106,8 @@ void sweep_backward(const Sweep<T>& sweep) {
     Vector<T>* adjoints = sweep.edge_adjoints + e * sweep.adjoints_per_edge;
     adjoints[0] += length_adjoint;
     FRESHET_UNROLL
-    for (int b = 0; b < (kDegree > 0 ? Kind::kHarmonics : 0); ++b) adjoints[kDegree * kDegree + b] += harmonic_adjoint[b];
+    for (int b = 0; b < (kDegree > 0 ? Kind::kHarmonics : 0); ++b)
+      adjoints[kDegree * kDegree + b] += harmonic_adjoint[b];
   }
 }
 
@@ -193,7 +197,8 @@ void hand_over(const T* share, T* adjoint, int width, std::atomic<bool>& lock) {
 }
 
 template <int L, bool Backward, class T>
-void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, const Scratch<T>& scratch, int receiver) {
+void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, const Scratch<T>& scratch,
+                       int receiver) {
   constexpr int kCount = (L + 1) * (L + 1);
   const Offset start = operands.edges.starts[receiver];
   const int count = operands.edges.counts[receiver], width = kernel.input_width;
@@ -211,7 +216,9 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
     edge.feature = kernel.embedding ? operands.weights + species * width : operands.input[senders[e]];
     if (!Backward) continue;
     // An embedding has no adjoint, so all its shares go to one row that nobody reads.
-    edge.feature_adjoint = kernel.embedding ? shares : uses_shares ? shares + Offset(e) * width : operands.input_adjoint[senders[e]];
+    edge.feature_adjoint = kernel.embedding ? shares
+                           : uses_shares    ? shares + Offset(e) * width
+                                            : operands.input_adjoint[senders[e]];
   }
   for (int first = 0; first < count; first += kLanes<T>) {
     Vector<T> values[kCount];
@@ -227,7 +234,8 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
     const T* table = operands.table.coefficients + Offset(operands.table.rows) * group.first_column;
     clear(moments, group.paths[0].needed.size() * group.columns() / kLanes<T>);
     if (Backward) couple<true>(group, moments, operands.output_adjoint[receiver]);
-    dispatch<Backward>(Sweep<T>{group, table, scratch.edges, count, harmonics, places.capacity, moments, partial, kCount});
+    dispatch<Backward>(
+        Sweep<T>{group, table, scratch.edges, count, harmonics, places.capacity, moments, partial, kCount});
     if (!Backward) couple<false>(group, moments, operands.output[receiver]);
   }
 

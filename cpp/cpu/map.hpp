@@ -23,13 +23,13 @@ void multiply_panel(const Map& map, const Map::Target& target, const Operands<T>
   FRESHET_UNROLL
   for (int r = 0; r < R; ++r) left[r] = bias[0], right[r] = bias[1];
   for (const Map::Source& source : target.sources) {
-    const Vector<T>* matrix = vectors(operands.weights + map.locate(source.matrix, species) + channel * source.channels);
+    const Vector<T>* matrix =
+        vectors(operands.weights + map.locate(source.matrix, species) + channel * source.channels);
     const T* inputs[R];
     FRESHET_UNROLL
     for (int r = 0; r < R; ++r) inputs[r] = operands.input[atoms[r]] + source.offset + components[r] * source.channels;
     const Offset depth = source.channels;
-    _Pragma("GCC unroll 2")
-    for (Offset k = 0; k < depth; ++k) {
+    _Pragma("GCC unroll 2") for (Offset k = 0; k < depth; ++k) {
       const Vector<T> of_left = matrix[2 * k], of_right = matrix[2 * k + 1];
       FRESHET_UNROLL
       for (int r = 0; r < R; ++r) {

@@ -1,4 +1,4 @@
-// The cheap operators: gates, normalisation and sums over pairs.
+// The cheap operators: gates, seeds, normalisation and sums over pairs.
 #pragma once
 
 #include "cpu/vector.hpp"
@@ -8,7 +8,8 @@ namespace freshet::cpu::FRESHET_ISA {
 template <class T>
 void run(const Gating& kernel, bool backward, const Operands<T>& operands, const Scratch<T>&) {
   for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
-    if (backward && !kernel.covers_input && !operands.accumulate) clear(operands.input_adjoint[atom], kernel.input_width);
+    if (backward && !kernel.covers_input && !operands.accumulate)
+      clear(operands.input_adjoint[atom], kernel.input_width);
     for (const GatePart& part : kernel.parts) {
       for (int c = 0; c < part.channels; ++c) {
         if (backward) {
@@ -26,6 +27,13 @@ template <class T>
 void write_scalar(T* row, T value, bool accumulate) {
   if (!accumulate) clear(row, kPanel<T>);
   *row += value;
+}
+
+template <class T>
+void run(const Seed&, bool, const Operands<T>& operands, const Scratch<T>&) {
+  for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
+    write_scalar(operands.output[atom], operands.seeds ? T(operands.seeds[atom]) : 1, false);
+  }
 }
 
 template <class T>

@@ -86,7 +86,8 @@ void run(const Polynomial& kernel, bool backward, const Operands<T>& operands, c
       const auto scatter = [&](const Quad<T>* quads, int count, const Rows<T>& rows) {
         for (int i = 0; i < count; ++i) {
           for (int v = 0; v < 2 * atoms; ++v) {
-            write(vectors(rows[atom + v / 2] + i * kernel.channels + channel)[v % 2], quads[i].of[v], operands.accumulate);
+            write(vectors(rows[atom + v / 2] + i * kernel.channels + channel)[v % 2], quads[i].of[v],
+                  operands.accumulate);
           }
         }
       };

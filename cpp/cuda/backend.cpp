@@ -6,6 +6,7 @@
 #include <map>
 
 #include "cuda/compiler.hpp"
+#include "cuda/device_halo.hpp"
 #include "cuda/device_list.hpp"
 #include "cuda/emitter.hpp"
 #include "cuda/launcher.hpp"
@@ -41,28 +42,32 @@ class Runner {
       weight_index_ = weights.index;
       packed_elements_ = composition.elements;
     }
-    atoms_ = composition.species.size();
-    schedule_ = make_schedule(program_, atoms_, sizeof(T), 0);
-    runs_ = cut_into_runs(composition.species, kMapRows);
-    tile_rows_ = std::min<size_t>(atoms_, kTileRuns * kMapRows);
-    arrays_.whole.grow(atoms_ * schedule_.whole_width);
+    owned_ = composition.owned;
+    rows_ = composition.rows;
+    points_ = composition.species.size();
+    schedule_ = make_schedule(program_, rows_, sizeof(T), 0);
+    runs_ = cut_into_runs(composition.species, owned_, kMapRows);
+    tile_rows_ = std::min(owned_, kTileRuns * kMapRows);
+    arrays_.whole.grow(rows_ * schedule_.whole_width);
     arrays_.tile.grow(tile_rows_ * schedule_.tile_width);
-    arrays_.geometry.grow(kCellSize + 3 * atoms_);
-    arrays_.staged_geometry.grow(kCellSize + 3 * atoms_);
+    arrays_.geometry.grow(kCellSize + 3 * points_);
+    arrays_.staged_geometry.grow(kCellSize + 3 * points_);
+    arrays_.halo.set_atoms(stream_, composition);
     stream_.assign(arrays_.species, composition.species);
+    stream_.assign(arrays_.originals, composition.originals);
     stream_.assign(arrays_.runs, runs_);
   }
 
   void build_list(const Geometry& geometry) {
     stage(geometry);
     upload_geometry();
-    if (arrays_.list.build(module_, stream_, geometry.grid(), int(atoms_), arrays_.geometry.data() + kCellSize,
+    if (arrays_.list.build(module_, stream_, geometry.grid(), int(points_), owned_, arrays_.geometry.data() + kCellSize,
                            arrays_.species.data())) {
       forget_replay();
     }
   }
 
-  void evaluate(const Geometry& geometry, Output& output, const Interrupt& interrupt) {
+  void evaluate(const Geometry& geometry, const Request& request, Output& output) {
     const size_t size = kTotalsSize + output.energies.size() + output.forces.size() + output.virials.size();
     if (size != result_size_) forget_replay();
     result_size_ = size;
@@ -71,13 +76,12 @@ class Runner {
     stage(geometry);
     // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
     const bool with_virials = !output.virials.empty();
-    if (!replay_ && repeated_ && runs_.size() <= kTileRuns && !getenv("K_PROFILE")) {
-      replay_ = stream_.record([&] { enqueue(with_virials, nullptr); });
-    }
-    if (replay_) {
+    const bool replayable = runs_.size() <= kTileRuns && !request.seeds && !request.exchange && !getenv("K_PROFILE");
+    if (replayable && repeated_) {
+      if (!replay_) replay_ = stream_.record([&] { enqueue(request, with_virials); });
       stream_.play(replay_);
     } else {
-      enqueue(with_virials, &interrupt);
+      enqueue(request, with_virials);
     }
     repeated_ = true;
     stream_.wait();
@@ -91,16 +95,18 @@ class Runner {
 
   size_t memory() const {
     return reals_.bytes() + arrays_.list.memory() + arrays_.whole.bytes() + arrays_.tile.bytes() +
-           arrays_.geometry.bytes() + arrays_.results.bytes() + arrays_.species.bytes() + arrays_.runs.bytes();
+           arrays_.geometry.bytes() + arrays_.results.bytes() + arrays_.species.bytes() + arrays_.originals.bytes() +
+           arrays_.seeds.bytes() + arrays_.runs.bytes() + arrays_.halo.memory();
   }
 
  private:
   struct Arrays {
     DeviceList<T> list;
+    DeviceHalo<T> halo;
     DeviceArray<T> whole, tile;
-    DeviceArray<double> geometry, results;
+    DeviceArray<double> geometry, seeds, results;
     PinnedArray<double> staged_geometry, staged_results;
-    DeviceArray<int> species;
+    DeviceArray<int> species, originals;
     DeviceArray<Run> runs;
   };
 
@@ -111,62 +117,78 @@ class Runner {
 
   void stage(const Geometry& geometry) {
     std::memcpy(arrays_.staged_geometry.data(), &geometry.cell(), sizeof(Cell));
-    std::copy_n(geometry.positions(), 3 * atoms_, arrays_.staged_geometry.data() + kCellSize);
+    std::copy_n(geometry.positions(), 3 * points_, arrays_.staged_geometry.data() + kCellSize);
   }
 
   void upload_geometry() {
-    stream_.upload(arrays_.geometry.data(), arrays_.staged_geometry.data(), kCellSize + 3 * atoms_);
+    stream_.upload(arrays_.geometry.data(), arrays_.staged_geometry.data(), kCellSize + 3 * points_);
   }
 
-  Arenas<T> arenas() const { return {arrays_.whole.data(), arrays_.tile.data(), atoms_, tile_rows_}; }
+  Arenas<T> arenas() const { return {arrays_.whole.data(), arrays_.tile.data(), rows_, tile_rows_}; }
 
-  // A whole step, from staged positions to staged results. With no `interrupt` it never waits.
-  void enqueue(bool with_virials, const Interrupt* interrupt) {
-    const Extent by_warp{blocks_for(atoms_, kBlockWarps)};
+  Rows<T> whole_rows(int buffer) const { return arenas().rows(schedule_.buffers[buffer], 0); }
+
+  // A whole step, from staged positions to staged results. With one tile and no exchange, it never waits.
+  void enqueue(const Request& request, bool with_virials) {
+    const Extent by_warp{blocks_for(owned_, kBlockWarps)};
     const Edges<T> edges = arrays_.list.edges();
     double* results = arrays_.results.data();
     upload_geometry();
+    if (request.seeds) {
+      arrays_.seeds.grow(owned_);
+      stream_.upload(arrays_.seeds.data(), request.seeds, owned_);
+    }
     stream_.clear(results, result_size_);
-    stream_.launch(module_["find_edges"], by_warp, kBlockThreads, int(atoms_), arrays_.geometry.data(),
-                   program_.model->cutoff, arrays_.list.neighbours(), edges, results);
+    stream_.launch(module_["find_edges"], by_warp, kBlockThreads, owned_, arrays_.geometry.data(),
+                   program_.model->cutoff, arrays_.list.neighbours(), arrays_.originals.data(), edges, results);
     int tiles = 0;
     for (const Pass& pass : schedule_.passes) {
-      for (const int buffer : pass.cleared) {
-        const Rows<T> rows = arenas().rows(schedule_.buffers[buffer], 0);
-        stream_.clear(rows.data, atoms_ * rows.stride);
-      }
+      for (const int buffer : pass.cleared) stream_.clear(whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
+      exchange(pass.received, FRESHET_FEATURES, request);
       for (size_t first = 0, left = blocks_for(runs_.size(), kTileRuns); left > 0; --left) {
         const size_t count = (runs_.size() - first) / left;
-        enqueue_tile(pass, first, count);
+        enqueue_tile(pass, first, count, request.seeds ? arrays_.seeds.data() : nullptr);
         first += count;
-        if (interrupt && ++tiles % kTilesBetweenPolls == 0) {
+        if (left > 1 && ++tiles % kTilesBetweenPolls == 0) {
           stream_.wait();
-          interrupt->poll();
+          request.interrupt.poll();
         }
       }
+      exchange(pass.returned, FRESHET_ADJOINTS, request);
     }
-    stream_.launch(module_["collect_results"], by_warp, kBlockThreads, int(atoms_), edges,
-                   arenas().rows(schedule_.buffers[program_.energy], 0), results, with_virials);
+    stream_.launch(module_["collect_results"], by_warp, kBlockThreads, owned_, int(rows_), edges,
+                   whole_rows(program_.energy), results, with_virials);
     stream_.download(arrays_.staged_results.data(), results, result_size_);
   }
 
-  void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count) {
+  void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
+    if (!request.exchange) return;
+    for (const int buffer : buffers) {
+      arrays_.halo.exchange(module_, stream_, program_, buffer, whole_rows(buffer), direction, request.exchange);
+    }
+  }
+
+  void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds) {
     const Run& last = runs_[first_run + run_count - 1];
     Operands<T> operands{};
     operands.first = runs_[first_run].first;
     operands.count = last.first + last.count - operands.first;
     operands.species = arrays_.species.data();
+    operands.seeds = seeds;
     operands.edges = arrays_.list.edges();
     for (const Step& step : pass.steps) {
       arenas().bind(schedule_, step, operands);
       weight_index_.bind(step.kernel, reals_.data(), spans_.data(), operands);
-      static const char* kinds[] = {"map", "conv", "gate", "poly", "scale", "pair"};  // PROFILE
-      const bool profile = getenv("K_PROFILE");  // PROFILE
-      if (profile) stream_.wait();  // PROFILE
-      const auto t0 = std::chrono::steady_clock::now();  // PROFILE
+      static const char* kinds[] = {"map", "conv", "gate", "poly", "scale", "pair", "seed"};  // PROFILE
+      const bool profile = getenv("K_PROFILE");                                               // PROFILE
+      if (profile) stream_.wait();                                                            // PROFILE
+      const auto t0 = std::chrono::steady_clock::now();                                       // PROFILE
       launcher_.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
       if (profile) stream_.wait();  // PROFILE
-      if (profile) fprintf(stderr, "%s%d%s:%.0f ", kinds[program_.kernels[step.kernel].index()], step.kernel, step.backward ? "b" : "", std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count() * 1e6);  // PROFILE
+      if (profile)
+        fprintf(stderr, "%s%d%s:%.0f ", kinds[program_.kernels[step.kernel].index()], step.kernel,
+                step.backward ? "b" : "",
+                std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count() * 1e6);  // PROFILE
     }
   }
 
@@ -192,7 +214,8 @@ class Runner {
   WeightIndex weight_index_;
   DeviceArray<T> reals_;
   DeviceArray<SplineSpan> spans_;
-  size_t atoms_ = 0, tile_rows_ = 0, result_size_ = 0;
+  int owned_ = 0;
+  size_t rows_ = 0, points_ = 0, tile_rows_ = 0, result_size_ = 0;
   Schedule schedule_;
   std::vector<Run> runs_;
   Arrays arrays_;
@@ -234,9 +257,9 @@ class CudaBackend : public Backend {
     runner_->build_list(geometry);
   }
 
-  void evaluate(const Geometry& geometry, Output& output, const Interrupt& interrupt) override {
+  void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
     const Context::Scope scope(context_);
-    runner_->evaluate(geometry, output, interrupt);
+    runner_->evaluate(geometry, request, output);
   }
 
   void release() override {

@@ -10,20 +10,31 @@ namespace freshet::cuda {
 template <class T>
 class DeviceList {
  public:
-  // `positions` and `species` are on the device. Returns whether any array that a step uses has moved.
-  bool build(const Module& module, const Stream& stream, const Grid& grid, int atoms, const double* positions,
-             const int* species) {
-    bins_.grow(atoms);
-    members_.grow(atoms);
+  // The first `atoms` points receive. `positions` and `species` are on the device.
+  // Returns whether any array that a step uses has moved.
+  bool build(const Module& module, const Stream& stream, const Grid& grid, int points, int atoms,
+             const double* positions, const int* species) {
+    bins_.grow(points);
+    members_.grow(points);
     bucket_starts_.grow(grid.buckets + 1);
     // The flag for crowding follows the total, so that one copy fetches both.
     bool moved = starts_.grow(atoms + 2);
     moved |= counts_.grow(atoms);
     stream.clear(bucket_starts_.data(), grid.buckets + 1);
     stream.clear(starts_.data(), atoms + 2);
-    ListBuild build{grid,    atoms,   positions, species, bins_.data(), bucket_starts_.data(), members_.data(), starts_.data(),
-                    nullptr, nullptr, starts_.data() + atoms + 1};
-    const Extent by_thread{blocks_for(atoms, kBlockThreads)}, by_warp{blocks_for(atoms, kBlockWarps)};
+    ListBuild build{grid,
+                    points,
+                    atoms,
+                    positions,
+                    species,
+                    bins_.data(),
+                    bucket_starts_.data(),
+                    members_.data(),
+                    starts_.data(),
+                    nullptr,
+                    nullptr,
+                    starts_.data() + atoms + 1};
+    const Extent by_thread{blocks_for(points, kBlockThreads)}, by_warp{blocks_for(atoms, kBlockWarps)};
     stream.launch(module["count_bins"], by_thread, kBlockThreads, build);
     stream.launch(module["running_sum"], {1}, kScanThreads, build.bucket_starts, grid.buckets + 1);
     stream.launch(module["fill_bins"], by_thread, kBlockThreads, build);
@@ -47,7 +58,9 @@ class DeviceList {
   }
 
   const Neighbour* neighbours() const { return neighbours_.data(); }
-  Edges<T> edges() const { return {starts_.data(), counts_.data(), senders_.data(), vectors_.data(), adjoints_.data()}; }
+  Edges<T> edges() const {
+    return {starts_.data(), counts_.data(), senders_.data(), vectors_.data(), adjoints_.data()};
+  }
 
   size_t memory() const {
     return bins_.bytes() + members_.bytes() + counts_.bytes() + senders_.bytes() + bucket_starts_.bytes() +

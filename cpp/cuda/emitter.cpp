@@ -19,8 +19,8 @@ int moment_budget(bool float64) { return knob("K_MOMENTS", 80) / (float64 ? 2 : 
 int lane_width(const Convolution::Group& group, bool float64) {
   int moments = 0, width = knob("K_WIDTH", 4);
   for (const Convolution::Path& path : group.paths) moments += path.moments();
-  while (width > 1 && (group.channels % (width * kWarp) != 0 ||
-                       moments * width > knob("K_WIDE_MOMENTS", 80) / (float64 ? 2 : 1))) {
+  while (width > 1 &&
+         (group.channels % (width * kWarp) != 0 || moments * width > knob("K_WIDE_MOMENTS", 80) / (float64 ? 2 : 1))) {
     width /= 2;
   }
   return width;
@@ -46,7 +46,7 @@ class Emitter {
   std::string run(const Program& program) && {
     line("#define EDGE_UNROLL ", knob("K_UNROLL", 1));
     line("using Real = ", float64_ ? "double" : "float", ";");
-    for (const char* header : {"convolution", "map", "neighbours", "pointwise", "polynomial"}) {
+    for (const char* header : {"convolution", "halo", "map", "neighbours", "pointwise", "polynomial"}) {
       line("#include \"cuda/kernels/", header, ".hpp\"");
     }
     line("namespace freshet::cuda {");
@@ -67,9 +67,10 @@ class Emitter {
   // `body` may use kBackward, operands and atom.
   void functions(const std::string& body, int forward_blocks = 1, int backward_blocks = 1) {
     for (const bool backward : {false, true}) {
-      line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", backward ? backward_blocks : forward_blocks,
-           ") ", function_name(kernel_, backward), "(const Operands<Real> operands) {");
-      line("  constexpr bool kBackward = ", backward, ";");
+      line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ",
+           backward ? backward_blocks : forward_blocks, ") ", function_name(kernel_, backward),
+           "(const Operands<Real> operands) {");
+      line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
       line("  const int atom = own_atom(operands);");
       line("  if (atom < 0) return;");
       line("  ", body);
@@ -78,6 +79,7 @@ class Emitter {
   }
 
   void write(const Map&) {}
+  void write(const Seed&) { functions("seed(operands, atom);"); }
   void write(const PairSum&) { functions("sum_pairs<kBackward>(operands, atom);"); }
 
   void write(const Scaling& kernel) {
@@ -87,10 +89,11 @@ class Emitter {
 
   void write(const Gating& kernel) {
     std::vector<std::string> body;
-    if (!kernel.covers_input) body.push_back(text("if (kBackward) clear_input_adjoint(operands, atom, ", kernel.input_width, ");"));
+    if (!kernel.covers_input)
+      body.push_back(text("if (kBackward) clear_input_adjoint(operands, atom, ", kernel.input_width, ");"));
     for (const GatePart& part : kernel.parts) {
-      body.push_back(text("gate_part<kBackward>(operands, atom, {", part.gate, ", ", part.source, ", ", part.target, ", ",
-                          part.channels, ", ", part.components, ", Activation(", int(part.activation), "), ",
+      body.push_back(text("gate_part<kBackward>(operands, atom, {", part.gate, ", ", part.source, ", ", part.target,
+                          ", ", part.channels, ", ", part.components, ", Activation(", int(part.activation), "), ",
                           real(part.scale), "});"));
     }
     functions(join(body, "\n  "));
@@ -147,8 +150,8 @@ class Emitter {
       write_group(kernel, group);
       line("};");
     }
-    functions(text("convolve<kBackward, ", join(names, ", "), ">(operands, atom);"), knob("K_FBLOCKS", 3),
-              knob("K_BBLOCKS", 3));
+    functions(text("convolve<kBackward, ", join(names, ", "), ">(operands, atom);"),
+              knob("K_FBLOCKS", float64_ ? 2 : 4), knob("K_BBLOCKS", float64_ ? 2 : 4));
   }
 
   void write_group(const Convolution& kernel, const Convolution::Group& group) {
@@ -162,14 +165,15 @@ class Emitter {
       for (size_t moment = 0; moment < path.needed.size(); ++moment) {
         if (path.needed[moment]) bits[moment / 64] |= 1ull << moment % 64;
       }
-      paths.push_back(text("visit(Path<", paths.size(), ", ", path.edge_degree, ", ", moments, ", Moments<", features, ", ",
-                           2 * path.edge_degree + 1, ", ", bits[0], "ull, ", bits[1], "ull>>{});"));
+      paths.push_back(text("visit(Path<", paths.size(), ", ", path.edge_degree, ", ", moments, ", Moments<", features,
+                           ", ", 2 * path.edge_degree + 1, ", ", bits[0], "ull, ", bits[1], "ull>>{});"));
       for (const Convolution::Coupling& coupling : path.couplings) {
         const int output = int(output_offsets.size()) + coupling.component, moment = moments + coupling.moment;
         by_output[output].push_back(text(real(coupling.factor), " * m[", moment, "]"));
         by_moment[moment].push_back(text(real(coupling.factor), " * y[", output, "]"));
       }
-      for (int k = 0; k < path.output_components; ++k) output_offsets.push_back(path.output_offset + k * group.channels);
+      for (int k = 0; k < path.output_components; ++k)
+        output_offsets.push_back(path.output_offset + k * group.channels);
       moments += int(path.needed.size());
     }
     line("  static constexpr bool kEmbedded = ", kernel.embedding != nullptr, ";");
@@ -215,7 +219,8 @@ int slices(const Kernel& kernel, bool float64) {
   const auto* convolution = std::get_if<Convolution>(&kernel);
   if (!convolution) return 1;
   int count = 0;
-  for (const Convolution::Group& group : convolution->groups) count += group.channels / (kWarp * lane_width(group, float64));
+  for (const Convolution::Group& group : convolution->groups)
+    count += group.channels / (kWarp * lane_width(group, float64));
   return count;
 }
 

@@ -43,7 +43,8 @@ Launcher::Launcher(const Program& program, bool float64, const Module& module, c
   for (const Kernel& kernel : program.kernels) {
     if (const auto* map = std::get_if<Map>(&kernel)) {
       const std::vector<MapJob> own = cut_into_jobs(*map, sources);
-      const size_t with_sources = std::count_if(own.begin(), own.end(), [](const MapJob& job) { return job.sources > 0; });
+      const size_t with_sources =
+          std::count_if(own.begin(), own.end(), [](const MapJob& job) { return job.sources > 0; });
       entries_.push_back({true, {module["linear_map"], nullptr}, own.size(), jobs.size(), with_sources});
       jobs.insert(jobs.end(), own.begin(), own.end());
     } else {

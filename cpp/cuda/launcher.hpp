@@ -13,7 +13,8 @@ class Launcher {
 
   // `runs` is on the device, and covers the operands' tile.
   template <class T>
-  void launch(const Stream& stream, const Step& step, const Operands<T>& operands, const Run* runs, int run_count) const {
+  void launch(const Stream& stream, const Step& step, const Operands<T>& operands, const Run* runs,
+              int run_count) const {
     const Entry& entry = entries_[step.kernel];
     if (!entry.is_map) {
       stream.launch(entry.functions[step.backward], {blocks_for(operands.count, kBlockWarps), entry.slices},

@@ -11,6 +11,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 typedef enum freshet_status {
   FRESHET_OK = 0,
@@ -89,6 +90,48 @@ freshet_status freshet_engine_compute(freshet_engine* engine, const freshet_stru
                                       freshet_results* results, freshet_interrupt interrupt, void* context);
 freshet_engine_state freshet_engine_inspect(const freshet_engine* engine);
 
+/* ---- One domain of a system that is spread over processes ---- */
+
+typedef enum freshet_direction { FRESHET_FEATURES = 0, FRESHET_ADJOINTS = 1 } freshet_direction;
+
+/* Moves `rows` between domains. It has a row of `width` floats, or doubles in float64, for each export and then each
+ * import. FRESHET_FEATURES: fill each import's row with that of its owner's export. FRESHET_ADJOINTS: add each import's
+ * row to that of its owner's export, which arrives zeroed. Domains with the same model, precision and wish for
+ * centroid virials make the same calls in the same order, with or without atoms. A non-zero answer ends the
+ * computation with FRESHET_INTERRUPTED. */
+typedef int (*freshet_exchange)(void* context, freshet_direction direction, void* rows, int32_t width);
+
+#define FRESHET_NO_ATOM (-1)
+
+/* Points are the owned atoms and then the ghosts: the other domains' atoms and the periodic images that can come
+ * within the cutoff of an owned atom. The arrays are copied. */
+typedef struct freshet_domain {
+  int64_t owned, points;
+  const int32_t* numbers;   /* [points] atomic numbers; FRESHET_NO_ATOM leaves a point out */
+  const int64_t* labels;    /* [points] what messages call each atom */
+  const int32_t* originals; /* [points] the first point that is the same atom and is not left out; often itself */
+  int64_t export_count;
+  const int32_t* exports; /* the owned atoms that other domains import, each once */
+  /* The imports are the ghosts that are their own originals and are not left out, in their order. */
+  freshet_exchange exchange; /* NULL if there is no other domain */
+  void* context;
+} freshet_domain;
+
+/* The energy and virial are those of the owned atoms' energies U_i. Arrays have a row for each point, and may be NULL.
+ * An atom's value is the sum over its points in all domains. */
+typedef struct freshet_domain_results {
+  freshet_results common;
+  /* [points][3][3]: entry [p][a][b] is the sum over i of (r_p - r_i)_a dU_i/dr_p,b, through all layers. The heat flux
+   * is the sum over p of e_p v_p - W_p v_p. Asking for it costs about four evaluations. */
+  double* centroid_virials;
+} freshet_domain_results;
+
+/* Holds until the next such call or freshet_engine_compute. Not for the reference back end. */
+freshet_status freshet_engine_set_domain(freshet_engine* engine, const freshet_domain* domain);
+/* `positions` is [points][3]. The engine builds and keeps its own neighbour list among the points. */
+freshet_status freshet_engine_compute_domain(freshet_engine* engine, const double* positions,
+                                             freshet_domain_results* results);
+
 /* ---- Hardware ---- */
 
 /* The instruction sets that this CPU runs, best first; NULL past the last. FRESHET_ISA picks one for new engines. */
@@ -96,9 +139,10 @@ const char* freshet_instruction_set(int32_t index);
 /* Sets `description` to that of a CUDA device, valid until this thread's next call, or to NULL past the last. */
 freshet_status freshet_gpu(int32_t index, const char** description);
 /* Compiles a model's GPU kernels for an architecture such as 90, and gives the binary's size. Needs no GPU. */
-freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options,
-                                       int32_t architecture, size_t* size);
+freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options, int32_t architecture,
+                                       size_t* size);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

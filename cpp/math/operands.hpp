@@ -33,7 +33,8 @@ struct Edges {
 template <class T>
 struct Operands {
   int first, count;
-  const int* species;  // of every atom
+  const int* species;   // of every atom
+  const double* seeds;  // the adjoint of each atom's energy; null for ones
   Edges<T> edges;
 
   Rows<T> input, output, divisor, input_adjoint, output_adjoint, divisor_adjoint;

@@ -22,7 +22,7 @@ struct Sloped {
 };
 
 // The C library's names, chosen by type.
-#define FRESHET_BY_TYPE(name, function)                       \
+#define FRESHET_BY_TYPE(name, function)                         \
   FRESHET_INLINE float name(float x) { return function##f(x); } \
   FRESHET_INLINE double name(double x) { return function(x); }
 FRESHET_BY_TYPE(exponential, exp)

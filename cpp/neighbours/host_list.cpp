@@ -7,7 +7,7 @@
 
 namespace freshet {
 
-void HostList::build(const Geometry& geometry, const std::vector<int>& species, ThreadPool& pool,
+void HostList::build(const Geometry& geometry, const Composition& composition, ThreadPool& pool,
                      const Interrupt& interrupt) {
   const Grid& grid = geometry.grid();
   const int atoms = geometry.atoms();
@@ -24,14 +24,14 @@ void HostList::build(const Geometry& geometry, const std::vector<int>& species, 
 
   std::vector<std::vector<RankedNeighbour>> found(pool.size());
   const auto for_each_receiver = [&](auto use) {
-    pool.run_ranges(atoms, 32, interrupt, [&](int begin, int end, int worker) {
+    pool.run_ranges(composition.owned, 32, interrupt, [&](int begin, int end, int worker) {
       std::vector<RankedNeighbour> list = std::move(found[worker]);
       for (int receiver = begin; receiver < end; ++receiver) {
         list.clear();
         for (int nearby = 0; nearby < grid.nearby_bins(); ++nearby) {
           search_bin(grid, binned, receiver, nearby, [&](Neighbour neighbour, double square) {
             if (list.size() == kMaxNeighbours) throw Crowding{receiver};
-            list.push_back(RankedNeighbour::of(neighbour, species[neighbour.atom], square, grid.radius));
+            list.push_back(RankedNeighbour::of(neighbour, composition.species[neighbour.atom], square, grid.radius));
             return true;
           });
         }
@@ -41,7 +41,7 @@ void HostList::build(const Geometry& geometry, const std::vector<int>& species, 
     });
   };
 
-  starts_.assign(size_t(atoms) + 1, 0);
+  starts_.assign(size_t(composition.owned) + 1, 0);
   for_each_receiver([&](int receiver, const auto& list) { starts_[receiver + 1] = Offset(list.size()); });
   most_ = int(*std::max_element(starts_.begin(), starts_.end()));
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());

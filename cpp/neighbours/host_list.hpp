@@ -11,7 +11,7 @@ namespace freshet {
 // The neighbour list on the host: for each receiver, the atoms within the cutoff plus the skin.
 class HostList {
  public:
-  void build(const Geometry& geometry, const std::vector<int>& species, ThreadPool& pool, const Interrupt& interrupt);
+  void build(const Geometry& geometry, const Composition& composition, ThreadPool& pool, const Interrupt& interrupt);
 
   const Offset* starts() const { return starts_.data(); }
   Offset size() const { return starts_.back(); }
@@ -20,14 +20,15 @@ class HostList {
 
   // Writes the receiver's edges that are within the cutoff now, and returns their number.
   template <class T>
-  int find_edges(const Geometry& geometry, double cutoff, int receiver, int* senders, Edge<T>* edges) const {
+  int find_edges(const Geometry& geometry, const Composition& composition, double cutoff, int receiver, int* senders,
+                 Edge<T>* edges) const {
     int count = 0;
     for (Offset n = starts_[receiver]; n < starts_[receiver + 1]; ++n) {
       double vector[3];
       const double square = edge_vector(geometry.cell(), geometry.positions(), receiver, neighbours_[n], vector);
       if (square >= cutoff * cutoff) continue;
       if (square < kOverlapDistance * kOverlapDistance) throw Overlap{receiver, neighbours_[n].atom};
-      senders[count] = neighbours_[n].atom;
+      senders[count] = composition.originals[neighbours_[n].atom];
       edges[count++] = make_edge<T>(vector, square);
     }
     return count;

@@ -10,14 +10,27 @@ namespace {
 
 int buffer_of(int value) { return 2 * value; }
 
+Packing packing_of(const Blocks& blocks, int panel) {
+  Packing packing;
+  for (const Block& block : blocks) {
+    for (int m = 0; m < block.components(); ++m) {
+      for (int c = 0; c < block.channels || c % panel != 0; ++c) {
+        packing.columns.push_back(c < block.channels ? packing.width++ : -1);
+      }
+    }
+  }
+  return packing;
+}
+
 class Lowering {
  public:
   Lowering(const Model& model, const Machine& machine)
       : machine_(machine),
-        program_{&model, machine.panel, {}, {}, {}, buffer_of(model.energy)},
+        program_{&model, machine.panel, {}, {}, {}, buffer_of(model.energy), {}},
         layouts_(model.values),
         facts_(model.values.size()) {
     for (Blocks& blocks : layouts_) {
+      program_.packings.push_back(packing_of(blocks, machine.panel));
       blocks = padded(blocks, machine.panel);
       program_.widths.insert(program_.widths.end(), 2, block_offsets(blocks).back());
     }
@@ -112,8 +125,7 @@ class Lowering {
   }
 
   void seed_energy_adjoint() {
-    static const Tensor kOne{{1, 1}, {1}};
-    Step step{add_kernel(Map{{{0, machine_.panel, 1, {}, {{&kOne, 0, false}}}}, false, size_t(machine_.panel), 0})};
+    Step step{add_kernel(Seed{})};
     step.output = adjoint_to_write(program_.model->energy);
     program_.stages.back().backward.push_back(step);
   }

@@ -100,7 +100,10 @@ struct PairSum {
   const Repulsion* repulsion;
 };
 
-using Kernel = std::variant<Map, Convolution, Gating, Polynomial, Scaling, PairSum>;
+// Starts the backward sweep by writing the energy's adjoint.
+struct Seed {};
+
+using Kernel = std::variant<Map, Convolution, Gating, Polynomial, Scaling, PairSum, Seed>;
 
 // Operands are buffers, or -1. A map's adjoint is another map, which runs forward from one adjoint to another.
 struct Step {
@@ -115,13 +118,20 @@ struct Stage {
   std::vector<Step> forward, backward;
 };
 
+// A value's row without its padding, as domains exchange it: they may run on different machines.
+struct Packing {
+  std::vector<int> columns;  // for each entry of the padded row, or -1
+  int width = 0;
+};
+
 struct Program {
   const Model* model;
   int panel;
   std::vector<Kernel> kernels;
   std::vector<Stage> stages;
-  std::vector<int> widths;  // of buffers: 2 v is the model's value v, and 2 v + 1 its adjoint
-  int energy;               // a buffer
+  std::vector<int> widths;        // of buffers: 2 v is the model's value v, and 2 v + 1 its adjoint
+  int energy;                     // a buffer
+  std::vector<Packing> packings;  // of values
 };
 
 Blocks padded(Blocks blocks, int panel);

@@ -49,19 +49,17 @@ std::vector<Step> recomputing_first_stage(const Program& program, std::vector<in
 
 struct Life {
   int first_pass = INT_MAX, last_pass = -1, first_step = INT_MAX, last_step = -1;
-  bool shared_by_tiles = false;
 };
 
 std::vector<Life> find_lives(const Program& program, const std::vector<Pass>& passes, size_t buffers) {
   std::vector<Life> lives(buffers);
   int clock = 0;
   for (int pass = 0; pass < int(passes.size()); ++pass) {
-    for (const int buffer : passes[pass].cleared) lives[buffer].shared_by_tiles = true;
     for (const Step& step : passes[pass].steps) {
       for (const int* buffer : buffers_of(step)) {
         if (*buffer < 0) continue;
         Life& life = lives[*buffer];
-        life = {std::min(life.first_pass, pass), pass, std::min(life.first_step, clock), clock, life.shared_by_tiles};
+        life = {std::min(life.first_pass, pass), pass, std::min(life.first_step, clock), clock};
       }
       ++clock;
     }
@@ -75,7 +73,7 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
   std::vector<Buffer>& buffers = schedule.buffers;
   std::vector<int> order, placed;
   for (int id = 0; id < int(lives.size()); ++id) {
-    buffers[id].whole = lives[id].shared_by_tiles || lives[id].last_pass > lives[id].first_pass;
+    buffers[id].whole |= lives[id].last_pass > lives[id].first_pass;
     if (lives[id].last_step >= 0) order.push_back(id);
   }
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return buffers[a].stride > buffers[b].stride; });
@@ -96,24 +94,37 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
   }
 }
 
+void add_once(std::vector<int>& buffers, int buffer) {
+  if (std::find(buffers.begin(), buffers.end(), buffer) == buffers.end()) buffers.push_back(buffer);
+}
+
 Schedule arrange(const Program& program, bool recompute, int padding) {
   Schedule schedule;
+  std::vector<Pass>& passes = schedule.passes;
   std::vector<int> widths = program.widths;
   const int last = int(program.stages.size()) - 1;
-  for (const Stage& stage : program.stages) schedule.passes.push_back({{}, stage.forward});
+  for (const Stage& stage : program.stages) passes.push_back({stage.forward, {}, {}, {}});
   for (int stage = last; stage >= 0; --stage) {
     // The last stage turns round within each tile, so none of its values is kept.
-    if (stage < last) schedule.passes.emplace_back();
-    Pass& pass = schedule.passes.back();
+    if (stage < last) passes.emplace_back();
     const bool again = recompute && stage == 0 && stage < last;
     for (const Step& step : again ? recomputing_first_stage(program, widths) : program.stages[stage].backward) {
-      pass.steps.push_back(step);
-      const bool scatters = std::holds_alternative<Convolution>(program.kernels[step.kernel]) && step.input_adjoint >= 0;
-      if (scatters && !step.accumulate) pass.cleared.push_back(step.input_adjoint);
+      passes.back().steps.push_back(step);
     }
   }
+  const std::vector<Life> lives = find_lives(program, passes, widths.size());
   for (const int width : widths) schedule.buffers.push_back({false, 0, width + padding});
-  place_buffers(schedule, find_lives(program, schedule.passes, widths.size()));
+  for (Pass& pass : passes) {
+    for (const Step& step : pass.steps) {
+      if (!std::holds_alternative<Convolution>(program.kernels[step.kernel]) || step.input < 0) continue;
+      add_once(step.backward ? pass.returned : pass.received, step.backward ? step.input_adjoint : step.input);
+    }
+    for (const int buffer : pass.returned) {
+      passes[lives[buffer].first_pass].cleared.push_back(buffer);
+      schedule.buffers[buffer].whole = true;
+    }
+  }
+  place_buffers(schedule, lives);
   return schedule;
 }
 
@@ -125,10 +136,10 @@ Schedule make_schedule(const Program& program, size_t atoms, size_t entry_size, 
   return 4 * saved > fast.whole_width && saved * atoms * entry_size > kBytesWorthRecomputing ? lean : fast;
 }
 
-std::vector<Run> cut_into_runs(const std::vector<int>& species, int longest) {
+std::vector<Run> cut_into_runs(const std::vector<int>& species, int atoms, int longest) {
   std::vector<Run> runs;
-  for (auto begin = species.begin(); begin != species.end();) {
-    const auto end = std::upper_bound(begin, species.end(), *begin);
+  for (auto begin = species.begin(), last = begin + atoms; begin != last;) {
+    const auto end = std::upper_bound(begin, last, *begin);
     for (auto pieces = (end - begin + longest - 1) / longest; pieces > 0; --pieces) {
       runs.push_back({int(begin - species.begin()), int((end - begin) / pieces), *begin});
       begin += runs.back().count;

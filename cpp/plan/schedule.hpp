@@ -7,8 +7,10 @@ namespace freshet {
 
 // Steps that run tile by tile. A pass starts when the one before has finished with every tile.
 struct Pass {
-  std::vector<int> cleared;  // buffers to zero first
   std::vector<Step> steps;
+  std::vector<int> cleared;   // buffers to zero first
+  std::vector<int> received;  // buffers whose rows for other domains' atoms are needed first
+  std::vector<int> returned;  // adjoints whose rows for other domains' atoms go back afterwards
 };
 
 // A buffer that outlives its pass has a row for every atom; the others have rows for one tile.
@@ -52,7 +54,7 @@ struct Arenas {
   }
 };
 
-// Cuts each species into runs of about equal length, none longer than `longest`.
-std::vector<Run> cut_into_runs(const std::vector<int>& species, int longest);
+// Cuts each species among the first `atoms` into runs of about equal length, none longer than `longest`.
+std::vector<Run> cut_into_runs(const std::vector<int>& species, int atoms, int longest);
 
 }  // namespace freshet

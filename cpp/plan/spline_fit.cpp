@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
 
 #include "error.hpp"
 #include "math/spline.hpp"
@@ -134,7 +133,7 @@ std::vector<double> respace(const std::vector<double>& bounds, const std::vector
 }  // namespace
 
 Spline fit_spline(const Curve& curve, bool float64) {
-  const double tolerance = float64 ? kTolerance64 : getenv("TOL") ? atof(getenv("TOL")) : kTolerance32;
+  const double tolerance = float64 ? kTolerance64 : kTolerance32;
   Mesh mesh{{0, curve.end}};
   if (curve.joint > 0) mesh = {{0, curve.joint}, {curve.joint, curve.end}};
   for (std::vector<double>& bounds : mesh) {
@@ -148,8 +147,8 @@ Spline fit_spline(const Curve& curve, bool float64) {
     const Spline spline = interpolate(curve, std::move(knots));
     const Mesh errors = measure_errors(curve, spline, mesh);
     double worst = 0;
-    for (const std::vector<double>& piece : errors) worst = std::max(worst, *std::max_element(piece.begin(), piece.end()));
-    if (getenv("VERB")) fprintf(stderr, "round %d rows %d worst %g\n", round, spline.rows.shape[0], worst);
+    for (const std::vector<double>& piece : errors)
+      worst = std::max(worst, *std::max_element(piece.begin(), piece.end()));
     if (round > 0 && worst <= tolerance) return spline;
     for (size_t piece = 0; piece < mesh.size(); ++piece) {
       mesh[piece] = respace(mesh[piece], errors[piece], tolerance, round < kRoundsThatMayCoarsen, float64);

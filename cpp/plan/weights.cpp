@@ -104,7 +104,8 @@ class Packer {
       }
       for (const Map::Weight& bias : target.biases) {
         for (int species = 0; species < species_; ++species) {
-          std::copy_n(bias.tensor->slice(elements_[species]), bias.tensor->shape[1], weights + map.locate(bias, species));
+          std::copy_n(bias.tensor->slice(elements_[species]), bias.tensor->shape[1],
+                      weights + map.locate(bias, species));
         }
       }
     }
@@ -125,7 +126,8 @@ class Packer {
     const Tensor layer = last_layer(kernel, *program_.model);
     std::vector<int> groups;
     for (const Convolution::Group& group : kernel.groups) groups.push_back(group.columns());
-    tabulate(kernel.op->radial, layer, groups, [&](double length, double r) { return hidden_vector(kernel, length, r); });
+    tabulate(kernel.op->radial, layer, groups,
+             [&](double length, double r) { return hidden_vector(kernel, length, r); });
     if (kernel.embedding) embed(*kernel.embedding, kernel.input_width);
   }
 
@@ -155,6 +157,7 @@ class Packer {
 
   void pack(const Gating&) {}
   void pack(const Scaling&) {}
+  void pack(const Seed&) {}
 
   // Tabulates functions(pair's length, r) * layer, in groups of columns. Pairs of equal length share their rows.
   template <class Functions>

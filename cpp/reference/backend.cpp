@@ -15,10 +15,10 @@ class ReferenceBackend : public Backend {
 
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
     ThreadPool pool(1);
-    list_.build(geometry, composition_->species, pool, interrupt);
+    list_.build(geometry, *composition_, pool, interrupt);
   }
 
-  void evaluate(const Geometry& geometry, Output& output, const Interrupt& interrupt) override {
+  void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
     std::vector<int> elements, senders(list_.most_neighbours());
     std::vector<Edge<double>> edges(list_.most_neighbours());
     std::vector<reference::Link> links;
@@ -26,10 +26,10 @@ class ReferenceBackend : public Backend {
     links.reserve(list_.size());
     for (int atom = 0; atom < geometry.atoms(); ++atom) {
       elements.push_back(composition_->elements[composition_->species[atom]]);
-      const int count = list_.find_edges(geometry, model_.cutoff, atom, senders.data(), edges.data());
+      const int count = list_.find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data());
       for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
     }
-    output.energies = reference::Evaluation(model_, std::move(elements), links, interrupt).run();
+    output.energies = reference::Evaluation(model_, std::move(elements), links, request.interrupt).run();
     for (const reference::Link& link : links) {
       add_edge_force(EdgeForce(link.edge, link.adjoint), link.receiver, link.sender, output);
     }

@@ -9,7 +9,11 @@ namespace freshet::reference {
 
 Evaluation::Evaluation(const Model& model, std::vector<int> elements, std::vector<Link>& links,
                        const Interrupt& interrupt)
-    : model_(model), elements_(std::move(elements)), atoms_(int(elements_.size())), links_(links), interrupt_(interrupt) {
+    : model_(model),
+      elements_(std::move(elements)),
+      atoms_(int(elements_.size())),
+      links_(links),
+      interrupt_(interrupt) {
   for (const Blocks& blocks : model.values) {
     offsets_.push_back(block_offsets(blocks));
     const size_t size = size_t(atoms_) * offsets_.back().back();

@@ -30,7 +30,7 @@ struct MapJob {
 
 struct ListBuild {
   Grid grid;
-  int atoms;
+  int points, receivers;
   const double* positions;
   const int* species;
   Bin* bins;
@@ -40,6 +40,20 @@ struct ListBuild {
   RankedNeighbour* unsorted;
   Neighbour* neighbours;
   Offset* crowded;  // one more than the index of an atom with too many neighbours, or 0
+};
+
+enum class HaloMode { pack, set, add };
+
+// For `count` rows: those of `atoms`, or if that is null those from `first` on. `columns` is a Packing's.
+template <class T>
+struct HaloCopy {
+  HaloMode mode;
+  Rows<T> rows;
+  const int* atoms;
+  int first, count;
+  const int* columns;
+  int width, packed_width;
+  T* packed;
 };
 
 // Atoms add to different copies of the virial, so that they seldom wait for each other.

@@ -136,8 +136,8 @@ class Sweep {
         Real* own = moments[v] + P::kFirstMoment;
         if constexpr (Backward) {
           const Real slope = blend(edge.spline + kSplineOrder, rows[v]);
-          adjoints[0] +=
-              slope * P::pull_back(own, weight, features[v], harmonics, feature_adjoints[v], adjoints + P::kFirstHarmonic);
+          adjoints[0] += slope * P::pull_back(own, weight, features[v], harmonics, feature_adjoints[v],
+                                              adjoints + P::kFirstHarmonic);
         } else {
           P::add(own, weight, features[v], harmonics);
         }

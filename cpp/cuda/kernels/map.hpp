@@ -11,7 +11,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
   __shared__ Pack<4> inputs[kMapRows][kDepth / 4 + 1], matrix[kPanels][kDepth][kWarp / 4];
   const Run run = runs[blockIdx.x];
   const MapJob job = jobs[blockIdx.y];
-  const int panel = warp_in_block() % kPanels, pack = lane() % 8, first_row = warp_in_block() / kPanels * 32 + lane() / 8;
+  const int panel = warp_in_block() % kPanels, pack = lane() % 8,
+            first_row = warp_in_block() / kPanels * 32 + lane() / 8;
   const bool active = panel * kWarp < job.columns && first_row < run.count;
   Pack<4> sums[8] = {};
 
@@ -30,9 +31,11 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
       FRESHET_UNROLL
       for (int i = 0; i < kLoads; ++i) {
         const int row = (i * kBlockThreads + threadIdx.x) / 8;
-        if (row < run.count) next_inputs[i] = Pack<4>::load(operands.input[run.first + row] + source.offset + depth + 4 * pack);
+        if (row < run.count)
+          next_inputs[i] = Pack<4>::load(operands.input[run.first + row] + source.offset + depth + 4 * pack);
         if (row / kDepth * kWarp < job.columns) {
-          next_matrix[i] = Pack<4>::load(weights + (row / kDepth * source.channels + depth + row % kDepth) * kWarp + 4 * pack);
+          next_matrix[i] =
+              Pack<4>::load(weights + (row / kDepth * source.channels + depth + row % kDepth) * kWarp + 4 * pack);
         }
       }
     };

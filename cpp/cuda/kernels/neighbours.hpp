@@ -11,7 +11,7 @@ FRESHET_INLINE Offset add_to_count(Offset* count, Offset change) {
 
 extern "C" __global__ void count_bins(const ListBuild build) {
   const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
-  if (atom >= build.atoms) return;
+  if (atom >= build.points) return;
   const Bin bin = build.grid.bin_of(build.positions + 3 * Offset(atom));
   build.bins[atom] = bin;
   add_to_count(build.bucket_starts + build.grid.bucket_of(bin), 1);
@@ -20,7 +20,7 @@ extern "C" __global__ void count_bins(const ListBuild build) {
 // Turns each bucket's end into its start.
 extern "C" __global__ void fill_bins(const ListBuild build) {
   const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
-  if (atom >= build.atoms) return;
+  if (atom >= build.points) return;
   build.members[add_to_count(build.bucket_starts + build.grid.bucket_of(build.bins[atom]), -1) - 1] = atom;
 }
 
@@ -59,9 +59,10 @@ FRESHET_INLINE void search_by_lanes(const ListBuild& build, int receiver, Visit 
 
 extern "C" __global__ void count_neighbours(const ListBuild build) {
   const int receiver = warp_in_grid();
-  if (receiver >= build.atoms) return;
+  if (receiver >= build.receivers) return;
   int count = 0;
-  if (*build.crowded == 0) search_by_lanes(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
+  if (*build.crowded == 0)
+    search_by_lanes(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
   count = warp_sum(count);
   if (lane() != 0) return;
   build.starts[receiver + 1] = count;
@@ -71,7 +72,7 @@ extern "C" __global__ void count_neighbours(const ListBuild build) {
 extern "C" __global__ void list_neighbours(const ListBuild build) {
   __shared__ int filled[kBlockWarps];
   const int receiver = warp_in_grid();
-  if (receiver >= build.atoms) return;
+  if (receiver >= build.receivers) return;
   const Offset start = build.starts[receiver];
   const int count = int(build.starts[receiver + 1] - start);
   RankedNeighbour* unsorted = build.unsorted + start;
@@ -93,7 +94,7 @@ extern "C" __global__ void list_neighbours(const ListBuild build) {
 
 // `geometry` is the cell and then the positions.
 extern "C" __global__ void find_edges(int atoms, const double* geometry, double cutoff, const Neighbour* neighbours,
-                                      const Edges<Real> edges, Totals* totals) {
+                                      const int* originals, const Edges<Real> edges, Totals* totals) {
   const int receiver = warp_in_grid();
   if (receiver >= atoms) return;
   const Cell cell = *reinterpret_cast<const Cell*>(geometry);
@@ -111,7 +112,7 @@ extern "C" __global__ void find_edges(int atoms, const double* geometry, double 
     const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
     if (inside) {
       const Offset e = start + count + __popc(lanes_inside & ((1u << lane()) - 1));
-      edges.senders[e] = neighbour.atom;
+      edges.senders[e] = originals[neighbour.atom];
       edges.vectors[e] = make_edge<Real>(vector, square);
       edges.adjoints[e] = {};
     }
@@ -120,12 +121,12 @@ extern "C" __global__ void find_edges(int atoms, const double* geometry, double 
   if (lane() == 0) edges.counts[receiver] = count;
 }
 
-extern "C" __global__ void collect_results(int atoms, const Edges<Real> edges, const Rows<Real> site_energies,
+extern "C" __global__ void collect_results(int atoms, int rows, const Edges<Real> edges, const Rows<Real> site_energies,
                                            Totals* totals, bool with_virials) {
   const int receiver = warp_in_grid();
   if (receiver >= atoms) return;
   double *energies = reinterpret_cast<double*>(totals + 1), *forces = energies + atoms;
-  double* virials = forces + 3 * Offset(atoms);
+  double* virials = forces + 3 * Offset(rows);
   double force[3] = {}, virial[6] = {};
   const Offset start = edges.starts[receiver];
   for (Offset e = start + lane(); e < start + edges.counts[receiver]; e += kWarp) {

@@ -1,4 +1,4 @@
-// The cheap operators: gates, normalisation and sums over pairs.
+// The cheap operators: gates, seeds, normalisation and sums over pairs.
 #pragma once
 
 #include "cuda/kernels/warp.hpp"
@@ -22,6 +22,10 @@ FRESHET_INLINE void gate_part(const Operands<Real>& operands, int atom, const Ga
 // A lane clears the very entries that gate_part gives it.
 FRESHET_INLINE void clear_input_adjoint(const Operands<Real>& operands, int atom, int width) {
   for (int i = lane(); i < width && !operands.accumulate; i += kWarp) operands.input_adjoint[atom][i] = 0;
+}
+
+FRESHET_INLINE void seed(const Operands<Real>& operands, int atom) {
+  operands.output[atom][lane()] = lane() > 0 ? 0 : operands.seeds ? Real(operands.seeds[atom]) : 1;
 }
 
 template <bool Backward>

@@ -1,0 +1,31 @@
+"""compute-sanitizer finds nothing in any GPU kernel."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from calculator_helpers import environment_with
+
+WORK = """
+from ase import Atoms
+from backends import Backend, compute, disordered, model_of
+from synthetic import STYLES
+
+for style, dtype in [*((style, "float32") for style in STYLES), ("contract", "float64")]:
+    engine = Backend("cuda", dtype).engine(model_of(style))
+    crystal = disordered((3, 3, 3))
+    # The second call on the crystal replays recorded launches.
+    for atoms in (crystal, crystal, disordered((1, 1, 2)), disordered(pbc=False), Atoms("H")):
+        compute(engine, atoms)
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs the CUDA toolkit's compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
+def test_no_fault_is_found(tool):
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, "-c", WORK]
+    done = subprocess.run(command, env=environment_with(), capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout[:6000] + done.stderr
+    assert "SUMMARY: 0 " in done.stdout
