@@ -19,3 +19,5 @@ find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core cpp/binding/module.cpp)
 target_link_libraries(_core PRIVATE freshet_core)
 install(TARGETS _core DESTINATION freshet)
+
+add_subdirectory(lammps_plugin)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from freshet.cli import convert, doctor, info, md
+from freshet.cli import convert, doctor, info, lammps_plugin, md
 from freshet.cli.versions import installed_version
 from freshet.errors import FreshetError
 
+_COMMANDS = {"md": md, "convert": convert, "info": info, "doctor": doctor, "lammps-plugin": lammps_plugin}
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
@@ -34,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="freshet", description="Run equivariant interatomic potentials.")
     parser.add_argument("--version", action="version", version=f"freshet {installed_version('freshet')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in (("md", md), ("convert", convert), ("info", info), ("doctor", doctor)):
+    for name, module in _COMMANDS.items():
         # An abbreviation that works today would break when a similar option is added.
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)

@@ -1,0 +1,106 @@
+#include "devices.hpp"
+
+#include <algorithm>
+
+#include "folders.hpp"
+#include "node_share.hpp"
+#include "refusal.hpp"
+
+namespace freshet_lammps {
+namespace {
+
+Engine create(const freshet_model* model, const freshet_options& options) {
+  freshet_engine* engine;
+  if (freshet_engine_create(model, &options, &engine) != FRESHET_OK) refuse(freshet_error());
+  return Engine(engine);
+}
+
+// The libraries that pip has installed beside Freshet or on PYTHONPATH, as in freshet/devices.py.
+std::vector<std::string> nvrtc_in_wheels() {
+  std::vector<std::string> sites{library_folder(freshet_error) + "/.."}, found;
+  std::istringstream python_path(environment("PYTHONPATH"));
+  for (std::string site; std::getline(python_path, site, ':');) sites.push_back(site);
+  for (const char* name : {"/nvidia/cuda_nvrtc/lib/libnvrtc.so.12", "/nvidia/cu13/lib/libnvrtc.so.13"}) {
+    for (const std::string& site : sites) {
+      if (access((site + name).c_str(), R_OK) == 0) found.push_back(site + name);
+    }
+  }
+  return found;
+}
+
+Engine create_on_gpu(const freshet_model* model, freshet_options options, int gpu) {
+  const std::vector<std::string> libraries = nvrtc_in_wheels();
+  std::vector<const char*> names;
+  for (const std::string& library : libraries) names.push_back(library.c_str());
+  names.push_back(nullptr);
+  const std::string cache = cache_folder("kernels");
+  options.backend = FRESHET_CUDA;
+  options.gpu = gpu;
+  options.nvrtc = names.data();
+  options.kernel_cache = cache.c_str();
+  return create(model, options);
+}
+
+int count_gpus() {
+  for (int count = 0;; ++count) {
+    const char* description;
+    if (freshet_gpu(count, &description) != FRESHET_OK) refuse(freshet_error());
+    if (!description) return count;
+  }
+}
+
+// With no GPU listed: whether the system offers one all the same, as in a container without libcuda.
+bool gpu_lacks_driver() { return !std::getenv("CUDA_VISIBLE_DEVICES") && access("/dev/nvidia0", R_OK | W_OK) == 0; }
+
+// Starts at this rank's own GPU. `trouble` is why the first one that was passed over can't be used.
+Engine first_working_gpu(const freshet_model* model, const freshet_options& options, int place, std::string& trouble) {
+  int count = 0;
+  try {
+    count = std::max(count_gpus(), int(gpu_lacks_driver()));
+  } catch (const Refusal& refusal) {
+    trouble = text("The GPU is present but can't be used: ", refusal.what());
+  }
+  for (int attempt = 0; attempt < count; ++attempt) {
+    const int gpu = (place + attempt) % count;
+    try {
+      return create_on_gpu(model, options, gpu);
+    } catch (const Refusal& refusal) {
+      if (trouble.empty()) trouble = text("GPU ", gpu, " is present but can't be used: ", refusal.what());
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Engine make_engine(const freshet_model* model, const EngineSettings& settings, const Ranks& ranks,
+                   std::vector<std::string>& warnings) {
+  const NodeShare share = share_node(ranks);
+  freshet_options options{};
+  options.float64 = settings.float64;
+  // Zero leaves the count to the core, which reads this variable.
+  options.threads = settings.threads.value_or(std::atoi(environment("OMP_NUM_THREADS").c_str()) > 0 ? 0 : share.cores);
+
+  Engine engine;
+  if (settings.device == Device::kAuto) {
+    std::string trouble;
+    engine = first_working_gpu(model, options, share.place, trouble);
+    trouble = ranks.first_message(trouble);
+    const std::vector<std::string> kinds = ranks.gather(engine ? "gpu" : "");
+    const size_t without = std::count(kinds.begin(), kinds.end(), "");
+    if (without > 0 && without < kinds.size()) {
+      trouble = text(without, " of ", kinds.size(), " ranks have no working GPU, so all use the CPU. ", trouble);
+    }
+    if (!trouble.empty()) warnings.push_back(trouble + " To run on the CPU without this warning, add `device cpu`.");
+    if (without == 0) return engine;
+    engine.reset();
+  }
+  ranks.all_or_none([&] {
+    engine = settings.device == Device::kCuda
+                 ? create_on_gpu(model, options, settings.gpu.value_or(share.place % std::max(count_gpus(), 1)))
+                 : create(model, options);
+  });
+  return engine;
+}
+
+}  // namespace freshet_lammps

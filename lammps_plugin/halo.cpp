@@ -1,0 +1,135 @@
+#include "halo.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "comm.h"
+
+namespace freshet_lammps {
+namespace {
+
+int doubles_for(size_t bytes) { return int((bytes + sizeof(double) - 1) / sizeof(double)); }
+
+}  // namespace
+
+void Halo::find_routes(LAMMPS_NS::Comm* comm, const Points& points) {
+  comm_ = comm;
+  points_ = &points;
+  outgoing_.clear();
+  incoming_.clear();
+  routed_.assign(points.count(), false);
+  if (comm->nprocs == 1) return;
+  for (int p = points.owned; p < points.count(); ++p) routed_[p] = points.in_reach[p] && points.originals[p] == p;
+  finding_routes_ = true;
+  comm->reverse_comm(pair_);
+  finding_routes_ = false;
+}
+
+const std::vector<int32_t>& Halo::assign_rows(const std::vector<char>& is_null) {
+  const Points& points = *points_;
+  std::vector<int> row_of(points.count(), -1);
+  exports_.clear();
+  core_rows_ = relays_ = 0;
+  for (int p = 0; p < points.count(); ++p) {
+    if (!routed_[p] || is_null[p] || !points.in_reach[p]) continue;
+    row_of[p] = core_rows_++;
+    if (p < points.owned) exports_.push_back(p);
+  }
+  for (int p = points.owned; p < points.count(); ++p) {
+    if (routed_[p] && !is_null[p] && !points.in_reach[p]) row_of[p] = core_rows_ + relays_++;
+  }
+  const auto look_up = [&](Message& message) {
+    message.rows.clear();
+    for (const int p : message.points) {
+      if (!is_null[p]) message.rows.push_back(row_of[p]);
+    }
+  };
+  for (auto& entry : outgoing_) look_up(entry.second);
+  for (auto& entry : incoming_) look_up(entry.second);
+  return exports_;
+}
+
+size_t Halo::exchange(freshet_direction direction, void* rows, int width, bool float64) {
+  constexpr size_t kLargestPiece = kDoublesPerGhost * sizeof(double);
+  float64_ = float64;
+  row_size_ = width * (float64 ? sizeof(double) : sizeof(float));
+  bytes_sent_ = 0;
+  for (size_t offset = 0; offset < row_size_; offset += kLargestPiece) {
+    piece_start_ = rows ? static_cast<char*>(rows) + offset : nullptr;
+    piece_size_ = std::min(kLargestPiece, row_size_ - offset);
+    relayed_.assign(relays_ * piece_size_, 0);
+    if (direction == FRESHET_FEATURES) {
+      comm_->forward_comm(pair_);
+    } else {
+      comm_->reverse_comm(pair_);
+    }
+  }
+  return bytes_sent_;
+}
+
+char* Halo::piece(int row) {
+  return row < core_rows_ ? piece_start_ + row * row_size_ : &relayed_[(row - core_rows_) * piece_size_];
+}
+
+int Halo::pack(const Message& message, double* buffer) {
+  char* next = reinterpret_cast<char*>(buffer);
+  for (const int row : message.rows) next = std::copy_n(piece(row), piece_size_, next);
+  const size_t size = message.rows.size() * piece_size_;
+  bytes_sent_ += size;
+  return doubles_for(size);
+}
+
+template <class Real>
+void Halo::add(const Message& message, const double* buffer) {
+  const size_t width = piece_size_ / sizeof(Real);
+  const char* next = reinterpret_cast<const char*>(buffer);
+  for (const int row : message.rows) {
+    Real* sums = reinterpret_cast<Real*>(piece(row));
+    for (size_t k = 0; k < width; ++k, next += sizeof(Real)) {
+      Real term;
+      std::memcpy(&term, next, sizeof term);
+      sums[k] += term;
+    }
+  }
+}
+
+// An empty message is skipped everywhere: it has the same first ghost as the next one.
+
+int Halo::pack_forward(int count, const int* list, double* buffer) {
+  return count == 0 ? 0 : pack(outgoing_.at(list), buffer);
+}
+
+void Halo::unpack_forward(int count, int first, const double* buffer) {
+  if (count == 0) return;
+  const char* next = reinterpret_cast<const char*>(buffer);
+  for (const int row : incoming_.at(first).rows) {
+    std::memcpy(piece(row), next, piece_size_);
+    next += piece_size_;
+  }
+}
+
+int Halo::pack_reverse(int count, int first, double* buffer) {
+  if (count == 0) return 0;
+  if (!finding_routes_) return pack(incoming_.at(first), buffer);
+  Message& message = incoming_[first];
+  for (int p = first; p < first + count; ++p) {
+    if (routed_[p]) message.points.push_back(p);
+  }
+  std::memcpy(buffer, &routed_[first], count);
+  return doubles_for(count);
+}
+
+void Halo::unpack_reverse(int count, const int* list, const double* buffer) {
+  if (count == 0) return;
+  if (!finding_routes_)
+    return float64_ ? add<double>(outgoing_.at(list), buffer) : add<float>(outgoing_.at(list), buffer);
+  Message& message = outgoing_[list];
+  const char* needed = reinterpret_cast<const char*>(buffer);
+  for (int i = 0; i < count; ++i) {
+    if (!needed[i]) continue;
+    message.points.push_back(points_->originals[list[i]]);
+    routed_[message.points.back()] = true;
+  }
+}
+
+}  // namespace freshet_lammps

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "freshet.h"
+#include "ghosts.hpp"
+
+namespace LAMMPS_NS {
+class Comm;
+class Pair;
+}  // namespace LAMMPS_NS
+
+namespace freshet_lammps {
+
+// Moves rows of features and adjoints between ranks, inside the messages that LAMMPS sends for its ghosts.
+//
+// LAMMPS hands an atom on from rank to rank, and may deliver it several times as periodic images. Here a row travels
+// only to an atom's original, which arrives before its other images, and only if that rank or a later one needs it.
+class Halo {
+ public:
+  // The most that one ghost adds to a message, in doubles. Wider rows go in pieces.
+  static constexpr int kDoublesPerGhost = 256;
+
+  explicit Halo(LAMMPS_NS::Pair* pair) : pair_(pair) {}
+
+  // Collective: tells each sender which of its atoms are needed. The answer ignores types, so that it survives a change
+  // of type, which a rank can't know of unless it holds that atom.
+  void find_routes(LAMMPS_NS::Comm* comm, const Points& points);
+  // Gives a row to each routed atom that is not of a NULL type, and returns the exports. Both ends of a message know
+  // the types, so this needs no communication.
+  const std::vector<int32_t>& assign_rows(const std::vector<char>& is_null);
+  // Collective: see freshet_exchange. Returns the bytes that this rank has sent.
+  size_t exchange(freshet_direction direction, void* rows, int width, bool float64);
+
+  // LAMMPS's callbacks. It names a message by its `list` of atoms at one end and its `first` ghost at the other.
+  int pack_forward(int count, const int* list, double* buffer);
+  void unpack_forward(int count, int first, const double* buffer);
+  int pack_reverse(int count, int first, double* buffer);
+  void unpack_reverse(int count, const int* list, const double* buffer);
+
+ private:
+  struct Message {
+    std::vector<int> points, rows;
+  };
+
+  char* piece(int row);
+  int pack(const Message& message, double* buffer);
+  template <class Real>
+  void add(const Message& message, const double* buffer);
+
+  LAMMPS_NS::Pair* pair_;
+  LAMMPS_NS::Comm* comm_ = nullptr;
+  const Points* points_ = nullptr;
+
+  bool finding_routes_ = false;
+  std::vector<char> routed_;
+  std::map<const int*, Message> outgoing_;
+  std::map<int, Message> incoming_;
+
+  // Rows are numbered: exports, imports, and then relays, the ghosts that this rank only hands on.
+  std::vector<int32_t> exports_;
+  int core_rows_ = 0, relays_ = 0;
+
+  // The piece of the rows that is under way.
+  char* piece_start_ = nullptr;
+  size_t row_size_ = 0, piece_size_ = 0, bytes_sent_ = 0;
+  bool float64_ = false;
+  std::vector<char> relayed_;
+};
+
+}  // namespace freshet_lammps

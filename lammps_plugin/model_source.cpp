@@ -1,0 +1,143 @@
+#include "model_source.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "folders.hpp"
+#include "freshet.h"
+#include "refusal.hpp"
+
+extern char** environ;
+
+namespace freshet_lammps {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Empty if it can't be read.
+std::string read_file(const fs::path& path) {
+  std::ostringstream content;
+  content << std::ifstream(path, std::ios::binary).rdbuf();
+  return content.str();
+}
+
+bool is_model_file(const std::string& path) {
+  constexpr std::string_view kSignature = R"({"__metadata__":{"format":"freshet")";
+  char start[8 + kSignature.size()] = {};
+  std::ifstream(path, std::ios::binary).read(start, sizeof start);
+  return std::string_view(start + 8, kSignature.size()) == kSignature;
+}
+
+// The head's name stands in the graph, which is JSON inside a JSON string.
+bool holds_head(const std::string& content, const std::string& head) {
+  return content.find(R"(\"head\":\")" + head + R"(\")") != content.npos;
+}
+
+// The command that pip installed with this library comes first: under a launcher, PATH may lack it or have another.
+std::string freshet_command() {
+  const fs::path site = fs::path(library_folder(freshet_error)).parent_path();
+  for (const fs::path& prefix : {site, site.parent_path().parent_path().parent_path()}) {
+    const fs::path command = prefix / "bin" / "freshet";
+    if (access(command.c_str(), X_OK) == 0) return command;
+  }
+  return "freshet";
+}
+
+class ScratchFolder {
+ public:
+  ScratchFolder() {
+    for (const std::string& parent : {environment("TMPDIR"), std::string("/tmp"), std::string(".")}) {
+      std::string pattern = parent + "/freshet-XXXXXX";
+      if (parent.empty() || !mkdtemp(pattern.data())) continue;
+      path_ = pattern;
+      return;
+    }
+    refuse("No temporary folder can be made (", std::strerror(errno), ").");
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  std::string file(const char* name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
+
+// Runs a program without a shell, and writes its standard error to the file `messages`.
+void run(std::vector<std::string> words, const std::string& messages) {
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t streams;
+  posix_spawn_file_actions_init(&streams);
+  // LAMMPS may be reading its deck from standard input.
+  posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&streams, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawn_file_actions_addopen(&streams, STDERR_FILENO, messages.c_str(), O_WRONLY | O_CREAT, 0600);
+  pid_t child;
+  const int failure = posix_spawnp(&child, arguments[0], &streams, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&streams);
+  if (failure) refuse("The command ", words[0], " can't be started (", std::strerror(failure), ").");
+  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
+}
+
+std::string convert(const std::string& source, const std::optional<std::string>& head,
+                    std::vector<std::string>& warnings) {
+  const ScratchFolder scratch;
+  std::vector<std::string> command{freshet_command(), "convert", "--output=" + scratch.file("model.freshet")};
+  if (head) command.push_back("--head=" + *head);
+  command.insert(command.end(), {"--", source});
+  run(command, scratch.file("messages"));
+
+  // The command writes its file whole or not at all.
+  std::string content = read_file(scratch.file("model.freshet"));
+  std::string messages = read_file(scratch.file("messages"));
+  messages.erase(messages.find_last_not_of('\n') + 1);
+  const auto after = [&](std::string_view label) {
+    const size_t start = messages.find(label);
+    return start == messages.npos ? "" : messages.substr(start + label.size());
+  };
+  if (content.empty()) {
+    const std::string reason = after("freshet: error: ");
+    refuse(reason.empty() ? "The command " + command[0] + " failed. " + messages : reason);
+  }
+  if (const std::string warning = after("freshet: warning: "); !warning.empty()) warnings.push_back(warning);
+  return content;
+}
+
+// As a shell needs it, for the user to copy.
+std::string shell_word(const std::string& word) {
+  if (!word.empty() && word.find_first_of(" \t\n!\"#$&'()*;<>?[\\]`{|}") == word.npos) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string read_model(const std::string& source, const std::optional<std::string>& head,
+                       std::vector<std::string>& warnings) {
+  const std::string path = expand_home(source);
+  if (is_model_file(path)) {
+    std::string content = read_file(path);
+    if (!head || holds_head(content, *head)) return content;
+  }
+  try {
+    return convert(source, head, warnings);
+  } catch (const Refusal& refusal) {
+    refuse("The model ", source, access(path.c_str(), F_OK) == 0 ? "" : " is not a file, and",
+           " could not be converted. ", refusal.what(), "\nTo convert a model yourself, run `freshet convert ",
+           shell_word(source), head ? " --head " + shell_word(*head) : "",
+           " -o model.freshet` and give pair_coeff that file.");
+  }
+}
+
+}  // namespace freshet_lammps

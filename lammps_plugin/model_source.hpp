@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace freshet_lammps {
+
+// The content of a .freshet file for `source`, which is such a file, an upstream file or a model's name. The last two
+// go through the `freshet` command, which caches its work. Its warnings are added to `warnings`.
+std::string read_model(const std::string& source, const std::optional<std::string>& head,
+                       std::vector<std::string>& warnings);
+
+}  // namespace freshet_lammps

@@ -1,0 +1,316 @@
+#include "pair_freshet.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include "atom.h"
+#include "comm.h"
+#include "error.h"
+#include "force.h"
+#include "memory.h"
+#include "model_source.hpp"
+#include "neighbor.h"
+#include "refusal.hpp"
+#include "requirements.hpp"
+#include "update.h"
+
+namespace freshet_lammps {
+namespace {
+
+using namespace LAMMPS_NS;
+
+const std::string kPrefix = "Pair style freshet: ";
+
+// Where the core keeps LAMMPS's components xx yy zz xy xz yz, and then yx zx zy.
+constexpr int kVoigtIndex[6] = {0, 1, 2, 5, 4, 3};
+constexpr int kMatrixIndex[9] = {0, 4, 8, 1, 2, 5, 3, 6, 7};
+
+double seconds() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+double* room_if(bool wanted, std::vector<double>& values, size_t count) {
+  if (!wanted) return nullptr;
+  // Never null, because the core reads that as "not wanted", and all ranks must want the same.
+  values.resize(std::max<size_t>(count, 1));
+  return values.data();
+}
+
+void check_coeff_form(const std::vector<std::string>& words, int types) {
+  const auto is_all = [&](const std::string& word) { return word == "*" || word == text("1*", types); };
+  if (words.size() < 3 || !is_all(words[0]) || !is_all(words[1])) {
+    refuse("Write `pair_coeff * * MODEL` and then an element for each atom type.");
+  }
+  if (int(words.size()) - 3 == types) return;
+  if (whole_number(words[2])) {
+    refuse("This pair_coeff line is for e3gnn/parallel. Replace the count and the parallel files with SevenNet's ",
+           "checkpoint or serial export, which Freshet runs on any number of ranks.");
+  }
+  refuse("pair_coeff needs one element for each of the ", types, " atom types, but has ", words.size() - 3,
+         ". List them after the model, in the order of the types.");
+}
+
+}  // namespace
+
+PairFreshet::PairFreshet(LAMMPS* lammps) : Pair(lammps) {
+  single_enable = 0;
+  restartinfo = 0;
+  one_coeff = 1;
+  manybody_flag = 1;
+  no_virial_fdotr_compute = 1;  // the force on a periodic image is given to its original
+  centroidstressflag = CENTROID_AVAIL;
+  // pair_style hybrid reads these before any other call.
+  if (comm->nprocs > 1) comm_forward = comm_reverse = Halo::kDoublesPerGhost;
+}
+
+PairFreshet::~PairFreshet() {
+  if (!allocated) return;
+  memory->destroy(setflag);
+  memory->destroy(cutsq);
+}
+
+// `action` must refuse on all ranks or on none.
+void PairFreshet::on_all_ranks(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Refusal& refusal) {
+    error->all(FLERR, kPrefix + refusal.what());
+  }
+  for (const std::string& warning : std::exchange(warnings_, {})) {
+    if (comm->me == 0) error->warning(FLERR, kPrefix + warning);
+  }
+}
+
+void PairFreshet::fail_on_this_rank(const std::string& message) {
+  domain_is_set_ = false;
+  error->one(FLERR, kPrefix + message);
+}
+
+void PairFreshet::settings(int count, char** words) {
+  on_all_ranks([&] {
+    const Ranks ranks(comm);
+    Settings chosen;
+    ranks.all_or_none([&] { chosen = parse_settings({words, words + count}); });
+    const auto choices = ranks.gather(text(int(chosen.engine.device), chosen.engine.float64));
+    if (!std::equal(choices.begin() + 1, choices.end(), choices.begin())) {
+      refuse("The ranks have different values of device or dtype. Give all the same.");
+    }
+    if (chosen.head != settings_.head) elements_.clear();
+    if (!(chosen.engine == settings_.engine)) engine_.reset();
+    settings_ = chosen;
+  });
+}
+
+void PairFreshet::coeff(int count, char** words) {
+  const int types = atom->ntypes;
+  elements_.clear();
+  on_all_ranks([&] {
+    const Ranks ranks(comm);
+    ranks.all_or_none([&] { check_coeff_form({words, words + count}, types); });
+    load_model(words[2]);
+    ranks.all_or_none([&] { elements_ = parse_elements({words + 3, words + count}, model_.get()); });
+  });
+  masses_checked_ = domain_is_set_ = false;
+
+  if (!allocated) {
+    memory->create(setflag, types + 1, types + 1, "pair:setflag");
+    memory->create(cutsq, types + 1, types + 1, "pair:cutsq");
+    allocated = 1;
+  }
+  for (int i = 0; i <= types; ++i) {
+    for (int j = 0; j <= types; ++j) {
+      setflag[i][j] = elements_[i] != FRESHET_NO_ATOM && elements_[j] != FRESHET_NO_ATOM;
+      cutsq[i][j] = 0;
+    }
+  }
+}
+
+// Rank 0 reads the model for all, so they agree even if the file changes or they can't see it.
+void PairFreshet::load_model(const std::string& source) {
+  const Ranks ranks(comm);
+  const std::string content = ranks.from_first([&] {
+    const std::string found = utils::get_potential_file_path(source);
+    return read_model(found.empty() ? source : found, settings_.head, warnings_);
+  });
+  const size_t hash = std::hash<std::string>()(content);
+  if (model_ && hash == model_hash_) return;
+  engine_.reset();
+  model_.reset();
+  decltype(model_) loaded;
+  ranks.all_or_none([&] {
+    freshet_model* model;
+    if (freshet_model_load(content.data(), content.size(), &model) != FRESHET_OK) refuse(source, ": ", freshet_error());
+    loaded.reset(model);
+  });
+  model_ = std::move(loaded);
+  model_hash_ = hash;
+}
+
+// No neighbour list is requested: the core builds its own, on its device.
+void PairFreshet::init_style() {
+  on_all_ranks([&] {
+    if (elements_.empty()) refuse("There is no model. Give `pair_coeff * * MODEL` and the elements after pair_style.");
+    electron_volt_ = electron_volt(*lmp);
+    if (atom->mass && !masses_checked_) {
+      masses_checked_ =
+          std::all_of(atom->mass_setflag + 1, atom->mass_setflag + 1 + atom->ntypes, [](int set) { return set; });
+      if (masses_checked_) warnings_ = doubts_about_masses(elements_, atom->mass);
+    }
+    if (!engine_) engine_ = make_engine(model_.get(), settings_.engine, Ranks(comm), warnings_);
+  });
+  pair_is_ours_.assign(elements_.size(), std::vector<char>(elements_.size(), false));
+  domain_is_set_ = false;
+  costs_ = {};
+}
+
+double PairFreshet::init_one(int i, int j) {
+  if (!setflag[i][j]) {
+    error->all(FLERR, kPrefix + text("Atom type ", setflag[i][i] ? j : i, " is NULL, and no other style covers it. ",
+                                     "Give it an element, or add a style with pair_style hybrid."));
+  }
+  pair_is_ours_[std::min(i, j)][std::max(i, j)] = true;
+  return freshet_model_cutoff(model_.get());
+}
+
+void PairFreshet::check_type_pairs() const {
+  for (int i = 1; i <= atom->ntypes; ++i) {
+    for (int j = i; j <= atom->ntypes; ++j) {
+      if (!setflag[i][j] || pair_is_ours_[i][j]) continue;
+      refuse("pair_style hybrid has taken the pair of types ", i, " and ", j, " away from the model, which needs all ",
+             "pairs of its types. Make one of them NULL, or add the other style with hybrid/overlay.");
+    }
+  }
+}
+
+void PairFreshet::compute(int eflag, int vflag) {
+  ev_init(eflag, vflag);
+  if (!engine_ || elements_.empty()) {
+    error->all(FLERR, kPrefix + "pair_style or pair_coeff has changed since the last run. Run without `pre no`.");
+  }
+  if (neighbor->ago == 0 || !domain_is_set_) {
+    // Checked here because hybrid's choices are not known sooner, and a fix may make the first bond at any time.
+    on_all_ranks([&] {
+      check_requirements(*lmp);
+      check_type_pairs();
+    });
+    points_ = survey_points(*atom, *domain, freshet_model_cutoff(model_.get()) + neighbor->skin);
+    halo_.find_routes(comm, points_);
+    set_domain();
+  } else if (atom->nlocal != points_.owned || atom->nlocal + atom->nghost != points_.count()) {
+    fail_on_this_rank("Atoms were added or removed without rebuilding the neighbour lists. Run without `pre no`.");
+  } else if (!std::equal(types_.begin(), types_.end(), atom->type)) {
+    set_domain();
+  }
+  evaluate();
+}
+
+void PairFreshet::set_domain() {
+  const int count = points_.count();
+  types_.assign(atom->type, atom->type + count);
+  std::vector<int32_t> numbers(count), originals(count);
+  std::vector<char> is_null(count);
+  for (int p = 0; p < count; ++p) {
+    const int32_t element = elements_[types_[points_.originals[p]]];
+    is_null[p] = element == FRESHET_NO_ATOM;
+    numbers[p] = points_.in_reach[p] ? element : FRESHET_NO_ATOM;
+    originals[p] = numbers[p] == FRESHET_NO_ATOM ? p : points_.originals[p];
+  }
+  const std::vector<int32_t>& exports = halo_.assign_rows(is_null);
+
+  freshet_domain part{};
+  part.owned = points_.owned;
+  part.points = count;
+  part.numbers = numbers.data();
+  part.labels = points_.ids.data();
+  part.originals = originals.data();
+  part.export_count = int64_t(exports.size());
+  part.exports = exports.data();
+  part.exchange = comm->nprocs > 1 ? exchange : nullptr;
+  part.context = this;
+  const double start = seconds();
+  if (freshet_engine_set_domain(engine_.get(), &part) != FRESHET_OK) fail_on_this_rank(freshet_error());
+  costs_.core_seconds += seconds() - start;
+  domain_is_set_ = true;
+}
+
+void PairFreshet::evaluate() {
+  const size_t count = points_.count();
+  freshet_domain_results results{};
+  results.common.forces = room_if(true, forces_, 3 * count);
+  results.common.energies = room_if(eflag_atom, energies_, count);
+  results.common.virials = room_if(vflag_atom, virials_, 6 * count);
+  results.centroid_virials = room_if(cvflag_atom, centroid_virials_, 9 * count);
+
+  const double start = seconds();
+  const freshet_status status = freshet_engine_compute_domain(engine_.get(), count ? atom->x[0] : nullptr, &results);
+  costs_.core_seconds += seconds() - start;
+  ++costs_.evaluations;
+  if (update->setupflag) costs_ = {};  // as LAMMPS's own loop time leaves it out
+  if (exchange_failure_) {
+    domain_is_set_ = false;
+    std::rethrow_exception(std::exchange(exchange_failure_, nullptr));
+  }
+  if (status != FRESHET_OK) fail_on_this_rank(freshet_error());
+  tally(results);
+}
+
+int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept {
+  PairFreshet& self = *static_cast<PairFreshet*>(pair);
+  try {
+    const double start = seconds();
+    self.costs_.bytes_sent += self.halo_.exchange(direction, rows, width, self.settings_.engine.float64);
+    self.costs_.core_seconds -= seconds() - start;
+    return 0;
+  } catch (...) {
+    self.exchange_failure_ = std::current_exception();
+    return 1;
+  }
+}
+
+// LAMMPS's virials have the opposite sign. It sums the ghosts' values into their owners by itself.
+void PairFreshet::tally(const freshet_domain_results& results) {
+  const size_t count = points_.count();
+  const double unit = electron_volt_;
+  double* total_forces = count ? atom->f[0] : nullptr;
+  for (size_t k = 0; k < 3 * count; ++k) total_forces[k] += unit * forces_[k];
+  if (eflag_global) eng_vdwl += unit * results.common.energy;
+  for (int k = 0; vflag_global && k < 6; ++k) virial[k] -= unit * results.common.virial[kVoigtIndex[k]];
+  for (size_t p = 0; eflag_atom && p < count; ++p) eatom[p] += unit * energies_[p];
+  for (size_t p = 0; vflag_atom && p < count; ++p) {
+    for (int k = 0; k < 6; ++k) vatom[p][k] -= unit * virials_[6 * p + kVoigtIndex[k]];
+  }
+  for (size_t p = 0; cvflag_atom && p < count; ++p) {
+    for (int k = 0; k < 9; ++k) cvatom[p][k] -= unit * centroid_virials_[9 * p + kMatrixIndex[k]];
+  }
+}
+
+void PairFreshet::finish() {
+  const Costs own = std::exchange(costs_, {});
+  if (own.evaluations == 0) return;
+  double slowest = 0, bytes_sent = 0;
+  for (const std::string& message : Ranks(comm).gather({reinterpret_cast<const char*>(&own), sizeof own})) {
+    Costs theirs;
+    std::memcpy(&theirs, message.data(), sizeof theirs);
+    slowest = std::max(slowest, theirs.core_seconds);
+    bytes_sent += theirs.bytes_sent;
+  }
+  if (comm->me != 0) return;
+  utils::logmesg(lmp, text("Freshet on ", freshet_engine_inspect(engine_.get()).description, ": ", slowest,
+                           " s in the core for ", int64_t(own.evaluations), " evaluations, ",
+                           int64_t(bytes_sent / own.evaluations), " halo bytes a step\n"));
+}
+
+double PairFreshet::memory_usage() {
+  return Pair::memory_usage() + (engine_ ? double(freshet_engine_inspect(engine_.get()).memory) : 0);
+}
+
+}  // namespace freshet_lammps
+
+// What loader.cpp looks up.
+#pragma GCC visibility push(default)
+extern "C" int freshet_atom_id_size() { return sizeof(LAMMPS_NS::tagint); }
+
+extern "C" void* freshet_create_pair_style(void* lammps) {
+  return static_cast<LAMMPS_NS::Pair*>(new freshet_lammps::PairFreshet(static_cast<LAMMPS_NS::LAMMPS*>(lammps)));
+}
+#pragma GCC visibility pop

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <exception>
+
+#include "devices.hpp"
+#include "elements.hpp"
+#include "halo.hpp"
+#include "pair.h"
+
+namespace freshet_lammps {
+
+class PairFreshet : public LAMMPS_NS::Pair {
+ public:
+  explicit PairFreshet(LAMMPS_NS::LAMMPS* lammps);
+  ~PairFreshet() override;
+
+  void settings(int count, char** words) override;
+  void coeff(int count, char** words) override;
+  void init_style() override;
+  double init_one(int i, int j) override;
+  void compute(int eflag, int vflag) override;
+  void finish() override;
+  double memory_usage() override;
+
+  int pack_forward_comm(int count, int* list, double* buffer, int, int*) override {
+    return halo_.pack_forward(count, list, buffer);
+  }
+  void unpack_forward_comm(int count, int first, double* buffer) override {
+    halo_.unpack_forward(count, first, buffer);
+  }
+  int pack_reverse_comm(int count, int first, double* buffer) override {
+    return halo_.pack_reverse(count, first, buffer);
+  }
+  void unpack_reverse_comm(int count, int* list, double* buffer) override { halo_.unpack_reverse(count, list, buffer); }
+
+ private:
+  struct FreeModel {
+    void operator()(freshet_model* model) const { freshet_model_free(model); }
+  };
+  // What this rank has spent in the steps of a run.
+  struct Costs {
+    double evaluations = 0, core_seconds = 0, bytes_sent = 0;
+  };
+
+  void on_all_ranks(const std::function<void()>& action);
+  [[noreturn]] void fail_on_this_rank(const std::string& message);
+  void load_model(const std::string& source);
+  void check_type_pairs() const;
+  void set_domain();
+  void evaluate();
+  void tally(const freshet_domain_results& results);
+  static int exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept;
+
+  Settings settings_;
+  std::unique_ptr<freshet_model, FreeModel> model_;
+  size_t model_hash_ = 0;
+  TypeElements elements_;
+  Engine engine_;
+  double electron_volt_ = 1;
+  std::vector<std::string> warnings_;  // rank 0's, not yet shown
+  bool masses_checked_ = false;
+  std::vector<std::vector<char>> pair_is_ours_;  // [i][j >= i]: pair_style hybrid may give it to another style
+
+  bool domain_is_set_ = false;
+  Points points_;
+  std::vector<int> types_;
+  Halo halo_{this};
+  std::exception_ptr exchange_failure_;
+  std::vector<double> forces_, energies_, virials_, centroid_virials_;
+  Costs costs_;
+};
+
+}  // namespace freshet_lammps

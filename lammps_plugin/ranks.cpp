@@ -1,0 +1,63 @@
+#include "ranks.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+
+#include "comm.h"
+#include "refusal.hpp"
+
+namespace freshet_lammps {
+namespace {
+
+std::string failure_of(const std::function<void()>& action) {
+  try {
+    action();
+    return "";
+  } catch (const Refusal& refusal) {
+    return refusal.what();
+  } catch (const std::bad_alloc&) {
+    return "Out of memory. Use fewer ranks on each node.";
+  }
+}
+
+}  // namespace
+
+int Ranks::me() const { return comm_->me; }
+
+std::vector<std::string> Ranks::gather(const std::string& message) const {
+  std::string packet;
+  if (!message.empty()) packet.append(reinterpret_cast<const char*>(&comm_->me), sizeof(int)).append(message);
+  const auto receive = [](int size, char* bytes, void* messages) {
+    if (size == 0) return;
+    int sender;
+    std::memcpy(&sender, bytes, sizeof sender);
+    static_cast<std::string*>(messages)[sender].assign(bytes + sizeof sender, bytes + size);
+  };
+  std::vector<std::string> messages(comm_->nprocs);
+  comm_->ring(int(packet.size()), 1, packet.data(), 0, receive, nullptr, messages.data());
+  return messages;
+}
+
+std::string Ranks::first_message(const std::string& message) const {
+  const std::vector<std::string> all = gather(message);
+  if (std::equal(all.begin() + 1, all.end(), all.begin())) return all[0];
+  const auto first = std::find_if(all.begin(), all.end(), [](const std::string& one) { return !one.empty(); });
+  return text("On rank ", first - all.begin(), ": ", *first);
+}
+
+void Ranks::all_or_none(const std::function<void()>& action) const {
+  if (const std::string failure = first_message(failure_of(action)); !failure.empty()) refuse(failure);
+}
+
+std::string Ranks::from_first(const std::function<std::string()>& produce) const {
+  std::string result;
+  const std::string failure = gather(failure_of([&] {
+    if (me() == 0) result = produce();
+    if (result.size() > INT_MAX - sizeof(int)) refuse("LAMMPS can't send 2 GiB to its ranks. Use a smaller model.");
+  }))[0];
+  if (!failure.empty()) refuse(failure);
+  return std::move(gather(result)[0]);
+}
+
+}  // namespace freshet_lammps

@@ -1,0 +1,66 @@
+#include "requirements.hpp"
+
+#include "atom.h"
+#include "comm.h"
+#include "force.h"
+#include "neighbor.h"
+#include "refusal.hpp"
+#include "update.h"
+
+namespace freshet_lammps {
+namespace {
+
+using namespace LAMMPS_NS;
+
+// LAMMPS has no accessor for `comm_modify group`.
+struct CommSettings : Comm {
+  static bool ghosts_only_of_group(const Comm& comm) { return comm.*&CommSettings::bordergroup != 0; }
+};
+
+bool scales_bonded_pairs(const Force& force) {
+  for (int bonds_apart = 1; bonds_apart <= 3; ++bonds_apart) {
+    if (force.special_lj[bonds_apart] != 1 || force.special_coul[bonds_apart] != 1) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+double electron_volt(const LAMMPS& lammps) {
+  const std::string units = lammps.update->unit_style;
+  if (units == "metal") return 1;
+  if (units == "real") return utils::get_conversion_factor(utils::ENERGY, utils::METAL2REAL);
+  refuse("Models work in eV and Angstrom, so `units ", units, "` can't be used. Use `units metal` or `units real`.");
+}
+
+void check_requirements(const LAMMPS& lammps) {
+  const Neighbor& neighbor = *lammps.neighbor;
+  if (!lammps.force->newton_pair) {
+    refuse("Forces on ghost atoms would be lost with `newton off`. Use `newton on`.");
+  }
+  if (!lammps.atom->tag_enable) {
+    refuse("Periodic images are recognised by their atom IDs. Remove `atom_modify id no`.");
+  }
+  if (lammps.atom->nbonds > 0 && scales_bonded_pairs(*lammps.force)) {
+    refuse("A model needs all of an atom's neighbours, so bonded pairs can't be excluded or scaled. ",
+           "Use `special_bonds lj/coul 1 1 1`.");
+  }
+  if (neighbor.nex_type || neighbor.nex_group || neighbor.nex_mol) {
+    refuse(
+        "A model needs all of an atom's neighbours, so `neigh_modify exclude` can't be used, nor a fix that sets it, ",
+        "such as gcmc. Remove it. To leave atoms out, make their type NULL under pair_style hybrid.");
+  }
+  if (neighbor.includegroup) {
+    refuse("A model needs all of an atom's neighbours, so `neigh_modify include` can't be used. ",
+           "Remove it. To leave atoms out, make their type NULL under pair_style hybrid.");
+  }
+  if (lammps.comm->mode != Comm::SINGLE) {
+    refuse(
+        "Ghost atoms might not reach the model's cutoff with `comm_modify mode multi`. Use `comm_modify mode single`.");
+  }
+  if (CommSettings::ghosts_only_of_group(*lammps.comm)) {
+    refuse("Ghost atoms would be missing with `comm_modify group`. Remove it.");
+  }
+}
+
+}  // namespace freshet_lammps

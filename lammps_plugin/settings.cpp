@@ -1,0 +1,61 @@
+#include "settings.hpp"
+
+#include "refusal.hpp"
+
+namespace freshet_lammps {
+namespace {
+
+constexpr int kMostThreads = 4096;
+
+void parse_device(const std::string& value, EngineSettings& settings) {
+  settings.gpu = value.rfind("cuda:", 0) == 0 ? whole_number(value.substr(5)) : std::nullopt;
+  if (value == "auto") {
+    settings.device = Device::kAuto;
+  } else if (value == "cpu") {
+    settings.device = Device::kCpu;
+  } else if (value == "cuda" || settings.gpu) {
+    settings.device = Device::kCuda;
+  } else {
+    refuse("device must be auto, cpu, cuda or cuda:N, not '", value, "'.");
+  }
+}
+
+}  // namespace
+
+std::optional<int> whole_number(const std::string& word) {
+  if (word.empty() || word.size() > 9 || word.find_first_not_of("0123456789") != word.npos) return std::nullopt;
+  return std::stoi(word);
+}
+
+Settings parse_settings(const std::vector<std::string>& words) {
+  Settings settings;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& keyword = words[i];
+    const auto take_value = [&] {
+      if (++i == words.size()) refuse("The keyword ", keyword, " needs a value after it.");
+      return words[i];
+    };
+    if (keyword == "device") {
+      parse_device(take_value(), settings.engine);
+    } else if (keyword == "dtype") {
+      const std::string value = take_value();
+      if (value != "float32" && value != "float64") refuse("dtype must be float32 or float64, not '", value, "'.");
+      settings.engine.float64 = value == "float64";
+    } else if (keyword == "head") {
+      settings.head = take_value();
+    } else if (keyword == "threads") {
+      const std::string value = take_value();
+      const int threads = whole_number(value).value_or(0);
+      if (threads < 1 || threads > kMostThreads) {
+        refuse("threads must be a whole number from 1 to ", kMostThreads, ", not '", value, "'.");
+      }
+      settings.engine.threads = threads;
+    } else if (keyword != "no_domain_decomposition") {  // a hint for pair_style mace that changes no result
+      refuse("There is no keyword '", keyword,
+             "'. The keywords are device, dtype, head and threads; the model belongs in pair_coeff.");
+    }
+  }
+  return settings;
+}
+
+}  // namespace freshet_lammps
