@@ -6,7 +6,7 @@ file(GLOB headers CONFIGURE_DEPENDS *.hpp)
 
 # `freshet lammps-plugin --build` compiles these for another LAMMPS.
 install(FILES ${sources} ${headers} README.md DESTINATION freshet/lammps_source)
-install(DIRECTORY no_mpi DESTINATION freshet/lammps_source)
+install(DIRECTORY stand_ins DESTINATION freshet/lammps_source)
 
 foreach(file IN LISTS sources headers ITEMS ${PROJECT_SOURCE_DIR}/cpp/include/freshet.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
@@ -40,7 +40,7 @@ list(POP_FRONT lammps lammps_version lammps_headers)
 find_package(Threads REQUIRED)
 add_library(pair_freshet MODULE ${sources})
 set_target_properties(pair_freshet PROPERTIES PREFIX "" OUTPUT_NAME pair_freshet-${lammps_version})
-target_include_directories(pair_freshet SYSTEM PRIVATE no_mpi ${lammps_headers})
+target_include_directories(pair_freshet SYSTEM PRIVATE stand_ins ${lammps_headers})
 target_compile_definitions(pair_freshet PRIVATE ${lammps})
 target_compile_options(pair_freshet PRIVATE "-fmacro-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/=")
 target_link_libraries(pair_freshet PRIVATE freshet_core Threads::Threads ${CMAKE_DL_LIBS})

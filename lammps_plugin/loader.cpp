@@ -37,8 +37,7 @@ std::string built_pair_style(int version) {
 void* create_pair_style(void* lammps) {
   static const std::string package = library_folder(create_pair_style);
   auto* version_of = find<int(void*)>(RTLD_DEFAULT, "lammps_version");
-  auto* setting_of = find<int(void*, const char*)>(RTLD_DEFAULT, "lammps_extract_setting");
-  if (!version_of || !setting_of) {
+  if (!version_of) {
     stop(lammps, "Freshet can't tell this LAMMPS's version. Build LAMMPS with -DBUILD_SHARED_LIBS=on.");
   }
   // Loaded first, so that a pair style finds it wherever that is kept.
@@ -52,9 +51,9 @@ void* create_pair_style(void* lammps) {
     if (access(path.c_str(), F_OK) != 0) continue;
     void* library = dlopen(path.c_str(), RTLD_NOW);
     if (!library) {
-      misfits += std::string(" One does not link: ") + dlerror() + ".";
-    } else if (find<int()>(library, "freshet_atom_id_size")() != setting_of(lammps, "tagint")) {
-      misfits += " " + path + " has atom IDs of another size; for 64 bits, set CXXFLAGS=-DLAMMPS_BIGBIG.";
+      misfits += std::string(" ") + dlerror() + ".";
+    } else if (const char* misfit = find<const char*(void*)>(library, "freshet_misfit")(lammps)) {
+      misfits += " " + path + " " + misfit + ".";
     } else {
       return find<void*(void*)>(library, "freshet_create_pair_style")(lammps);
     }

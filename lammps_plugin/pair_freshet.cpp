@@ -306,11 +306,7 @@ double PairFreshet::memory_usage() {
 
 }  // namespace freshet_lammps
 
-// What loader.cpp looks up.
-#pragma GCC visibility push(default)
-extern "C" int freshet_atom_id_size() { return sizeof(LAMMPS_NS::tagint); }
-
-extern "C" void* freshet_create_pair_style(void* lammps) {
+// For loader.cpp.
+extern "C" __attribute__((visibility("default"))) void* freshet_create_pair_style(void* lammps) {
   return static_cast<LAMMPS_NS::Pair*>(new freshet_lammps::PairFreshet(static_cast<LAMMPS_NS::LAMMPS*>(lammps)));
 }
-#pragma GCC visibility pop

@@ -50,7 +50,7 @@ def _compile(headers: Headers, output: Path) -> None:
         *("-std=c++17", "-O3", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", f"-fmacro-prefix-map={source}/="),
         *(f"-D{definition}" for definition in headers.definitions),
         *_words_of("CXXFLAGS"),
-        *(f"-I{folder}" for folder in (source / "no_mpi", package / "include", headers.folder)),
+        *(f"-I{folder}" for folder in (source / "stand_ins", package / "include", headers.folder)),
         *(str(path) for path in sorted(source.glob("*.cpp")) if path.name != "loader.cpp"),
         *(f"-L{package}", "-lfreshet", "-ldl", "-o", str(output)),
         *(["-Wl,-undefined,dynamic_lookup"] if sys.platform == "darwin" else []),

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_OLDEST_VERSION = 20220623
 # The start of Error::all's symbol where std::string has the layout from before C++11.
 _OLD_STRING_SYMBOL = b"_ZN9LAMMPS_NS5Error3allERKSs"
 
@@ -40,13 +39,10 @@ def find_headers(root: Path) -> Headers:
     build_folders = [prefix, *sorted(prefix.glob("lib*")), *sorted(prefix.glob("lib/*-linux-*")), prefix / "build"]
     description = _first_content(build_folders, "pkgconfig/liblammps.pc", "liblammps.pc").decode(errors="replace")
 
-    version = _version(folder, description)
-    if version < _OLDEST_VERSION:
-        raise HeadersError(f"The LAMMPS in {root} has version {version}. Use {_OLDEST_VERSION} or a later one.")
     definitions = re.findall(r"-D(LAMMPS_(?:SMALLBIG|BIGBIG|SMALLSMALL))\b", description)[:1]
     if _OLD_STRING_SYMBOL in _first_content(build_folders, "liblammps.so", "liblammps.so.0"):
         definitions.append("_GLIBCXX_USE_CXX11_ABI=0")
-    return Headers(folder, version, tuple(definitions))
+    return Headers(folder, _version(folder, description), tuple(definitions))
 
 
 def _first_content(folders: list[Path], *names: str) -> bytes:
@@ -58,9 +54,7 @@ def _version(folder: Path, description: str) -> int:
     """The number that the running LAMMPS reports. Installations lack version.h, but have a pkg-config file."""
     header = _first_content([folder], "version.h").decode(errors="replace")
     if date := re.search(rf'LAMMPS_VERSION\s+"(\d+) ({"|".join(_MONTHS)})\w* (\d{{4}})', header):
-        # LAMMPS counts a snapshot between releases as a day later.
-        snapshot = bool(re.search(r'LAMMPS_UPDATE\s+"(Development|Maintenance)"', header))
-        return int(date[3]) * 10000 + (_MONTHS.index(date[2]) + 1) * 100 + int(date[1]) + snapshot
+        return int(date[3]) * 10000 + (_MONTHS.index(date[2]) + 1) * 100 + int(date[1])
     if date := re.search(r"^Version:\s*(\d{4})(?:\.(\d\d?)\.(\d\d?)|(\d\d)(\d\d))", description, re.MULTILINE):
         year, month, day = (int(part) for part in date.groups() if part)
         return year * 10000 + month * 100 + day
