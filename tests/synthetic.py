@@ -40,15 +40,17 @@ def coupling(*degrees):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(40, 3))
     points /= np.linalg.norm(points, axis=1, keepdims=True)
-    violation = 0
-    for rotation in (random_rotation(rng), random_rotation(rng)):
-        a, b, c = (np.linalg.lstsq(harmonics(d, points), harmonics(d, points @ rotation), None)[0] for d in degrees)
-        change = np.kron(np.kron(a, b), c) - np.eye(len(a) * len(b) * len(c))
-        violation = violation + change.T @ change
-    tensor = np.linalg.eigh(violation)[1][:, 0]
+    rotations = [
+        [np.linalg.lstsq(harmonics(d, points), harmonics(d, points @ rotation), None)[0] for d in degrees]
+        for rotation in (random_rotation(rng) for _ in range(6))
+    ]
+    # Averaging with rotated copies wears away all else.
+    tensor = rng.normal(size=[2 * degree + 1 for degree in degrees])
+    for a, b, c in rotations * 40:
+        tensor = (tensor + (a @ (b @ tensor @ c.T).swapaxes(0, 1)).swapaxes(0, 1)) / 2
+    tensor /= np.linalg.norm(tensor)
     tensor[abs(tensor) < 1e-10] = 0
-    tensor *= np.sign(tensor[np.flatnonzero(tensor)[0]]) * np.sqrt(2 * degrees[2] + 1)
-    return tensor.reshape([2 * degree + 1 for degree in degrees])
+    return tensor * np.sign(tensor[tensor != 0][0]) * np.sqrt(2 * degrees[2] + 1)
 
 
 class Builder:

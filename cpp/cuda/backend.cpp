@@ -1,9 +1,7 @@
 #include "backend.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
-#include <map>
 
 #include "cuda/compiler.hpp"
 #include "cuda/device_halo.hpp"
@@ -76,7 +74,7 @@ class Runner {
     stage(geometry);
     // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
     const bool with_virials = !output.virials.empty();
-    const bool replayable = runs_.size() <= kTileRuns && !request.seeds && !request.exchange && !getenv("K_PROFILE");
+    const bool replayable = runs_.size() <= kTileRuns && !request.seeds && !request.exchange;
     if (replayable && repeated_) {
       if (!replay_) replay_ = stream_.record([&] { enqueue(request, with_virials); });
       stream_.play(replay_);
@@ -179,16 +177,7 @@ class Runner {
     for (const Step& step : pass.steps) {
       arenas().bind(schedule_, step, operands);
       weight_index_.bind(step.kernel, reals_.data(), spans_.data(), operands);
-      static const char* kinds[] = {"map", "conv", "gate", "poly", "scale", "pair", "seed"};  // PROFILE
-      const bool profile = getenv("K_PROFILE");                                               // PROFILE
-      if (profile) stream_.wait();                                                            // PROFILE
-      const auto t0 = std::chrono::steady_clock::now();                                       // PROFILE
       launcher_.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
-      if (profile) stream_.wait();  // PROFILE
-      if (profile)
-        fprintf(stderr, "%s%d%s:%.0f ", kinds[program_.kernels[step.kernel].index()], step.kernel,
-                step.backward ? "b" : "",
-                std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count() * 1e6);  // PROFILE
     }
   }
 

@@ -1,7 +1,6 @@
 #include "cuda/emitter.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
 #include "cuda/kernels/arguments.hpp"
@@ -10,19 +9,14 @@
 namespace freshet::cuda {
 namespace {
 
-int knob(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
+// The registers that a thread may spend on moments. With the rest of its work, that makes about 128.
+int moment_budget(bool float64) { return float64 ? 40 : 80; }
 
-// The registers that a thread may spend on moments.
-int moment_budget(bool float64) { return knob("K_MOMENTS", 80) / (float64 ? 2 : 1); }
-
-// The channels that one lane takes.
+// The channels that one lane takes. More of them share each edge's reading and summing.
 int lane_width(const Convolution::Group& group, bool float64) {
-  int moments = 0, width = knob("K_WIDTH", 4);
+  int moments = 0, width = 4;
   for (const Convolution::Path& path : group.paths) moments += path.moments();
-  while (width > 1 &&
-         (group.channels % (width * kWarp) != 0 || moments * width > knob("K_WIDE_MOMENTS", 80) / (float64 ? 2 : 1))) {
-    width /= 2;
-  }
+  while (width > 1 && (group.channels % (width * kWarp) != 0 || moments * width > moment_budget(float64))) width /= 2;
   return width;
 }
 
@@ -44,7 +38,6 @@ class Emitter {
   explicit Emitter(bool float64) : float64_(float64) {}
 
   std::string run(const Program& program) && {
-    line("#define EDGE_UNROLL ", knob("K_UNROLL", 1));
     line("using Real = ", float64_ ? "double" : "float", ";");
     for (const char* header : {"convolution", "halo", "map", "neighbours", "pointwise", "polynomial"}) {
       line("#include \"cuda/kernels/", header, ".hpp\"");
@@ -65,11 +58,11 @@ class Emitter {
   }
 
   // `body` may use kBackward, operands and atom.
-  void functions(const std::string& body, int forward_blocks = 1, int backward_blocks = 1) {
+  void functions(const std::string& body) {
     for (const bool backward : {false, true}) {
-      line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ",
-           backward ? backward_blocks : forward_blocks, ") ", function_name(kernel_, backward),
-           "(const Operands<Real> operands) {");
+      // Four blocks on a multiprocessor hide more latency than the registers of three would.
+      line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
+           function_name(kernel_, backward), "(const Operands<Real> operands) {");
       line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
       line("  const int atom = own_atom(operands);");
       line("  if (atom < 0) return;");
@@ -110,7 +103,7 @@ class Emitter {
     write_terms(kernel, true);
     line("  }");
     line("};");
-    functions(text("contract<Terms", kernel_, ", kBackward>(operands, atom);"), 4, 4);
+    functions(text("contract<Terms", kernel_, ", kBackward>(operands, atom);"));
   }
 
   void write_terms(const Polynomial& kernel, bool backward) {

@@ -8,12 +8,7 @@
 #include "math/harmonics.hpp"
 #include "math/moments.hpp"
 
-#ifndef EDGE_UNROLL
-#define EDGE_UNROLL 1
-#endif
-
 namespace freshet::cuda {
-constexpr int kEdgeUnroll = EDGE_UNROLL;
 
 template <int Index, int EdgeDegree, int FirstMoment, class Needed>
 struct Path : Needed {
@@ -64,7 +59,7 @@ class Sweep {
       const int batch = min(count - first, kWarp);
       if (lane() < batch) prepare(start + first + lane());
       __syncwarp();
-#pragma unroll kEdgeUnroll
+#pragma unroll 1
       for (int e = 0; e < batch; ++e) take_edge(slots_[e].edge, moments);
       __syncwarp();
       if (Backward && lane() < batch) finish(start + first + lane());
