@@ -143,8 +143,7 @@ class Emitter {
       write_group(kernel, group);
       line("};");
     }
-    functions(text("convolve<kBackward, ", join(names, ", "), ">(operands, atom);"),
-              knob("K_FBLOCKS", float64_ ? 2 : 4), knob("K_BBLOCKS", float64_ ? 2 : 4));
+    functions(text("convolve<kBackward, ", join(names, ", "), ">(operands, atom);"));
   }
 
   void write_group(const Convolution& kernel, const Convolution::Group& group) {
