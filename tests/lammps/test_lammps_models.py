@@ -1,0 +1,147 @@
+"""How pair_coeff finds, converts and replaces models, and decks that were written for other pair styles."""
+
+import dataclasses
+import importlib.metadata
+import os
+import re
+import shutil
+
+import pytest
+from launch import Lammps
+from sevennet_fixtures import export
+from structures import crystal
+from test_lammps_ranks import DRIFT
+
+MACE_ELEMENTS = ("H", "O", "Si")
+CYCLES = 30
+
+
+def without_python(lammps, folder):
+    """The wheel's program without its Python launcher, an empty PATH, and a copy of the plugin's libraries alone."""
+    for pattern in ("libfreshet*", "pair_freshet*.so", lammps.plugin.name):
+        for library in lammps.plugin.parent.glob(pattern):
+            shutil.copy(library, folder)
+    program = importlib.metadata.distribution("lammps").locate_file("lammps/lmp")
+    variables = {"PATH": folder, "LD_LIBRARY_PATH": lammps.mpirun.parents[1] / "lib"}
+    return Lammps(program, lammps.mpirun, folder / lammps.plugin.name, variables)
+
+
+def test_styles_and_coefficients_given_again(deck, synthetic_models):
+    deck.start(crystal(), elements=["H", "O", "Ti", "Sr"])
+    deck.record()
+    deck.elements = ("H", "O", "Sr", "Ti")
+    deck.add(f"pair_coeff * * {deck.coefficients}")
+    deck.record()
+    deck.model = synthetic_models["contract"]
+    deck.add(f"pair_coeff * * {deck.coefficients}")
+    deck.record()
+    deck.dtype = "float32"
+    deck.use_freshet()
+    deck.record()
+    deck.model, deck.dtype = synthetic_models["exotic"], "float64"
+    deck.use_freshet()
+    deck.record(DRIFT, every=12)
+    deck.run()
+
+
+def test_a_file_replaced_under_its_name_is_read_again(deck, synthetic_models):
+    shutil.copy(synthetic_models["contract"], deck.folder / "next.freshet")
+    shutil.copy(deck.model, deck.folder / "model.freshet")
+    deck.read(crystal())
+    deck.add(f"pair_style {deck.style}\npair_coeff * * model.freshet {' '.join(deck.elements)}")
+    deck.record()
+    deck.add(f"shell mv next.freshet model.freshet\npair_coeff * * model.freshet {' '.join(deck.elements)}")
+    deck.model = synthetic_models["contract"]
+    deck.record()
+    deck.run()
+
+
+def test_a_freshet_file_needs_no_python(deck):
+    deck.lammps = without_python(deck.lammps, deck.folder)
+    deck.start(crystal())
+    deck.record()
+    deck.run()
+
+
+@pytest.mark.upstream
+def test_an_upstream_file_is_converted_once_and_without_a_shell(deck, mace_models):
+    cache = deck.folder / "cache"
+    deck.lammps = dataclasses.replace(deck.lammps, variables={"FRESHET_CACHE": cache})
+    deck.model, deck.head = deck.folder / "my model; `touch injected`.model", "scan"
+    shutil.copy(mace_models / "heads.model", deck.model)
+    deck.start(crystal(elements=MACE_ELEMENTS))
+    deck.record()
+    deck.run(3)
+    assert not (deck.folder / "injected").exists()
+    (converted,) = cache.rglob("*.freshet")
+    written = converted.stat().st_mtime_ns
+    deck.head = "pbe"
+    deck.start(crystal(elements=MACE_ELEMENTS))
+    deck.record()
+    deck.run()
+    assert converted.stat().st_mtime_ns == written
+    assert len(list(cache.rglob("*.freshet"))) == 2
+
+
+@pytest.mark.upstream
+def test_a_refused_model_gives_the_converters_reason(deck, mace_models):
+    deck.model = mace_models / "heads.model"
+    deck.start(crystal(elements=MACE_ELEMENTS))
+    deck.launch().assert_one_error("several heads.*pbe.*scan.*hse")
+
+
+def test_with_no_converter_the_error_gives_the_command(deck):
+    deck.lammps = without_python(deck.lammps, deck.folder)
+    deck.model = "7net-0"
+    deck.start(crystal())
+    deck.launch().assert_one_error("freshet convert 7net-0 -o")
+
+
+def test_the_pypi_lmp_finds_the_plugin_and_the_defaults_work(deck):
+    deck.lammps = dataclasses.replace(deck.lammps, plugin=None, variables={"OMP_NUM_THREADS": None})
+    deck.dtype = "float32"
+    deck.read(crystal())
+    deck.add(f"pair_style freshet\npair_coeff * * {deck.coefficients}")
+    deck.record("run 1")
+    assert deck.run().lines_with("^Freshet on .*float32")
+
+
+def test_ranks_share_out_the_cores_unless_told_how_many_to_take(deck):
+    deck.lammps = dataclasses.replace(deck.lammps, variables={"OMP_NUM_THREADS": None})
+    deck.read(crystal())
+    for threads in ("", "threads 3"):
+        deck.add(f"pair_style {deck.style} {threads}\npair_coeff * * {deck.coefficients}")
+        deck.record("run 1")
+    shared, chosen = (int(re.search(r"(\d+) thread", line)[1]) for line in deck.run().lines_with("^Freshet on"))
+    assert (shared, chosen) == (max(1, len(os.sched_getaffinity(0)) // 2), 3)
+
+
+@pytest.mark.upstream
+def test_decks_for_other_pair_styles_need_only_a_new_style(deck, mace_models):
+    """MACE's keyword may stay. nequip's pair_coeff has the same form as these two."""
+    for model, elements, settings, keyword in [
+        (
+            mace_models / "old.model-lammps.pt",
+            MACE_ELEMENTS,
+            "atom_modify map yes\nnewton on",
+            "no_domain_decomposition",
+        ),
+        (export("like-sevennet-0"), ("O", "Hf"), "", ""),
+    ]:
+        deck.model, deck.dtype = model, "float32"
+        deck.read(crystal(elements=elements), elements, settings=settings)
+        deck.add(f"pair_style freshet {keyword}\npair_coeff * * {deck.coefficients}")
+        deck.record()
+    deck.run()
+
+
+def test_repeated_runs_styles_and_clears_do_not_leak(deck):
+    """One engine with its model holds about a megabyte, and each cycle makes two."""
+    deck.add(f"variable cycle loop {CYCLES}\nlabel again")
+    deck.start(crystal())
+    deck.add("run 0 post no\nrun 0 post no\npair_style zero 4")
+    deck.use_freshet()
+    deck.add("run 0 post no\ninfo memory\nnext cycle\njump SELF again")
+    used = [float(line.split()[-2]) for line in deck.run(1).lines_with("^Maximum resident set size")]
+    assert len(used) == CYCLES
+    assert used[-1] - used[CYCLES // 3] < 2
