@@ -1,0 +1,43 @@
+"""LAMMPS from elsewhere than the `lammps` extra, each installed on first use and then kept."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from upstream.environments import cache_folder
+
+CONDA_FORGE = "lammps=2025.07.22=cpu*mpi_openmpi*"
+OLDER_WHEEL = ["lammps==2024.8.29.3.0", "mpich"]
+
+
+def conda_forge_environment():
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+    return _installed(CONDA_FORGE, lambda folder: [["micromamba", "create", *options, "--prefix", folder, CONDA_FORGE]])
+
+
+def older_wheel_environment():
+    def commands(folder):
+        return [[sys.executable, "-m", "venv", folder], [folder / "bin" / "pip", "install", *OLDER_WHEEL]]
+
+    return _installed((OLDER_WHEEL, sys.version, sys.base_prefix), commands)
+
+
+def _installed(recipe, commands):
+    folder = cache_folder() / f"lammps-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # An environment can't be renamed into place, so a mark tells it from an interrupted install.
+        if not (folder / "finished").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            for command in commands(folder):
+                done = subprocess.run(command, env=environment, capture_output=True, text=True)
+                assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+            (folder / "finished").touch()
+    return folder
