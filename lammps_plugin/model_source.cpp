@@ -71,8 +71,9 @@ class ScratchFolder {
   fs::path path_;
 };
 
-// Runs a program without a shell, and writes its standard error to the file `messages`.
-void run(std::vector<std::string> words, const std::string& messages) {
+// Runs a program without a shell, and writes its standard error to the file `messages`. Returns the errno
+// of a failure to start it.
+int run(std::vector<std::string> words, const std::string& messages) {
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -85,8 +86,8 @@ void run(std::vector<std::string> words, const std::string& messages) {
   pid_t child;
   const int failure = posix_spawnp(&child, arguments[0], &streams, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&streams);
-  if (failure) refuse("The command ", words[0], " can't be started (", std::strerror(failure), ").");
-  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
+  while (!failure && waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
+  return failure;
 }
 
 std::string convert(const std::string& source, const std::optional<std::string>& head,
@@ -95,7 +96,7 @@ std::string convert(const std::string& source, const std::optional<std::string>&
   std::vector<std::string> command{freshet_command(), "convert", "--output=" + scratch.file("model.freshet")};
   if (head) command.push_back("--head=" + *head);
   command.insert(command.end(), {"--", source});
-  run(command, scratch.file("messages"));
+  const int start_error = run(command, scratch.file("messages"));
 
   // The command writes its file whole or not at all.
   std::string content = read_file(scratch.file("model.freshet"));
@@ -106,8 +107,9 @@ std::string convert(const std::string& source, const std::optional<std::string>&
     return start == messages.npos ? "" : messages.substr(start + label.size());
   };
   if (content.empty()) {
-    const std::string reason = after("freshet: error: ");
-    refuse(reason.empty() ? "The command " + command[0] + " failed. " + messages : reason);
+    if (const std::string reason = after("freshet: error: "); !reason.empty()) refuse(reason);
+    refuse("There is no .freshet file ", source, ", and the command that converts models, ", command[0], ", ",
+           start_error ? text("can't be started (", std::strerror(start_error), ").") : "failed. " + messages);
   }
   if (const std::string warning = after("freshet: warning: "); !warning.empty()) warnings.push_back(warning);
   return content;
@@ -128,15 +130,17 @@ std::string read_model(const std::string& source, const std::optional<std::strin
   const std::string path = expand_home(source);
   if (is_model_file(path)) {
     std::string content = read_file(path);
-    if (!head || holds_head(content, *head)) return content;
+    if (head && !holds_head(content, *head)) {
+      refuse(source, " does not hold the head '", *head,
+             "'. A .freshet file has one head at most, so leave `head` out, ", "or give pair_coeff the upstream file.");
+    }
+    return content;
   }
   try {
     return convert(source, head, warnings);
   } catch (const Refusal& refusal) {
-    refuse("The model ", source, access(path.c_str(), F_OK) == 0 ? "" : " is not a file, and",
-           " could not be converted. ", refusal.what(), "\nTo convert a model yourself, run `freshet convert ",
-           shell_word(source), head ? " --head " + shell_word(*head) : "",
-           " -o model.freshet` and give pair_coeff that file.");
+    refuse(refusal.what(), "\nTo convert a model beforehand, run `freshet convert ", shell_word(source),
+           head ? " --head " + shell_word(*head) : "", " -o model.freshet` and give pair_coeff that file.");
   }
 }
 

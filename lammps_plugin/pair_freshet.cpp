@@ -91,12 +91,13 @@ void PairFreshet::settings(int count, char** words) {
     const Ranks ranks(comm);
     Settings chosen;
     ranks.all_or_none([&] { chosen = parse_settings({words, words + count}); });
-    const auto choices = ranks.gather(text(int(chosen.engine.device), chosen.engine.float64));
-    if (!std::equal(choices.begin() + 1, choices.end(), choices.begin())) {
-      refuse("The ranks have different values of device or dtype. Give all the same.");
+    if (!ranks.agree_on(
+            text(int(chosen.engine.device), chosen.engine.float64, chosen.head ? "=" + *chosen.head : ""))) {
+      refuse("The ranks have different values of device, dtype or head. Give all the same.");
     }
     if (chosen.head != settings_.head) elements_.clear();
-    if (!(chosen.engine == settings_.engine)) engine_.reset();
+    // Ranks may differ in threads and GPU, but they make their engines together.
+    if (!ranks.first_message(chosen.engine == settings_.engine ? "" : "changed").empty()) engine_.reset();
     settings_ = chosen;
   });
 }
@@ -106,9 +107,13 @@ void PairFreshet::coeff(int count, char** words) {
   elements_.clear();
   on_all_ranks([&] {
     const Ranks ranks(comm);
-    ranks.all_or_none([&] { check_coeff_form({words, words + count}, types); });
-    load_model(words[2]);
-    ranks.all_or_none([&] { elements_ = parse_elements({words + 3, words + count}, model_.get()); });
+    const std::vector<std::string> arguments(words, words + count);
+    std::string line;
+    for (const std::string& argument : arguments) line += argument + '\n';
+    if (!ranks.agree_on(line)) refuse("The ranks have different pair_coeff lines. Give all the same.");
+    check_coeff_form(arguments, types);
+    load_model(arguments[2]);
+    elements_ = parse_elements({arguments.begin() + 3, arguments.end()}, model_.get());
   });
   masses_checked_ = domain_is_set_ = false;
 

@@ -21,6 +21,10 @@ std::string failure_of(const std::function<void()>& action) {
   }
 }
 
+bool all_equal(const std::vector<std::string>& messages) {
+  return std::equal(messages.begin() + 1, messages.end(), messages.begin());
+}
+
 }  // namespace
 
 int Ranks::me() const { return comm_->me; }
@@ -39,9 +43,11 @@ std::vector<std::string> Ranks::gather(const std::string& message) const {
   return messages;
 }
 
+bool Ranks::agree_on(const std::string& message) const { return all_equal(gather(message)); }
+
 std::string Ranks::first_message(const std::string& message) const {
   const std::vector<std::string> all = gather(message);
-  if (std::equal(all.begin() + 1, all.end(), all.begin())) return all[0];
+  if (all_equal(all)) return all[0];
   const auto first = std::find_if(all.begin(), all.end(), [](const std::string& one) { return !one.empty(); });
   return text("On rank ", first - all.begin(), ": ", *first);
 }

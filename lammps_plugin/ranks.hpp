@@ -19,6 +19,7 @@ class Ranks {
   int me() const;
   // Every rank's message, in the order of the ranks.
   std::vector<std::string> gather(const std::string& message) const;
+  bool agree_on(const std::string& message) const;
   // The message of the lowest rank that has one, or nothing. It names the rank unless all have the same.
   std::string first_message(const std::string& message) const;
   // Runs `action` on every rank. If it fails on any, all throw the same Refusal.
