@@ -1,6 +1,5 @@
 """Builds one LAMMPS input from many systems, because a launch costs more than a small system does."""
 
-import functools
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +40,7 @@ class Recording:
     head: str | None
     dtype: str
 
-    @functools.cached_property
+    @property
     def frames(self):
         frames = read_frames(self.path, self.elements, self.units)
         assert frames

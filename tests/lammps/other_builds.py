@@ -11,7 +11,6 @@ import pytest
 from upstream.environments import cache_folder
 
 CONDA_FORGE = "lammps=2025.07.22=cpu*mpi_openmpi*"
-OLDER_WHEEL = ["lammps==2024.8.29.3.0", "mpich"]
 
 
 def conda_forge_environment():
@@ -21,11 +20,13 @@ def conda_forge_environment():
     return _installed(CONDA_FORGE, lambda folder: [["micromamba", "create", *options, "--prefix", folder, CONDA_FORGE]])
 
 
-def older_wheel_environment():
-    def commands(folder):
-        return [[sys.executable, "-m", "venv", folder], [folder / "bin" / "pip", "install", *OLDER_WHEEL]]
+def wheel_environment(version):
+    requirements = [f"lammps=={version}", "mpich"]
 
-    return _installed((OLDER_WHEEL, sys.version, sys.base_prefix), commands)
+    def commands(folder):
+        return [[sys.executable, "-m", "venv", folder], [folder / "bin" / "pip", "install", *requirements]]
+
+    return _installed((requirements, sys.version, sys.base_prefix), commands)
 
 
 def _installed(recipe, commands):

@@ -24,6 +24,13 @@ def test_units_real(deck):
     deck.run()
 
 
+def test_respa_and_wider_ghost_shells(deck):
+    for setting in ("run_style respa 2 2", "comm_modify cutoff 12 vel yes"):
+        deck.start(crystal())
+        deck.record(f"{setting}\n{MD}", every=4)
+    deck.run()
+
+
 def test_shrink_wrapped_boxes(deck):
     deck.start(cluster(), boundary="s s s")
     growing = deck.record(MD, every=4)

@@ -14,7 +14,7 @@ ELEMENTS = ["H", "O", "Ti", "Sr"]
         ("* * {} H O Ti Xx", r"Xx"),
         ("* * {} H O Ti Fe", r"Fe.*H,? O,? Ti,? Sr"),
         ("1 1 {} H O Ti Sr", r"\* \*"),
-        ("* * {} H O Ti NULL", r"NULL|not set|coeffs"),
+        ("* * {} H O Ti NULL", r"4 is NULL|coeffs are not set"),
     ],
 )
 def test_wrong_coefficients(deck, arguments, message):
@@ -48,12 +48,21 @@ def test_wrong_settings(deck, settings, message):
         pytest.param({"units": "lj"}, "", "metal.*real", id="units lj"),
         pytest.param({"bonds": [(1, 2)]}, "bond_style zero\nbond_coeff *", "special_bonds", id="bonded pairs"),
         pytest.param({}, "neigh_modify exclude type 1 2", "exclude", id="excluded pairs"),
+        pytest.param({}, "group few type 1\natom_modify first few\nneigh_modify include few", "include", id="a group"),
+        pytest.param({}, "group few type 1\natom_modify first few\ncomm_modify group few", "comm_modify", id="ghosts"),
+        pytest.param({}, "neighbor 1 multi\ncomm_modify mode multi", "comm_modify", id="several ghost cutoffs"),
     ],
 )
 def test_settings_that_would_give_wrong_forces(deck, options, commands, message):
     deck.start(crystal(), **options)
     deck.add(f"{commands}\nrun 0")
     deck.launch().assert_one_error(message)
+
+
+def test_a_deck_for_sevennets_parallel_style_is_told_what_to_change(deck):
+    deck.read(crystal(), ELEMENTS)
+    deck.add(f"pair_style {deck.style}\npair_coeff * * 5 deployed_parallel H O Ti Sr")
+    deck.launch().assert_one_error("e3gnn/parallel.*checkpoint")
 
 
 def test_hybrid_may_not_take_a_pair_of_the_models_types(deck):

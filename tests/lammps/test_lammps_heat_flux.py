@@ -12,6 +12,7 @@ from synthetic import CUTOFF, STYLES
 LAYERS = {"contract": 2, "gate": 3, "exotic": 4}  # how many cutoffs an atom's energy reaches
 STEP = 1e-4  # A
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # the first is that of the differences
+TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 SYSTEMS = {
     "cluster": cluster((5, 2, 1)),
     "cell longer than the range": crystal((6, 1, 1), spacing=2.9, shear=0.1),
@@ -61,8 +62,12 @@ def check_heat_flux(deck, style, ranks, units="metal"):
         energies = calculator_of(deck.model).get_property("energies", SYSTEMS[system]) + frame.kinetic_energies
         assert_near(frame.heat_flux / speed, energies @ directions + moments.sum(axis=0), tolerance, system)
 
+        # These systems can tell the centroid virial from stress/atom, even at the loosest tolerance.
+        per_edge = -np.einsum("pab,pb->pa", frame.results["virials"][:, TO_MATRIX], directions)
+        assert np.abs(per_edge - moments).max() > 10 * max(TOLERANCES.values()) * max(1, np.abs(moments).max())
+
         total = frame.centroid_virials.sum(axis=0)
-        assert_near(total, frame.results["virial"][[[0, 5, 4], [5, 1, 3], [4, 3, 2]]], tolerance, system)
+        assert_near(total, frame.results["virial"][TO_MATRIX], tolerance, system)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])

@@ -13,7 +13,7 @@ from structures import crystal
 from test_lammps_ranks import DRIFT
 
 MACE_ELEMENTS = ("H", "O", "Si")
-CYCLES = 30
+CYCLES = 15
 
 
 def without_python(lammps, folder):
@@ -136,12 +136,28 @@ def test_decks_for_other_pair_styles_need_only_a_new_style(deck, mace_models):
 
 
 def test_repeated_runs_styles_and_clears_do_not_leak(deck):
-    """One engine with its model holds about a megabyte, and each cycle makes two."""
+    """The pool is what malloc has handed out, in MB. Each cycle loads a model of 0.8 MB twice."""
     deck.add(f"variable cycle loop {CYCLES}\nlabel again")
     deck.start(crystal())
     deck.add("run 0 post no\nrun 0 post no\npair_style zero 4")
     deck.use_freshet()
     deck.add("run 0 post no\ninfo memory\nnext cycle\njump SELF again")
-    used = [float(line.split()[-2]) for line in deck.run(1).lines_with("^Maximum resident set size")]
+    used = [float(line.split()[-2]) for line in deck.run(1).lines_with("^Current reserved memory pool size")]
     assert len(used) == CYCLES
-    assert used[-1] - used[CYCLES // 3] < 2
+    assert used[-1] - used[CYCLES // 3] < 0.2
+
+
+@pytest.mark.gpu
+def test_the_same_style_and_model_again_compile_nothing(deck):
+    """With the kernels' cache taken away, a new engine would have to compile and fill it again."""
+    deck.lammps = dataclasses.replace(deck.lammps, variables={"FRESHET_CACHE": deck.folder / "cache"})
+    deck.device = "cuda"
+    deck.start(crystal())
+    deck.record()
+    deck.add("shell mv cache/kernels taken")
+    deck.record()
+    deck.use_freshet()
+    deck.record()
+    deck.run(1)
+    assert list((deck.folder / "taken").iterdir())
+    assert not (deck.folder / "cache" / "kernels").exists()

@@ -102,6 +102,22 @@ def test_two_models_share_a_box_or_are_blended(deck, synthetic_models):
     assert_results(blended.frames[0], {name: 0.25 * one[name] + 0.75 * two[name] for name in one})
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_null_types_on_tiles_give_the_centroid_virials_of_one_rank(deck, device):
+    deck.device = device
+    deck.read(crystal((4, 3, 3), ["O", "X", "Ti"], shear=0.3), ["O", "NULL", "Ti"])
+    deck.add(f"pair_style hybrid/overlay {deck.style} lj/cut 2")
+    deck.add(f"pair_coeff * * freshet {deck.coefficients}\npair_coeff * * lj/cut 0 1")
+    deck.add("comm_style tiled\nfix share all balance 2 0.9 rcb")
+    recording = deck.record(MD, HEAT_FLUX, every=4)
+    deck.run(1)
+    alone = recording.frames
+    deck.run(3)
+    assert set(recording.frames[-1].ranks) == {0, 1, 2}
+    for frame, expected in zip(recording.frames, alone, strict=True):
+        assert_near(frame.centroid_virials, expected.centroid_virials, TOLERANCES["float64"])
+
+
 def test_a_longer_cutoff_beside_ours_changes_neither_the_halo_nor_the_heat_flux(deck):
     atoms = crystal((16, 2, 2))
     deck.start(atoms)
