@@ -16,6 +16,8 @@ add_library(freshet_core SHARED
   neighbours/geometry.cpp
   neighbours/host_list.cpp
   plan/kernels.cpp
+  plan/memory_plan.cpp
+  plan/passes.cpp
   plan/program.cpp
   plan/schedule.cpp
   plan/spline_fit.cpp
@@ -29,6 +31,7 @@ add_library(freshet_core SHARED
   cuda/driver.cpp
   cuda/emitter.cpp
   cuda/launcher.cpp
+  cuda/runner.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp
 )
 target_include_directories(freshet_core PUBLIC include PRIVATE .)

@@ -16,6 +16,7 @@ namespace freshet {
 // The first two kinds have rows of features. A whole structure has owned atoms only.
 struct Composition {
   int owned = 0, rows = 0;
+  bool is_domain = false;
   std::vector<int> elements;   // indices into the model's elements; may hold some that no atom has
   std::vector<int> species;    // of each point, as an index into `elements`
   std::vector<int> originals;  // the row of each point's atom
@@ -44,6 +45,10 @@ struct Overlap {
 };
 struct Crowding {
   int atom;
+};
+struct Shortage {
+  size_t needed, available;
+  double share_that_fits;
 };
 
 // Calls come in the order below, from any of the three on, and from the first again after a failure.

@@ -13,6 +13,8 @@ namespace {
 
 // Beyond this many Angstrom, float64 no longer resolves a bond.
 constexpr double kMaxCoordinate = 1e12;
+constexpr int kAtomsThatFitInCache = 500;
+constexpr const char* kMemoryRemedy = "Use fewer atoms, float32, or a device with more free memory.";
 // Tables for pairs of elements grow with the square of their number.
 constexpr size_t kMaxElementsKeptWithPairTables = 10;
 
@@ -70,7 +72,7 @@ void exchange_without_atoms(const Model& model, const Composition& composition, 
     std::vector<double> rows(size_t(composition.rows) * width);
     exchange(direction, rows.data(), width);
   };
-  for (const Pass& pass : make_schedule(program, 0, 0, 0).passes) {
+  for (const Pass& pass : make_schedule(program, {false, false}, 0).passes) {
     for (const int buffer : pass.received) relay(FRESHET_FEATURES, buffer);
     for (const int buffer : pass.returned) relay(FRESHET_ADJOINTS, buffer);
   }
@@ -82,6 +84,7 @@ Evaluator::Evaluator(std::shared_ptr<const Model> model, const freshet_options& 
     : model_(std::move(model)),
       backend_(make_backend(*model_, options)),
       description_(backend_->description()),
+      deterministic_(options.deterministic),
       geometry_(model_->cutoff) {}
 
 freshet_engine_state Evaluator::inspect() const {
@@ -105,10 +108,14 @@ void Evaluator::evaluate(const freshet_structure& structure, Request request, fr
     fail(FRESHET_BAD_STRUCTURE, "Atom ", label_of_ordered(crowding.atom), " has more than ", kMaxNeighbours,
          " neighbours within ", geometry_.grid().radius,
          " A. Check that the positions and the cell are in Angstrom, and that the cell has not collapsed.");
+  } catch (const Shortage& shortage) {
+    backend_->release();
+    fail(FRESHET_OUT_OF_MEMORY, "Out of memory for ", points_.owned, " atoms on ", description_, ": they need ",
+         shortage.needed / 1'000'000, " MB, and ", shortage.available / 1'000'000, " MB are available. About ",
+         int64_t(0.99 * shortage.share_that_fits * points_.owned), " atoms would fit. ", kMemoryRemedy);
   } catch (const std::bad_alloc&) {
     backend_->release();
-    fail(FRESHET_OUT_OF_MEMORY, "Out of memory for ", points_.owned, " atoms on ", description_,
-         ". Use fewer atoms, float32, or a device with more free memory.");
+    fail(FRESHET_OUT_OF_MEMORY, "Out of memory for ", points_.owned, " atoms on ", description_, ". ", kMemoryRemedy);
   }
   deliver(results);
 }
@@ -126,7 +133,7 @@ void Evaluator::check(const freshet_structure& structure) const {
 
 void Evaluator::run_backend(const freshet_structure& structure, Request request, bool virials) {
   const bool ready = std::exchange(backend_ready_, false);
-  if (!ready) order_points();
+  if (!ready) order_points(structure);
   output_.energies.assign(composition_.owned, 0);
   output_.forces.assign(3 * size_t(composition_.rows), 0);
   output_.virials.assign(virials ? 6 * size_t(composition_.rows) : 0, 0);
@@ -136,7 +143,8 @@ void Evaluator::run_backend(const freshet_structure& structure, Request request,
     return;
   }
   if (!ready) backend_->set_atoms(composition_);
-  if (!ready || !geometry_.follow(structure, order_)) {
+  // A list that is kept would tie the order of sums to the earlier calls.
+  if (!ready || deterministic_ || !geometry_.follow(structure, order_)) {
     geometry_.reset(structure, order_);
     backend_->build_list(geometry_, request.interrupt);
     ++list_builds_;
@@ -150,7 +158,7 @@ void Evaluator::run_backend(const freshet_structure& structure, Request request,
   backend_ready_ = true;
 }
 
-void Evaluator::order_points() {
+void Evaluator::order_points(const freshet_structure& structure) {
   std::vector<int> element_of(kLastElement + 1, -1);
   for (size_t e = 0; e < model_->elements.size(); ++e) element_of[model_->elements[e]] = int(e);
   // The owned atoms of each element, then the imports, then the other ghosts.
@@ -170,6 +178,7 @@ void Evaluator::order_points() {
   for (const std::vector<int>& kind : kinds) order_.insert(order_.end(), kind.begin(), kind.end());
 
   Composition& c = composition_;
+  c.is_domain = !points_.labels.empty();
   c.rows = int(order_.size() - images.size());
   c.owned = c.rows - int(imports.size());
   c.elements = choose_elements(*model_, c.elements, needed);
@@ -186,6 +195,24 @@ void Evaluator::order_points() {
   }
   c.exports.clear();
   for (const int atom : points_.exports) c.exports.push_back(place[atom]);
+  // A domain's caller keeps its atoms in order, and deterministic results must not depend on earlier positions.
+  if (!c.is_domain && !deterministic_ && c.owned > kAtomsThatFitInCache) order_by_place(structure);
+}
+
+// Puts each species' atoms along a space-filling curve, so that those that run together read the same neighbours.
+void Evaluator::order_by_place(const freshet_structure& structure) {
+  geometry_.reset(structure, order_);
+  std::vector<std::pair<uint64_t, int>> keys(order_.size());
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Bin bin = geometry_.grid().bin_of(geometry_.positions() + 3 * i);
+    uint64_t key = composition_.species[i];
+    for (int bit = 9; bit >= 0; --bit) {
+      for (const int along : bin.along) key = key << 1 | (unsigned(along) >> bit & 1);
+    }
+    keys[i] = {key, order_[i]};
+  }
+  std::sort(keys.begin(), keys.end());
+  for (size_t i = 0; i < keys.size(); ++i) order_[i] = keys[i].second;
 }
 
 void Evaluator::deliver(freshet_results& results) const {
@@ -195,7 +222,7 @@ void Evaluator::deliver(freshet_results& results) const {
   if (results.virials) std::fill_n(results.virials, 6 * count, 0.0);
   // Summed apart, so that the large offsets do not swallow the last digits of the rest.
   double interaction = 0;
-  std::vector<int64_t> counts(composition_.elements.size());
+  std::array<int64_t, kLastElement + 1> counts{};
   const auto offset = [&](size_t species) { return model_->offsets.values[composition_.elements[species]]; };
   for (int i = 0; i < composition_.rows; ++i) {
     const size_t point = order_[i];
@@ -213,7 +240,8 @@ void Evaluator::deliver(freshet_results& results) const {
     if (results.energies) results.energies[point] = energy + offset(composition_.species[i]);
   }
   results.energy = interaction;
-  for (size_t species = 0; species < counts.size(); ++species) results.energy += counts[species] * offset(species);
+  for (size_t species = 0; species < composition_.elements.size(); ++species)
+    results.energy += counts[species] * offset(species);
   std::copy(output_.virial.begin(), output_.virial.end(), results.virial);
 }
 

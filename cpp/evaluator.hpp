@@ -33,7 +33,8 @@ class Evaluator {
 
  private:
   void check(const freshet_structure& structure) const;
-  void order_points();
+  void order_points(const freshet_structure& structure);
+  void order_by_place(const freshet_structure& structure);
   void run_backend(const freshet_structure& structure, Request request, bool virials);
   void deliver(freshet_results& results) const;
   int64_t label_of_ordered(int point) const { return points_.label(order_[point]); }
@@ -41,6 +42,7 @@ class Evaluator {
   std::shared_ptr<const Model> model_;
   std::unique_ptr<Backend> backend_;
   std::string description_;
+  bool deterministic_;
   Points points_;
   bool backend_ready_ = false;  // for these points; not after a failure
   std::vector<int> order_;      // the user's index of each of the back end's points

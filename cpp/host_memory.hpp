@@ -1,10 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <new>
 #include <vector>
 
 namespace freshet {
+
+// The least of what the machine, the control group and the process's limits leave.
+size_t free_host_memory();
 
 // Throws std::bad_alloc if the machine lacks this much free memory. Linux would grant it, and kill the process later.
 void require_host_memory(size_t bytes);
@@ -25,13 +29,18 @@ template <class T>
 using AlignedVector = std::vector<T, CacheAligned<T>>;
 
 // Room to spare, so that a size that wanders causes few allocations.
-inline size_t with_headroom(size_t size) { return size + size / 16; }
+inline size_t with_headroom(size_t size) { return size + std::min(size / 16, size_t(1) << 22); }
+
+template <class... Arrays>
+void free_arrays(Arrays&... arrays) {
+  ((arrays = Arrays()), ...);
+}
 
 // Makes a work array hold at least `size` entries. Its content may be lost.
 template <class Vector>
 void grow(Vector& vector, size_t size) {
   if (vector.size() >= size) return;
-  vector = Vector();
+  free_arrays(vector);
   require_host_memory(with_headroom(size) * sizeof(typename Vector::value_type));
   vector.resize(with_headroom(size));
 }

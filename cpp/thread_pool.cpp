@@ -29,7 +29,7 @@ class ThreadPool::Crew {
  public:
   const pid_t process = getpid();
 
-  explicit Crew(int size) {
+  explicit Crew(int size) : shares_(size) {
     threads_.reserve(size);
     try {
       for (int worker = 1; worker < size; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
@@ -43,11 +43,13 @@ class ThreadPool::Crew {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  void run(int count, const Interrupt& interrupt, const std::function<void(int, int)>& task) {
+  void run(const Job& job, const Interrupt& interrupt) {
     announce([&] {
-      task_ = &task;
-      count_ = count;
-      next_ = 0;
+      job_ = job;
+      for (size_t s = 0; s < shares_.size(); ++s) {
+        shares_[s].next = int(job.count * s / shares_.size());
+        shares_[s].end = int(job.count * (s + 1) / shares_.size());
+      }
       busy_ = int(threads_.size());
     });
     work(0, interrupt);
@@ -56,6 +58,11 @@ class ThreadPool::Crew {
   }
 
  private:
+  struct alignas(64) Share {
+    std::atomic<int> next{0};
+    int end = 0;
+  };
+
   template <class Change>
   void announce(Change change) {
     {
@@ -92,12 +99,15 @@ class ThreadPool::Crew {
 
   void work(int worker, const Interrupt& interrupt) {
     try {
-      for (int index = next_++; index < count_; index = next_++) {
-        (*task_)(index, worker);
-        interrupt.poll();
+      for (size_t turn = 0; turn < shares_.size(); ++turn) {
+        Share& share = shares_[(worker + turn) % shares_.size()];
+        for (int index; share.next < share.end && (index = share.next++) < share.end;) {
+          job_.call(job_.task, index, worker);
+          interrupt.poll();
+        }
       }
     } catch (...) {
-      next_ = count_;
+      for (Share& share : shares_) share.next = share.end;
       const std::lock_guard lock(mutex_);
       if (!failure_) failure_ = std::current_exception();
     }
@@ -107,9 +117,9 @@ class ThreadPool::Crew {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<unsigned> round_{0};
-  std::atomic<int> next_{0}, busy_{0};
-  const std::function<void(int, int)>* task_ = nullptr;
-  int count_ = 0;
+  std::atomic<int> busy_{0};
+  std::vector<Share> shares_;
+  Job job_{};
   bool closing_ = false;
   std::exception_ptr failure_;
 };
@@ -123,10 +133,10 @@ void ThreadPool::abandon_inherited_crew() {
   if (crew_ && crew_->process != getpid()) static_cast<void>(crew_.release());
 }
 
-void ThreadPool::run(int count, const Interrupt& interrupt, const std::function<void(int, int)>& task) {
+void ThreadPool::run_job(const Job& job, const Interrupt& interrupt) {
   abandon_inherited_crew();
   if (!crew_) crew_ = std::make_unique<Crew>(size_);
-  crew_->run(count, interrupt, task);
+  crew_->run(job, interrupt);
 }
 
 }  // namespace freshet

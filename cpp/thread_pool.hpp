@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <memory>
 
 #include "interrupt.hpp"
@@ -22,7 +21,14 @@ class ThreadPool {
 
   // Calls task(index, worker) for each index below `count`. The calling thread is worker 0, and polls `interrupt`
   // between tasks. The first exception stops the rest, and is thrown here.
-  void run(int count, const Interrupt& interrupt, const std::function<void(int, int)>& task);
+  // Each worker starts on its own share of consecutive indices, and then helps the others.
+  template <class Task>
+  void run(int count, const Interrupt& interrupt, const Task& task) {
+    const auto call = [](const void* erased, int index, int worker) {
+      (*static_cast<const Task*>(erased))(index, worker);
+    };
+    run_job({count, &task, call}, interrupt);
+  }
 
   // Calls task(begin, end, worker) on ranges of `step` that cover [0, count).
   template <class Task>
@@ -32,7 +38,14 @@ class ThreadPool {
   }
 
  private:
+  // Unlike std::function, this allocates nothing.
+  struct Job {
+    int count;
+    const void* task;
+    void (*call)(const void* task, int index, int worker);
+  };
   class Crew;
+  void run_job(const Job& job, const Interrupt& interrupt);
   void abandon_inherited_crew();
 
   int size_;

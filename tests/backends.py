@@ -26,11 +26,11 @@ class Backend:
         """For energies in eV and forces in eV/A, where those are of order 1."""
         return 2e-5 if self.dtype == "float32" else 1e-8
 
-    def engine(self, model, threads=2):
+    def engine(self, model, threads=2, deterministic=False, megabytes=""):
         if self.instruction_set and self.instruction_set not in _core.instruction_sets():
             pytest.skip(f"this CPU lacks {self.instruction_set}")
-        with mock.patch.dict(os.environ, FRESHET_ISA=self.instruction_set):
-            return make_engine(model, EngineSettings(self.device, self.dtype, threads))
+        with mock.patch.dict(os.environ, FRESHET_ISA=self.instruction_set, FRESHET_MAX_MEMORY_MB=str(megabytes)):
+            return make_engine(model, EngineSettings(self.device, self.dtype, threads, deterministic))
 
 
 def _cases(backends):
@@ -44,6 +44,7 @@ REFERENCE = Backend("reference")
 _TARGETS = [("cpu", "avx512"), ("cpu", "avx2"), ("cpu", "baseline"), ("cuda", "")]
 FAST = _cases(Backend(device, dtype, isa) for device, isa in _TARGETS for dtype in ("float32", "float64"))
 ALL = _cases([REFERENCE]) + FAST
+EACH_DEVICE = _cases([Backend("cpu", "float32"), Backend("cuda", "float32")])
 ONE_OF_EACH = _cases([REFERENCE, Backend("cpu"), Backend("cuda")])
 
 
@@ -71,6 +72,13 @@ def assert_same(actual, expected, tolerance):
         wanted = getattr(expected, name)
         scale = max(1, np.abs(wanted).max(initial=0))
         np.testing.assert_allclose(getattr(actual, name), wanted, rtol=0, atol=tolerance * scale, err_msg=name)
+
+
+def assert_repeats(result, of_unit_cell, tolerance):
+    """Each copy of the cell in a supercell has the cell's own results."""
+    for name in ("energies", "forces", "virials"):
+        wanted = getattr(of_unit_cell, name)
+        assert np.abs(getattr(result, name).reshape(-1, *wanted.shape) - wanted).max() < tolerance, name
 
 
 def disordered(repeats=(2, 2, 2), seed=0, pbc=True):

@@ -30,6 +30,11 @@ def test_every_kernel_compiles(style, architecture, float64):
     assert compile_kernels(model_of(style), architecture, float64=float64) > 100_000
 
 
+@pytest.mark.parametrize("float64", [False, True])
+def test_the_deterministic_kernels_compile(float64):
+    assert compile_kernels(model_of("contract"), float64=float64, deterministic=True) > 100_000
+
+
 def test_the_cache_serves_models_of_one_shape_and_mends_damage(tmp_path):
     size = compile_kernels(tiny_model(), kernel_cache=str(tmp_path))
     (entry,) = tmp_path.iterdir()

@@ -13,7 +13,7 @@ from backends import Backend, compute, disordered, model_of
 from synthetic import STYLES
 
 for style, dtype in [*((style, "float32") for style in STYLES), ("contract", "float64")]:
-    engine = Backend("cuda", dtype).engine(model_of(style))
+    engine = Backend("cuda", dtype).engine(model_of(style), deterministic=style == "gate")
     crystal = disordered((3, 3, 3))
     # The second call on the crystal replays recorded launches.
     for atoms in (crystal, crystal, disordered((1, 1, 2)), disordered(pbc=False), Atoms("H")):

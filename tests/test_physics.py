@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress, voigt_6_to_full_3x3_stress
-from backends import ALL, FAST, REFERENCE, assert_same, compute, disordered, model_of, shared_engine
+from backends import ALL, FAST, REFERENCE, assert_repeats, assert_same, compute, disordered, model_of, shared_engine
 from synthetic import CUTOFF, STYLES, random_rotation
 
 pytestmark = pytest.mark.parametrize("style", STYLES)
@@ -112,10 +112,7 @@ def test_stress_by_finite_differences(engine, backend):
 @on_all
 def test_supercell_against_cell(engine, backend):
     atoms = disordered((1, 1, 3))
-    cell, supercell = compute(engine, atoms), compute(engine, atoms.repeat((4, 2, 1)))
-    for name in ("energies", "forces", "virials"):
-        repeated = np.concatenate([getattr(cell, name)] * 8)
-        np.testing.assert_allclose(getattr(supercell, name), repeated, rtol=0, atol=backend.tolerance)
+    assert_repeats(compute(engine, atoms.repeat((4, 2, 1))), compute(engine, atoms), backend.tolerance)
 
 
 @on_all

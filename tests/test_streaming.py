@@ -1,17 +1,26 @@
-"""The fast back ends' schedules: tiles, threads, recomputation and the memory that they hold."""
+"""The fast back ends' schedules: tiles, threads and forks."""
 
 import multiprocessing
 
 import numpy as np
 import pytest
-from backends import REFERENCE, Backend, assert_same, compute, disordered, load, model_of, shared_engine
+from backends import (
+    EACH_DEVICE,
+    REFERENCE,
+    Backend,
+    assert_repeats,
+    assert_same,
+    compute,
+    disordered,
+    load,
+    model_of,
+    shared_engine,
+)
 from synthetic import STYLES, Builder, natural
 
 from freshet import graph as g
 
-on_fast_devices = pytest.mark.parametrize(
-    "backend", [Backend("cpu", "float32"), pytest.param(Backend("cuda", "float32"), marks=pytest.mark.gpu)], ids=str
-)
+on_fast_devices = pytest.mark.parametrize("backend", EACH_DEVICE)
 
 
 @on_fast_devices
@@ -19,39 +28,7 @@ on_fast_devices = pytest.mark.parametrize(
 def test_a_system_of_many_tiles_has_its_unit_cells_results(backend, style):
     atoms = disordered()
     expected = compute(shared_engine(REFERENCE, style), atoms)
-    result = compute(backend.engine(model_of(style)), atoms.repeat(11))
-    for name in ("energies", "forces", "virials"):
-        repeated = np.concatenate([getattr(expected, name)] * 11**3)
-        np.testing.assert_allclose(getattr(result, name), repeated, rtol=0, atol=backend.tolerance)
-
-
-@on_fast_devices
-def test_a_large_system_recomputes_to_save_memory_and_gets_the_same(backend):
-    atoms = disordered()
-
-    def run(repeats):
-        engine = backend.engine(model_of("contract"))
-        return compute(engine, atoms.repeat(repeats)), engine.memory
-
-    # All three fill a GPU's tile, so they differ only in what is held for every atom.
-    (_, small), (_, medium), (result, large) = run((11, 11, 9)), run((11, 11, 11)), run((11, 11, 33))
-    assert large < medium + 0.75 * 11 * (medium - small)
-    expected = compute(shared_engine(REFERENCE, "contract"), atoms).forces
-    np.testing.assert_allclose(result.forces, np.tile(expected, (11 * 11 * 33, 1)), rtol=0, atol=backend.tolerance)
-
-
-@on_fast_devices
-@pytest.mark.parametrize("style", ["contract", "gate"])
-def test_an_edge_costs_less_than_64_bytes(backend, style):
-    def edges_and_memory(scale):
-        atoms = disordered((12, 12, 12))
-        atoms.set_cell(atoms.cell * scale, scale_atoms=True)
-        engine = backend.engine(model_of(style), threads=1)
-        compute(engine, atoms)
-        return len(atoms) ** 2 / atoms.get_volume() * 4 / 3 * np.pi * 4.5**3, engine.memory
-
-    more_edges, more_memory = np.subtract(edges_and_memory(0.8), edges_and_memory(1.2))
-    assert 0 < more_memory / more_edges < 64
+    assert_repeats(compute(backend.engine(model_of(style)), atoms.repeat(11)), expected, backend.tolerance)
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])

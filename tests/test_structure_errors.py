@@ -95,3 +95,4 @@ def test_really_running_out_of_memory(small_model, device):
     message = run_python(OUT_OF_MEMORY, small_model, device)
     assert f"Out of memory for 262144 atoms on {device}" in message
     assert "fewer atoms" in message
+    assert device == "reference" or "atoms would fit" in message

@@ -88,11 +88,12 @@ struct Model {
 // Borrows the strings that it is given.
 class Options : public freshet_options {
  public:
-  Options(bool double_precision, const std::vector<std::string>& libraries, const std::string& cache)
+  Options(bool double_precision, bool same_bits, const std::vector<std::string>& libraries, const std::string& cache)
       : freshet_options{} {
     for (const std::string& library : libraries) libraries_.push_back(library.c_str());
     libraries_.push_back(nullptr);
     float64 = double_precision;
+    deterministic = same_bits;
     nvrtc = libraries_.data();
     kernel_cache = cache.empty() ? nullptr : cache.c_str();
   }
@@ -116,9 +117,9 @@ freshet_backend backend_named(const std::string& name) {
 
 class Engine {
  public:
-  Engine(const Model& model, const std::string& backend, bool float64, int gpu, int threads,
+  Engine(const Model& model, const std::string& backend, bool float64, bool deterministic, int gpu, int threads,
          const std::vector<std::string>& nvrtc, const std::string& kernel_cache) {
-    Options options(float64, nvrtc, kernel_cache);
+    Options options(float64, deterministic, nvrtc, kernel_cache);
     options.backend = backend_named(backend);
     options.gpu = gpu;
     options.threads = threads;
@@ -186,9 +187,9 @@ std::vector<std::string> gpus() {
   }
 }
 
-size_t compile_kernels(const Model& model, int architecture, bool float64, const std::vector<std::string>& nvrtc,
-                       const std::string& kernel_cache) {
-  const Options options(float64, nvrtc, kernel_cache);
+size_t compile_kernels(const Model& model, int architecture, bool float64, bool deterministic,
+                       const std::vector<std::string>& nvrtc, const std::string& kernel_cache) {
+  const Options options(float64, deterministic, nvrtc, kernel_cache);
   size_t size = 0;
   call_core([&] { return freshet_compile_kernels(model.handle.get(), &options, architecture, &size); });
   return size;
@@ -211,9 +212,9 @@ PYBIND11_MODULE(_core, module) {
 
   using Strings = std::vector<std::string>;
   py::class_<Engine>(module, "Engine")
-      .def(py::init<const Model&, const std::string&, bool, int, int, const Strings&, const std::string&>(), "model"_a,
-           "backend"_a, py::kw_only(), "float64"_a = false, "gpu"_a = 0, "threads"_a = 0, "nvrtc"_a = Strings(),
-           "kernel_cache"_a = "")
+      .def(py::init<const Model&, const std::string&, bool, bool, int, int, const Strings&, const std::string&>(),
+           "model"_a, "backend"_a, py::kw_only(), "float64"_a = false, "deterministic"_a = false, "gpu"_a = 0,
+           "threads"_a = 0, "nvrtc"_a = Strings(), "kernel_cache"_a = "")
       .def("compute", &Engine::compute, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, "virials"_a = false)
       .def_property_readonly("description", [](const Engine& engine) { return engine.state().description; })
       .def_property_readonly("threads", [](const Engine& engine) { return engine.state().threads; })
@@ -223,5 +224,5 @@ PYBIND11_MODULE(_core, module) {
   module.def("instruction_sets", instruction_sets);
   module.def("gpus", gpus);
   module.def("compile_kernels", compile_kernels, "model"_a, "architecture"_a, py::kw_only(), "float64"_a = false,
-             "nvrtc"_a = Strings(), "kernel_cache"_a = "");
+             "deterministic"_a = false, "nvrtc"_a = Strings(), "kernel_cache"_a = "");
 }

@@ -6,7 +6,7 @@
 #include "cpu/halo.hpp"
 #include "cpu/instruction_sets.hpp"
 #include "neighbours/host_list.hpp"
-#include "plan/schedule.hpp"
+#include "plan/memory_plan.hpp"
 #include "plan/weights.hpp"
 
 namespace freshet {
@@ -14,16 +14,34 @@ namespace {
 
 // Enough atoms to share the reading of a matrix, and few enough that their messages stay in cache.
 constexpr int kTileAtoms = 12;
-constexpr int kMaxThreads = 4096;
+constexpr int kRowsPerTask = 64, kMaxThreads = 4096;
+
+// Each species runs through space along the same curve. Ordered by how far along it they are, the tiles that one
+// thread takes lie together, so that it mostly reads and writes its own atoms' rows.
+std::vector<Run> cut_into_tiles(const Composition& composition, int threads) {
+  const int longest = std::clamp(composition.owned / (4 * threads), 1, kTileAtoms);
+  std::vector<Run> tiles = cut_into_runs(composition.species, composition.owned, longest);
+  const auto begin = composition.species.begin();
+  const auto progress = [&](const Run& tile) {
+    const auto [first, last] = std::equal_range(begin, begin + composition.owned, tile.species);
+    return double(begin + tile.first - first) / double(last - first);
+  };
+  std::stable_sort(tiles.begin(), tiles.end(), [&](const Run& a, const Run& b) { return progress(a) < progress(b); });
+  return tiles;
+}
 
 template <class T>
 class CpuBackend : public Backend {
  public:
-  CpuBackend(const Model& model, const char* instruction_set, const cpu::Kernels<T>& kernels, int threads)
+  CpuBackend(const Model& model, const char* instruction_set, const cpu::Kernels<T>& kernels, int threads,
+             bool deterministic)
       : instruction_set_(instruction_set),
         kernels_(kernels),
         program_(lower(model, {kernels.panel, true, INT_MAX})),
-        pool_(threads) {}
+        // A cache line between rows keeps those whose width is a power of two out of the same cache sets.
+        plan_(program_, sizeof(T), 64 / sizeof(T)),
+        pool_(threads),
+        deterministic_(deterministic) {}
 
   void set_atoms(const Composition& composition) override {
     composition_ = &composition;
@@ -32,29 +50,21 @@ class CpuBackend : public Backend {
       packed_elements_ = composition.elements;
     }
     rows_ = composition.rows;
-    // A cache line between rows keeps those whose width is a power of two out of the same cache sets.
-    schedule_ = make_schedule(program_, rows_, sizeof(T), 64 / sizeof(T));
-    tiles_ = cut_into_runs(composition.species, composition.owned,
-                           std::clamp(composition.owned / (4 * pool_.size()), 1, kTileAtoms));
-    grow(arrays_.whole, rows_ * schedule_.whole_width);
+    schedule_ = nullptr;
+    tiles_ = cut_into_tiles(composition, pool_.size());
     grow(arrays_.counts, rows_);
-    if (pool_.size() > 1 && arrays_.locks.size() < rows_) arrays_.locks = std::vector<std::atomic<bool>>(rows_);
+    if (arrays_.locks.size() < rows_) arrays_.locks = std::vector<std::atomic<bool>>(rows_);
   }
 
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
     HostList& list = arrays_.list;
-    list.build(geometry, *composition_, pool_, interrupt);
-    grow(arrays_.senders, list.size());
-    grow(arrays_.vectors, list.size());
-    grow(arrays_.adjoints, list.size());
-    size_t scratch = 0;
-    for (const Kernel& kernel : program_.kernels) {
-      scratch = std::max(scratch, kernels_.scratch_size(kernel, list.most_neighbours()));
-    }
+    list.count(geometry, *composition_, pool_, interrupt);
+    if (!schedule_ || size_t(list.size()) > arrays_.senders.size()) allocate();
+    list.fill(geometry, *composition_, pool_, interrupt);
     arrays_.workers.resize(pool_.size());
     for (Worker& worker : arrays_.workers) {
-      grow(worker.tile, size_t(kTileAtoms) * schedule_.tile_width);
-      grow(worker.scratch, scratch);
+      grow(worker.tile, size_t(kTileAtoms) * schedule_->tile_width);
+      grow(worker.scratch, scratch_size());
       grow(worker.edges, list.most_neighbours());
     }
   }
@@ -63,17 +73,16 @@ class CpuBackend : public Backend {
     const Interrupt& interrupt = request.interrupt;
     const Edges<T> edges{arrays_.list.starts(), arrays_.counts.data(), arrays_.senders.data(), arrays_.vectors.data(),
                          arrays_.adjoints.data()};
-    for (const Pass& pass : schedule_.passes) {
-      for (const int buffer : pass.cleared) {
-        const Rows<T> rows = whole_rows(buffer);
-        pool_.run_ranges(int(rows_), 256, interrupt,
-                         [&](int begin, int end, int) { std::fill(rows[begin], rows[end], T(0)); });
-      }
+    for (const Pass& pass : schedule_->passes) {
+      for (const int buffer : pass.cleared) clear(whole_rows(buffer), interrupt);
+      if (deterministic_ && !pass.returned.empty())
+        clear(Rows<double>{arrays_.exact.data(), 0, schedule_->exact_width}, interrupt);
       exchange(pass.received, FRESHET_FEATURES, request);
       pool_.run(int(tiles_.size()), interrupt, [&](int tile, int worker) {
-        if (&pass == &schedule_.passes.front()) find_edges(geometry, tiles_[tile], edges);
+        if (&pass == &schedule_->passes.front()) find_edges(geometry, tiles_[tile], edges);
         run_steps(pass, tiles_[tile], edges, request.seeds, arrays_.workers[worker]);
       });
+      if (deterministic_) settle_exact_sums(pass, interrupt);
       exchange(pass.returned, FRESHET_ADJOINTS, request);
     }
     const Rows<T> energies = whole_rows(program_.energy);
@@ -97,7 +106,7 @@ class CpuBackend : public Backend {
   size_t memory() const override {
     size_t bytes = bytes_of(weights_.reals) + arrays_.list.memory() + bytes_of(arrays_.whole) +
                    bytes_of(arrays_.counts) + bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) +
-                   bytes_of(arrays_.adjoints);
+                   bytes_of(arrays_.adjoints) + bytes_of(arrays_.exact);
     for (const Worker& worker : arrays_.workers) bytes += bytes_of(worker.tile) + bytes_of(worker.scratch);
     return bytes;
   }
@@ -110,6 +119,7 @@ class CpuBackend : public Backend {
   struct Arrays {
     HostList list;
     AlignedVector<T> whole;
+    AlignedVector<double> exact;
     std::vector<int> counts, senders;
     std::vector<Edge<T>> vectors, adjoints;
     std::vector<std::atomic<bool>> locks;
@@ -117,8 +127,62 @@ class CpuBackend : public Backend {
     std::vector<T> halo;
   };
 
-  Arenas<T> arenas(T* tile) { return {arrays_.whole.data(), tile, rows_, kTileAtoms}; }
-  Rows<T> whole_rows(int buffer) { return arenas(nullptr).rows(schedule_.buffers[buffer], 0); }
+  Arenas<T> arenas(T* tile) {
+    return {arrays_.whole.data(), tile, deterministic_ ? arrays_.exact.data() : nullptr, rows_, kTileAtoms};
+  }
+  Rows<T> whole_rows(int buffer) { return arenas(nullptr).rows(schedule_->buffers[buffer], 0); }
+
+  size_t scratch_size() const {
+    size_t size = 0;
+    for (const Kernel& kernel : program_.kernels) {
+      size = std::max(size, kernels_.scratch_size(kernel, arrays_.list.most_neighbours()));
+    }
+    return size;
+  }
+
+  size_t exact_size(const Schedule& schedule) const { return deterministic_ ? rows_ * schedule.exact_width : 0; }
+
+  void allocate() {
+    const size_t edges = arrays_.list.size();
+    const MemoryPlan::Choice choice =
+        plan_.choose(*composition_, memory(), free_host_memory, [&](const Schedule& schedule) {
+          const size_t worker = sizeof(T) * with_headroom(kTileAtoms * schedule.tile_width + scratch_size());
+          constexpr size_t kEdgeBytes = sizeof(Neighbour) + sizeof(int) + 2 * sizeof(Edge<T>);
+          return Footprint{bytes_of(weights_.reals) + pool_.size() * worker,
+                           arrays_.list.index_bytes() + bytes_of(arrays_.counts) + with_headroom(edges) * kEdgeBytes +
+                               with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
+                               with_headroom(exact_size(schedule)) * sizeof(double)};
+        });
+    schedule_ = choice.schedule;
+    if (choice.tight) {
+      arrays_.list.free_neighbours();
+      free_arrays(arrays_.whole, arrays_.exact, arrays_.senders, arrays_.vectors, arrays_.adjoints);
+    }
+    grow(arrays_.whole, rows_ * schedule_->whole_width);
+    grow(arrays_.exact, exact_size(*schedule_));
+    grow(arrays_.senders, edges);
+    grow(arrays_.vectors, edges);
+    grow(arrays_.adjoints, edges);
+  }
+
+  template <class Entry>
+  void clear(Rows<Entry> rows, const Interrupt& interrupt) {
+    pool_.run_ranges(int(rows_), kRowsPerTask, interrupt,
+                     [&](int begin, int end, int) { std::fill(rows[begin], rows[end], Entry(0)); });
+  }
+
+  void settle_exact_sums(const Pass& pass, const Interrupt& interrupt) {
+    for (const int buffer : pass.returned) {
+      const Rows<T> adjoints = whole_rows(buffer);
+      const Rows<double> sums = arenas(nullptr).exact_rows(schedule_->buffers[buffer]);
+      pool_.run_ranges(int(rows_), kRowsPerTask, interrupt, [&](int begin, int end, int) {
+        for (int atom = begin; atom < end; ++atom) {
+          for (int i = 0; i < adjoints.stride; ++i)
+            adjoints[atom][i] += T(sums[atom][i] + sums[atom][adjoints.stride + i]);
+        }
+      });
+    }
+  }
 
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
     if (!request.exchange) return;
@@ -145,9 +209,9 @@ class CpuBackend : public Backend {
     operands.seeds = seeds;
     operands.edges = edges;
     const cpu::Scratch<T> scratch{worker.edges.data(), worker.scratch.data(),
-                                  pool_.size() > 1 ? arrays_.locks.data() : nullptr};
+                                  pool_.size() > 1 || deterministic_ ? arrays_.locks.data() : nullptr};
     for (const Step& step : pass.steps) {
-      arenas(worker.tile.data()).bind(schedule_, step, operands);
+      arenas(worker.tile.data()).bind(*schedule_, step, operands);
       weights_.index.bind(step.kernel, weights_.reals.data(), weights_.spans.data(), operands);
       kernels_.run(program_.kernels[step.kernel], step.backward, operands, scratch);
     }
@@ -156,12 +220,14 @@ class CpuBackend : public Backend {
   const char* instruction_set_;
   const cpu::Kernels<T>& kernels_;
   Program program_;
+  MemoryPlan plan_;
   ThreadPool pool_;
+  bool deterministic_;
   std::vector<int> packed_elements_;
   PackedWeights<T> weights_;
   const Composition* composition_ = nullptr;
   size_t rows_ = 0;
-  Schedule schedule_;
+  const Schedule* schedule_ = nullptr;
   std::vector<Run> tiles_;
   Arrays arrays_;
 };
@@ -174,8 +240,9 @@ std::unique_ptr<Backend> make_cpu_backend(const Model& model, const freshet_opti
   }
   const cpu::InstructionSet& set = cpu::choose_instruction_set();
   const int threads = options.threads > 0 ? options.threads : default_thread_count();
-  if (options.float64) return std::make_unique<CpuBackend<double>>(model, set.name, set.float64, threads);
-  return std::make_unique<CpuBackend<float>>(model, set.name, set.float32, threads);
+  if (options.float64)
+    return std::make_unique<CpuBackend<double>>(model, set.name, set.float64, threads, options.deterministic);
+  return std::make_unique<CpuBackend<float>>(model, set.name, set.float32, threads, options.deterministic);
 }
 
 }  // namespace freshet

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "cpu/vector.hpp"
+#include "math/exact.hpp"
 #include "math/moments.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
@@ -190,9 +191,20 @@ void finish_edge_adjoints(const Edge<T>* edges, int count, const Vector<T>* part
 
 // Adds one edge's share to its sender's adjoint, which other threads add to as well.
 template <class T>
-void hand_over(const T* share, T* adjoint, int width, std::atomic<bool>& lock) {
+void hand_over(const T* __restrict share, const Operands<T>& operands, int sender, int width, std::atomic<bool>& lock) {
   while (lock.exchange(true, std::memory_order_acquire)) sched_yield();
-  for (int v = 0; v < width / kLanes<T>; ++v) vectors(adjoint)[v] += vectors(share)[v];
+  if (operands.exact_input_adjoint.data) {
+    double* __restrict coarse = operands.exact_input_adjoint[sender];
+    double* __restrict fine = coarse + operands.input_adjoint.stride;
+    for (int i = 0; i < width; ++i) {
+      const ExactParts parts(share[i]);
+      coarse[i] += parts.coarse;
+      fine[i] += parts.fine;
+    }
+  } else {
+    Vector<T>* adjoint = vectors(operands.input_adjoint[sender]);
+    for (int v = 0; v < width / kLanes<T>; ++v) adjoint[v] += vectors(share)[v];
+  }
   lock.store(false, std::memory_order_release);
 }
 
@@ -241,7 +253,7 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
 
   if (Backward) finish_edge_adjoints<L>(edges, count, partial, operands.edges.adjoints + start);
   for (int e = 0; uses_shares && e < count; ++e) {
-    hand_over(shares + Offset(e) * width, operands.input_adjoint[senders[e]], width, scratch.locks[senders[e]]);
+    hand_over(shares + Offset(e) * width, operands, senders[e], width, scratch.locks[senders[e]]);
   }
 }
 

@@ -21,7 +21,7 @@ template <class T>
 struct Scratch {
   PreparedEdge<T>* edges;
   T* reals;
-  std::atomic<bool>* locks;  // of each atom's adjoints; null if there is one thread
+  std::atomic<bool>* locks;  // of each atom's adjoints; null if one thread may add to them directly
 };
 
 // The kernels for one instruction set and precision. A tile's atoms are of one species.

@@ -73,9 +73,9 @@ class Module {
     handle_.reset(module);
   }
 
-  Handle operator[](const std::string& name) const {
+  Handle operator[](const char* name) const {
     Handle function = nullptr;
-    check(driver().module_function(&function, handle_.get(), name.c_str()), "finding a kernel");
+    check(driver().module_function(&function, handle_.get(), name), "finding a kernel");
     return function;
   }
 

@@ -1,76 +1,105 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backend.hpp"
 #include "cuda/device.hpp"
 #include "cuda/kernels/arguments.hpp"
 
 namespace freshet::cuda {
 
-// The neighbour list on the GPU, and the arrays for its edges.
+// The neighbour list on the GPU. Only it is held for all atoms; edges and their adjoints exist for one tile at a time.
 template <class T>
 class DeviceList {
  public:
-  // The first `atoms` points receive. `positions` and `species` are on the device.
-  // Returns whether any array that a step uses has moved.
-  bool build(const Module& module, const Stream& stream, const Grid& grid, int points, int atoms,
-             const double* positions, const int* species) {
+  // The first `atoms` points receive, in tiles of at most `tile_rows`.
+  void set_atoms(int points, int atoms, int tile_rows) {
+    build_.points = points;
+    build_.receivers = atoms;
+    tile_rows_ = tile_rows;
+    stride_ = 0;
     bins_.grow(points);
     members_.grow(points);
-    bucket_starts_.grow(grid.buckets + 1);
-    // The flag for crowding follows the total, so that one copy fetches both.
-    bool moved = starts_.grow(atoms + 2);
-    moved |= counts_.grow(atoms);
-    stream.clear(bucket_starts_.data(), grid.buckets + 1);
-    stream.clear(starts_.data(), atoms + 2);
-    ListBuild build{grid,
-                    points,
-                    atoms,
-                    positions,
-                    species,
-                    bins_.data(),
-                    bucket_starts_.data(),
-                    members_.data(),
-                    starts_.data(),
-                    nullptr,
-                    nullptr,
-                    starts_.data() + atoms + 1};
-    const Extent by_thread{blocks_for(points, kBlockThreads)}, by_warp{blocks_for(atoms, kBlockWarps)};
-    stream.launch(module["count_bins"], by_thread, kBlockThreads, build);
-    stream.launch(module["running_sum"], {1}, kScanThreads, build.bucket_starts, grid.buckets + 1);
-    stream.launch(module["fill_bins"], by_thread, kBlockThreads, build);
-    stream.launch(module["count_neighbours"], by_warp, kBlockThreads, build);
-    stream.launch(module["running_sum"], {1}, kScanThreads, build.starts, atoms + 1);
-    Offset tail[2];
-    stream.download(tail, build.starts + atoms, 2);
-    stream.wait();
-    const auto [total, crowded] = tail;
-    if (crowded) throw Crowding{int(crowded - 1)};
-
-    moved |= neighbours_.grow(total);
-    moved |= senders_.grow(total);
-    moved |= vectors_.grow(total);
-    moved |= adjoints_.grow(total);
-    static_assert(sizeof(RankedNeighbour) <= sizeof(Edge<T>));
-    build.unsorted = reinterpret_cast<RankedNeighbour*>(adjoints_.data());
-    build.neighbours = neighbours_.data();
-    stream.launch(module["list_neighbours"], by_warp, kBlockThreads, build);
-    return moved;
+    counts_.grow(atoms);
+    edge_starts_.grow(atoms);
+    // The longest row and the flag for crowding follow the total, so that one copy fetches all three.
+    starts_.grow(atoms + 3);
   }
 
-  const Neighbour* neighbours() const { return neighbours_.data(); }
+  // Counts the neighbours. `positions` and `species` are on the device. Returns whether allocate() is due.
+  bool count(const Module& module, const Stream& stream, const Grid& grid, const double* positions,
+             const int* species) {
+    const int points = build_.points, atoms = build_.receivers;
+    bucket_starts_.grow(grid.buckets + 1);
+    stream.clear(bucket_starts_.data(), grid.buckets + 1);
+    stream.clear(starts_.data(), atoms + 3);
+    build_ = {grid,          points, atoms, positions, species, bins_.data(), bucket_starts_.data(), members_.data(),
+              starts_.data()};
+    const Extent by_thread{blocks_for(points, kBlockThreads)};
+    stream.launch(module["count_bins"], by_thread, kBlockThreads, build_);
+    stream.launch(module["running_sum"], {1}, kScanThreads, build_.bucket_starts, grid.buckets + 1);
+    stream.launch(module["fill_bins"], by_thread, kBlockThreads, build_);
+    stream.launch(module["count_neighbours"], {blocks_for(atoms, kBlockWarps)}, kBlockThreads, build_);
+    stream.launch(module["running_sum"], {1}, kScanThreads, build_.starts, atoms + 1);
+    Offset tail[3];
+    stream.download(tail, build_.starts + atoms, 3);
+    stream.wait();
+    const auto [total, longest, crowded] = tail;
+    if (crowded) throw Crowding{int(crowded - 1)};
+    total_ = total;
+    const bool outgrown = longest >= stride_;
+    if (outgrown) stride_ = int(longest + longest / 4 + 8);
+    return outgrown || total_ * sizeof(Neighbour) > neighbours_.bytes();
+  }
+
+  // What memory() will be after allocate(): for the tile, and for all atoms.
+  size_t tile_bytes() const {
+    return with_headroom(size_t(tile_rows_) * stride_) * (sizeof(int) + 2 * sizeof(Edge<T>));
+  }
+  size_t list_bytes() const { return index_bytes() + with_headroom(total_) * sizeof(Neighbour); }
+
+  void allocate() {
+    neighbours_.grow(total_);
+    senders_.grow(size_t(tile_rows_) * stride_);
+    vectors_.grow(size_t(tile_rows_) * stride_);
+    adjoints_.grow(size_t(tile_rows_) * stride_);
+  }
+
+  void deallocate() { free_arrays(neighbours_, senders_, vectors_, adjoints_); }
+
+  void fill(const Module& module, const Stream& stream) {
+    static_assert(sizeof(RankedNeighbour) <= sizeof(Edge<T>), "the adjoints' array serves for sorting");
+    for (int first = 0; first < build_.receivers; first += tile_rows_) {
+      const int count = std::min(tile_rows_, build_.receivers - first);
+      stream.launch(module["list_neighbours"], {blocks_for(count, kBlockWarps)}, kBlockThreads, build_,
+                    tile(first, count), adjoints_.data());
+    }
+  }
+
+  ListTile tile(int first, int count) const {
+    return {first, count, stride_, starts_.data(), neighbours_.data(), edge_starts_.data()};
+  }
+
   Edges<T> edges() const {
-    return {starts_.data(), counts_.data(), senders_.data(), vectors_.data(), adjoints_.data()};
+    return {edge_starts_.data(), counts_.data(), senders_.data(), vectors_.data(), adjoints_.data()};
   }
 
   size_t memory() const {
-    return bins_.bytes() + members_.bytes() + counts_.bytes() + senders_.bytes() + bucket_starts_.bytes() +
-           starts_.bytes() + neighbours_.bytes() + vectors_.bytes() + adjoints_.bytes();
+    return index_bytes() + neighbours_.bytes() + senders_.bytes() + vectors_.bytes() + adjoints_.bytes();
   }
 
  private:
+  size_t index_bytes() const {
+    return bins_.bytes() + members_.bytes() + counts_.bytes() + bucket_starts_.bytes() + starts_.bytes() +
+           edge_starts_.bytes();
+  }
+
+  ListBuild build_{};
+  size_t total_ = 0;
+  int tile_rows_ = 0, stride_ = 0;
   DeviceArray<Bin> bins_;
   DeviceArray<int> members_, counts_, senders_;
-  DeviceArray<Offset> bucket_starts_, starts_;
+  DeviceArray<Offset> bucket_starts_, starts_, edge_starts_;
   DeviceArray<Neighbour> neighbours_;
   DeviceArray<Edge<T>> vectors_, adjoints_;
 };

@@ -36,6 +36,7 @@ struct Driver {
   int (*graph_destroy)(Handle) = library["cuGraphDestroy"];
   int (*replay_launch)(Handle, Handle) = library["cuGraphLaunch"];
   int (*replay_destroy)(Handle) = library["cuGraphExecDestroy"];
+  int (*memory_info)(size_t*, size_t*) = library["cuMemGetInfo_v2"];
   int (*allocate)(void**, size_t) = library["cuMemAlloc_v2"];
   int (*free)(void*) = library["cuMemFree_v2"];
   int (*allocate_pinned)(void**, size_t) = library["cuMemAllocHost_v2"];

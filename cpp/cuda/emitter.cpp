@@ -35,11 +35,12 @@ std::string join(const std::vector<std::string>& items, const char* separator) {
 
 class Emitter {
  public:
-  explicit Emitter(bool float64) : float64_(float64) {}
+  explicit Emitter(const Variant& variant) : float64_(variant.float64), deterministic_(variant.deterministic) {}
 
   std::string run(const Program& program) && {
     line("using Real = ", float64_ ? "double" : "float", ";");
-    for (const char* header : {"convolution", "halo", "map", "neighbours", "pointwise", "polynomial"}) {
+    line("constexpr bool kDeterministic = ", deterministic_, ";");
+    for (const char* header : {"convolution", "halo", "map", "neighbours", "pointwise", "polynomial", "results"}) {
       line("#include \"cuda/kernels/", header, ".hpp\"");
     }
     line("namespace freshet::cuda {");
@@ -191,28 +192,28 @@ class Emitter {
     line("  }");
   }
 
-  bool float64_;
+  bool float64_, deterministic_;
   int kernel_ = 0;
   std::string source_;
 };
 
 }  // namespace
 
-Machine machine(bool float64) { return {kWarp, false, moment_budget(float64)}; }
+Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(variant.float64)}; }
 
-std::string emit(const Program& program, bool float64) { return Emitter(float64).run(program); }
+std::string emit(const Program& program, const Variant& variant) { return Emitter(variant).run(program); }
 
 std::string function_name(int kernel, bool backward) {
   return text("kernel_", kernel, backward ? "_backward" : "_forward");
 }
 
-int slices(const Kernel& kernel, bool float64) {
+int slices(const Kernel& kernel, bool backward, const Variant& variant) {
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return polynomial->channels / kWarp;
   const auto* convolution = std::get_if<Convolution>(&kernel);
-  if (!convolution) return 1;
+  if (!convolution || (backward && variant.deterministic)) return 1;
   int count = 0;
   for (const Convolution::Group& group : convolution->groups)
-    count += group.channels / (kWarp * lane_width(group, float64));
+    count += group.channels / (kWarp * lane_width(group, variant.float64));
   return count;
 }
 

@@ -4,16 +4,23 @@
 
 #include <string>
 
+#include "freshet.h"
 #include "plan/program.hpp"
 
 namespace freshet::cuda {
 
-Machine machine(bool float64);
+struct Variant {
+  bool float64, deterministic;
 
-std::string emit(const Program& program, bool float64);
+  explicit Variant(const freshet_options& options) : float64(options.float64), deterministic(options.deterministic) {}
+};
+
+Machine machine(const Variant& variant);
+
+std::string emit(const Program& program, const Variant& variant);
 
 // Every kernel but a map has two functions of its own. Each takes Operands, and gives every atom `slices` warps.
 std::string function_name(int kernel, bool backward);
-int slices(const Kernel& kernel, bool float64);
+int slices(const Kernel& kernel, bool backward, const Variant& variant);
 
 }  // namespace freshet::cuda

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cuda/emitter.hpp"
-
 namespace freshet::cuda {
 namespace {
 
@@ -37,7 +35,7 @@ std::vector<MapJob> cut_into_jobs(const Map& map, std::vector<MapSource>& source
 
 }  // namespace
 
-Launcher::Launcher(const Program& program, bool float64, const Module& module, const Stream& stream) {
+Launcher::Launcher(const Program& program, const Variant& variant, const Module& module, const Stream& stream) {
   std::vector<MapJob> jobs;
   std::vector<MapSource> sources;
   for (const Kernel& kernel : program.kernels) {
@@ -45,11 +43,14 @@ Launcher::Launcher(const Program& program, bool float64, const Module& module, c
       const std::vector<MapJob> own = cut_into_jobs(*map, sources);
       const size_t with_sources =
           std::count_if(own.begin(), own.end(), [](const MapJob& job) { return job.sources > 0; });
-      entries_.push_back({true, {module["linear_map"], nullptr}, own.size(), jobs.size(), with_sources});
+      entries_.push_back({true, {module["linear_map"], nullptr}, {own.size(), with_sources}, jobs.size()});
       jobs.insert(jobs.end(), own.begin(), own.end());
     } else {
-      const auto function = [&](bool backward) { return module[function_name(int(entries_.size()), backward)]; };
-      entries_.push_back({false, {function(false), function(true)}, size_t(slices(kernel, float64)), 0, 0});
+      const auto function = [&](bool backward) {
+        return module[function_name(int(entries_.size()), backward).c_str()];
+      };
+      const auto count = [&](bool backward) { return size_t(slices(kernel, backward, variant)); };
+      entries_.push_back({false, {function(false), function(true)}, {count(false), count(true)}, 0});
     }
   }
   stream.assign(jobs_, jobs);

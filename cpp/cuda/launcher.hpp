@@ -1,15 +1,15 @@
 #pragma once
 
 #include "cuda/device.hpp"
+#include "cuda/emitter.hpp"
 #include "cuda/kernels/arguments.hpp"
-#include "plan/program.hpp"
 
 namespace freshet::cuda {
 
 // Starts the steps of a program.
 class Launcher {
  public:
-  Launcher(const Program& program, bool float64, const Module& module, const Stream& stream);
+  Launcher(const Program& program, const Variant& variant, const Module& module, const Stream& stream);
 
   // `runs` is on the device, and covers the operands' tile.
   template <class T>
@@ -17,11 +17,11 @@ class Launcher {
               int run_count) const {
     const Entry& entry = entries_[step.kernel];
     if (!entry.is_map) {
-      stream.launch(entry.functions[step.backward], {blocks_for(operands.count, kBlockWarps), entry.slices},
-                    kBlockThreads, operands);
+      stream.launch(entry.functions[step.backward],
+                    {blocks_for(operands.count, kBlockWarps), entry.slices[step.backward]}, kBlockThreads, operands);
       return;
     }
-    const size_t jobs = step.accumulate ? entry.jobs_with_sources : entry.slices;
+    const size_t jobs = entry.slices[step.accumulate];
     stream.launch(entry.functions[0], {size_t(run_count), jobs}, kBlockThreads, operands, runs,
                   jobs_.data() + entry.first_job, sources_.data());
   }
@@ -30,7 +30,8 @@ class Launcher {
   struct Entry {
     bool is_map;
     Handle functions[2];
-    size_t slices, first_job, jobs_with_sources;
+    size_t slices[2];  // forward and backward; for a map, its jobs and those of them that have sources
+    size_t first_job;
   };
   std::vector<Entry> entries_;
   DeviceArray<MapJob> jobs_;

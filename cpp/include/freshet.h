@@ -51,6 +51,7 @@ typedef struct freshet_options {
   int32_t threads;          /* 0: OMP_NUM_THREADS, or else the affinity mask */
   const char* const* nvrtc; /* NULL, or a NULL-terminated list of NVRTC libraries to try before the system's */
   const char* kernel_cache; /* NULL, or a folder for compiled GPU kernels */
+  int32_t deterministic;    /* the same bits for a structure, whatever the run, the threads and the earlier calls */
 } freshet_options;
 
 typedef struct freshet_structure {

@@ -38,6 +38,8 @@ struct Operands {
   Edges<T> edges;
 
   Rows<T> input, output, divisor, input_adjoint, output_adjoint, divisor_adjoint;
+  // If deterministic, where a convolution adds instead: a row's coarse ExactParts, and then its fine ones.
+  Rows<double> exact_input_adjoint;
   // Whether to add to the result, which is `output` or `input_adjoint`, and to `divisor_adjoint`.
   bool accumulate, accumulate_divisor;
 

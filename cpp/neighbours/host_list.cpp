@@ -3,55 +3,70 @@
 #include <algorithm>
 #include <numeric>
 
-#include "host_memory.hpp"
-
 namespace freshet {
 
-void HostList::build(const Geometry& geometry, const Composition& composition, ThreadPool& pool,
+template <class Visit>
+void HostList::search(const Geometry& geometry, int receiver, Visit visit) const {
+  const BinnedAtoms binned{geometry.positions(), bins_.data(), bucket_starts_.data(), members_.data()};
+  for (int nearby = 0; nearby < geometry.grid().nearby_bins(); ++nearby) {
+    search_bin(geometry.grid(), binned, receiver, nearby, [&](Neighbour neighbour, double square) {
+      visit(neighbour, square);
+      return true;
+    });
+  }
+}
+
+void HostList::count(const Geometry& geometry, const Composition& composition, ThreadPool& pool,
                      const Interrupt& interrupt) {
   const Grid& grid = geometry.grid();
-  const int atoms = geometry.atoms();
-  std::vector<Bin> bins(atoms);
-  std::vector<Offset> bucket_starts(grid.buckets + 1);
-  std::vector<int> members(atoms);
-  for (int i = 0; i < atoms; ++i) {
-    bins[i] = grid.bin_of(geometry.positions() + 3 * size_t(i));
-    ++bucket_starts[grid.bucket_of(bins[i])];
+  const int points = geometry.atoms();
+  grow(bins_, points);
+  grow(members_, points);
+  bucket_starts_.assign(grid.buckets + 1, 0);
+  for (int i = 0; i < points; ++i) {
+    bins_[i] = grid.bin_of(geometry.positions() + 3 * size_t(i));
+    ++bucket_starts_[grid.bucket_of(bins_[i])];
   }
-  std::partial_sum(bucket_starts.begin(), bucket_starts.end(), bucket_starts.begin());
-  for (int i = atoms - 1; i >= 0; --i) members[--bucket_starts[grid.bucket_of(bins[i])]] = i;
-  const BinnedAtoms binned{geometry.positions(), bins.data(), bucket_starts.data(), members.data()};
-
-  std::vector<std::vector<RankedNeighbour>> found(pool.size());
-  const auto for_each_receiver = [&](auto use) {
-    pool.run_ranges(composition.owned, 32, interrupt, [&](int begin, int end, int worker) {
-      std::vector<RankedNeighbour> list = std::move(found[worker]);
-      for (int receiver = begin; receiver < end; ++receiver) {
-        list.clear();
-        for (int nearby = 0; nearby < grid.nearby_bins(); ++nearby) {
-          search_bin(grid, binned, receiver, nearby, [&](Neighbour neighbour, double square) {
-            if (list.size() == kMaxNeighbours) throw Crowding{receiver};
-            list.push_back(RankedNeighbour::of(neighbour, composition.species[neighbour.atom], square, grid.radius));
-            return true;
-          });
-        }
-        use(receiver, list);
-      }
-      found[worker] = std::move(list);
-    });
-  };
+  std::partial_sum(bucket_starts_.begin(), bucket_starts_.end(), bucket_starts_.begin());
+  for (int i = points - 1; i >= 0; --i) members_[--bucket_starts_[grid.bucket_of(bins_[i])]] = i;
 
   starts_.assign(size_t(composition.owned) + 1, 0);
-  for_each_receiver([&](int receiver, const auto& list) { starts_[receiver + 1] = Offset(list.size()); });
+  pool.run_ranges(composition.owned, kReceiversPerTask, interrupt, [&](int begin, int end, int) {
+    for (int receiver = begin; receiver < end; ++receiver) {
+      int count = 0;
+      search(geometry, receiver, [&](Neighbour, double) {
+        if (++count > kMaxNeighbours) throw Crowding{receiver};
+      });
+      starts_[receiver + 1] = count;
+    }
+  });
   most_ = int(*std::max_element(starts_.begin(), starts_.end()));
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+}
+
+void HostList::fill(const Geometry& geometry, const Composition& composition, ThreadPool& pool,
+                    const Interrupt& interrupt) {
   grow(neighbours_, size());
-  for_each_receiver([&](int receiver, auto& list) {
-    std::sort(list.begin(), list.end());
-    for (size_t n = 0; n < list.size(); ++n) neighbours_[starts_[receiver] + n] = list[n].neighbour;
+  grow(unsorted_, size_t(pool.size()) * kMaxNeighbours);
+  pool.run_ranges(composition.owned, kReceiversPerTask, interrupt, [&](int begin, int end, int worker) {
+    RankedNeighbour* const first = &unsorted_[size_t(worker) * kMaxNeighbours];
+    for (int receiver = begin; receiver < end; ++receiver) {
+      RankedNeighbour* last = first;
+      search(geometry, receiver, [&](Neighbour neighbour, double square) {
+        *last++ = RankedNeighbour::of(neighbour, composition.species[neighbour.atom], square, geometry.grid().radius);
+      });
+      std::sort(first, last);
+      for (Offset n = starts_[receiver]; n < starts_[receiver + 1]; ++n) {
+        neighbours_[n] = first[n - starts_[receiver]].neighbour;
+      }
+    }
   });
 }
 
-size_t HostList::memory() const { return bytes_of(starts_) + bytes_of(neighbours_); }
+size_t HostList::index_bytes() const {
+  return bytes_of(starts_) + bytes_of(bucket_starts_) + bytes_of(bins_) + bytes_of(members_);
+}
+
+size_t HostList::memory() const { return index_bytes() + bytes_of(neighbours_); }
 
 }  // namespace freshet

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backend.hpp"
+#include "host_memory.hpp"
 #include "math/edge.hpp"
 #include "thread_pool.hpp"
 
@@ -11,11 +12,15 @@ namespace freshet {
 // The neighbour list on the host: for each receiver, the atoms within the cutoff plus the skin.
 class HostList {
  public:
-  void build(const Geometry& geometry, const Composition& composition, ThreadPool& pool, const Interrupt& interrupt);
+  // A build is a count and then a fill; size() is known in between.
+  void count(const Geometry& geometry, const Composition& composition, ThreadPool& pool, const Interrupt& interrupt);
+  void fill(const Geometry& geometry, const Composition& composition, ThreadPool& pool, const Interrupt& interrupt);
+  void free_neighbours() { free_arrays(neighbours_); }
 
   const Offset* starts() const { return starts_.data(); }
   Offset size() const { return starts_.back(); }
   int most_neighbours() const { return most_; }
+  size_t index_bytes() const;
   size_t memory() const;
 
   // Writes the receiver's edges that are within the cutoff now, and returns their number.
@@ -35,7 +40,15 @@ class HostList {
   }
 
  private:
-  std::vector<Offset> starts_{0};
+  static constexpr int kReceiversPerTask = 16;
+
+  template <class Visit>
+  void search(const Geometry& geometry, int receiver, Visit visit) const;
+
+  std::vector<Offset> starts_{0}, bucket_starts_;
+  std::vector<Bin> bins_;
+  std::vector<int> members_;
+  std::vector<RankedNeighbour> unsorted_;
   std::vector<Neighbour> neighbours_;
   int most_ = 0;
 };

@@ -1,43 +1,42 @@
-// The order of a program's steps, and the place of each buffer.
+// A program's passes, and the place of each buffer.
 #pragma once
 
-#include "plan/program.hpp"
+#include "plan/passes.hpp"
 
 namespace freshet {
-
-// Steps that run tile by tile. A pass starts when the one before has finished with every tile.
-struct Pass {
-  std::vector<Step> steps;
-  std::vector<int> cleared;   // buffers to zero first
-  std::vector<int> received;  // buffers whose rows for other domains' atoms are needed first
-  std::vector<int> returned;  // adjoints whose rows for other domains' atoms go back afterwards
-};
 
 // A buffer that outlives its pass has a row for every atom; the others have rows for one tile.
 // Buffers whose lives do not overlap share their place.
 struct Buffer {
   bool whole = false;
   int offset = 0, stride = 0;  // the buffer starts at offset * the number of rows in its arena
+  int exact_offset = -1;       // the same for the exact sums of an adjoint that edges add to
 };
 
 struct Schedule {
   std::vector<Pass> passes;
   std::vector<Buffer> buffers;
-  int whole_width = 0, tile_width = 0;
+  int whole_width = 0, tile_width = 0, exact_width = 0;
 };
 
-// Rows are spread by `padding` entries. Large systems compute the first stage twice if that saves much memory.
-Schedule make_schedule(const Program& program, size_t atoms, size_t entry_size, int padding);
+// Rows are spread by `padding` entries.
+Schedule make_schedule(const Program& program, Recompute recompute, int padding);
 
 // The memory of a schedule's buffers.
 template <class T>
 struct Arenas {
   T *whole, *tile;
+  double* exact;  // null unless deterministic
   size_t atoms, tile_rows;
 
   Rows<T> rows(const Buffer& buffer, int first_of_tile) const {
     if (buffer.whole) return {whole + buffer.offset * atoms, 0, buffer.stride};
     return {tile + buffer.offset * tile_rows, first_of_tile, buffer.stride};
+  }
+
+  Rows<double> exact_rows(const Buffer& buffer) const {
+    if (!exact || buffer.exact_offset < 0) return {};
+    return {exact + buffer.exact_offset * atoms, 0, 2 * buffer.stride};
   }
 
   // Points the operands, whose tile is set, at a step's buffers.
@@ -49,6 +48,8 @@ struct Arenas {
     operands.input_adjoint = find(step.input_adjoint);
     operands.output_adjoint = find(step.output_adjoint);
     operands.divisor_adjoint = find(step.divisor_adjoint);
+    operands.exact_input_adjoint =
+        step.input_adjoint < 0 ? Rows<double>{} : exact_rows(schedule.buffers[step.input_adjoint]);
     operands.accumulate = step.accumulate;
     operands.accumulate_divisor = step.accumulate_divisor;
   }

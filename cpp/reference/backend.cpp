@@ -15,7 +15,8 @@ class ReferenceBackend : public Backend {
 
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
     ThreadPool pool(1);
-    list_.build(geometry, *composition_, pool, interrupt);
+    list_.count(geometry, *composition_, pool, interrupt);
+    list_.fill(geometry, *composition_, pool, interrupt);
   }
 
   void evaluate(const Geometry& geometry, const Request& request, Output& output) override {

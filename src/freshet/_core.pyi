@@ -27,6 +27,7 @@ class Engine:
         backend: str,  # "reference", "cpu" or "cuda"
         *,
         float64: bool = False,
+        deterministic: bool = False,
         gpu: int = 0,
         threads: int = 0,  # 0: OMP_NUM_THREADS, or else the affinity mask
         nvrtc: Sequence[str] = (),  # library paths to try before the system's
@@ -49,12 +50,18 @@ class Engine:
         """Bytes of weights, tables and work arrays held on the engine's device."""
 
 def instruction_sets() -> list[str]:
-    """Those of "avx512", "avx2" and "baseline" that this CPU runs, best first. FRESHET_ISA picks one for new engines."""
+    """Those of "avx512", "avx2" and "baseline" that this CPU runs, best first. FRESHET_ISA picks among them."""
 
 def gpus() -> list[str]:
     """A description of each CUDA device; empty with no driver or device. DeviceError if the driver fails."""
 
 def compile_kernels(
-    model: Model, architecture: int, *, float64: bool = False, nvrtc: Sequence[str] = (), kernel_cache: str = ""
+    model: Model,
+    architecture: int,
+    *,
+    float64: bool = False,
+    deterministic: bool = False,
+    nvrtc: Sequence[str] = (),
+    kernel_cache: str = "",
 ) -> int:
     """Compile the model's GPU kernels for, say, architecture 90, and return the binary's size. Needs no GPU."""

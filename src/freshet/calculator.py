@@ -37,6 +37,7 @@ class FreshetCalculator(Calculator):
         dtype: The arithmetic, "float32" or "float64". Results are float64 arrays either way.
         head: Which head to use, for a model that has several.
         threads: CPU threads. By default OMP_NUM_THREADS, or else all cores that the process may use.
+        deterministic: Give a structure the same bits in every run and for any number of threads, at some cost in time.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
@@ -48,12 +49,13 @@ class FreshetCalculator(Calculator):
         dtype: str = "float32",
         head: str | None = None,
         threads: int | None = None,
+        deterministic: bool = False,
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(model).__name__}.")
         if not isinstance(head, str | None):
             raise TypeError(f"head must be the name of one of the model's heads, or None, not {head!r}.")
-        self._settings = EngineSettings(device, dtype, threads)
+        self._settings = EngineSettings(device, dtype, threads, deterministic)
         self._model = load_model(model, head)
         self._process = _ProcessState()
         self._snapshot: Snapshot | None = None

@@ -21,6 +21,7 @@ class EngineSettings:
     device: str = "auto"
     dtype: str = "float32"
     threads: int | None = None
+    deterministic: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.device, str) and _DEVICE.fullmatch(self.device)):
@@ -30,6 +31,8 @@ class EngineSettings:
         whole = isinstance(self.threads, numbers.Integral) and not isinstance(self.threads, bool)
         if self.threads is not None and not (whole and 1 <= self.threads <= _MOST_THREADS):
             raise ValueError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {self.threads!r}.")
+        if not isinstance(self.deterministic, bool):
+            raise ValueError(f"deterministic must be True or False, not {self.deterministic!r}.")
 
 
 def nvrtc_libraries() -> list[str]:
@@ -51,6 +54,7 @@ def _engine(model: _core.Model, settings: EngineSettings, backend: str, gpu: int
         model,
         backend,
         float64=settings.dtype == "float64",
+        deterministic=settings.deterministic,
         gpu=gpu,
         threads=int(settings.threads or 0),
         nvrtc=nvrtc_libraries() if on_gpu else (),

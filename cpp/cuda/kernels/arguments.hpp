@@ -36,10 +36,17 @@ struct ListBuild {
   Bin* bins;
   Offset* bucket_starts;
   int* members;
+  // Of each receiver's neighbours, then their total, the most that one has, and one more than the index of an atom
+  // that has too many, or 0.
   Offset* starts;
-  RankedNeighbour* unsorted;
+};
+
+// A range of receivers in the list. Each has `stride` places in the tile's edge arrays.
+struct ListTile {
+  int first, count, stride;
+  const Offset* starts;
   Neighbour* neighbours;
-  Offset* crowded;  // one more than the index of an atom with too many neighbours, or 0
+  Offset* edge_starts;
 };
 
 enum class HaloMode { pack, set, add };
@@ -59,7 +66,7 @@ struct HaloCopy {
 // Atoms add to different copies of the virial, so that they seldom wait for each other.
 constexpr int kVirialCopies = 32;
 
-// Energies, forces and perhaps virials follow this, as doubles.
+// Energies, forces and perhaps virials follow this, as doubles. If deterministic, the last two's fine parts follow too.
 struct Totals {
   unsigned long long overlap;  // 0, or one plus the first atom, shifted by 32, and the second
   double virial[kVirialCopies][6];

@@ -158,7 +158,12 @@ class Sweep {
     for (int a = 0; a < kFeatures; ++a) {
       Channels adjoint;
       for (int v = 0; v < kWidth; ++v) adjoint.of[v] = adjoints[v][a];
-      adjoint.add_atomically(row + a * Group::kChannels);
+      if constexpr (kDeterministic) {
+        double* sums = operands_.exact_input_adjoint[sender] + Group::kInputOffset + channel_ + a * Group::kChannels;
+        for (int v = 0; v < kWidth; ++v) add_exactly(sums + v, Group::kInputWidth, adjoint.of[v]);
+      } else {
+        adjoint.add_atomically(row + a * Group::kChannels);
+      }
     }
   }
 
@@ -178,11 +183,14 @@ class Sweep {
   Slot* slots_;
 };
 
+template <class Group>
+constexpr int slices_of = Group::kChannels / (kWarp * Group::kWidth);
+
 // blockIdx.y counts through the groups' slices. As it varies slowest, a multiprocessor stays on one part of the table.
 template <bool Backward, class Group, class... Later>
 FRESHET_INLINE void sweep_groups(const Operands<Real>& operands, int receiver, int slice,
                                  EdgeSlot<Group::kSlotDegree, Backward>* slots) {
-  constexpr int kSlices = Group::kChannels / (kWarp * Group::kWidth);
+  constexpr int kSlices = slices_of<Group>;
   if constexpr (sizeof...(Later) > 0) {
     if (slice >= kSlices) return sweep_groups<Backward, Later...>(operands, receiver, slice - kSlices, slots);
   }
@@ -192,7 +200,12 @@ FRESHET_INLINE void sweep_groups(const Operands<Real>& operands, int receiver, i
 template <bool Backward, class First, class... Later>
 FRESHET_INLINE void convolve(const Operands<Real>& operands, int receiver) {
   __shared__ EdgeSlot<First::kSlotDegree, Backward> slots[kBlockWarps][kWarp];
-  sweep_groups<Backward, First, Later...>(operands, receiver, blockIdx.y, slots[warp_in_block()]);
+  // Slices add to the same edges' adjoints. To fix their order, one warp takes them all.
+  constexpr int kInTurn = kDeterministic && Backward ? (slices_of<First> + ... + slices_of<Later>) : 1;
+#pragma unroll 1
+  for (int turn = 0; turn < kInTurn; ++turn) {
+    sweep_groups<Backward, First, Later...>(operands, receiver, blockIdx.y + turn, slots[warp_in_block()]);
+  }
 }
 
 }  // namespace freshet::cuda

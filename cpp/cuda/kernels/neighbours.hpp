@@ -1,4 +1,4 @@
-// Building the neighbour list, finding each step's edges in it, and turning their adjoints into forces.
+// Building the neighbour list, and finding each step's edges in it.
 #pragma once
 
 #include "cuda/kernels/warp.hpp"
@@ -60,22 +60,23 @@ FRESHET_INLINE void search_by_lanes(const ListBuild& build, int receiver, Visit 
 extern "C" __global__ void count_neighbours(const ListBuild build) {
   const int receiver = warp_in_grid();
   if (receiver >= build.receivers) return;
+  Offset *longest = build.starts + build.receivers + 1, *crowded = longest + 1;
   int count = 0;
-  if (*build.crowded == 0)
-    search_by_lanes(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
+  if (*crowded == 0) search_by_lanes(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
   count = warp_sum(count);
   if (lane() != 0) return;
   build.starts[receiver + 1] = count;
-  if (count > kMaxNeighbours) *build.crowded = receiver + 1;
+  if (count > *longest) atomicMax(longest, Offset(count));
+  if (count > kMaxNeighbours) *crowded = receiver + 1;
 }
 
-extern "C" __global__ void list_neighbours(const ListBuild build) {
+extern "C" __global__ void list_neighbours(const ListBuild build, const ListTile tile, RankedNeighbour* scratch) {
   __shared__ int filled[kBlockWarps];
-  const int receiver = warp_in_grid();
-  if (receiver >= build.receivers) return;
+  if (warp_in_grid() >= tile.count) return;
+  const int receiver = tile.first + warp_in_grid();
   const Offset start = build.starts[receiver];
   const int count = int(build.starts[receiver + 1] - start);
-  RankedNeighbour* unsorted = build.unsorted + start;
+  RankedNeighbour* unsorted = scratch + Offset(warp_in_grid()) * tile.stride;
   if (lane() == 0) filled[warp_in_block()] = 0;
   __syncwarp();
   search_by_lanes(build, receiver, [&](Neighbour neighbour, double square) {
@@ -88,68 +89,40 @@ extern "C" __global__ void list_neighbours(const ListBuild build) {
     const RankedNeighbour own = unsorted[n];
     int place = 0;
     for (int other = 0; other < count; ++other) place += RankedNeighbour(unsorted[other]) < own;
-    build.neighbours[start + place] = own.neighbour;
+    tile.neighbours[start + place] = own.neighbour;
   }
 }
 
 // `geometry` is the cell and then the positions.
-extern "C" __global__ void find_edges(int atoms, const double* geometry, double cutoff, const Neighbour* neighbours,
-                                      const int* originals, const Edges<Real> edges, Totals* totals) {
-  const int receiver = warp_in_grid();
-  if (receiver >= atoms) return;
+extern "C" __global__ void find_edges(const ListTile tile, const double* geometry, double cutoff, const int* originals,
+                                      const Edges<Real> edges, Totals* totals) {
+  if (warp_in_grid() >= tile.count) return;
+  const int receiver = tile.first + warp_in_grid();
   const Cell cell = *reinterpret_cast<const Cell*>(geometry);
-  const Offset start = edges.starts[receiver], end = edges.starts[receiver + 1];
+  const Offset start = tile.starts[receiver], end = tile.starts[receiver + 1],
+               place = Offset(warp_in_grid()) * tile.stride;
   int count = 0;
   for (Offset first = start; first < end; first += kWarp) {
     Neighbour neighbour{};
     double vector[3], square = cutoff * cutoff;
     if (first + lane() < end) {
-      neighbour = neighbours[first + lane()];
+      neighbour = tile.neighbours[first + lane()];
       square = edge_vector(cell, geometry + 9, receiver, neighbour, vector);
     }
     const bool overlaps = square < kOverlapDistance * kOverlapDistance, inside = square < cutoff * cutoff && !overlaps;
     if (overlaps) totals->overlap = static_cast<unsigned long long>(receiver + 1) << 32 | unsigned(neighbour.atom);
     const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
     if (inside) {
-      const Offset e = start + count + __popc(lanes_inside & ((1u << lane()) - 1));
+      const Offset e = place + count + __popc(lanes_inside & ((1u << lane()) - 1));
       edges.senders[e] = originals[neighbour.atom];
       edges.vectors[e] = make_edge<Real>(vector, square);
       edges.adjoints[e] = {};
     }
     count += __popc(lanes_inside);
   }
-  if (lane() == 0) edges.counts[receiver] = count;
-}
-
-extern "C" __global__ void collect_results(int atoms, int rows, const Edges<Real> edges, const Rows<Real> site_energies,
-                                           Totals* totals, bool with_virials) {
-  const int receiver = warp_in_grid();
-  if (receiver >= atoms) return;
-  double *energies = reinterpret_cast<double*>(totals + 1), *forces = energies + atoms;
-  double* virials = forces + 3 * Offset(rows);
-  double force[3] = {}, virial[6] = {};
-  const Offset start = edges.starts[receiver];
-  for (Offset e = start + lane(); e < start + edges.counts[receiver]; e += kWarp) {
-    const EdgeForce edge(Edge<Real>(edges.vectors[e]), Edge<Real>(edges.adjoints[e]));
-    const Offset sender = edges.senders[e];
-    for (int a = 0; a < 3; ++a) {
-      force[a] += edge.force[a];
-      atomicAdd(forces + 3 * sender + a, -edge.force[a]);
-    }
-    for (int v = 0; v < 6; ++v) {
-      virial[v] += edge.virial[v];
-      if (with_virials) atomicAdd(virials + 6 * sender + v, edge.virial[v] / 2);
-    }
-  }
-  for (int a = 0; a < 3; ++a) force[a] = warp_sum(force[a]);
-  for (int v = 0; v < 6; ++v) virial[v] = warp_sum(virial[v]);
   if (lane() != 0) return;
-  energies[receiver] = *site_energies[receiver];
-  for (int a = 0; a < 3; ++a) atomicAdd(forces + 3 * Offset(receiver) + a, force[a]);
-  for (int v = 0; v < 6; ++v) {
-    atomicAdd(&totals->virial[receiver % kVirialCopies][v], virial[v]);
-    if (with_virials) atomicAdd(virials + 6 * Offset(receiver) + v, virial[v] / 2);
-  }
+  tile.edge_starts[receiver] = place;
+  edges.counts[receiver] = count;
 }
 
 }  // namespace freshet::cuda

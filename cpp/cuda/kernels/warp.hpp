@@ -1,7 +1,8 @@
-// Helpers for all GPU kernels. The generated source defines Real first.
+// Helpers for all GPU kernels. The generated source defines Real and kDeterministic first.
 #pragma once
 
 #include "cuda/kernels/arguments.hpp"
+#include "math/exact.hpp"
 
 namespace freshet::cuda {
 
@@ -52,6 +53,12 @@ FRESHET_INLINE int summed_index() {
     const int within = summed_index<kHalf, Distance / 2>(), index = lane() & Distance ? within + kHalf : within;
     return within < 0 || index >= N ? -1 : index;
   }
+}
+
+FRESHET_INLINE void add_exactly(double* coarse, Offset to_fine, double value) {
+  const ExactParts parts(value);
+  if (parts.coarse != 0) atomicAdd(coarse, parts.coarse);
+  atomicAdd(coarse + to_fine, parts.fine);
 }
 
 // Neighbouring channels, which move in one instruction.

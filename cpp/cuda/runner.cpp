@@ -1,0 +1,265 @@
+#include "cuda/runner.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace freshet::cuda {
+namespace {
+
+// Enough atoms to fill a large GPU with each kernel.
+constexpr int kTileRuns = 128;
+// The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
+constexpr int kTilesBetweenPolls = 16;
+constexpr size_t kCellSize = 9, kTotalsSize = sizeof(Totals) / sizeof(double);
+
+size_t free_device_memory() {
+  // The driver rounds allocations up, and needs room of its own.
+  constexpr size_t kReserve = size_t(64) << 20;
+  size_t free = 0, total = 0;
+  check(driver().memory_info(&free, &total), "being inspected");
+  return free - std::min(free, kReserve);
+}
+
+}  // namespace
+
+template <class T>
+Runner<T>::Runner(const Program& program, const Variant& variant, const std::string& binary)
+    : program_(program),
+      deterministic_(variant.deterministic),
+      plan_(program, sizeof(T), 0),
+      module_(binary),
+      launcher_(program, variant, module_, stream_) {}
+
+template <class T>
+void Runner<T>::set_atoms(const Composition& composition) {
+  stream_.wait();
+  forget_replay();
+  if (composition.elements != packed_elements_) {
+    packed_elements_.clear();
+    const PackedWeights<T> weights = pack_weights<T>(program_, composition.elements);
+    stream_.assign(reals_, weights.reals);
+    stream_.assign(spans_, weights.spans);
+    weight_index_ = weights.index;
+    packed_elements_ = composition.elements;
+  }
+  composition_ = &composition;
+  rows_ = composition.rows;
+  geometry_size_ = kCellSize + 3 * composition.species.size();
+  // What an earlier system holds must not stand in the way of a much larger one's first arrays.
+  if (geometry_size_ * sizeof(double) > 2 * arrays_.geometry.bytes()) release();
+  runs_ = cut_into_runs(composition.species, composition.owned, kMapRows);
+  tile_rows_ = std::min(composition.owned, kTileRuns * kMapRows);
+  arrays_.geometry.grow(geometry_size_);
+  arrays_.staged_geometry.grow(geometry_size_);
+  arrays_.list.set_atoms(int(composition.species.size()), composition.owned, int(tile_rows_));
+  arrays_.halo.set_atoms(stream_, composition);
+  stream_.assign(arrays_.species, composition.species);
+  stream_.assign(arrays_.originals, composition.originals);
+  stream_.assign(arrays_.runs, runs_);
+}
+
+template <class T>
+void Runner<T>::build_list(const Geometry& geometry) {
+  stage(geometry);
+  upload_geometry();
+  if (arrays_.list.count(module_, stream_, geometry.grid(), arrays_.geometry.data() + kCellSize,
+                         arrays_.species.data())) {
+    allocate();
+  }
+  arrays_.list.fill(module_, stream_);
+}
+
+template <class T>
+void Runner<T>::allocate() {
+  forget_replay();
+  const MemoryPlan::Choice choice =
+      plan_.choose(*composition_, memory(), free_device_memory, [&](const Schedule& schedule) {
+        const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
+        return Footprint{
+            reals_.bytes() + arrays_.list.tile_bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
+            per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
+                doubles * sizeof(double)};
+      });
+  schedule_ = choice.schedule;
+  if (choice.tight) {
+    arrays_.list.deallocate();
+    free_arrays(arrays_.whole, arrays_.tile, arrays_.exact, arrays_.results);
+  }
+  arrays_.list.allocate();
+  arrays_.whole.grow(rows_ * schedule_->whole_width);
+  arrays_.tile.grow(tile_rows_ * schedule_->tile_width);
+  arrays_.exact.grow(exact_size(*schedule_));
+}
+
+template <class T>
+size_t Runner<T>::exact_size(const Schedule& schedule) const {
+  return deterministic_ ? rows_ * schedule.exact_width : 0;
+}
+
+template <class T>
+size_t Runner<T>::result_size(bool with_virials) const {
+  return kTotalsSize + composition_->owned + rows_ * (deterministic_ ? 18 : with_virials ? 9 : 3);
+}
+
+template <class T>
+size_t Runner<T>::per_atom_bytes() const {
+  return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.originals.bytes() + arrays_.seeds.bytes() +
+         arrays_.runs.bytes() + arrays_.halo.memory();
+}
+
+template <class T>
+size_t Runner<T>::memory() const {
+  return reals_.bytes() + per_atom_bytes() + arrays_.list.memory() + arrays_.whole.bytes() + arrays_.tile.bytes() +
+         arrays_.exact.bytes() + arrays_.results.bytes();
+}
+
+template <class T>
+void Runner<T>::release() {
+  forget_replay();
+  arrays_ = Arrays();
+}
+
+template <class T>
+void Runner<T>::forget_replay() {
+  replay_.reset();
+  repeated_ = false;
+}
+
+template <class T>
+void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Output& output) {
+  const bool with_virials = deterministic_ || !output.virials.empty();
+  if (with_virials != with_virials_) forget_replay();
+  with_virials_ = with_virials;
+  arrays_.results.grow(result_size(with_virials));
+  arrays_.staged_results.grow(result_size(with_virials));
+  stage(geometry);
+  // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
+  if (repeated_ && runs_.size() <= kTileRuns && !request.seeds && !request.exchange) {
+    if (!replay_) replay_ = stream_.record([&] { enqueue(request); });
+    stream_.play(replay_);
+  } else {
+    enqueue(request);
+  }
+  repeated_ = true;
+  stream_.wait();
+  deliver(output);
+}
+
+template <class T>
+void Runner<T>::stage(const Geometry& geometry) {
+  std::memcpy(arrays_.staged_geometry.data(), &geometry.cell(), sizeof(Cell));
+  std::copy_n(geometry.positions(), geometry_size_ - kCellSize, arrays_.staged_geometry.data() + kCellSize);
+}
+
+template <class T>
+void Runner<T>::upload_geometry() {
+  stream_.upload(arrays_.geometry.data(), arrays_.staged_geometry.data(), geometry_size_);
+}
+
+template <class T>
+Arenas<T> Runner<T>::arenas() const {
+  return {arrays_.whole.data(), arrays_.tile.data(), deterministic_ ? arrays_.exact.data() : nullptr, rows_,
+          tile_rows_};
+}
+
+// A whole step, from staged positions to staged results. With one tile and no exchange, it never waits.
+template <class T>
+void Runner<T>::enqueue(const Request& request) {
+  const int owned = composition_->owned;
+  upload_geometry();
+  if (request.seeds) {
+    arrays_.seeds.grow(owned);
+    stream_.upload(arrays_.seeds.data(), request.seeds, owned);
+  }
+  stream_.clear(arrays_.results.data(), result_size(with_virials_));
+  for (const Pass& pass : schedule_->passes) enqueue_pass(pass, request);
+  stream_.launch(module_["collect_energies"], {blocks_for(owned, kBlockThreads)}, kBlockThreads, owned,
+                 whole_rows(program_.energy), arrays_.results.data() + kTotalsSize);
+  stream_.download(arrays_.staged_results.data(), arrays_.results.data(), result_size(with_virials_));
+}
+
+template <class T>
+void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
+  for (const int buffer : pass.cleared) stream_.clear(whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
+  if (deterministic_ && !pass.returned.empty()) stream_.clear(arrays_.exact.data(), exact_size(*schedule_));
+  exchange(pass.received, FRESHET_FEATURES, request);
+  for (size_t first = 0, left = blocks_for(runs_.size(), kTileRuns); left > 0; --left) {
+    const size_t count = (runs_.size() - first) / left;
+    enqueue_tile(pass, first, count, request.seeds ? arrays_.seeds.data() : nullptr);
+    first += count;
+    if (left % kTilesBetweenPolls == 0) {
+      stream_.wait();
+      request.interrupt.poll();
+    }
+  }
+  for (size_t i = 0; deterministic_ && i < pass.returned.size(); ++i) {
+    const Buffer& buffer = schedule_->buffers[pass.returned[i]];
+    stream_.launch(module_["settle_exact_sums"], {blocks_for(rows_, kBlockWarps)}, kBlockThreads, int(rows_),
+                   arenas().exact_rows(buffer), arenas().rows(buffer, 0));
+  }
+  exchange(pass.returned, FRESHET_ADJOINTS, request);
+}
+
+template <class T>
+void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds) {
+  const Run& last = runs_[first_run + run_count - 1];
+  Operands<T> operands{};
+  operands.first = runs_[first_run].first;
+  operands.count = last.first + last.count - operands.first;
+  operands.species = arrays_.species.data();
+  operands.seeds = seeds;
+  operands.edges = arrays_.list.edges();
+  const Extent by_warp{blocks_for(operands.count, kBlockWarps)};
+  double* results = arrays_.results.data();
+
+  // The only tile keeps its edges from the first pass to the last.
+  const bool alone = run_count == runs_.size();
+  const bool is_first = &pass == &schedule_->passes.front(), is_last = &pass == &schedule_->passes.back();
+  if (is_first || (!alone && pass.reads_edges)) {
+    stream_.launch(module_["find_edges"], by_warp, kBlockThreads, arrays_.list.tile(operands.first, operands.count),
+                   arrays_.geometry.data(), program_.model->cutoff, arrays_.originals.data(), operands.edges, results);
+  }
+  for (const Step& step : pass.steps) {
+    arenas().bind(*schedule_, step, operands);
+    weight_index_.bind(step.kernel, reals_.data(), spans_.data(), operands);
+    launcher_.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
+  }
+  if (alone ? is_last : pass.writes_edge_adjoints) {
+    double* forces = results + kTotalsSize + composition_->owned;
+    stream_.launch(module_["collect_forces"], by_warp, kBlockThreads, operands, results, forces,
+                   with_virials_ ? forces + 3 * rows_ : nullptr, Offset(9 * rows_));
+  }
+}
+
+template <class T>
+void Runner<T>::exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
+  if (!request.exchange) return;
+  for (const int buffer : buffers) {
+    arrays_.halo.exchange(module_, stream_, program_, buffer, whole_rows(buffer), direction, request.exchange);
+  }
+}
+
+template <class T>
+void Runner<T>::deliver(Output& output) const {
+  Totals totals;
+  std::memcpy(&totals, arrays_.staged_results.data(), sizeof totals);
+  if (totals.overlap) throw Overlap{int(totals.overlap >> 32) - 1, int(totals.overlap & 0xFFFFFFFF)};
+  double* staged = arrays_.staged_results.data() + kTotalsSize;
+  if (deterministic_) {
+    double* sums = staged + composition_->owned;
+    for (size_t i = 0; i < 9 * rows_; ++i) sums[i] += sums[9 * rows_ + i];
+    for (size_t i = 0; i < 6 * rows_; ++i) output.virial[i % 6] += sums[3 * rows_ + i];
+  }
+  for (const auto& copy : totals.virial) {
+    for (int v = 0; v < 6; ++v) output.virial[v] += copy[v];
+  }
+  for (std::vector<double>* array : {&output.energies, &output.forces, &output.virials}) {
+    std::copy_n(staged, array->size(), array->begin());
+    staged += array->size();
+  }
+}
+
+template class Runner<float>;
+template class Runner<double>;
+
+}  // namespace freshet::cuda

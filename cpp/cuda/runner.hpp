@@ -1,0 +1,70 @@
+#pragma once
+
+#include "backend.hpp"
+#include "cuda/device_halo.hpp"
+#include "cuda/device_list.hpp"
+#include "cuda/launcher.hpp"
+#include "plan/memory_plan.hpp"
+#include "plan/weights.hpp"
+
+namespace freshet::cuda {
+
+// Everything that lives on the device, with Backend's calls. It is used and destroyed only while its context is
+// current.
+template <class T>
+class Runner {
+ public:
+  Runner(const Program& program, const Variant& variant, const std::string& binary);
+
+  void set_atoms(const Composition& composition);
+  void build_list(const Geometry& geometry);
+  void evaluate(const Geometry& geometry, const Request& request, Output& output);
+  void release();
+  size_t memory() const;
+
+ private:
+  struct Arrays {
+    DeviceList<T> list;
+    DeviceHalo<T> halo;
+    DeviceArray<T> whole, tile;
+    DeviceArray<double> exact, geometry, seeds, results;
+    PinnedArray<double> staged_geometry, staged_results;
+    DeviceArray<int> species, originals;
+    DeviceArray<Run> runs;
+  };
+
+  void allocate();
+  size_t exact_size(const Schedule& schedule) const;
+  size_t result_size(bool with_virials) const;
+  size_t per_atom_bytes() const;
+  void forget_replay();
+  void stage(const Geometry& geometry);
+  void upload_geometry();
+  Arenas<T> arenas() const;
+  Rows<T> whole_rows(int buffer) const { return arenas().rows(schedule_->buffers[buffer], 0); }
+  void enqueue(const Request& request);
+  void enqueue_pass(const Pass& pass, const Request& request);
+  void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);
+  void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request);
+  void deliver(Output& output) const;
+
+  const Program& program_;
+  bool deterministic_;
+  MemoryPlan plan_;
+  Module module_;
+  Stream stream_;
+  Launcher launcher_;
+  std::vector<int> packed_elements_;
+  WeightIndex weight_index_;
+  DeviceArray<T> reals_;
+  DeviceArray<SplineSpan> spans_;
+  const Composition* composition_ = nullptr;
+  size_t rows_ = 0, geometry_size_ = 0, tile_rows_ = 0;
+  const Schedule* schedule_ = nullptr;
+  std::vector<Run> runs_;
+  Arrays arrays_;
+  Replay replay_;
+  bool repeated_ = false, with_virials_ = false;
+};
+
+}  // namespace freshet::cuda

@@ -1,0 +1,54 @@
+#include "plan/memory_plan.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+
+namespace freshet {
+namespace {
+
+// Less than this is not worth any time, neither to save it nor to ask whether it is free.
+constexpr size_t kSmall = size_t(64) << 20;
+
+size_t memory_limit() {
+  const char* setting = std::getenv("FRESHET_MAX_MEMORY_MB");
+  if (!setting || !*setting) return SIZE_MAX;
+  char* end = nullptr;
+  const long long megabytes = std::strtoll(setting, &end, 10);
+  if (*end || megabytes < 1 || megabytes > 1'000'000'000) {
+    fail(FRESHET_BAD_ARGUMENT, "FRESHET_MAX_MEMORY_MB is '", setting,
+         "'. Give a whole number of megabytes, or unset it.");
+  }
+  return size_t(megabytes) * 1'000'000;
+}
+
+}  // namespace
+
+MemoryPlan::MemoryPlan(const Program& program, size_t entry_size, int padding)
+    : entry_size_(entry_size),
+      limit_(memory_limit()),
+      fastest_(make_schedule(program, {false, false}, padding)),
+      recomputing_(make_schedule(program, {true, false}, padding)),
+      leanest_(std::min({fastest_, make_schedule(program, {false, true}, padding), recomputing_,
+                         make_schedule(program, {true, true}, padding)},
+                        [](const Schedule& a, const Schedule& b) { return a.whole_width < b.whole_width; })) {}
+
+MemoryPlan::Choice MemoryPlan::choose(const Composition& composition, size_t held, size_t (*free_memory)(),
+                                      const std::function<Footprint(const Schedule&)>& footprint) const {
+  const int saved = fastest_.whole_width - recomputing_.whole_width;
+  const bool saves_much = 4 * saved > fastest_.whole_width && saved * entry_size_ * composition.rows > kSmall;
+  const Schedule* schedule = saves_much ? &recomputing_ : &fastest_;
+  if (footprint(*schedule).total() < kSmall && limit_ == SIZE_MAX) return {schedule, false};
+
+  const size_t free = std::min(free_memory(), limit_ - std::min(held, limit_)), available = free + held;
+  if (footprint(*schedule).total() > available) {
+    schedule = !composition.is_domain ? &leanest_ : saved > 0 ? &recomputing_ : &fastest_;
+  }
+  const Footprint needed = footprint(*schedule);
+  if (needed.total() > available) {
+    throw Shortage{needed.total(), available, double(available - std::min(available, needed.fixed)) / needed.growing};
+  }
+  return {schedule, needed.total() > free};
+}
+
+}  // namespace freshet

@@ -1,0 +1,37 @@
+// Chooses between schedules that trade time for memory.
+#pragma once
+
+#include <functional>
+
+#include "backend.hpp"
+#include "plan/schedule.hpp"
+
+namespace freshet {
+
+// All that a back end would hold, in bytes.
+struct Footprint {
+  size_t fixed, growing;
+
+  size_t total() const { return fixed + growing; }
+};
+
+class MemoryPlan {
+ public:
+  // Reads FRESHET_MAX_MEMORY_MB.
+  MemoryPlan(const Program& program, size_t entry_size, int padding);
+
+  struct Choice {
+    const Schedule* schedule;
+    bool tight;  // it fits only if the back end first frees what it holds
+  };
+
+  // The fastest schedule that fits into what the back end holds and what is free. Throws Shortage if none does.
+  Choice choose(const Composition& composition, size_t held, size_t (*free_memory)(),
+                const std::function<Footprint(const Schedule&)>& footprint) const;
+
+ private:
+  size_t entry_size_, limit_;
+  Schedule fastest_, recomputing_, leanest_;
+};
+
+}  // namespace freshet

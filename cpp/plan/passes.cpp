@@ -1,0 +1,119 @@
+#include "plan/passes.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace freshet {
+namespace {
+
+template <class Kind>
+bool is(const Program& program, const Step& step) {
+  return std::holds_alternative<Kind>(program.kernels[step.kernel]);
+}
+
+// Makes `steps` read new copies of the `dropped` values, and returns the steps of `forward` that write those copies.
+std::vector<Step> compute_again(const std::vector<Step>& forward, const std::set<int>& dropped,
+                                std::vector<Step>& steps, std::vector<int>& widths) {
+  std::map<int, int> copies;
+  const auto use_copies = [&](Step& step) {
+    for (int* buffer : buffers_of(step)) {
+      if (!dropped.count(*buffer)) continue;
+      if (copies.emplace(*buffer, int(widths.size())).second) widths.push_back(int(widths[*buffer]));
+      *buffer = copies[*buffer];
+    }
+  };
+  for (Step& step : steps) use_copies(step);
+  std::vector<Step> again;
+  for (auto step = forward.rbegin(); step != forward.rend(); ++step) {
+    if (copies.count(step->output)) use_copies(*again.insert(again.begin(), *step));
+  }
+  return again;
+}
+
+std::set<int> values_of_first_stage_alone(const Program& program) {
+  std::set<int> values;
+  for (const Step& step : program.stages.front().forward) values.insert(step.output);
+  values.erase(program.energy);
+  for (size_t later = 1; later < program.stages.size(); ++later) {
+    for (const Step& step : program.stages[later].forward) {
+      for (const int* buffer : buffers_of(step)) values.erase(*buffer);
+    }
+  }
+  return values;
+}
+
+// The values of a stage that follow, without edges, from what the backward sweep keeps anyway.
+std::set<int> cheap_values(const Program& program, size_t stage) {
+  std::set<int> kept{-1}, cheap, costly;
+  for (size_t other = 0; other < program.stages.size(); ++other) {
+    for (const Step& step : program.stages[other].backward) {
+      if (step.backward && !is<Convolution>(program, step)) kept.insert({step.input, step.output, step.divisor});
+    }
+    for (const Step& step : program.stages[other].forward) {
+      if (other != stage) costly.insert(step.output);
+    }
+  }
+  for (const Step& step : program.stages[stage].forward) {
+    const auto at_hand = [&](int buffer) {
+      return kept.count(buffer) || (cheap.count(buffer) && !costly.count(buffer));
+    };
+    const bool local = !is<Convolution>(program, step) && !is<PairSum>(program, step);
+    (local && at_hand(step.input) && at_hand(step.divisor) ? cheap : costly).insert(step.output);
+  }
+  for (const std::set<int>* excluded : {&kept, &costly}) {
+    for (const int buffer : *excluded) cheap.erase(buffer);
+  }
+  return cheap;
+}
+
+void add_once(std::vector<int>& buffers, int buffer) {
+  if (std::find(buffers.begin(), buffers.end(), buffer) == buffers.end()) buffers.push_back(buffer);
+}
+
+void note_edge_work(const Program& program, Pass& pass) {
+  for (const Step& step : pass.steps) {
+    if (!is<Convolution>(program, step) && !is<PairSum>(program, step)) continue;
+    pass.reads_edges = true;
+    pass.writes_edge_adjoints |= step.backward;
+    if (step.input < 0) continue;
+    add_once(step.backward ? pass.returned : pass.received, step.backward ? step.input_adjoint : step.input);
+  }
+}
+
+}  // namespace
+
+std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::vector<int>& widths) {
+  std::vector<Pass> passes;
+  for (const Stage& stage : program.stages) passes.push_back({stage.forward});
+  // The last stage turns round within each tile, so none of its values is kept.
+  const std::vector<Step>& turn = program.stages.back().backward;
+  passes.back().steps.insert(passes.back().steps.end(), turn.begin(), turn.end());
+
+  for (int stage = int(program.stages.size()) - 2; stage >= 0; --stage) {
+    std::vector<Step> steps = program.stages[stage].backward;
+    if (stage == 0 && recompute.first_stage) {
+      const std::vector<Step> again =
+          compute_again(program.stages[0].forward, values_of_first_stage_alone(program), steps, widths);
+      steps.insert(steps.begin(), again.begin(), again.end());
+    } else if (stage > 0 && recompute.sent_features) {
+      const std::vector<Step> again =
+          compute_again(program.stages[stage - 1].forward, cheap_values(program, stage - 1), steps, widths);
+      // What the steps up to the last gate read is dead before the features come back to life.
+      const auto rest = std::find_if(steps.rbegin(), steps.rend(), [&](const Step& step) {
+                          return !is<Map>(program, step) && !is<Convolution>(program, step);
+                        }).base();
+      const auto convolves = [&](const Step& step) { return is<Convolution>(program, step); };
+      if (!again.empty() && std::none_of(steps.begin(), rest, convolves)) {
+        passes.push_back({{steps.begin(), rest}});
+        steps.erase(steps.begin(), rest);
+      }
+      if (!again.empty()) passes.push_back({again});
+    }
+    passes.push_back({steps});
+  }
+  for (Pass& pass : passes) note_edge_work(program, pass);
+  return passes;
+}
+
+}  // namespace freshet

@@ -1,0 +1,33 @@
+// The order of a program's steps, and which values are computed twice instead of being kept.
+#pragma once
+
+#include <array>
+
+#include "plan/program.hpp"
+
+namespace freshet {
+
+// Steps that run tile by tile. A pass starts when the one before has finished with every tile.
+struct Pass {
+  std::vector<Step> steps;
+  std::vector<int> received{};  // buffers whose rows for other domains' atoms are needed first
+  std::vector<int> returned{};  // adjoints that edges add to, whose rows for other domains' atoms go back afterwards
+  std::vector<int> cleared{};   // buffers to zero first
+  bool reads_edges = false, writes_edge_adjoints = false;
+};
+
+struct Recompute {
+  bool first_stage;    // all of its values; that repeats one convolution, the cheapest
+  bool sent_features;  // the convolutions' inputs; a domain would have to exchange them again
+};
+
+// Values that are computed again get buffers of their own, whose widths are added to `widths`.
+std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::vector<int>& widths);
+
+template <class AnyStep>
+auto buffers_of(AnyStep& step) {
+  return std::array{&step.input,         &step.output,         &step.divisor,
+                    &step.input_adjoint, &step.output_adjoint, &step.divisor_adjoint};
+}
+
+}  // namespace freshet
