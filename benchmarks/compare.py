@@ -25,7 +25,7 @@ from freshet.cache import cache_folder
 _HERE = Path(__file__).parent
 _MACE, _SEVENNET = "mace-medium", "7net-0"
 # Large enough that the atoms' memory stands out from the allocator's steps.
-_MEMORY_SIZES = {"cpu": [2560, 8640], "cuda": [20480, 69120]}
+_MEMORY_SIZES = {"cpu": [8640, 20480], "cuda": [20480, 69120]}
 _ROW = "{:<6} {:<11} {:>8} {:<25} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
 
 
@@ -33,15 +33,15 @@ _ROW = "{:<6} {:<11} {:>8} {:<25} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
 class Case:
     device: str
     model: str
-    atoms: int
+    sizes: tuple[int, ...]
     peer: str
 
 
 _CASES = [
-    Case("cuda", _MACE, 5000, SYMMETRIX),
-    Case("cuda", _SEVENNET, 5000, SEVENN_OEQ),
-    Case("cpu", _MACE, 1080, SYMMETRIX),
-    Case("cpu", _SEVENNET, 320, SEVENN),
+    Case("cuda", _MACE, (40, 320, 1080, 5000, 20480, 320000), SYMMETRIX),
+    Case("cuda", _SEVENNET, (40, 320, 1080, 5000, 20480), SEVENN_OEQ),
+    Case("cpu", _MACE, (1080,), SYMMETRIX),
+    Case("cpu", _SEVENNET, (320,), SEVENN),
 ]
 
 
@@ -124,7 +124,7 @@ def _compare(case: Case, runner: Runner, options: argparse.Namespace) -> bool:
             print(f"Skipping {_MACE}: give --mace-medium, or a --symmetrix-python with mace-torch.", file=sys.stderr)
             return False
         peer_model = None if options.no_peers else options.symmetrix_json or _symmetrix_json(runner, model)
-    sizes = sorted({nearest_size(size) for size in options.atoms or [case.atoms]})
+    sizes = sorted({nearest_size(size) for size in options.atoms or case.sizes})
 
     def timings(engine: str, source: str | Path) -> dict[int, Measurement]:
         return runner.measure(Job(engine, str(source), case.device, sizes, options.calls, options.seconds))
@@ -145,7 +145,12 @@ def _parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], help="default: the CPU, and the GPU if there is one")
     add("--model", choices=[_MACE, _SEVENNET], help="default: both")
-    add("--atoms", type=int, nargs="+", help="sizes, rounded to a cubic supercell (default: one for each case)")
+    add(
+        "--atoms",
+        type=int,
+        nargs="+",
+        help="sizes, rounded to a cubic supercell (default: those of docs/performance.md)",
+    )
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every engine (default: all cores)")
     add("--calls", type=int, default=200, help="the most calls to time, 1 fs apart (default: 200)")
     add("--seconds", type=float, default=20, help="stop timing an engine at a size after this long (default: 20)")

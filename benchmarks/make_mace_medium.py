@@ -14,8 +14,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "upstream
 
 
 def perovskite(elements: list[int]) -> Atoms:
-    """Rattled SrTiO3's sites, filled from the three lightest elements."""
-    oxygen, titanium, strontium = np.resize(elements, 3)
+    """Rattled SrTiO3's sites, filled from the three lightest elements if the model lacks its own."""
+    oxygen, titanium, strontium = (8, 22, 38) if {8, 22, 38} <= set(elements) else np.resize(elements, 3)
     sites = [(0, 0, 0), (0.5, 0.5, 0.5), (0.5, 0.5, 0), (0.5, 0, 0.5), (0, 0.5, 0.5)]
     atoms = Atoms([strontium, titanium, oxygen, oxygen, oxygen], scaled_positions=sites, cell=[3.905] * 3, pbc=True)
     atoms = atoms.repeat((2, 2, 1))
@@ -29,9 +29,12 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the *.model file to write")
-    parser.add_argument("--elements", nargs="+", default=["O", "Ti", "Sr"], metavar="SYMBOL")
+    parser.add_argument("--elements", nargs="+", default=["O", "Ti", "Sr"], metavar="SYMBOL", help="or all, for 89")
     arguments = parser.parse_args()
-    elements = sorted({atomic_numbers[symbol] for symbol in arguments.elements})
+    if arguments.elements == ["all"]:
+        elements = [*range(1, 84), *range(89, 95)]  # those of the Materials Project
+    else:
+        elements = sorted({atomic_numbers[symbol] for symbol in arguments.elements})
     torch.set_default_dtype(torch.float64)
     model = modules.ScaleShiftMACE(
         r_max=6.0,

@@ -3,9 +3,9 @@
 import ctypes
 import json
 import os
+import statistics
 import subprocess
 import sys
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -35,16 +35,7 @@ class Measurement:
     used_bytes: int
 
 
-def _timed_call(crystal: HotCrystal, femtoseconds: int) -> float:
-    crystal.move_to(femtoseconds)
-    started = time.perf_counter()
-    crystal.atoms.get_potential_energy()
-    crystal.atoms.get_forces()
-    crystal.atoms.get_stress()
-    return time.perf_counter() - started
-
-
-def _used_bytes(device: str) -> int:
+def used_bytes(device: str) -> int:
     """As the system counts them, not as the engine does. A GPU must be otherwise idle."""
     if device == "cuda":
         query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
@@ -53,17 +44,22 @@ def _used_bytes(device: str) -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+def median_seconds(crystal: HotCrystal, calculator: Any, calls: int) -> float:
+    crystal.atoms.calc = calculator
+    return statistics.median([crystal.timed_call(step) for step in range(_WARMING_CALLS + calls)][_WARMING_CALLS:])
+
+
 def _measure(job: Job, calculator: Any, size: int) -> Measurement:
     crystal = HotCrystal(size)
     crystal.atoms.calc = calculator
     for step in range(_WARMING_CALLS):
-        _timed_call(crystal, step)
+        crystal.timed_call(step)
     if job.calls == 0:
-        return Measurement(len(crystal.atoms), [], [], _used_bytes(job.device))
+        return Measurement(len(crystal.atoms), [], [], used_bytes(job.device))
     forces = crystal.atoms.get_forces()
     seconds: list[float] = []
     while len(seconds) < job.calls and (len(seconds) < _FEWEST_CALLS or sum(seconds) < job.seconds):
-        seconds.append(_timed_call(crystal, _WARMING_CALLS + len(seconds)))
+        seconds.append(crystal.timed_call(_WARMING_CALLS + len(seconds)))
     return Measurement(len(crystal.atoms), seconds, forces.tolist(), 0)
 
 
