@@ -19,3 +19,23 @@ def test_compare_times_freshet_when_the_peer_fails(small_model, tmp_path):
     *_, timing, memory = done.stdout.splitlines()
     assert timing.split()[:5] == ["cpu", "7net-0", "40", "Freshet", "4"]
     assert float(memory.partition("memory:")[2].split()[0]) > 0
+
+
+def run(script, *arguments):
+    done = subprocess.run([sys.executable, BENCHMARKS / script, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_capacity_checks_the_forces(small_model):
+    atoms, *_, deviation = run("capacity.py", small_model, 1000, "--device", "cpu")[-1].split()
+    assert int(atoms) == 1250
+    assert float(deviation) < 1e-4
+
+
+def test_threads(small_model):
+    assert "3 threads" in run("threads.py", small_model, "--atoms", 40, "--threads", 3)[-1]
+
+
+def test_startup(small_model):
+    assert [line.split(":")[0] for line in run("startup.py", small_model)] == ["cpu cold", "cpu warm"]

@@ -35,16 +35,17 @@ std::string join(const std::vector<std::string>& items, const char* separator) {
 
 class Emitter {
  public:
-  explicit Emitter(const Variant& variant) : float64_(variant.float64), deterministic_(variant.deterministic) {}
+  Emitter(const Program& program, const Variant& variant)
+      : program_(program), float64_(variant.float64), deterministic_(variant.deterministic) {}
 
-  std::string run(const Program& program) && {
+  std::string run() && {
     line("using Real = ", float64_ ? "double" : "float", ";");
     line("constexpr bool kDeterministic = ", deterministic_, ";");
     for (const char* header : {"convolution", "halo", "map", "neighbours", "pointwise", "polynomial", "results"}) {
       line("#include \"cuda/kernels/", header, ".hpp\"");
     }
     line("namespace freshet::cuda {");
-    for (const Kernel& kernel : program.kernels) {
+    for (const Kernel& kernel : program_.kernels) {
       std::visit([&](const auto& each) { write(each); }, kernel);
       ++kernel_;
     }
@@ -63,7 +64,7 @@ class Emitter {
     for (const bool backward : {false, true}) {
       // Four blocks on a multiprocessor hide more latency than the registers of three would.
       line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
-           function_name(kernel_, backward), "(const Operands<Real> operands) {");
+           function_name(program_, kernel_, backward), "(const Operands<Real> operands) {");
       line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
       line("  const int atom = own_atom(operands);");
       line("  if (atom < 0) return;");
@@ -192,6 +193,7 @@ class Emitter {
     line("  }");
   }
 
+  const Program& program_;
   bool float64_, deterministic_;
   int kernel_ = 0;
   std::string source_;
@@ -201,10 +203,12 @@ class Emitter {
 
 Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(variant.float64)}; }
 
-std::string emit(const Program& program, const Variant& variant) { return Emitter(variant).run(program); }
+std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
 
-std::string function_name(int kernel, bool backward) {
-  return text("kernel_", kernel, backward ? "_backward" : "_forward");
+std::string function_name(const Program& program, int kernel, bool backward) {
+  constexpr const char* kKinds[] = {"map", "convolution", "gate", "polynomial", "scaling", "pair_sum", "seed"};
+  static_assert(std::size(kKinds) == std::variant_size_v<Kernel>);
+  return text(kKinds[program.kernels[kernel].index()], "_", kernel, backward ? "_backward" : "_forward");
 }
 
 int slices(const Kernel& kernel, bool backward, const Variant& variant) {

@@ -20,7 +20,7 @@ Machine machine(const Variant& variant);
 std::string emit(const Program& program, const Variant& variant);
 
 // Every kernel but a map has two functions of its own. Each takes Operands, and gives every atom `slices` warps.
-std::string function_name(int kernel, bool backward);
+std::string function_name(const Program& program, int kernel, bool backward);
 int slices(const Kernel& kernel, bool backward, const Variant& variant);
 
 }  // namespace freshet::cuda

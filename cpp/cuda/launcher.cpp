@@ -47,7 +47,7 @@ Launcher::Launcher(const Program& program, const Variant& variant, const Module&
       jobs.insert(jobs.end(), own.begin(), own.end());
     } else {
       const auto function = [&](bool backward) {
-        return module[function_name(int(entries_.size()), backward).c_str()];
+        return module[function_name(program, int(entries_.size()), backward).c_str()];
       };
       const auto count = [&](bool backward) { return size_t(slices(kernel, backward, variant)); };
       entries_.push_back({false, {function(false), function(true)}, {count(false), count(true)}, 0});
