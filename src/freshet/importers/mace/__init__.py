@@ -4,7 +4,8 @@ from freshet.errors import ModelError
 from freshet.graph import Graph
 from freshet.importers.archive import Archive, StandIn
 from freshet.importers.mace.model import build_graph
-from freshet.importers.mace.module import Module
+from freshet.importers.mace.module import MaceModule
+from freshet.importers.module import Module
 
 
 def recognises(archive: Archive) -> bool:
@@ -12,7 +13,8 @@ def recognises(archive: Archive) -> bool:
 
 
 def import_graph(archive: Archive, head: str | None) -> Graph:
-    top = model = Module(archive.data, archive)
+    top = MaceModule(archive.data, archive)
+    model: Module = top
     exported_head = None
     if top.saved.name == "LAMMPS_MACE":
         top.ignore("atomic_numbers", "r_max", "num_interactions")  # copies of the model's
@@ -23,8 +25,7 @@ def import_graph(archive: Archive, head: str | None) -> Graph:
     heads = [name or "Default" for name in model.setting("heads", [None])]
     chosen = _choose_head(heads, head, exported_head)
     graph = build_graph(model, chosen, len(heads))
-    if unread := list(top.unread()):
-        raise top.refusal(f"has parts that are not understood: {', '.join(unread)}")
+    top.require_all_read()
     source = "LAMMPS export" if model is not top else "TorchScript" if archive.is_torchscript else "pickled module"
     graph.about = {"family": "MACE", "source": source, "head": heads[chosen]}
     return graph

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from freshet.graph import Contract, Floats, Graph, Integers
-from freshet.importers.mace.e3nn_layers import blocks
-from freshet.importers.mace.module import Module
+from freshet.importers.e3nn_layers import blocks
+from freshet.importers.module import Module
 
 
 @dataclass

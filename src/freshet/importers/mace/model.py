@@ -3,10 +3,18 @@
 import numpy as np
 
 from freshet.graph import Bias, Block, Convolve, Density, Gate, GatePart, Graph, Linear, Normalise, Term
+from freshet.importers.assembly import add_sum
+from freshet.importers.e3nn_layers import (
+    activation,
+    add_element_linear,
+    add_linear,
+    blocks,
+    check_harmonics,
+    convolution_paths,
+)
 from freshet.importers.mace.contraction import add_contraction
-from freshet.importers.mace.e3nn_layers import activation, add_element_linear, add_linear, blocks, convolution_paths
-from freshet.importers.mace.module import Module
 from freshet.importers.mace.pair_functions import RadialEmbedding, add_repulsion, read_radial_embedding
+from freshet.importers.module import Module
 
 _PLAIN_INTERACTIONS = ("mace.RealAgnosticInteractionBlock", "mace.RealAgnosticDensityInteractionBlock")
 _RESIDUAL_INTERACTIONS = (
@@ -23,7 +31,7 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
     interactions = model.members("interactions", *_PLAIN_INTERACTIONS, *_RESIDUAL_INTERACTIONS)
     products = model.members("products", "mace.EquivariantProductBasisBlock")
     model.ignore("num_interactions")
-    _check_harmonics(model.child("spherical_harmonics", "e3nn.SphericalHarmonics"))
+    check_harmonics(model.child("spherical_harmonics"))
     embedding = read_radial_embedding(model.child("radial_embedding"), graph)
 
     features = _add_embedding(graph, model.child("node_embedding", "mace.LinearNodeEmbeddingBlock"))
@@ -44,13 +52,8 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
         block = model.child("scale_shift", "mace.ScaleShiftBlock")
         scale, shift = (float(np.broadcast_to(block.tensor(name), heads)[head]) for name in ("scale", "shift"))
         graph.offsets = graph.offsets + shift
-    graph.energy = _add_sum(graph, energies, scale)
+    graph.energy = add_sum(graph, energies, scale)
     return graph
-
-
-def _check_harmonics(module: Module) -> None:
-    if not module.setting("normalize") or module.setting("normalization") != "component":
-        raise module.refusal("is not normalised by component, on unit vectors")
 
 
 def _add_embedding(graph: Graph, module: Module) -> int:
@@ -75,7 +78,7 @@ def _add_layer(graph: Graph, interaction: Module, product: Module, embedding: Ra
     if not is_residual:
         return update
     skip = add_element_linear(graph, interaction.child("skip_tp"), features)
-    return _add_sum(graph, [update, skip]) if product.setting("use_sc") else update
+    return add_sum(graph, [update, skip]) if product.setting("use_sc") else update
 
 
 def _add_convolution(graph: Graph, interaction: Module, embedding: RadialEmbedding, value: int) -> int:
@@ -95,7 +98,7 @@ def _add_convolution(graph: Graph, interaction: Module, embedding: RadialEmbeddi
 
 def _add_normalisation(graph: Graph, interaction: Module, embedding: RadialEmbedding, message: int) -> int:
     if "Density" not in interaction.saved.name:
-        return _add_sum(graph, [message], 1 / interaction.number("avg_num_neighbors"))
+        return add_sum(graph, [message], 1 / interaction.number("avg_num_neighbors"))
     interaction.ignore("avg_num_neighbors")
     density, output = graph.add_value([Block(1, 0)]), graph.add_value(graph.values[message])
     graph.operators.append(Density(density, embedding.followed_by(interaction.child("density_fn"))))
@@ -147,15 +150,3 @@ def _add_padding(graph: Graph, value: int, share: int, shares: int) -> int:
     output = graph.add_value([Block(placement.shape[1], 0)])
     graph.operators.append(Linear(output, [Term(value, 0, 0, placement[None])]))
     return output
-
-
-def _add_sum(graph: Graph, values: list[int], scale: float = 1.0) -> int:
-    """A scaled sum, as a linear map that is later folded away."""
-    layout = graph.values[values[0]]
-    terms = [
-        Term(value, index, index, scale * np.eye(block.channels)[None])
-        for value in values
-        for index, block in enumerate(graph.values[value])
-    ]
-    graph.operators.append(Linear(graph.add_value(layout), terms))
-    return graph.operators[-1].output

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from freshet.graph import Agnesi, Block, Floats, Graph, PolynomialEnvelope, Radial, Repulsion
-from freshet.importers.mace.e3nn_layers import network
-from freshet.importers.mace.module import Module
+from freshet.importers.e3nn_layers import network
+from freshet.importers.module import Module
 
 # These are in MACE's code, not in its files, and are rounded as they are there.
 _COULOMB_CONSTANT = 14.3996  # eV A

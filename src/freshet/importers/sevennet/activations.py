@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast, get_args
 
 import numpy as np
 
 from freshet.errors import ModelError
-from freshet.graph import Activation, Floats
+from freshet.graph import Floats
 
 
 def _sigmoid(x: Floats) -> Floats:
@@ -57,10 +56,3 @@ def identify(inputs: Floats, outputs: Floats) -> ScaledActivation | None:
         if np.abs(scale * expected - outputs).max() < 1e-10 * np.abs(outputs).max():
             return ScaledActivation(name, scale)
     return None
-
-
-def in_graph(name: str, place: str) -> Activation:
-    known = get_args(Activation)
-    if name not in known:
-        raise ModelError(f"The model uses the activation {name!r} in {place}, where Freshet has {', '.join(known)}.")
-    return cast(Activation, name)

@@ -9,10 +9,11 @@ import numpy as np
 
 from freshet.errors import ModelError
 from freshet.graph import Bias, Convolve, Floats, GatePart, Graph, Path, Term
-from freshet.importers.sevennet import activations, angular, assembly
+from freshet.importers.assembly import Affine, Perceptron, add_gate, add_linear, add_perceptron, in_graph
+from freshet.importers.sevennet import angular, assembly
 from freshet.importers.sevennet.activations import ScaledActivation
 from freshet.importers.sevennet.architecture import Architecture, Heads, Layer, read_architecture
-from freshet.importers.sevennet.assembly import Affine, EdgeBasis, Perceptron
+from freshet.importers.sevennet.assembly import EdgeBasis
 from freshet.importers.sevennet.irreps import SCALAR, Feature, Group, Irrep, apart, merged
 from freshet.importers.sevennet.state import State
 
@@ -103,10 +104,10 @@ class _Builder:
             update += self._mixing(f"{name}.fc_tensor_product", inputs, targets, self._elements)
         else:
             update += self._linear(name, inputs, targets, biases=False)
-        total = assembly.add_linear(self._graph, [feature.block for feature in ungated], update)
+        total = add_linear(self._graph, [feature.block for feature in ungated], update)
 
         self._discard_bookkeeping(f"{index}_equivariant_gate.gate.mul")
-        return assembly.add_gate(self._graph, total, parts)
+        return add_gate(self._graph, total, parts)
 
     def _add_convolution(
         self, name: str, layer: Layer, basis: EdgeBasis, value: int, features: list[Feature]
@@ -164,7 +165,7 @@ class _Builder:
             else:
                 gate, source = order.index(index), None
                 function = architecture.scalar_activations[feature.irrep.parity]
-            parts.append(GatePart(gate, source, activations.in_graph(function.name, "a gate"), function.scale))
+            parts.append(GatePart(gate, source, in_graph(function.name, "a gate"), function.scale))
         return [unsorted[index] for index in order], parts
 
     def _add_readout(self, value: int, features: list[Feature]) -> int:
@@ -175,7 +176,7 @@ class _Builder:
                 raise ModelError("The SevenNet checkpoint's readout network reads features that are not scalars.")
             widths = [width, *architecture.readout_widths, 1]
             network = self._perceptron("readout_FCN.fcn", widths, architecture.readout_activation)
-            return assembly.add_perceptron(self._graph, value, network)
+            return add_perceptron(self._graph, value, network)
         hidden = [Feature(width // 2, SCALAR)]
         inputs = _inputs(value, apart(features)) + self._head_input(architecture.heads.in_readout)
         value = self._add_linear("reduce_input_to_hidden", inputs, hidden)
@@ -199,7 +200,7 @@ class _Builder:
 
     def _add_linear(self, name: str, inputs: list[_Input], outputs: list[Feature]) -> int:
         affine = self._linear(name, inputs, apart(outputs), self._architecture.biases)
-        return assembly.add_linear(self._graph, [feature.block for feature in outputs], affine)
+        return add_linear(self._graph, [feature.block for feature in outputs], affine)
 
     def _linear(self, name: str, inputs: list[_Input], targets: list[Group], biases: bool) -> Affine:
         affine = self._mixing(f"{name}.linear", inputs, targets, tables=1)

@@ -9,8 +9,9 @@ from ase.data import atomic_numbers
 from freshet.errors import ModelError
 from freshet.graph import Block, Convolve, Graph
 from freshet.importers.archive import Archive
+from freshet.importers.assembly import Affine, add_gate, add_linear, add_perceptron
 from freshet.importers.sevennet import assembly, probing
-from freshet.importers.sevennet.assembly import Affine, EdgeBasis
+from freshet.importers.sevennet.assembly import EdgeBasis
 from freshet.importers.sevennet.interpreter import REMEDY
 from freshet.importers.sevennet.program import Program, Stage
 from freshet.importers.sevennet.verification import Sample, verify
@@ -71,7 +72,7 @@ class _Recovery:
         basis = probing.edge_basis(self._take("edge_attr", "the edges' basis"), graph.cutoff)
         stage = self._take("x", "the embedding")
         blocks = self._blocks_given_by(stage)
-        value = assembly.add_linear(graph, blocks, probing.embedding(stage, blocks, self._elements))
+        value = add_linear(graph, blocks, probing.embedding(stage, blocks, self._elements))
         self._claims.append((stage, "the embedding", value))
         while self._next_writes("self_cont_tmp"):
             value = self._add_layer(basis, value)
@@ -101,9 +102,9 @@ class _Recovery:
         stage = self._take("x", "a gate")
         blocks, parts = probing.gate(stage, self._blocks_given_by(stage))
         affine = self._linear_map(update, message, blocks) + self._linear_map(connection, value, blocks)
-        total = assembly.add_linear(graph, blocks, affine)
+        total = add_linear(graph, blocks, affine)
         self._claims.append((addition, "the sum of two linear maps", total))
-        value = assembly.add_gate(graph, total, parts)
+        value = add_gate(graph, total, parts)
         self._claims.append((stage, "a gate", value))
         return value
 
@@ -114,12 +115,12 @@ class _Recovery:
             stage = self._take("scaled_atomic_energy", "the readout")
             return self._add_linear(stage, value, _scalars(stage))
         stage = self._take("scaled_atomic_energy", "the readout")
-        value = assembly.add_perceptron(self._graph, value, probing.readout_network(stage))
+        value = add_perceptron(self._graph, value, probing.readout_network(stage))
         self._claims.append((stage, "the readout", value))
         return value
 
     def _add_linear(self, stage: Stage, value: int, blocks: list[Block]) -> int:
-        output = assembly.add_linear(self._graph, blocks, self._linear_map(stage, value, blocks))
+        output = add_linear(self._graph, blocks, self._linear_map(stage, value, blocks))
         self._claims.append((stage, "a linear map", output))
         return output
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from freshet.graph import Bias, Block, Floats, GatePart, Path, PolynomialEnvelope, Radial, Term, XplorEnvelope
+from freshet.importers.assembly import Affine, Perceptron, in_graph
 from freshet.importers.sevennet import activations, angular
-from freshet.importers.sevennet.assembly import Affine, EdgeBasis, Perceptron
+from freshet.importers.sevennet.assembly import EdgeBasis
 from freshet.importers.sevennet.interpreter import Call
 from freshet.importers.sevennet.program import Stage
 
@@ -225,7 +226,7 @@ def gate(stage: Stage, outputs: list[Block]) -> tuple[list[Block], list[GatePart
         GatePart(
             spans.index(gating),
             spans.index(gated[0]) if gated else None,
-            activations.in_graph(function.name, "a gate"),
+            in_graph(function.name, "a gate"),
             function.scale,
         )
         for gating, gated, function in found

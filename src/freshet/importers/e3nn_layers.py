@@ -1,4 +1,4 @@
-"""The e3nn layers that MACE is made of, as parts of a graph, with their normalisations folded into the weights."""
+"""Saved e3nn layers as parts of a graph, with their normalisations folded into the weights."""
 
 import math
 import re
@@ -9,7 +9,7 @@ import numpy as np
 
 from freshet.graph import Activation, Bias, Block, Floats, Graph, Linear, Path, Term
 from freshet.importers.archive import Archive, StandIn
-from freshet.importers.mace.module import Module
+from freshet.importers.module import Module
 
 _ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "tanh": "tanh", "sigmoid": "sigmoid", "abs": "abs"}
 
@@ -37,6 +37,12 @@ class _ProductInstruction(NamedTuple):
 def blocks(module: Module, name: str) -> list[Block]:
     """An attribute that holds irreps."""
     return [Block(int(channels), int(degree)) for channels, (degree, _parity) in _tuples(module.setting(name))]
+
+
+def check_harmonics(module: Module) -> None:
+    module.expect("e3nn.SphericalHarmonics")
+    if not module.setting("normalize") or module.setting("normalization") != "component":
+        raise module.refusal("is not normalised by component, on unit vectors")
 
 
 def add_linear(graph: Graph, module: Module, value: int) -> int:
