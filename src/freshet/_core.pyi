@@ -49,6 +49,96 @@ class Engine:
     def memory(self) -> int:
         """Bytes of weights, tables and work arrays held on the engine's device."""
 
+class Outcome:
+    """After an error, the positions and cell are the last that could be evaluated, and `results` may be None."""
+
+    label: int
+    error: str | None
+    converged: bool
+    steps: int
+    positions: NDArray[np.float64]
+    cell: NDArray[np.float64]
+    results: Results | None  # at these positions, with no constraint applied
+
+class Batch:
+    """Structures that relax together. With no steps, each is evaluated once. One thread uses it at a time."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        *,
+        optimizer: str = "lbfgs",  # or "fire"
+        steps: int = 0,
+        fmax: float = 0.05,
+        pressure: float = 0.0,  # eV/A^3
+        mask: ArrayLike | None = None,  # [3, 3]: the strains that may change
+        atoms: int = 0,  # the most in one launch; 0: enough to fill the device, as far as memory allows
+    ) -> None: ...
+    @property
+    def has_room(self) -> bool:
+        """Whether the next launch could take more. What is added beyond that waits."""
+    def add(
+        self,
+        label: int,
+        numbers: ArrayLike,
+        positions: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        *,
+        relax_cell: bool = False,
+        fixed: ArrayLike | None = None,  # [atoms, 3]: Cartesian coordinates that only move with the cell
+        rotations: ArrayLike | None = None,  # [operations, 3, 3]: the symmetry to keep, acting on Cartesian columns
+        images: ArrayLike | None = None,  # [operations, atoms]: where each operation takes each atom
+    ) -> None:
+        """Copies the arrays. A bad structure raises nothing here: its outcome has the error."""
+    def advance(self) -> list[Outcome]:
+        """Step until some structures end, and return them; none if the batch is empty. Releases the GIL."""
+    @property
+    def atom_steps(self) -> int:
+        """The atoms evaluated so far, over all launches."""
+
+class Frame:
+    step: int
+    positions: NDArray[np.float64]  # never wrapped
+    cell: NDArray[np.float64]
+    momenta: NDArray[np.float64]
+    results: Results
+
+class Dynamics:
+    """Replicas that move together, in ASE's units. One thread uses it at a time."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        *,
+        timestep: float,
+        friction: float = 0.0,  # of BAOAB Langevin dynamics; with none, velocity Verlet
+        cell_mobility: float = 0.0,  # of stochastic cell rescaling: compressibility over relaxation time
+        seed: int = 0,  # with the replica's index, the step and the atom's index, it fixes each random number
+    ) -> None: ...
+    def add(
+        self,
+        numbers: ArrayLike,
+        positions: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        *,
+        masses: ArrayLike,
+        momenta: ArrayLike,
+        fixed: ArrayLike | None = None,  # [atoms, 3]
+        thermal_energy: float = 0.0,  # kT
+        pressure: float = 0.0,
+        step: int = 0,
+    ) -> None:
+        """Before the first run."""
+    def run(self, until: int) -> None:
+        """Take each replica to this step; with none to take, it still evaluates. Releases the GIL.
+
+        After a StructureError or an interrupt, each replica is at its last complete step, and they may differ by one.
+        """
+    def frames(self) -> list[Frame]:
+        """One for each replica. Needs a run whose first evaluation succeeded."""
+
 def instruction_sets() -> list[str]:
     """Those of "avx512", "avx2" and "baseline" that this CPU runs, best first. FRESHET_ISA picks among them."""
 
