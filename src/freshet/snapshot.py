@@ -50,6 +50,11 @@ class Snapshot(NamedTuple):
 
     def volume(self) -> float | None:
         """In cubic Angstrom, or None if the cell vectors span no volume."""
-        a, b, c, d, e, f, g, h, i = memoryview(self.cell).cast("d")
-        volume = abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
-        return volume if volume > _FLAT * math.hypot(a, b, c) * math.hypot(d, e, f) * math.hypot(g, h, i) else None
+        return cell_volume(self.cell)
+
+
+def cell_volume(cell: bytes) -> float | None:
+    """Of nine float64 values, or None if the vectors span no volume."""
+    a, b, c, d, e, f, g, h, i = memoryview(cell).cast("d")
+    volume = abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
+    return volume if volume > _FLAT * math.hypot(a, b, c) * math.hypot(d, e, f) * math.hypot(g, h, i) else None

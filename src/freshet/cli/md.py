@@ -15,10 +15,11 @@ from tqdm import tqdm
 from freshet.calculator import FreshetCalculator
 from freshet.cli.examples import EXAMPLES
 from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, real_number, user_path, whole_number
-from freshet.cli.recorder import Recorder, take_input_values
+from freshet.cli.recorder import Recorder
 from freshet.cli.structure_files import read_structure
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError, StructureError
+from freshet.input_values import take_input_values
 
 if TYPE_CHECKING:
     from ase.md.langevin import Langevin

@@ -8,24 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ase import Atoms
-from ase.calculators.calculator import all_properties
 from ase.io.trajectory import TrajectoryWriter
 
-_TRAJECTORY_ARRAYS = {"numbers", "positions", "masses", "tags", "momenta", "initial_magmoms", "initial_charges"}
 _COLUMNS = f"#{'step':>9} {'time[ps]':>12} {'total[eV]':>18} {'potential[eV]':>18} {'kinetic[eV]':>16} {'T[K]':>10}"
-
-
-def take_input_values(atoms: Atoms) -> dict[str, Any]:
-    """Remove the results and extra columns that came with a structure, and return them as `input_NAME`.
-
-    Left in place, they would pass for ours or be dropped from the trajectory.
-    """
-    values = {name: atoms.info.pop(name) for name in all_properties if name in atoms.info}
-    values |= {name: atoms.arrays.pop(name) for name in sorted(set(atoms.arrays) - _TRAJECTORY_ARRAYS)}
-    if atoms.calc is not None:
-        values |= atoms.calc.results
-        atoms.calc = None
-    return {f"input_{name}": value for name, value in values.items()}
 
 
 class Recorder:

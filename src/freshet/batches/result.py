@@ -1,0 +1,53 @@
+"""From a job's ending back to ASE's terms."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+
+from freshet.batches.copies import bare_copy
+from freshet.batches.jobs import Ending, Values
+from freshet.batches.task import Task
+from freshet.snapshot import cell_volume
+
+
+@dataclass(frozen=True)
+class Result:
+    """What became of one structure.
+
+    Attributes:
+        atoms: A copy of the input at its last geometry. Unless it failed, its calculator holds the results.
+        energy: The potential energy in eV, or None after an error.
+        converged: Whether the forces fell below `fmax`. A single point is converged unless it failed.
+        steps: The optimiser's steps.
+        error: Why the structure failed, or None.
+    """
+
+    atoms: Atoms
+    energy: float | None
+    converged: bool
+    steps: int
+    error: str | None
+
+
+def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
+    """`atoms` is our own copy of the input, and becomes the result's."""
+    if task is not None and ending.geometry is not None:
+        atoms.arrays["positions"], atoms.cell.array[:] = ending.geometry
+    if ending.values is None:
+        return Result(atoms, None, False, ending.steps, ending.error)
+    atoms.calc = _calculator(atoms, ending.values)
+    return Result(atoms, ending.values.energy, task is None or ending.converged, ending.steps, None)
+
+
+def _calculator(atoms: Atoms, values: Values) -> SinglePointCalculator:
+    volume = cell_volume(atoms.cell.array.tobytes())
+    return SinglePointCalculator(
+        SimpleNamespace(copy=lambda: bare_copy(atoms)),  # all that it asks of a structure is a copy to compare with
+        energy=values.energy,
+        free_energy=values.energy,
+        energies=values.energies,
+        forces=values.forces,
+        stress=None if volume is None else values.virial / volume,
+    )

@@ -1,0 +1,83 @@
+"""What runs on a worker. It keeps its engine from one chunk of jobs to the next."""
+
+import dataclasses
+import os
+import pickle
+import threading
+import time
+import weakref
+from typing import NamedTuple
+
+from freshet import _core
+from freshet.batches.gpu_claims import GpuClaim
+from freshet.batches.jobs import Ending, Job, run_jobs
+from freshet.batches.task import Task
+from freshet.devices import EngineSettings, make_engine
+from freshet.errors import DeviceError
+
+
+class Order(NamedTuple):
+    model: str  # a digest of its content
+    settings: EngineSettings
+    task: Task
+    jobs: list[Job]
+
+
+class Reply(NamedTuple):
+    endings: list[Ending]
+    seconds: float
+
+
+class _Station:
+    def __init__(self, engine: _core.Engine) -> None:
+        self.engine = engine
+        self.lock = threading.Lock()
+
+
+delivered_models: dict[str, bytes] = {}  # by digest; a Dask plugin fills this
+
+_thread = threading.local()
+# Threads on one GPU take turns with one engine, since a batch counts on all of the GPU's memory.
+_stations: weakref.WeakValueDictionary[object, _Station] = weakref.WeakValueDictionary()
+_stations_lock = threading.Lock()
+
+
+def run_chunk(pickled_order: bytes, content: bytes | None) -> Reply | None:
+    """None asks for the same order again, with the model's content."""
+    order: Order = pickle.loads(pickled_order)
+    station = _station(order, content or delivered_models.get(order.model))
+    if station is None:
+        return None
+    with station.lock:
+        started = time.perf_counter()
+        endings = list(run_jobs(station.engine, order.task, order.jobs))
+        return Reply(endings, time.perf_counter() - started)
+
+
+def _station(order: Order, content: bytes | None) -> _Station | None:
+    settings = _placed(order.settings)
+    on_gpu = settings.device.startswith("cuda") or (settings.device == "auto" and _gpu_count() > 0)
+    key = (os.getpid(), None if on_gpu else threading.get_ident(), order.model, settings)
+    with _stations_lock:
+        station = _stations.get(key)
+        if station is None and content is not None:
+            _thread.station = None  # frees the last model's memory first
+            station = _stations[key] = _Station(make_engine(_core.Model(content), settings))
+    _thread.station = station
+    return station
+
+
+def _placed(settings: EngineSettings) -> EngineSettings:
+    """With several GPUs and none named, the settings for this worker's own."""
+    if settings.device not in ("auto", "cuda") or (count := _gpu_count()) < 2:
+        return settings
+    if not hasattr(_thread, "claim"):
+        _thread.claim = GpuClaim(count)
+    return dataclasses.replace(settings, device=f"cuda:{_thread.claim.gpu}")
+
+
+def _gpu_count() -> int:
+    try:
+        return len(_core.gpus())
+    except DeviceError:  # making the engine will report it
+        return 0

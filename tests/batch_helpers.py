@@ -1,0 +1,48 @@
+"""Shared by the tests of batches."""
+
+import numpy as np
+from ase import Atoms
+from calculator_helpers import perovskite, water
+
+EXACT = {"device": "cpu", "dtype": "float64", "threads": 1}
+
+
+def slab(seed=0):
+    atoms = perovskite((1, 1, 2), seed=seed)
+    atoms.pbc[2] = False
+    atoms.center(vacuum=5, axis=2)
+    return atoms
+
+
+def sheared(seed=0):
+    atoms = perovskite((1, 1, 1), seed=seed)
+    atoms.set_cell(atoms.cell + np.array([[0, 0.3, 0], [0, 0, -0.2], [0.1, 0, 0]]), scale_atoms=True)
+    return atoms
+
+
+def mixture():
+    return [perovskite(), water(), slab(), Atoms("O"), sheared()]
+
+
+def numbered(count):
+    """Different structures, each with its place in `info`."""
+    structures = [sheared(seed) if seed % 3 else perovskite(seed=seed) for seed in range(count)]
+    for number, atoms in enumerate(structures):
+        atoms.info["number"] = number
+    return structures
+
+
+def assert_same_results(actual, expected, tolerance=1e-7):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert (ours.error, ours.converged, ours.steps) == (theirs.error, theirs.converged, theirs.steps)
+        assert_same_frame(ours.atoms, theirs.atoms, tolerance)
+
+
+def assert_same_frame(ours, theirs, tolerance=1e-7):
+    assert list(ours.numbers) == list(theirs.numbers)
+    assert list(ours.pbc) == list(theirs.pbc)
+    np.testing.assert_allclose(ours.positions, theirs.positions, atol=tolerance)
+    np.testing.assert_allclose(ours.cell, theirs.cell, atol=tolerance)
+    assert (ours.calc is None) == (theirs.calc is None)
+    for name, value in theirs.calc.results.items() if theirs.calc else ():
+        np.testing.assert_allclose(ours.calc.results[name], value, atol=tolerance, err_msg=name)
