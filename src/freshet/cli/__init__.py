@@ -1,4 +1,4 @@
-"""The `freshet` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `freshet` command. Each subcommand is a module with `add_arguments` and `run`, which may return a status."""
 
 import argparse
 import sys
@@ -7,11 +7,19 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from freshet.cli import convert, doctor, info, lammps_plugin, md
+from freshet.cli import convert, doctor, evaluate, info, lammps_plugin, md, relax
 from freshet.cli.versions import installed_version
 from freshet.errors import FreshetError
 
-_COMMANDS = {"md": md, "convert": convert, "info": info, "doctor": doctor, "lammps-plugin": lammps_plugin}
+_COMMANDS = {
+    "md": md,
+    "relax": relax,
+    "eval": evaluate,
+    "convert": convert,
+    "info": info,
+    "doctor": doctor,
+    "lammps-plugin": lammps_plugin,
+}
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
@@ -20,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            options.run(options)
+            status: int | None = options.run(options)
         except (FreshetError, OSError) as error:
             return _fail(str(error))
         except MemoryError as error:
@@ -28,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             print("freshet: interrupted", file=sys.stderr)
             return _INTERRUPTED
-    return 0
+    return status or 0
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,13 +1,13 @@
 """Reads structure files as people save them, and refuses those that ASE would read as something else."""
 
-import bz2
-import codecs
-import gzip
-import lzma
+import contextlib
+import errno
+import functools
+import io
 import re
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,89 +17,164 @@ from ase import Atoms
 from ase.data import atomic_numbers
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
+from freshet.cli.structure_checks import check_structure
+from freshet.cli.text_files import is_binary, is_plain_binary, plain_name, tidy_blocks, tidy_lines
+from freshet.cli.xyz_reader import xyz_frames
 from freshet.errors import StructureError
 
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
-_START = 4096  # bytes, enough to tell text from binary
-_FULL_OCCUPANCY = 0.999
+Reader = Callable[[], Atoms]
+
+_DATABASE_PAGE = 1000  # rows
+# Failures of the machine, for which the file is not to blame.
+_PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE)
+
+
+class UnknownFormatError(StructureError):
+    pass
 
 
 def read_structure(path: Path) -> Atoms:
     """The last structure in a file of any format that ASE reads."""
+    kind = file_format(path)
+    with _explained(path):
+        *_, read = _readers(path, kind, only_last=True)
+    return _read_checked(read, path, kind)
+
+
+def structures_in(path: Path) -> Iterator[Reader]:
+    """For each structure in a file, a function that reads it or raises StructureError. Call it before going on.
+
+    A fault that hides the rest of the file is raised by the iterator itself.
+    """
+    kind = file_format(path)
+    with _explained(path):
+        for read in _readers(path, kind, only_last=False):
+            yield functools.partial(_read_checked, read, path, kind)
+
+
+def file_format(path: Path) -> str:
+    """ASE's name for it."""
+    with _explained(path):
+        start: Any = io.BytesIO(next(tidy_blocks(path), b"\n"))
+        start.name = str(path.absolute().with_name(plain_name(path)))
+        with contextlib.suppress(UnknownFileTypeError):
+            kind = filetype(start)
+            if kind in ioformats and ioformats[kind].can_read:
+                return kind
+    raise UnknownFormatError(
+        f"The format of {path} is unknown. Give it its usual name or ending, such as POSCAR, .xyz or .cif."
+    )
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            tidy = _tidy_copy(path, Path(folder))
-            kind = filetype(str(tidy))
-            atoms = _read_as(tidy, kind)
-    except UnknownFileTypeError:
-        raise StructureError(
-            f"The format of {path} is unknown. Give it its usual name or ending, such as POSCAR, .xyz or .cif."
-        ) from None
+        yield
     except (StructureError, MemoryError):
         raise
     except Exception as error:  # ASE's readers fail in every way
+        if isinstance(error, OSError) and error.errno in _PASSING_FAULTS:
+            raise
         raise StructureError(f"{path} can't be read as a structure: {_explain(error)}.") from None
-    _check(atoms, path, kind)
+
+
+def _read_checked(read: Reader, path: Path, kind: str) -> Atoms:
+    with _explained(path):
+        atoms = read()
+    check_structure(atoms, path, kind)
     return atoms
 
 
-def _tidy_copy(path: Path, folder: Path) -> Path:
-    """A plain UTF-8 copy with Unix line ends and no blank tail, or the file itself if it is binary."""
-    with path.open("rb") as file:
-        start = file.read(_START)
-    utf16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    opener = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
-    if opener is None and _is_binary(start) and not start.startswith(utf16):
-        return path.absolute()
-    with (opener or open)(path, "rb") as source:
-        content = source.read()
-    if content.startswith(utf16):
-        content = content.decode("utf-16").encode()
-    if not _is_binary(content):
-        # Other encodings differ from UTF-8 only in comments.
-        text = re.sub(r"\r+\n|\r", "\n", content.decode("utf-8-sig", errors="replace")).rstrip()
-        if not text:
-            raise ValueError("the file is empty")
-        content = (text.replace("\N{NO-BREAK SPACE}", " ") + "\n").encode()
-    copy = folder / _COMPRESSED_SUFFIX.sub("", path.name)
-    copy.write_bytes(content)
-    return copy
+def _readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
+    """At least one."""
+    if not any(tidy_blocks(path)):
+        raise ValueError("the file is empty")
+    found = False
+    for read in _xyz_readers(path, only_last) if kind == "extxyz" else _ase_readers(path, kind, only_last):
+        found = True
+        yield read
+    if not found:
+        raise ValueError("it lists no atom sites")
 
 
-def _read_as(tidy: Path, kind: str) -> Atoms:
-    if kind not in ioformats:
-        raise UnknownFileTypeError(kind)
-    if kind == "cif":
-        return _read_cif(tidy)
-    if repair := {"extxyz": _xyz_last_frame, "vasp": _capitalise_poscar}.get(kind):
-        content = tidy.read_bytes()
-        if _is_binary(content):  # and so the user's own file, not a copy
-            raise ValueError("it is not text")
-        tidy.write_bytes(repair(content.decode()).encode())
-    atoms = ase.io.read(tidy, format=kind, do_not_split_by_at_sign=True)
+def _xyz_readers(path: Path, only_last: bool) -> Iterator[Reader]:
+    frames = xyz_frames(tidy_lines(path))
+    if only_last:
+        for frame in frames:
+            frame.check()
+        yield frame.atoms
+    else:
+        yield from (functools.partial(frame.atoms, keep_spelling=True) for frame in frames)
+
+
+def _ase_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
+    with _tidy_copy(path, kind) as tidy:
+        if kind == "cif":
+            yield from _cif_readers(tidy)
+        elif only_last:
+            yield _holding(ase.io.read(tidy, format=kind, do_not_split_by_at_sign=True))
+        elif kind == "db":
+            yield from _database_readers(tidy)
+        else:
+            yield from map(_holding, ase.io.iread(tidy, format=kind, parallel=False, do_not_split_by_at_sign=True))
+
+
+def _holding(atoms: object) -> Reader:
     assert isinstance(atoms, Atoms)
+    return lambda: atoms
+
+
+@contextlib.contextmanager
+def _tidy_copy(path: Path, kind: str) -> Iterator[Path]:
+    """A copy in the form that ASE expects, or the file itself if it is binary."""
+    if kind != "vasp" and is_plain_binary(path):
+        yield path.absolute()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, plain_name(path))
+        with copy.open("wb") as file:
+            file.writelines([_capitalise_poscar(b"".join(tidy_blocks(path)))] if kind == "vasp" else tidy_blocks(path))
+        yield copy
+
+
+def _database_readers(path: Path) -> Iterator[Reader]:
+    """ASE's reader would hold all rows at once, and drop their keys."""
+    from ase.db import connect  # slow to import
+
+    database = connect(path, serial=True)
+    for offset in range(0, database.count(), _DATABASE_PAGE):
+        for row in database.select(offset=offset, limit=_DATABASE_PAGE):
+            yield functools.partial(_row_atoms, row)
+
+
+def _row_atoms(row: Any) -> Atoms:
+    atoms: Atoms = row.toatoms()
+    atoms.info |= {**row.data, **row.key_value_pairs}
     return atoms
 
 
-def _is_binary(content: bytes) -> bool:
-    return b"\0" in content[:_START]
+def _cif_readers(path: Path) -> Iterator[Reader]:
+    from ase.io.cif import parse_cif  # slow to import
 
-
-def _read_cif(path: Path) -> Atoms:
-    from ase.io.cif import CIFBlock, parse_cif  # slow to import
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Wrong number")  # of values in a row, which ASE would leave out
-        blocks = list(parse_cif(str(path)))
-    for block in reversed(blocks):
+    blocks = parse_cif(str(path))
+    while True:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Wrong number")  # of values in a row, which ASE would leave out
+            block = next(blocks, None)
+        if block is None:
+            return
         tag = "_atom_site_type_symbol" if "_atom_site_type_symbol" in block else "_atom_site_label"
         if tag in block:
-            sites = np.atleast_1d(block[tag]).astype(str).tolist()
-            capitalise = _capitalise_label if tag == "_atom_site_label" else str.capitalize
-            # ASE would read SI as sulphur.
-            return CIFBlock(block.name, {**block, tag: list(map(capitalise, sites))}).get_atoms()
-    raise ValueError("it lists no atom sites")
+            yield functools.partial(_cif_atoms, block, tag)
+
+
+def _cif_atoms(block: Any, tag: str) -> Atoms:
+    from ase.io.cif import CIFBlock
+
+    sites = np.atleast_1d(block[tag]).astype(str).tolist()
+    capitalise = _capitalise_label if tag == "_atom_site_label" else str.capitalize
+    # ASE would read SI as sulphur.
+    return CIFBlock(block.name, {**block, tag: list(map(capitalise, sites))}).get_atoms()
 
 
 def _capitalise_label(label: str) -> str:
@@ -111,29 +186,12 @@ def _capitalise_label(label: str) -> str:
     return first + label[1:]
 
 
-def _xyz_last_frame(text: str) -> str:
-    """ASE takes a blank line for the end of the file, and would return an earlier frame."""
-    lines = text.split("\n")[:-1]
-    start = end = 0
-    while end < len(lines):
-        line = lines[end].strip()
-        if line.isdecimal():
-            start, end = end, end + int(line) + 2
-        elif not line or (end and line.startswith("VEC")):
-            end += 1
-        else:
-            raise ValueError(f"line {end + 1} should give the number of atoms, but is {line[:40]!r}")
-    if end > len(lines):
-        raise ValueError(f"line {start + 1} announces {lines[start].strip()} atoms, but the file ends before the last")
-    if set(re.findall(r"\blattice(?=\s*=\s*[\"'\[{])", lines[start + 1], re.IGNORECASE)) - {"Lattice"}:
-        raise ValueError(f"line {start + 2} must spell the key of the cell 'Lattice'")
-    return "\n".join(lines[start:]) + "\n"
-
-
-def _capitalise_poscar(text: str) -> str:
-    lines = text.split("\n")
+def _capitalise_poscar(content: bytes) -> bytes:
+    if is_binary(content):
+        raise ValueError("it is not text")
+    lines = content.decode().split("\n")
     lines[5:6] = [re.sub(r"(?<!\S)[A-Za-z]{1,2}\b", lambda symbol: symbol[0].capitalize(), line) for line in lines[5:6]]
-    return "\n".join(lines)
+    return "\n".join(lines).encode()
 
 
 def _explain(error: Exception) -> str:
@@ -144,34 +202,3 @@ def _explain(error: Exception) -> str:
     if isinstance(error, IndexError | StopIteration | AssertionError) or not str(error):
         return "it is incomplete, or not in the format that its name suggests"
     return str(error).rstrip(".")
-
-
-def _check(atoms: Atoms, path: Path, kind: str) -> None:
-    if len(atoms) == 0:
-        raise StructureError(f"{path} holds no atoms.")
-    if _has_partial_occupancy(atoms):
-        raise StructureError(
-            f"{path} has partial occupancies, so it describes no single arrangement of atoms. "
-            "Make an ordered supercell with one element on each site."
-        )
-    if kind.startswith("lammps") and _has_types_for_elements(atoms):
-        raise StructureError(f"{path} gives atom types but no elements. Add the masses, or save it as extended XYZ.")
-
-
-def _has_types_for_elements(atoms: Atoms) -> bool:
-    """Given nothing better, ASE reads LAMMPS's type 1 as hydrogen, type 2 as helium, and so on."""
-    if atoms.has("masses"):
-        return False
-    if atoms.has("type"):
-        return np.array_equal(atoms.numbers, atoms.arrays["type"])
-    return bool(len(set(atoms.numbers)) == atoms.numbers.max())  # an older ASE drops a dump's types
-
-
-def _has_partial_occupancy(atoms: Atoms) -> bool:
-    sites = atoms.info.get("occupancy")  # CIF: for each site, the share of each element
-    if isinstance(sites, dict):
-        # A CIF writes "?" or "." for a share that is not given.
-        shares = [share for site in sites.values() for share in site.values() if not isinstance(share, str)]
-        return any(len(site) > 1 for site in sites.values()) or any(share < _FULL_OCCUPANCY for share in shares)
-    # Many programs fill a PDB file's column with zeros.
-    return any(0 < share < _FULL_OCCUPANCY for share in atoms.arrays.get("occupancy", ()))

@@ -1,0 +1,184 @@
+"""What `freshet relax` and `freshet eval` share: from input files to the finished output."""
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ase import Atoms
+from tqdm import tqdm
+
+from freshet import named_models
+from freshet.batches.result import Result
+from freshet.batches.stream import make_runner, stream
+from freshet.batches.task import Task
+from freshet.cli.inputs import Inputs, file_digest
+from freshet.cli.journal import Journal, Record, journal_paths
+from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, user_path, whole_number
+from freshet.cli.xyz_reader import xyz_frames
+from freshet.cli.xyz_writer import frame_text
+from freshet.devices import EngineSettings
+from freshet.errors import FreshetError
+from freshet.loading import load_model
+
+if TYPE_CHECKING:
+    from freshet.cli.comparison import Comparison
+
+_SOME_FAILED = 3  # the exit status
+_FAILURES_SHOWN = 10
+_STATUS_WORDS = {"converged": "converged", "unconverged": "not converged", "evaluated": "evaluated", "failed": "failed"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", metavar="INPUT", nargs="+", help="files that ASE reads (all their frames), or folders of them")
+    add("--model", required=True, help=MODEL_HELP)
+    add_head(parser)
+    add("-o", "--output", metavar="OUT", type=user_path, required=True, help="the .extxyz file to write or resume")
+    add_overwrite(parser)
+    add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or reference")
+    add("--dtype", choices=["float32", "float64"], default="float32", help="default: float32")
+    add("--threads", metavar="N", type=whole_number(1), help="default: OMP_NUM_THREADS, or else all cores")
+    add("--deterministic", action="store_true", help="give the same bits in every run, at some cost in time")
+    add("--scheduler", metavar="ADDRESS", help="compute on the workers of this Dask scheduler")
+
+
+def run(
+    options: argparse.Namespace, task: Task, comparison: "Comparison | None" = None, also_written: Sequence[Path] = ()
+) -> int:
+    """Returns the exit status. `comparison` is shown every structure that succeeds, in this attempt or an earlier."""
+    try:
+        settings = EngineSettings(options.device, options.dtype, options.threads, options.deterministic)
+    except ValueError as error:
+        raise FreshetError(f"--{error}") from None
+    output = options.output
+    if output.suffix.lower() not in (".extxyz", ".xyz"):
+        raise FreshetError(f"The output is extended XYZ, so --output must end in .extxyz or .xyz, unlike {output}.")
+    check_output(output, [*options.inputs, options.model], options.overwrite)
+    model = load_model(options.model, options.head)
+    inputs = Inputs(options.inputs, ignored=[*journal_paths(output), *also_written])
+    check_output(output, inputs.files, options.overwrite)
+    tally = _Tally(comparison)
+    with _client(options.scheduler) as client:
+        runner = make_runner(model, settings, task, client)
+        with contextlib.closing(Journal(output)) as journal:
+            for record in journal.start(_description(options, inputs, task), options.overwrite):
+                tally.add(record)
+            if tally.total:
+                print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)
+            results = stream(inputs.structures(skipped=journal), task, runner)
+            with contextlib.closing(results), _progress(inputs, tally, journal) as bar:
+                for label, result in results:
+                    record = _record(label, inputs.take_source(label), result, task)
+                    journal.append(record)
+                    tally.add(record, result.atoms)
+                    bar.total = inputs.expected
+                    bar.set_postfix_str(tally.counts(), refresh=False)
+                    bar.update()
+            check_output(output, [], options.overwrite)  # the run may have taken days
+            journal.finish()
+    tally.report(output)
+    return _SOME_FAILED if tally.statuses["failed"] else 0
+
+
+class _Tally:
+    def __init__(self, comparison: "Comparison | None") -> None:
+        self.statuses: Counter[str] = Counter()
+        self._failures: list[Record] = []  # the first in input order
+        self._comparison = comparison
+
+    @property
+    def total(self) -> int:
+        return self.statuses.total()
+
+    def add(self, record: Record, atoms: Atoms | None = None) -> None:
+        self.statuses[record.status] += 1
+        if record.status == "failed":
+            self._failures = sorted([*self._failures, record])[:_FAILURES_SHOWN]
+        elif self._comparison is not None:
+            self._comparison.add(_read_back(record) if atoms is None else atoms)
+
+    def counts(self) -> str:
+        return ", ".join(f"{count:,} {words}" for key, words in _STATUS_WORDS.items() if (count := self.statuses[key]))
+
+    def report(self, output: Path) -> None:
+        print(f"Wrote {self.total:,} structure{'s' * (self.total != 1)} to {output}: {self.counts()}.", flush=True)
+        for record in self._failures:
+            info = _read_back(record).info
+            print(f"freshet: failed: {info['freshet_source']}: {info['freshet_error']}", file=sys.stderr)
+        if more := self.statuses["failed"] - len(self._failures):
+            print(f"freshet: {more:,} more failed. Each has its freshet_error in {output}.", file=sys.stderr)
+
+
+def _record(label: int, source: str, result: Result, task: Task) -> Record:
+    if result.error is not None:
+        status = "failed"
+    else:
+        status = "evaluated" if task is None else "converged" if result.converged else "unconverged"
+    notes = {
+        "freshet_source": source,
+        "freshet_status": status,
+        "freshet_steps": None if task is None else result.steps,
+        "freshet_error": result.error,
+    }
+    return Record(label, status, frame_text(result.atoms, notes).encode(errors="backslashreplace"))
+
+
+def _read_back(record: Record) -> Atoms:
+    return next(xyz_frames(record.frame.decode().split("\n"))).atoms()
+
+
+def _description(options: argparse.Namespace, inputs: Inputs, task: Task) -> dict[str, Any]:
+    """All that decides the results. The device does not, so a run may go on elsewhere."""
+    model = user_path(options.model)
+    # The file as the user has it, since its conversion may change from one release to the next.
+    model_digest = file_digest(model if model.is_file() else named_models.fetch(options.model))
+    return {
+        "command": "eval" if task is None else "relax",
+        "input": inputs.fingerprint,
+        "model": model_digest.hex(),
+        "head": options.head,
+        "dtype": options.dtype,
+        **({} if task is None else dataclasses.asdict(task)),
+    }
+
+
+@contextlib.contextmanager
+def _progress(inputs: Inputs, tally: _Tally, journal: Journal) -> Iterator["tqdm[Any]"]:
+    interval = 0.2 if sys.stderr.isatty() else 30  # a batch job's error file should not fill up with bars
+    try:
+        # Structures end in bursts, so the speed is the average over the whole attempt.
+        with tqdm(
+            total=inputs.expected,
+            initial=tally.total,
+            unit=" structures",
+            mininterval=interval,
+            miniters=1,
+            smoothing=0,
+        ) as bar:
+            yield bar
+    except BaseException:
+        if tally.total:
+            print(f"{journal.path} holds {tally.total:,} results. Repeat the command to go on.", file=sys.stderr)
+        raise
+
+
+def _client(address: str | None) -> contextlib.AbstractContextManager[object]:
+    if address is None:
+        return contextlib.nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise FreshetError("--scheduler needs Dask. Install Freshet with its extra [dask].") from None
+    if not address.strip():  # Dask would start a cluster of its own
+        raise FreshetError("--scheduler needs an address, such as tcp://HOST:8786.")
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise FreshetError(
+            f"No Dask scheduler answers at {address}: {error}. Give the address that `dask scheduler` printed."
+        ) from None

@@ -1,0 +1,123 @@
+"""Our results against the reference values in the input, in constant memory."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from ase import Atoms, units
+from ase.stress import full_3x3_to_voigt_6_stress
+from numpy.typing import NDArray
+
+# The unit of the values; errors are shown in thousandths of it.
+QUANTITIES = {"energy": ("eV/atom", "meV/atom"), "forces": ("eV/A", "meV/A"), "stress": ("GPa", "MPa")}
+_SAMPLE = 20_000  # points that a plot draws
+
+
+class Errors:
+    """Of one quantity, over all its components."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.unit, self.error_unit = QUANTITIES[name]
+        self.keys: Counter[str] = Counter()  # structures, by the key of their reference
+        self.unusable = 0  # structures
+        self.largest = 0.0
+        self._count, self._sum, self._squares = 0, 0.0, 0.0
+        self._rng = np.random.default_rng(0)
+        self._points: list[NDArray[np.float64]] = []  # rows of a random rank, the reference and our value
+        self._held, self._last_rank = 0, 1.0
+
+    @property
+    def mean_absolute(self) -> float:
+        return self._sum / self._count
+
+    @property
+    def root_mean_square(self) -> float:
+        return math.sqrt(self._squares / self._count)
+
+    def add(self, key: str, reference: NDArray[np.float64], ours: NDArray[np.float64]) -> None:
+        errors = np.abs(ours - reference)
+        self.keys[key] += 1
+        self._count += errors.size
+        self._sum += errors.sum()
+        self._squares += errors @ errors
+        ranks = self._rng.random(errors.size)
+        if (largest := errors.max()) > self.largest:
+            # The worst point is always drawn.
+            self.largest, ranks[errors.argmax()] = largest, -largest
+        if (drawn := ranks <= self._last_rank).any():
+            self._points.append(np.array([ranks, reference, ours]).T[drawn])
+            self._held += len(self._points[-1])
+        if self._held > 2 * _SAMPLE:
+            self._thin()
+
+    def sample(self) -> NDArray[np.float64]:
+        """[2, points]: references and our values, drawn evenly from all."""
+        self._thin()
+        return self._points[0][:, 1:].T
+
+    def _thin(self) -> None:
+        points = np.concatenate(self._points)
+        if len(points) > _SAMPLE:
+            points = points[np.argsort(points[:, 0])[:_SAMPLE]]
+            self._last_rank = points[-1, 0]
+        self._points, self._held = [points], len(points)
+
+
+class Comparison:
+    def __init__(self, keys: dict[str, str | None]) -> None:
+        # Training sets often hold both, and then `energy` is some other model's.
+        self._keys = {name: [key] if key else [f"REF_{name}", name] for name, key in keys.items()}
+        self._named = [name for name, key in keys.items() if key]
+        self._errors = {name: Errors(name) for name in QUANTITIES}
+
+    def add(self, atoms: Atoms) -> None:
+        """`atoms` is a result, in which the input's `energy` has become `input_energy`."""
+        for name, errors in self._errors.items():
+            if name in atoms.calc.results and (found := _reference(atoms, self._keys[name])) is not None:
+                ours = _comparable(name, atoms.calc.results[name], len(atoms))
+                reference = _comparable(name, found[1], len(atoms))
+                if reference is None or ours is None:
+                    errors.unusable += 1
+                else:
+                    errors.add(found[0], reference, ours)
+
+    def found(self) -> list[Errors]:
+        return [errors for errors in self._errors.values() if errors.keys]
+
+    def report(self) -> str:
+        lines = [f"{'':8}{'MAE':>11}{'RMSE':>11}{'largest':>11}  {'':10}reference (structures)"] * bool(self.found())
+        for errors in self.found():
+            figures = (errors.mean_absolute, errors.root_mean_square, errors.largest)
+            keys = ", ".join(f"{key} ({count:,})" for key, count in errors.keys.items())
+            numbers = "".join(f" {1000 * figure:10.3f}" for figure in figures)
+            lines.append(f"{errors.name:8}{numbers}  {errors.error_unit:10}{keys}")
+        for name, errors in self._errors.items():
+            if errors.unusable:
+                lines.append(f"Left out, as not finite numbers of the right shape: {errors.unusable:,} of the {name}.")
+            elif name in self._named and not errors.keys:
+                lines.append(f"No structure has a reference {name} under the key {self._keys[name][0]}.")
+        return "\n".join(lines) or "The input has no reference values under the usual keys, such as energy."
+
+
+def _reference(atoms: Atoms, keys: list[str]) -> tuple[str, Any] | None:
+    for key in keys:
+        for name in (f"input_{key}", key):
+            for values in (atoms.info, atoms.arrays):
+                if name in values:
+                    return key, values[name]
+    return None
+
+
+def _comparable(name: str, value: Any, count: int) -> NDArray[np.float64] | None:
+    """The components in the quantity's unit, or None if they are not what the quantity needs."""
+    try:
+        values = np.asarray(value, np.float64).ravel()
+    except (TypeError, ValueError):
+        return None
+    if name == "stress" and values.size == 9:
+        values = full_3x3_to_voigt_6_stress(values.reshape(3, 3))
+    size, unit = {"energy": (1, count), "forces": (3 * count, 1), "stress": (6, units.GPa)}[name]
+    usable = values.size == size and np.isfinite(values).all() and not isinstance(value, bool)
+    return values / unit if usable else None

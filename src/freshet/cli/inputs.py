@@ -1,0 +1,154 @@
+"""The files and folders that `freshet relax` and `freshet eval` read, as one numbered sequence of structures."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import warnings
+from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ase import Atoms
+from ase.io.trajectory import TrajectoryReader
+
+from freshet.cli.options import user_path
+from freshet.cli.structure_files import Reader, UnknownFormatError, file_format, structures_in
+from freshet.cli.text_files import tidy_lines
+from freshet.cli.xyz_reader import xyz_frames
+from freshet.errors import FreshetError, StructureError
+
+_NAMED_AT_MOST = 3
+
+
+class Inputs:
+    """Making one reads every file once, to count its structures and to take its fingerprint."""
+
+    def __init__(self, names: Sequence[str], ignored: Iterable[Path]) -> None:
+        self.files: list[str] = []
+        self._counts: list[int] = []
+        self.expected = 0  # structures; it grows when a file turns out to hold more
+        self._sources: dict[int, str] = {}
+        self._digest = hashlib.sha256()
+        ignored = {path.resolve() for path in ignored}
+        for path in map(user_path, names):
+            if path.is_dir():
+                self._add_folder(path, ignored)
+            elif path.is_file():
+                self._add(path)
+            elif path.exists():
+                raise FreshetError(f"{path} is a pipe or a device, which can't be read twice. Save it as a file.")
+            else:
+                raise FreshetError(f"There is no file or folder {path}.")
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the names, order and content of the files."""
+        return self._digest.hexdigest()
+
+    def structures(self, skipped: Container[int]) -> Iterator[tuple[int, Atoms | StructureError]]:
+        """Whatever can't be read takes a number too, so a structure has the same one in every attempt."""
+        label = 0
+        for name, count in zip(self.files, self._counts, strict=True):
+            for frame, read in enumerate(_readers(Path(name))):
+                self.expected += frame >= count
+                if label not in skipped:
+                    self._sources[label] = f"{name}@{frame}"
+                    yield label, _attempt(read)
+                label += 1
+
+    def take_source(self, label: int) -> str:
+        """Where a structure came from, as ASE writes it: FILE@FRAME. Ask once."""
+        return self._sources.pop(label)
+
+    def _add_folder(self, folder: Path, ignored: set[Path]) -> None:
+        before, unknown = len(self.files), []
+        ignored_names = {path.name for path in ignored}
+        for path in _files_below(folder, set()):
+            if path.name not in ignored_names or path.resolve() not in ignored:
+                try:
+                    self._add(path)
+                except UnknownFormatError:
+                    unknown.append(str(path))
+        if unknown:
+            names = ", ".join(unknown[:_NAMED_AT_MOST]) + ", ..." * (len(unknown) > _NAMED_AT_MOST)
+            warnings.warn(f"Files of no known format are left out ({len(unknown)}): {names}", stacklevel=1)
+        if len(self.files) == before:
+            raise FreshetError(f"The folder {folder} holds no structure files.")
+
+    def _add(self, path: Path) -> None:
+        count, content = 1, bytes(32)
+        try:
+            kind = file_format(path)
+        except UnknownFormatError:
+            raise
+        except StructureError:  # it will fail in its turn
+            kind = ""
+        with contextlib.suppress(OSError):
+            content = file_digest(path)
+        with contextlib.suppress(Exception):  # as above; the count is only for showing progress
+            count = max(1, _count(path, kind))
+        self._digest.update(os.fsencode(path) + b"\0" + content)
+        self.files.append(str(path))
+        self._counts.append(count)
+        self.expected += count
+
+
+def file_digest(path: Path) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.digest()
+
+
+def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    for name in sorted(os.listdir(folder), key=_by_number):
+        path = folder / name
+        if name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from () if path.resolve() in visited else _files_below(path, visited)
+        elif path.is_file() or not path.exists():  # a broken link is a structure that fails
+            yield path
+
+
+def _by_number(name: str) -> tuple[list[str | int], str]:
+    """Puts 2.cif before 10.cif."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", name))], name
+
+
+def _count(path: Path, kind: str) -> int:
+    """One, where the true number would take as long as reading the structures."""
+    if kind == "extxyz":
+        return sum(1 for _ in xyz_frames(tidy_lines(path)))
+    if kind == "traj":
+        with TrajectoryReader(str(path)) as trajectory:
+            return len(trajectory)
+    if kind == "db":
+        from ase.db import connect  # slow to import
+
+        return int(connect(path.absolute(), serial=True).count())
+    return 1
+
+
+def _readers(path: Path) -> Iterator[Reader]:
+    started = False
+    try:
+        for read in structures_in(path):
+            started = True
+            yield read
+    except StructureError as error:
+        yield functools.partial(_fail, str(error) + " The rest of the file was not read." * started)
+
+
+def _fail(message: str) -> Atoms:
+    raise StructureError(message)
+
+
+def _attempt(read: Reader) -> Atoms | StructureError:
+    try:
+        return read()
+    except StructureError as error:
+        return error

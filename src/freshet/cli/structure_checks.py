@@ -1,0 +1,41 @@
+"""Refuses structures that ASE has read from a file only by guessing."""
+
+from pathlib import Path
+
+import numpy as np
+from ase import Atoms
+
+from freshet.errors import StructureError
+
+_FULL_OCCUPANCY = 0.999
+
+
+def check_structure(atoms: Atoms, path: Path, kind: str) -> None:
+    if len(atoms) == 0:
+        raise StructureError(f"{path} holds no atoms.")
+    if _has_partial_occupancy(atoms):
+        raise StructureError(
+            f"{path} has partial occupancies, so it describes no single arrangement of atoms. "
+            "Make an ordered supercell with one element on each site."
+        )
+    if kind.startswith("lammps") and _has_types_for_elements(atoms):
+        raise StructureError(f"{path} gives atom types but no elements. Add the masses, or save it as extended XYZ.")
+
+
+def _has_types_for_elements(atoms: Atoms) -> bool:
+    """Given nothing better, ASE reads LAMMPS's type 1 as hydrogen, type 2 as helium, and so on."""
+    if atoms.has("masses"):
+        return False
+    if atoms.has("type"):
+        return np.array_equal(atoms.numbers, atoms.arrays["type"])
+    return bool(len(set(atoms.numbers)) == atoms.numbers.max())  # an older ASE drops a dump's types
+
+
+def _has_partial_occupancy(atoms: Atoms) -> bool:
+    sites = atoms.info.get("occupancy")  # CIF: for each site, the share of each element
+    if isinstance(sites, dict):
+        # A CIF writes "?" or "." for a share that is not given.
+        shares = [share for site in sites.values() for share in site.values() if not isinstance(share, str)]
+        return any(len(site) > 1 for site in sites.values()) or any(share < _FULL_OCCUPANCY for share in shares)
+    # Many programs fill a PDB file's column with zeros.
+    return any(0 < share < _FULL_OCCUPANCY for share in atoms.arrays.get("occupancy", ()))
