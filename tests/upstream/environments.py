@@ -11,7 +11,7 @@ from pathlib import Path
 REQUIREMENTS = {
     # MACE takes its reduced coupling tensors from cuequivariance, which is plain Python.
     "mace": ["torch==2.13.0", "mace-torch==0.3.17", "cuequivariance==0.14.0"],
-    "sevenn": ["torch==2.13.0", "sevenn==0.13.0"],
+    "sevenn": ["torch==2.13.0", "sevenn==0.13.0", "torch-sim-atomistic==0.3.0; python_version >= '3.11'"],
 }
 
 

@@ -1,0 +1,103 @@
+"""A model for TorchSim. Importing this needs the extra [torchsim]."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from ase.stress import voigt_6_to_full_3x3_stress
+from numpy.typing import NDArray
+
+from freshet import _core
+from freshet.batches.jobs import Job, Values, feed
+from freshet.devices import EngineSettings, make_engine
+from freshet.errors import StructureError
+from freshet.loading import load_model
+from freshet.snapshot import cell_volume
+
+try:
+    import torch
+    from torch_sim import SimState
+    from torch_sim.models.interface import ModelInterface
+except ImportError as error:
+    raise ImportError(
+        f"freshet.torchsim needs TorchSim ({error}). Install Freshet with its extra [torchsim]."
+    ) from error
+
+__all__ = ["FreshetModel"]
+
+
+class FreshetModel(ModelInterface):  # type: ignore[misc]
+    """Energies, forces and stresses for TorchSim's integrators and optimisers.
+
+    Args:
+        model: A path or a name. This, `head`, `threads` and `deterministic` are as for FreshetCalculator.
+        device: Where the tensors are and the model runs. By default the current GPU if torch has one, or else the CPU.
+        dtype: Of the tensors and the arithmetic: `torch.float32` or `torch.float64`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        device: "torch.device | str | None" = None,
+        dtype: "torch.dtype" = torch.float32,
+        *,
+        head: str | None = None,
+        threads: int | None = None,
+        deterministic: bool = False,
+    ) -> None:
+        super().__init__()
+        place = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
+        if place.type == "cuda" and place.index is None:
+            place = torch.device("cuda", torch.cuda.current_device())
+        precision = str(dtype).removeprefix("torch.")
+        settings = EngineSettings("cpu" if place.type == "cpu" else str(place), precision, threads, deterministic)
+        self._device, self._dtype = place, getattr(torch, precision)
+        self._compute_forces = self._compute_stress = True
+        self._engine = make_engine(load_model(model, head).core, settings)
+        self._batch: _core.Batch | None = None
+
+    def forward(self, state: Any, **_options: Any) -> dict[str, Any]:
+        """The energy [systems], forces [atoms, 3] and stress [systems, 3, 3]. They carry no gradients."""
+        if isinstance(state, Mapping):
+            state = SimState(**{"masses": torch.ones_like(state["positions"][:, 0]), **state})
+        jobs = list(_jobs(state))
+        values = self._compute(jobs)
+        # TorchSim's interface asks for zero where a cell has no volume.
+        volumes = np.array([cell_volume(job.cell.tobytes()) or np.inf for job in jobs])
+        outputs = {
+            "energy": np.array([each.energy for each in values]),
+            "forces": np.concatenate([each.forces for each in values]),
+            "stress": voigt_6_to_full_3x3_stress(np.array([each.virial for each in values]) / volumes[:, None]),
+        }
+        return {name: torch.as_tensor(array, dtype=self._dtype, device=self._device) for name, array in outputs.items()}
+
+    def _compute(self, jobs: list[Job]) -> list[Values]:
+        # The batch is kept for its buffers, but not if an interrupt has left structures in it.
+        batch, self._batch = self._batch or _core.Batch(self._engine), None
+        endings = sorted(feed(batch, jobs), key=lambda ending: ending.label)
+        self._batch = batch
+        values = []
+        for ending in endings:
+            if ending.values is None:
+                raise StructureError(f"System {ending.label} of the state: {ending.error}")
+            values.append(ending.values)
+        return values
+
+
+def _jobs(state: Any) -> Iterator[Job]:
+    numbers, systems = _array(state.atomic_numbers, np.int64), _array(state.system_idx, np.int64)
+    positions = _array(state.positions, np.float64)
+    cells = _array(state.cell.mT, np.float64)  # TorchSim's cell vectors are columns
+    # By release, this is one flag, three, or three for each system.
+    pbc = np.broadcast_to(_array(state.pbc, np.bool_), (len(cells), 3))
+    if (np.diff(systems) < 0).any():
+        raise StructureError("The state's system_idx must not decrease. Keep the atoms of each system together.")
+    starts = np.searchsorted(systems, np.arange(len(cells) + 1))
+    for system, cell in enumerate(cells):
+        atoms = slice(starts[system], starts[system + 1])
+        yield Job(system, numbers[atoms], positions[atoms], cell, pbc[system])
+
+
+def _array(values: Any, dtype: type) -> NDArray[Any]:
+    return np.asarray(torch.as_tensor(values).detach().cpu().numpy(), dtype)

@@ -1,0 +1,64 @@
+"""The adapter under the real TorchSim."""
+
+import json
+import sys
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+import synthetic
+from batch_helpers import sheared
+from calculator_helpers import exact, perovskite, water
+from upstream import environments
+
+import freshet
+
+pytestmark = [pytest.mark.upstream, pytest.mark.skipif(sys.version_info < (3, 11), reason="TorchSim needs Python 3.11")]
+STRUCTURES = {"crystals": [sheared(), perovskite()], "molecules": [water(), water()[:2]]}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The script also runs TorchSim's own validation of a model."""
+    folder = tmp_path_factory.mktemp("torchsim")
+    for name, structures in STRUCTURES.items():
+        ase.io.write(folder / f"{name}.traj", structures)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(synthetic, "ELEMENTS", [1, 6, 8, 12, 14, 22, 26, 38])
+        model = synthetic.write_model(folder / "model.freshet")
+    script = Path(environments.__file__).with_name("run_torchsim.py")
+    environments.run("sevenn", script, Path(freshet.__file__).parents[1], model, folder)
+    return folder
+
+
+def report(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("case", "name", "tolerance"),
+    [("crystals", "crystals", 1e-9), ("molecules", "molecules", 1e-9), ("float32", "crystals", 1e-3)],
+)
+def test_the_outputs_are_the_calculators(folder, case, name, tolerance):
+    structures = [atoms.copy() for atoms in STRUCTURES[name]]
+    for atoms in structures:
+        atoms.calc = exact(folder / "model.freshet")
+    expected = {
+        "energy": [atoms.get_potential_energy() for atoms in structures],
+        "forces": np.concatenate([atoms.get_forces() for atoms in structures]),
+        "stress": [atoms.get_stress(voigt=False) if atoms.cell.rank else np.zeros((3, 3)) for atoms in structures],
+    }
+    for quantity, values in expected.items():
+        np.testing.assert_allclose(report(folder)[case][quantity], values, atol=tolerance, err_msg=quantity)
+
+
+def test_torchsim_relaxes_positions_and_cells(folder):
+    calculator = exact(folder / "model.freshet")
+    for before, after in zip(STRUCTURES["crystals"], ase.io.read(folder / "relaxed.traj", ":"), strict=True):
+        assert calculator.get_potential_energy(after) < calculator.get_potential_energy(before)
+        assert not np.allclose(after.cell, before.cell)
+
+
+def test_an_error_names_the_system(folder):
+    assert report(folder)["error"].startswith("System 1 ")
