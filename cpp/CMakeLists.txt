@@ -4,15 +4,21 @@ add_library(freshet_core SHARED
   api.cpp
   centroid.cpp
   domain.cpp
+  dynamics.cpp
   engine.cpp
   evaluator.cpp
   host_memory.cpp
   thread_pool.cpp
+  batch/batch.cpp
+  batch/cell_filter.cpp
+  batch/optimizers.cpp
+  batch/relaxation.cpp
   model/container.cpp
   model/json.cpp
   model/load.cpp
   model/model.cpp
   model/radial.cpp
+  neighbours/box.cpp
   neighbours/geometry.cpp
   neighbours/host_list.cpp
   plan/kernels.cpp

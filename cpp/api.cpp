@@ -1,7 +1,9 @@
+#include "batch/batch.hpp"
 #include "cpu/instruction_sets.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/emitter.hpp"
+#include "dynamics.hpp"
 #include "engine.hpp"
 #include "freshet.h"
 
@@ -11,6 +13,14 @@ struct freshet_model {
 
 struct freshet_engine : freshet::Engine {
   using Engine::Engine;
+};
+
+struct freshet_batch : freshet::Batch {
+  using Batch::Batch;
+};
+
+struct freshet_dynamics : freshet::Dynamics {
+  using Dynamics::Dynamics;
 };
 
 namespace {
@@ -81,6 +91,48 @@ freshet_status freshet_engine_compute_domain(freshet_engine* engine, const doubl
 }
 
 freshet_engine_state freshet_engine_inspect(const freshet_engine* engine) { return engine->inspect(); }
+
+freshet_status freshet_batch_create(freshet_engine* engine, const freshet_batch_options* options,
+                                    freshet_batch** batch) {
+  return guarded([&] { *batch = new freshet_batch(*engine, *options); });
+}
+
+void freshet_batch_free(freshet_batch* batch) { delete batch; }
+
+freshet_status freshet_batch_add(freshet_batch* batch, const freshet_job* job) {
+  return guarded([&] { batch->add(*job); });
+}
+
+freshet_status freshet_batch_advance(freshet_batch* batch, const freshet_outcome** outcomes, int64_t* count,
+                                     freshet_interrupt interrupt, void* context) {
+  return guarded([&] {
+    const std::vector<freshet_outcome>& ended = batch->advance({interrupt, context});
+    *outcomes = ended.data();
+    *count = int64_t(ended.size());
+  });
+}
+
+freshet_batch_state freshet_batch_inspect(const freshet_batch* batch) { return batch->inspect(); }
+
+freshet_status freshet_dynamics_create(freshet_engine* engine, const freshet_dynamics_options* options,
+                                       freshet_dynamics** dynamics) {
+  return guarded([&] { *dynamics = new freshet_dynamics(*engine, *options); });
+}
+
+void freshet_dynamics_free(freshet_dynamics* dynamics) { delete dynamics; }
+
+freshet_status freshet_dynamics_add(freshet_dynamics* dynamics, const freshet_replica* replica) {
+  return guarded([&] { dynamics->add(*replica); });
+}
+
+freshet_status freshet_dynamics_run(freshet_dynamics* dynamics, int64_t until, freshet_interrupt interrupt,
+                                    void* context) {
+  return guarded([&] { dynamics->run(until, {interrupt, context}); });
+}
+
+freshet_status freshet_dynamics_read(freshet_dynamics* dynamics, int64_t replica, freshet_frame* frame) {
+  return guarded([&] { dynamics->read(replica, *frame); });
+}
 
 const char* freshet_instruction_set(int32_t index) {
   for (const freshet::cpu::InstructionSet& set : freshet::cpu::instruction_sets()) {

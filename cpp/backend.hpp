@@ -1,25 +1,26 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "interrupt.hpp"
+#include "math/motion.hpp"
 #include "model/model.hpp"
 #include "neighbours/geometry.hpp"
 
 namespace freshet {
 
 // Back ends number the points thus: the owned atoms by rising species, then the imports, then the other ghosts.
-// The first two kinds have rows of features. A whole structure has owned atoms only.
+// The first two kinds have rows of features. Whole structures have owned atoms only.
 struct Composition {
-  int owned = 0, rows = 0;
+  int owned = 0, rows = 0, structures = 1;
   bool is_domain = false;
-  std::vector<int> elements;   // indices into the model's elements; may hold some that no atom has
-  std::vector<int> species;    // of each point, as an index into `elements`
-  std::vector<int> originals;  // the row of each point's atom
+  std::vector<int> elements;      // indices into the model's elements; may hold some that no atom has
+  std::vector<int> species;       // of each point, as an index into `elements`
+  std::vector<int> originals;     // the row of each point's atom
+  std::vector<int> structure_of;  // each point
   std::vector<int> exports;
 };
 
@@ -33,10 +34,9 @@ struct Request {
 };
 
 // Arrives zeroed. `energies` has the owned atoms, without their elements' offsets. `forces` has the rows, and so does
-// `virials` if it is wanted.
+// `virials` if it is wanted. `total_virials` has the structures.
 struct Output {
-  std::vector<double> energies, forces, virials;
-  std::array<double, 6> virial;
+  std::vector<double> energies, forces, virials, total_virials;
 };
 
 // Thrown by back ends; the evaluator reports them with the user's atom numbers.
@@ -49,6 +49,20 @@ struct Crowding {
 struct Shortage {
   size_t needed, available;
   double share_that_fits;
+};
+
+// Molecular dynamics in a device's own memory, for the atoms that its back end holds. Motion's arrays are the host's.
+class Resident {
+ public:
+  virtual void load(const Motion& motion) = 0;
+  // Builds the list at the next positions.
+  virtual void relist(const std::vector<Grid>& grids) = 0;
+  // A force call and take_step(). Of the host's arrays, it updates only the replicas.
+  virtual void step(const Motion& motion, Offset until, const Interrupt& interrupt) = 0;
+  virtual void store(const Motion& motion) = 0;
+
+ protected:
+  ~Resident() = default;
 };
 
 // Calls come in the order below, from any of the three on, and from the first again after a failure.
@@ -67,6 +81,9 @@ class Backend {
   virtual std::string description() const = 0;
   virtual int threads() const { return 1; }
   virtual size_t memory() const = 0;
+  // With more in one call, an atom costs no less.
+  virtual int atoms_to_fill() const { return 512 * threads(); }
+  virtual Resident* resident() { return nullptr; }
 };
 
 // The model must outlive the back end.

@@ -1,30 +1,24 @@
 #include "engine.hpp"
 
-#include <algorithm>
+#include "thread_pool.hpp"
 
 namespace freshet {
-namespace {
-
-void check_size(int64_t atoms) {
-  if (atoms < 0 || atoms > (1 << 30)) {
-    fail(FRESHET_BAD_STRUCTURE, "One engine can hold 0 to ", 1 << 30, " atoms, not ", atoms, ".");
-  }
-}
-
-}  // namespace
 
 Engine::Engine(const std::shared_ptr<const Model>& model, const freshet_options& options)
-    : evaluator_(model, options), is_reference_(options.backend == FRESHET_REFERENCE), float64_(options.float64) {}
+    : evaluator_(model, options),
+      is_reference_(options.backend == FRESHET_REFERENCE),
+      float64_(options.float64),
+      host_threads_(thread_count(options)) {}
 
 void Engine::compute(const freshet_structure& structure, freshet_results& results, const Interrupt& interrupt) {
   check_size(structure.atoms);
-  domain_.reset();
-  const Points& known = evaluator_.points();
-  const int32_t *begin = structure.numbers, *end = begin + structure.atoms;
-  if (!known.labels.empty() || !std::equal(known.numbers.begin(), known.numbers.end(), begin, end)) {
-    evaluator_.set_points({int(structure.atoms), {begin, end}, {}, {}, {}});
-  }
+  for_structures().set_atoms(structure.numbers, structure.atoms);
   evaluator_.evaluate(structure, {interrupt, nullptr, nullptr}, results);
+}
+
+Evaluator& Engine::for_structures() {
+  domain_.reset();
+  return evaluator_;
 }
 
 void Engine::set_domain(const freshet_domain& domain) {

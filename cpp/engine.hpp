@@ -12,13 +12,17 @@ class Engine {
   Engine(const std::shared_ptr<const Model>& model, const freshet_options& options);
 
   void compute(const freshet_structure& structure, freshet_results& results, const Interrupt& interrupt);
+  // Ends the domain, if there is one.
+  Evaluator& for_structures();
   void set_domain(const freshet_domain& domain);
   void compute_domain(const double* positions, freshet_domain_results& results);
   freshet_engine_state inspect() const { return evaluator_.inspect(); }
+  int host_threads() const { return host_threads_; }
 
  private:
   Evaluator evaluator_;
   bool is_reference_, float64_;
+  int host_threads_;
   std::optional<Domain> domain_;
 };
 

@@ -16,6 +16,20 @@ class Error : public std::runtime_error {
   freshet_status status;
 };
 
+// One of the structures that are evaluated together.
+class BadStructure : public Error {
+ public:
+  BadStructure(int index, const std::string& message) : Error(FRESHET_BAD_STRUCTURE, message), index(index) {}
+  int index;
+};
+
+class OutOfMemory : public Error {
+ public:
+  OutOfMemory(int64_t atoms_that_fit, const std::string& message)
+      : Error(FRESHET_OUT_OF_MEMORY, message), atoms_that_fit(atoms_that_fit) {}
+  int64_t atoms_that_fit;
+};
+
 template <class... Parts>
 std::string text(const Parts&... parts) {
   std::ostringstream stream;
@@ -27,6 +41,11 @@ std::string text(const Parts&... parts) {
 template <class... Parts>
 [[noreturn]] void fail(freshet_status status, const Parts&... parts) {
   throw Error(status, text(parts...));
+}
+
+template <class... Parts>
+[[noreturn]] void fail_structure(int index, const Parts&... parts) {
+  throw BadStructure(index, text(parts...));
 }
 
 template <class... Parts>

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <numeric>
 #include <utility>
 
 #include "model/elements.hpp"
@@ -15,8 +15,8 @@ namespace {
 constexpr double kMaxCoordinate = 1e12;
 constexpr int kAtomsThatFitInCache = 500;
 constexpr const char* kMemoryRemedy = "Use fewer atoms, float32, or a device with more free memory.";
-// Tables for pairs of elements grow with the square of their number.
-constexpr size_t kMaxElementsKeptWithPairTables = 10;
+// Tables for pairs of elements grow with the square of their number, until pairs begin to share them.
+constexpr size_t kFewElements = 10;
 
 std::unique_ptr<Backend> make_backend(const Model& model, const freshet_options& options) {
   switch (options.backend) {
@@ -34,18 +34,18 @@ bool is_sound(const double* vector) {
   return std::abs(vector[0]) + std::abs(vector[1]) + std::abs(vector[2]) < kMaxCoordinate;
 }
 
-[[noreturn]] void fail_coordinates(const double* vector, const char* what, int64_t index) {
+[[noreturn]] void fail_coordinates(int structure, const double* vector, const char* what, int64_t index) {
   const bool finite = std::all_of(vector, vector + 3, [](double x) { return std::isfinite(x); });
-  fail(FRESHET_BAD_STRUCTURE, what, index, " is (", vector[0], ", ", vector[1], ", ", vector[2], "), which is ",
-       finite ? "too large" : "not finite",
-       ". Check the input; if a run has blown up, start again with a shorter step.");
+  fail_structure(structure, what, index, " is (", vector[0], ", ", vector[1], ", ", vector[2], "), which is ",
+                 finite ? "too large" : "not finite",
+                 ". Check the input; if a run has blown up, start again with a shorter step.");
 }
 
-[[noreturn]] void fail_unknown_element(const Model& model, int64_t atom, int number) {
+[[noreturn]] void fail_unknown_element(const Model& model, int structure, int64_t atom, int number) {
   std::string known;
   for (const int element : model.elements) known += (known.empty() ? "" : ", ") + element_symbol(element);
-  fail(FRESHET_BAD_STRUCTURE, "Atom ", atom, " is ", element_symbol(number), ", which the model lacks. It has ", known,
-       ". Use a model that covers this element.");
+  fail_structure(structure, "Atom ", atom, " is ", element_symbol(number), ", which the model lacks. It has ", known,
+                 ". Use a model that covers this element.");
 }
 
 bool has_pair_tables(const Model& model) {
@@ -55,13 +55,24 @@ bool has_pair_tables(const Model& model) {
   });
 }
 
-// Earlier elements are kept, so that a loop over compositions seldom prepares the weights again.
-std::vector<int> choose_elements(const Model& model, const std::vector<int>& earlier, const std::set<int>& needed) {
-  std::set<int> all = needed;
-  all.insert(earlier.begin(), earlier.end());
-  const bool too_many = all.size() > std::max(earlier.size(), kMaxElementsKeptWithPairTables) && has_pair_tables(model);
-  const std::set<int>& chosen = too_many ? needed : all;
-  return {chosen.begin(), chosen.end()};
+std::vector<int> indices_of(const std::vector<char>& flags) {
+  std::vector<int> indices;
+  for (size_t i = 0; i < flags.size(); ++i) {
+    if (flags[i]) indices.push_back(int(i));
+  }
+  return indices;
+}
+
+// Earlier elements are kept, so that a loop over compositions seldom prepares the weights again. A varied batch would
+// meet new ones for long, so it takes them all at once.
+std::vector<int> choose_elements(const Model& model, const std::vector<int>& earlier, bool is_batch, std::vector<char> flags) {
+  const std::vector<int> needed = indices_of(flags);
+  for (const int element : earlier) flags[element] = true;
+  const std::vector<int> both = indices_of(flags);
+  if (both.size() <= std::max(earlier.size(), kFewElements)) return both;
+  const bool varied = earlier.size() > kFewElements || 2 * both.size() > flags.size();
+  if (is_batch && varied) return indices_of(std::vector<char>(flags.size(), true));
+  return has_pair_tables(model) && !is_batch ? needed : both;
 }
 
 // A domain with no atoms of its own still relays its neighbours' rows.
@@ -80,12 +91,21 @@ void exchange_without_atoms(const Model& model, const Composition& composition, 
 
 }  // namespace
 
+void check_size(int64_t atoms) {
+  if (atoms < 0 || atoms > (1 << 30)) {
+    fail(FRESHET_BAD_STRUCTURE, "One engine can hold 0 to ", 1 << 30, " atoms, not ", atoms, ".");
+  }
+}
+
 Evaluator::Evaluator(std::shared_ptr<const Model> model, const freshet_options& options)
     : model_(std::move(model)),
       backend_(make_backend(*model_, options)),
       description_(backend_->description()),
       deterministic_(options.deterministic),
-      geometry_(model_->cutoff) {}
+      element_of_(kLastElement + 1, -1),
+      geometry_(model_->cutoff) {
+  for (size_t e = 0; e < model_->elements.size(); ++e) element_of_[model_->elements[e]] = int(e);
+}
 
 freshet_engine_state Evaluator::inspect() const {
   return {description_.c_str(), backend_->threads(), list_builds_, int64_t(backend_->memory())};
@@ -94,58 +114,114 @@ freshet_engine_state Evaluator::inspect() const {
 void Evaluator::set_points(Points points) {
   points_ = std::move(points);
   backend_ready_ = false;
+  ++uses_;
+}
+
+void Evaluator::set_atoms(const int32_t* numbers, size_t count) {
+  check_size(int64_t(count));
+  if (!points_.labels.empty() ||
+      !std::equal(points_.numbers.begin(), points_.numbers.end(), numbers, numbers + count)) {
+    set_points({int(count), {numbers, numbers + count}, {}, {}, {}});
+  }
+}
+
+Resident* Evaluator::lend_device() {
+  // Exact sums are finished on the host.
+  Resident* device = deterministic_ || composition_.owned == 0 ? nullptr : backend_->resident();
+  if (device) backend_ready_ = false;
+  return device;
+}
+
+int Evaluator::structure_of(int point) const {
+  return int(std::upper_bound(firsts_.begin(), firsts_.end(), point) - firsts_.begin()) - 1;
+}
+
+int64_t Evaluator::label(int point) const {
+  return points_.labels.empty() ? point - firsts_[structure_of(point)] : points_.labels[point];
 }
 
 void Evaluator::evaluate(const freshet_structure& structure, Request request, freshet_results& results) {
-  check(structure);
+  Box box = Box::of(structure);
+  box.atoms = int(points_.numbers.size());
+  evaluate({structure.positions, &box, 1}, std::move(request), results.virials != nullptr);
+  deliver(&results);
+}
+
+void Evaluator::evaluate(const Configuration& configuration, Request request, bool virials) {
+  ++uses_;
+  take_sizes(configuration);
+  check_input(configuration);
   try {
-    run_backend(structure, std::move(request), results.virials != nullptr);
+    run_backend(configuration, std::move(request), virials);
   } catch (const Overlap& overlap) {
-    const auto labels = {label_of_ordered(overlap.first), label_of_ordered(overlap.second)};
-    fail(FRESHET_BAD_STRUCTURE, "Atoms ", std::min(labels), " and ", std::max(labels),
-         " are at the same place, perhaps through a periodic image. Remove or move one of them.");
+    const auto labels = {label(order_[overlap.first]), label(order_[overlap.second])};
+    fail_structure(composition_.structure_of[overlap.first], "Atoms ", std::min(labels), " and ", std::max(labels),
+                   " are at the same place, perhaps through a periodic image. Remove or move one of them.");
   } catch (const Crowding& crowding) {
-    fail(FRESHET_BAD_STRUCTURE, "Atom ", label_of_ordered(crowding.atom), " has more than ", kMaxNeighbours,
-         " neighbours within ", geometry_.grid().radius,
-         " A. Check that the positions and the cell are in Angstrom, and that the cell has not collapsed.");
+    fail_structure(composition_.structure_of[crowding.atom], "Atom ", label(order_[crowding.atom]), " has more than ",
+                   kMaxNeighbours, " neighbours within ", model_->cutoff + kSkin,
+                   " A. Check that the positions and the cell are in Angstrom, and that the cell has not collapsed.");
   } catch (const Shortage& shortage) {
     backend_->release();
-    fail(FRESHET_OUT_OF_MEMORY, "Out of memory for ", points_.owned, " atoms on ", description_, ": they need ",
-         shortage.needed / 1'000'000, " MB, and ", shortage.available / 1'000'000, " MB are available. About ",
-         int64_t(0.99 * shortage.share_that_fits * points_.owned), " atoms would fit. ", kMemoryRemedy);
+    const auto fit = int64_t(0.99 * shortage.share_that_fits * points_.owned);
+    throw OutOfMemory(fit, text("Out of memory for ", points_.owned, " atoms on ", description_, ": they need ",
+                                shortage.needed / 1'000'000, " MB, and ", shortage.available / 1'000'000,
+                                " MB are available. About ", fit, " atoms would fit. ", kMemoryRemedy));
   } catch (const std::bad_alloc&) {
     backend_->release();
-    fail(FRESHET_OUT_OF_MEMORY, "Out of memory for ", points_.owned, " atoms on ", description_, ". ", kMemoryRemedy);
+    throw OutOfMemory(points_.owned / 2,
+                      text("Out of memory for ", points_.owned, " atoms on ", description_, ". ", kMemoryRemedy));
   }
-  deliver(results);
+  check_output();
 }
 
-void Evaluator::check(const freshet_structure& structure) const {
-  for (int k = 0; k < 3; ++k) {
-    if (!is_sound(structure.cell[k])) fail_coordinates(structure.cell[k], "Cell vector ", k);
-  }
-  for (int p = 0; p < int(points_.numbers.size()); ++p) {
-    const double* position = structure.positions + 3 * size_t(p);
-    if (!is_sound(position) && !points_.left_out(p))
-      fail_coordinates(position, "The position of atom ", points_.label(p));
+void Evaluator::take_sizes(const Configuration& configuration) {
+  backend_ready_ &= int(firsts_.size()) == configuration.structures + 1;
+  firsts_.resize(configuration.structures + 1);
+  for (int s = 0; s < configuration.structures; ++s) {
+    const int end = firsts_[s] + configuration.boxes[s].atoms;
+    backend_ready_ &= std::exchange(firsts_[s + 1], end) == end;
   }
 }
 
-void Evaluator::run_backend(const freshet_structure& structure, Request request, bool virials) {
+void Evaluator::check_input(const Configuration& configuration) const {
+  for (int s = 0; s < configuration.structures; ++s) {
+    for (int k = 0; k < 3; ++k) {
+      const double* vector = configuration.boxes[s].cell.row[k];
+      if (!is_sound(vector)) fail_coordinates(s, vector, "Cell vector ", k);
+    }
+    for (int p = firsts_[s]; p < firsts_[s + 1]; ++p) {
+      const double* position = configuration.positions + 3 * size_t(p);
+      if (!is_sound(position) && !points_.left_out(p)) fail_coordinates(s, position, "The position of atom ", label(p));
+    }
+  }
+}
+
+void Evaluator::check_output() const {
+  for (int i = 0; i < composition_.rows; ++i) {
+    const double *force = &output_.forces[3 * size_t(i)], energy = i < composition_.owned ? output_.energies[i] : 0;
+    if (!std::isfinite(energy + force[0] + force[1] + force[2])) {
+      fail_structure(composition_.structure_of[i], "The model's energy or force at atom ", label(order_[i]),
+                     " is not finite. Look for atoms that are far too close to each other near it.");
+    }
+  }
+}
+
+void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
   const bool ready = std::exchange(backend_ready_, false);
-  if (!ready) order_points(structure);
+  if (!ready) order_points(configuration);
   output_.energies.assign(composition_.owned, 0);
   output_.forces.assign(3 * size_t(composition_.rows), 0);
   output_.virials.assign(virials ? 6 * size_t(composition_.rows) : 0, 0);
-  output_.virial.fill(0);
+  output_.total_virials.assign(6 * size_t(composition_.structures), 0);
   if (composition_.owned == 0) {
     if (request.exchange) exchange_without_atoms(*model_, composition_, request.exchange);
     return;
   }
   if (!ready) backend_->set_atoms(composition_);
   // A list that is kept would tie the order of sums to the earlier calls.
-  if (!ready || deterministic_ || !geometry_.follow(structure, order_)) {
-    geometry_.reset(structure, order_);
+  if (!ready || deterministic_ || !geometry_.follow(configuration, order_, composition_.structure_of)) {
+    geometry_.reset(configuration, order_, composition_.structure_of);
     backend_->build_list(geometry_, request.interrupt);
     ++list_builds_;
   }
@@ -158,36 +234,44 @@ void Evaluator::run_backend(const freshet_structure& structure, Request request,
   backend_ready_ = true;
 }
 
-void Evaluator::order_points(const freshet_structure& structure) {
-  std::vector<int> element_of(kLastElement + 1, -1);
-  for (size_t e = 0; e < model_->elements.size(); ++e) element_of[model_->elements[e]] = int(e);
+void Evaluator::order_points(const Configuration& configuration) {
   // The owned atoms of each element, then the imports, then the other ghosts.
-  std::vector<std::vector<int>> kinds(model_->elements.size() + 2);
-  std::vector<int>&imports = kinds[kinds.size() - 2], &images = kinds.back();
-  std::set<int> needed;
-  for (int p = 0; p < int(points_.numbers.size()); ++p) {
+  const int points = int(points_.numbers.size()), imports = int(model_->elements.size()), images = imports + 1;
+  const auto kind_of = [&](int p) {
+    return p < points_.owned ? element_of_[points_.numbers[p]] : points_.original(p) == p ? imports : images;
+  };
+  std::vector<int> starts(images + 2);
+  std::vector<char> needed(model_->elements.size());
+  for (int p = 0; p < points; ++p) {
     if (points_.left_out(p)) continue;
     const int number = points_.numbers[p];
-    if (number < 0 || number > kLastElement || element_of[number] < 0) {
-      fail_unknown_element(*model_, points_.label(p), number);
+    if (number < 0 || number > kLastElement || element_of_[number] < 0) {
+      fail_unknown_element(*model_, structure_of(p), label(p), number);
     }
-    needed.insert(element_of[number]);
-    (p < points_.owned ? kinds[element_of[number]] : points_.original(p) == p ? imports : images).push_back(p);
+    needed[element_of_[number]] = true;
+    ++starts[kind_of(p) + 1];
   }
-  order_.clear();
-  for (const std::vector<int>& kind : kinds) order_.insert(order_.end(), kind.begin(), kind.end());
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
 
   Composition& c = composition_;
   c.is_domain = !points_.labels.empty();
-  c.rows = int(order_.size() - images.size());
-  c.owned = c.rows - int(imports.size());
-  c.elements = choose_elements(*model_, c.elements, needed);
-  std::vector<int> species_of(kLastElement + 1), place(points_.numbers.size());
+  c.structures = configuration.structures;
+  c.owned = starts[imports];
+  c.rows = starts[images];
+  c.elements = choose_elements(*model_, c.elements, c.structures > 1, std::move(needed));
+  for (std::vector<int>* array : {&order_, &c.species, &c.originals, &c.structure_of}) array->resize(starts.back());
+  for (int s = 0; s < c.structures; ++s) {
+    for (int p = firsts_[s]; p < firsts_[s + 1]; ++p) {
+      if (points_.left_out(p)) continue;
+      const int i = starts[kind_of(p)]++;
+      order_[i] = p;
+      c.structure_of[i] = s;
+    }
+  }
+  std::vector<int> species_of(kLastElement + 1), place(points);
   for (size_t species = 0; species < c.elements.size(); ++species) {
     species_of[model_->elements[c.elements[species]]] = int(species);
   }
-  c.species.resize(order_.size());
-  c.originals.resize(order_.size());
   for (size_t i = 0; i < order_.size(); ++i) {
     place[order_[i]] = int(i);
     c.originals[i] = place[points_.original(order_[i])];
@@ -196,15 +280,16 @@ void Evaluator::order_points(const freshet_structure& structure) {
   c.exports.clear();
   for (const int atom : points_.exports) c.exports.push_back(place[atom]);
   // A domain's caller keeps its atoms in order, and deterministic results must not depend on earlier positions.
-  if (!c.is_domain && !deterministic_ && c.owned > kAtomsThatFitInCache) order_by_place(structure);
+  if (!c.is_domain && !deterministic_ && c.structures == 1 && c.owned > kAtomsThatFitInCache)
+    order_by_place(configuration);
 }
 
 // Puts each species' atoms along a space-filling curve, so that those that run together read the same neighbours.
-void Evaluator::order_by_place(const freshet_structure& structure) {
-  geometry_.reset(structure, order_);
+void Evaluator::order_by_place(const Configuration& configuration) {
+  geometry_.reset(configuration, order_, composition_.structure_of);
   std::vector<std::pair<uint64_t, int>> keys(order_.size());
   for (size_t i = 0; i < keys.size(); ++i) {
-    const Bin bin = geometry_.grid().bin_of(geometry_.positions() + 3 * i);
+    const Bin bin = geometry_.grids()[0].bin_of(geometry_.positions() + 3 * i);
     uint64_t key = composition_.species[i];
     for (int bit = 9; bit >= 0; --bit) {
       for (const int along : bin.along) key = key << 1 | (unsigned(along) >> bit & 1);
@@ -215,34 +300,35 @@ void Evaluator::order_by_place(const freshet_structure& structure) {
   for (size_t i = 0; i < keys.size(); ++i) order_[i] = keys[i].second;
 }
 
-void Evaluator::deliver(freshet_results& results) const {
-  const size_t count = points_.numbers.size();
-  if (results.energies) std::fill_n(results.energies, count, 0.0);
-  if (results.forces) std::fill_n(results.forces, 3 * count, 0.0);
-  if (results.virials) std::fill_n(results.virials, 6 * count, 0.0);
-  // Summed apart, so that the large offsets do not swallow the last digits of the rest.
-  double interaction = 0;
-  std::array<int64_t, kLastElement + 1> counts{};
-  const auto offset = [&](size_t species) { return model_->offsets.values[composition_.elements[species]]; };
-  for (int i = 0; i < composition_.rows; ++i) {
-    const size_t point = order_[i];
-    const bool owned = i < composition_.owned;
-    const double *force = &output_.forces[3 * size_t(i)], energy = owned ? output_.energies[i] : 0;
-    if (!std::isfinite(energy + force[0] + force[1] + force[2])) {
-      fail(FRESHET_BAD_STRUCTURE, "The model's energy or force at atom ", label_of_ordered(i),
-           " is not finite. Look for atoms that are far too close to each other near it.");
-    }
-    if (results.forces) std::copy_n(force, 3, results.forces + 3 * point);
-    if (results.virials) std::copy_n(&output_.virials[6 * size_t(i)], 6, results.virials + 6 * point);
-    if (!owned) continue;
-    interaction += energy;
-    ++counts[composition_.species[i]];
-    if (results.energies) results.energies[point] = energy + offset(composition_.species[i]);
+void Evaluator::deliver(freshet_results* results) const {
+  for (int s = 0; s < composition_.structures; ++s) {
+    freshet_results& own = results[s];
+    own.energy = 0;
+    std::copy_n(&output_.total_virials[6 * size_t(s)], 6, own.virial);
+    if (!composition_.is_domain) continue;
+    if (own.energies) std::fill_n(own.energies, firsts_[1], 0.0);
+    if (own.forces) std::fill_n(own.forces, 3 * size_t(firsts_[1]), 0.0);
+    if (own.virials) std::fill_n(own.virials, 6 * size_t(firsts_[1]), 0.0);
   }
-  results.energy = interaction;
-  for (size_t species = 0; species < composition_.elements.size(); ++species)
-    results.energy += counts[species] * offset(species);
-  std::copy(output_.virial.begin(), output_.virial.end(), results.virial);
+  // Atoms of one species and structure follow each other. Their large offsets are added in one go, so that they do not
+  // swallow the last digits of the rest.
+  for (int begin = 0, i = 0; begin < composition_.rows; begin = i) {
+    const int structure = composition_.structure_of[begin], species = composition_.species[begin];
+    const bool owned = begin < composition_.owned;
+    const double offset = model_->offsets.values[composition_.elements[species]];
+    freshet_results& own = results[structure];
+    double interaction = 0;
+    for (const int end = owned ? composition_.owned : composition_.rows;
+         i < end && composition_.structure_of[i] == structure && composition_.species[i] == species; ++i) {
+      const size_t point = order_[i] - firsts_[structure];
+      if (own.forces) std::copy_n(&output_.forces[3 * size_t(i)], 3, own.forces + 3 * point);
+      if (own.virials) std::copy_n(&output_.virials[6 * size_t(i)], 6, own.virials + 6 * point);
+      if (!owned) continue;
+      interaction += output_.energies[i];
+      if (own.energies) own.energies[point] = output_.energies[i] + offset;
+    }
+    if (owned) own.energy += interaction + (i - begin) * offset;
+  }
 }
 
 }  // namespace freshet

@@ -4,18 +4,19 @@
 
 namespace freshet {
 
-// The atoms of a structure, or the points of a domain, in the user's order. See freshet_domain.
+// The atoms of one or more structures, or the points of a domain, in the user's order. See freshet_domain.
 struct Points {
   int owned = 0;
   std::vector<int32_t> numbers;
   std::vector<int32_t> originals;  // empty if each point is its own
   std::vector<int32_t> exports;
-  std::vector<int64_t> labels;  // empty for a structure, whose atoms go by their index and are never left out
+  std::vector<int64_t> labels;  // empty for structures, whose atoms go by their index and are never left out
 
   int original(int point) const { return originals.empty() ? point : originals[point]; }
   bool left_out(int point) const { return !labels.empty() && numbers[point] == FRESHET_NO_ATOM; }
-  int64_t label(int point) const { return labels.empty() ? point : labels[point]; }
 };
+
+void check_size(int64_t atoms);
 
 // What all back ends share: checking the input, ordering the atoms, and deciding what can be kept between calls.
 class Evaluator {
@@ -24,33 +25,53 @@ class Evaluator {
 
   void set_points(Points points);
   const Points& points() const { return points_; }
+  // Sets the points to these atoms, unless they are that already.
+  void set_atoms(const int32_t* numbers, size_t count);
 
-  // Reads only the structure's positions, cell and periodicity. The request's seeds are in the user's order.
-  // Fills every row of the results' arrays.
+  // Fills output(). The request's seeds are in the user's order. Throws BadStructure for the first that fails.
+  void evaluate(const Configuration& configuration, Request request, bool virials);
+  // Fills every row of the arrays of each structure's results, from the last evaluation.
+  void deliver(freshet_results* results) const;
+  // Both, for one structure. Reads only its positions, cell and periodicity.
   void evaluate(const freshet_structure& structure, Request request, freshet_results& results);
+
+  const Output& output() const { return output_; }
+  // The user's index of each of the back end's points.
+  const std::vector<int>& order() const { return order_; }
+  const Model& model() const { return *model_; }
+  double energy_offset(int number) const { return model_->offsets.values[element_of_[number]]; }
+  const Backend& backend() const { return *backend_; }
+
+  // Null if the back end computes on the host. It holds the atoms of the last evaluation, while uses() stays the same.
+  Resident* lend_device();
+  int64_t uses() const { return uses_; }
 
   freshet_engine_state inspect() const;
 
  private:
-  void check(const freshet_structure& structure) const;
-  void order_points(const freshet_structure& structure);
-  void order_by_place(const freshet_structure& structure);
-  void run_backend(const freshet_structure& structure, Request request, bool virials);
-  void deliver(freshet_results& results) const;
-  int64_t label_of_ordered(int point) const { return points_.label(order_[point]); }
+  void take_sizes(const Configuration& configuration);
+  void check_input(const Configuration& configuration) const;
+  void check_output() const;
+  void order_points(const Configuration& configuration);
+  void order_by_place(const Configuration& configuration);
+  void run_backend(const Configuration& configuration, Request request, bool virials);
+  int structure_of(int point) const;
+  int64_t label(int point) const;
 
   std::shared_ptr<const Model> model_;
   std::unique_ptr<Backend> backend_;
   std::string description_;
   bool deterministic_;
+  std::vector<int> element_of_;  // by atomic number; -1 if the model lacks it
   Points points_;
+  std::vector<int> firsts_;     // each structure's first point, and then the end
   bool backend_ready_ = false;  // for these points; not after a failure
-  std::vector<int> order_;      // the user's index of each of the back end's points
+  std::vector<int> order_;
   Composition composition_;
   Geometry geometry_;
   std::vector<double> seeds_;
   Output output_;
-  int64_t list_builds_ = 0;
+  int64_t list_builds_ = 0, uses_ = 0;
 };
 
 }  // namespace freshet

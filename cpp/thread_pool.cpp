@@ -14,7 +14,12 @@
 
 namespace freshet {
 
-int default_thread_count() {
+int thread_count(const freshet_options& options) {
+  constexpr int kMaxThreads = 4096;
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    fail(FRESHET_BAD_ARGUMENT, "The number of threads is ", options.threads, ". Give 1 to ", kMaxThreads, ".");
+  }
+  if (options.threads > 0) return options.threads;
   long cores = std::max(1u, std::thread::hardware_concurrency());
 #ifdef __linux__
   cpu_set_t mask;

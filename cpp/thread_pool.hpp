@@ -7,8 +7,8 @@
 
 namespace freshet {
 
-// OMP_NUM_THREADS if it is set, and never more than the cores in the affinity mask.
-int default_thread_count();
+// By default, OMP_NUM_THREADS if it is set, and never more than the cores in the affinity mask.
+int thread_count(const freshet_options& options);
 
 // Threads of our own, because a second OpenMP runtime clashes with torch's and LAMMPS's. They start at first use,
 // and start again in the child of a fork.

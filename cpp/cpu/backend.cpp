@@ -14,7 +14,7 @@ namespace {
 
 // Enough atoms to share the reading of a matrix, and few enough that their messages stay in cache.
 constexpr int kTileAtoms = 12;
-constexpr int kRowsPerTask = 64, kMaxThreads = 4096;
+constexpr int kRowsPerTask = 64;
 
 // Each species runs through space along the same curve. Ordered by how far along it they are, the tiles that one
 // thread takes lie together, so that it mostly reads and writes its own atoms' rows.
@@ -46,7 +46,7 @@ class CpuBackend : public Backend {
   void set_atoms(const Composition& composition) override {
     composition_ = &composition;
     if (composition.elements != packed_elements_) {
-      weights_ = pack_weights<T>(program_, composition.elements);
+      weights_ = pack_weights<T>(program_, composition.elements, pool_);
       packed_elements_ = composition.elements;
     }
     rows_ = composition.rows;
@@ -89,7 +89,8 @@ class CpuBackend : public Backend {
     for (int atom = 0; atom < composition_->owned; ++atom) {
       output.energies[atom] = *energies[atom];
       for (Offset e = edges.starts[atom]; e < edges.starts[atom] + edges.counts[atom]; ++e) {
-        add_edge_force(EdgeForce(edges.vectors[e], edges.adjoints[e]), atom, edges.senders[e], output);
+        add_edge_force(EdgeForce(edges.vectors[e], edges.adjoints[e]), composition_->structure_of[atom], atom,
+                       edges.senders[e], output);
       }
     }
   }
@@ -235,11 +236,8 @@ class CpuBackend : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(const Model& model, const freshet_options& options) {
-  if (options.threads < 0 || options.threads > kMaxThreads) {
-    fail(FRESHET_BAD_ARGUMENT, "The number of threads is ", options.threads, ". Give 1 to ", kMaxThreads, ".");
-  }
   const cpu::InstructionSet& set = cpu::choose_instruction_set();
-  const int threads = options.threads > 0 ? options.threads : default_thread_count();
+  const int threads = thread_count(options);
   if (options.float64)
     return std::make_unique<CpuBackend<double>>(model, set.name, set.float64, threads, options.deterministic);
   return std::make_unique<CpuBackend<float>>(model, set.name, set.float32, threads, options.deterministic);

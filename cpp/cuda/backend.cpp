@@ -10,7 +10,7 @@ namespace {
 constexpr int kOldestArchitecture = 70;
 
 template <class T>
-class CudaBackend : public Backend {
+class CudaBackend final : public Backend, Resident {
  public:
   CudaBackend(const Model& model, const freshet_options& options, const DeviceInfo& device)
       : description_(text("cuda:", options.gpu, " (", device.name, ", float", 8 * sizeof(T), ")")),
@@ -20,7 +20,7 @@ class CudaBackend : public Backend {
     check(driver().version(&version), "being inspected");
     const std::string binary = compile(emit(program_, Variant(options)), device.architecture, options, version / 1000);
     const Context::Scope scope(context_);
-    runner_ = std::make_unique<Runner<T>>(program_, Variant(options), binary);
+    runner_ = std::make_unique<Runner<T>>(program_, Variant(options), binary, thread_count(options));
   }
 
   ~CudaBackend() override {
@@ -33,30 +33,34 @@ class CudaBackend : public Backend {
     }
   }
 
-  void set_atoms(const Composition& composition) override {
-    const Context::Scope scope(context_);
-    runner_->set_atoms(composition);
-  }
-
-  void build_list(const Geometry& geometry, const Interrupt&) override {
-    const Context::Scope scope(context_);
-    runner_->build_list(geometry);
-  }
-
+  void set_atoms(const Composition& composition) override { runner()->set_atoms(composition); }
+  void build_list(const Geometry& geometry, const Interrupt&) override { runner()->build_list(geometry); }
   void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
-    const Context::Scope scope(context_);
-    runner_->evaluate(geometry, request, output);
+    runner()->evaluate(geometry, request, output);
   }
+  void release() override { runner()->release(); }
 
-  void release() override {
-    const Context::Scope scope(context_);
-    runner_->release();
+  Resident* resident() override { return this; }
+  void load(const Motion& motion) override { runner()->load(motion); }
+  void relist(const std::vector<Grid>& grids) override { runner()->relist(grids); }
+  void step(const Motion& motion, Offset until, const Interrupt& interrupt) override {
+    runner()->step(motion, until, interrupt);
   }
+  void store(const Motion& motion) override { runner()->store(motion); }
 
+  int atoms_to_fill() const override { return 24'000; }
   std::string description() const override { return description_; }
   size_t memory() const override { return runner_->memory(); }
 
  private:
+  // The runner, with its context current until the end of the statement.
+  struct InContext {
+    Context::Scope scope;
+    Runner<T>* runner;
+    Runner<T>* operator->() const { return runner; }
+  };
+  InContext runner() { return {Context::Scope(context_), runner_.get()}; }
+
   std::string description_;
   Program program_;
   Context context_;

@@ -26,18 +26,24 @@ class DeviceList {
     starts_.grow(atoms + 3);
   }
 
-  // Counts the neighbours. `positions` and `species` are on the device. Returns whether allocate() is due.
-  bool count(const Module& module, const Stream& stream, const Grid& grid, const double* positions,
+  void set_grids(const Stream& stream, const std::vector<Grid>& grids) {
+    stream.assign(grids_, grids);
+    buckets_ = count_buckets(grids);
+  }
+  const Grid* grids() const { return grids_.data(); }
+
+  // Counts the neighbours. The pointers are the device's. Returns whether allocate() is due.
+  bool count(const Module& module, const Stream& stream, const int* structure_of, const double* positions,
              const int* species) {
     const int points = build_.points, atoms = build_.receivers;
-    bucket_starts_.grow(grid.buckets + 1);
-    stream.clear(bucket_starts_.data(), grid.buckets + 1);
+    bucket_starts_.grow(buckets_ + 1);
+    stream.clear(bucket_starts_.data(), buckets_ + 1);
     stream.clear(starts_.data(), atoms + 3);
-    build_ = {grid,          points, atoms, positions, species, bins_.data(), bucket_starts_.data(), members_.data(),
-              starts_.data()};
+    build_ = {grids(),      structure_of,          points,          atoms,         positions, species,
+              bins_.data(), bucket_starts_.data(), members_.data(), starts_.data()};
     const Extent by_thread{blocks_for(points, kBlockThreads)};
     stream.launch(module["count_bins"], by_thread, kBlockThreads, build_);
-    stream.launch(module["running_sum"], {1}, kScanThreads, build_.bucket_starts, grid.buckets + 1);
+    stream.launch(module["running_sum"], {1}, kScanThreads, build_.bucket_starts, buckets_ + 1);
     stream.launch(module["fill_bins"], by_thread, kBlockThreads, build_);
     stream.launch(module["count_neighbours"], {blocks_for(atoms, kBlockWarps)}, kBlockThreads, build_);
     stream.launch(module["running_sum"], {1}, kScanThreads, build_.starts, atoms + 1);
@@ -90,13 +96,14 @@ class DeviceList {
 
  private:
   size_t index_bytes() const {
-    return bins_.bytes() + members_.bytes() + counts_.bytes() + bucket_starts_.bytes() + starts_.bytes() +
-           edge_starts_.bytes();
+    return grids_.bytes() + bins_.bytes() + members_.bytes() + counts_.bytes() + bucket_starts_.bytes() +
+           starts_.bytes() + edge_starts_.bytes();
   }
 
   ListBuild build_{};
   size_t total_ = 0;
-  int tile_rows_ = 0, stride_ = 0;
+  int tile_rows_ = 0, stride_ = 0, buckets_ = 0;
+  DeviceArray<Grid> grids_;
   DeviceArray<Bin> bins_;
   DeviceArray<int> members_, counts_, senders_;
   DeviceArray<Offset> bucket_starts_, starts_, edge_starts_;

@@ -41,7 +41,8 @@ class Emitter {
   std::string run() && {
     line("using Real = ", float64_ ? "double" : "float", ";");
     line("constexpr bool kDeterministic = ", deterministic_, ";");
-    for (const char* header : {"convolution", "halo", "map", "neighbours", "pointwise", "polynomial", "results"}) {
+    for (const char* header :
+         {"convolution", "halo", "map", "motion", "neighbours", "pointwise", "polynomial", "results"}) {
       line("#include \"cuda/kernels/", header, ".hpp\"");
     }
     line("namespace freshet::cuda {");

@@ -10,7 +10,7 @@ namespace {
 constexpr int kTileRuns = 128;
 // The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
 constexpr int kTilesBetweenPolls = 16;
-constexpr size_t kCellSize = 9, kTotalsSize = sizeof(Totals) / sizeof(double);
+constexpr int kVirialCopies = 32;
 
 size_t free_device_memory() {
   // The driver rounds allocations up, and needs room of its own.
@@ -23,9 +23,10 @@ size_t free_device_memory() {
 }  // namespace
 
 template <class T>
-Runner<T>::Runner(const Program& program, const Variant& variant, const std::string& binary)
+Runner<T>::Runner(const Program& program, const Variant& variant, const std::string& binary, int host_threads)
     : program_(program),
       deterministic_(variant.deterministic),
+      host_threads_(host_threads),
       plan_(program, sizeof(T), 0),
       module_(binary),
       launcher_(program, variant, module_, stream_) {}
@@ -36,7 +37,8 @@ void Runner<T>::set_atoms(const Composition& composition) {
   forget_replay();
   if (composition.elements != packed_elements_) {
     packed_elements_.clear();
-    const PackedWeights<T> weights = pack_weights<T>(program_, composition.elements);
+    ThreadPool pool(host_threads_);
+    const PackedWeights<T> weights = pack_weights<T>(program_, composition.elements, pool);
     stream_.assign(reals_, weights.reals);
     stream_.assign(spans_, weights.spans);
     weight_index_ = weights.index;
@@ -44,7 +46,7 @@ void Runner<T>::set_atoms(const Composition& composition) {
   }
   composition_ = &composition;
   rows_ = composition.rows;
-  geometry_size_ = kCellSize + 3 * composition.species.size();
+  geometry_size_ = 9 * size_t(composition.structures) + 3 * composition.species.size();
   // What an earlier system holds must not stand in the way of a much larger one's first arrays.
   if (geometry_size_ * sizeof(double) > 2 * arrays_.geometry.bytes()) release();
   runs_ = cut_into_runs(composition.species, composition.owned, kMapRows);
@@ -55,6 +57,7 @@ void Runner<T>::set_atoms(const Composition& composition) {
   arrays_.halo.set_atoms(stream_, composition);
   stream_.assign(arrays_.species, composition.species);
   stream_.assign(arrays_.originals, composition.originals);
+  stream_.assign(arrays_.structure_of, composition.structure_of);
   stream_.assign(arrays_.runs, runs_);
 }
 
@@ -62,10 +65,14 @@ template <class T>
 void Runner<T>::build_list(const Geometry& geometry) {
   stage(geometry);
   upload_geometry();
-  if (arrays_.list.count(module_, stream_, geometry.grid(), arrays_.geometry.data() + kCellSize,
-                         arrays_.species.data())) {
+  arrays_.list.set_grids(stream_, geometry.grids());
+  list_neighbours();
+}
+
+template <class T>
+void Runner<T>::list_neighbours() {
+  if (arrays_.list.count(module_, stream_, arrays_.structure_of.data(), positions(), arrays_.species.data()))
     allocate();
-  }
   arrays_.list.fill(module_, stream_);
 }
 
@@ -75,10 +82,11 @@ void Runner<T>::allocate() {
   const MemoryPlan::Choice choice =
       plan_.choose(*composition_, memory(), free_device_memory, [&](const Schedule& schedule) {
         const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
-        return Footprint{
-            reals_.bytes() + arrays_.list.tile_bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
-            per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
-                doubles * sizeof(double)};
+        return Footprint{reals_.bytes(),
+                         per_atom_bytes() + arrays_.list.list_bytes() +
+                             with_headroom(rows_ * schedule.whole_width) * sizeof(T) + doubles * sizeof(double),
+                         arrays_.list.tile_bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
+                         double(tile_rows_) / composition_->owned};
       });
   schedule_ = choice.schedule;
   if (choice.tight) {
@@ -97,14 +105,35 @@ size_t Runner<T>::exact_size(const Schedule& schedule) const {
 }
 
 template <class T>
+int Runner<T>::virial_copies() const {
+  return std::max(1, kVirialCopies / composition_->structures);
+}
+
+template <class T>
+Sums Runner<T>::sums(double* results) const {
+  double* energies = results + 1 + 6 * size_t(composition_->structures) * virial_copies();
+  double* forces = energies + composition_->owned;
+  return {reinterpret_cast<Word*>(results),
+          results + 1,
+          virial_copies(),
+          energies,
+          forces,
+          with_virials_ ? forces + 3 * rows_ : nullptr,
+          Offset(9 * rows_)};
+}
+
+template <class T>
 size_t Runner<T>::result_size(bool with_virials) const {
-  return kTotalsSize + composition_->owned + rows_ * (deterministic_ ? 18 : with_virials ? 9 : 3);
+  return 1 + 6 * size_t(composition_->structures) * virial_copies() + composition_->owned +
+         rows_ * (deterministic_ ? 18
+                  : with_virials ? 9
+                                 : 3);
 }
 
 template <class T>
 size_t Runner<T>::per_atom_bytes() const {
   return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.originals.bytes() + arrays_.seeds.bytes() +
-         arrays_.runs.bytes() + arrays_.halo.memory();
+         arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() + arrays_.motion.memory();
 }
 
 template <class T>
@@ -121,7 +150,8 @@ void Runner<T>::release() {
 
 template <class T>
 void Runner<T>::forget_replay() {
-  replay_.reset();
+  call_replay_.reset();
+  step_replay_.reset();
   repeated_ = false;
 }
 
@@ -133,22 +163,61 @@ void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Outpu
   arrays_.results.grow(result_size(with_virials));
   arrays_.staged_results.grow(result_size(with_virials));
   stage(geometry);
-  // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
-  if (repeated_ && runs_.size() <= kTileRuns && !request.seeds && !request.exchange) {
-    if (!replay_) replay_ = stream_.record([&] { enqueue(request); });
-    stream_.play(replay_);
+  run(call_replay_, !request.seeds && !request.exchange, [&] {
+    upload_geometry();
+    enqueue_forces(request);
+    stream_.download(arrays_.staged_results.data(), arrays_.results.data(), result_size(with_virials));
+  });
+  deliver(output);
+}
+
+// Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
+template <class T>
+template <class Enqueue>
+void Runner<T>::run(Replay& replay, bool repeatable, Enqueue enqueue) {
+  if (repeated_ && repeatable && runs_.size() <= kTileRuns) {
+    if (!replay) replay = stream_.record(enqueue);
+    stream_.play(replay);
   } else {
-    enqueue(request);
+    enqueue();
   }
   repeated_ = true;
   stream_.wait();
-  deliver(output);
+}
+
+template <class T>
+void Runner<T>::load(const Motion& motion) {
+  step_replay_.reset();
+  arrays_.motion.load(stream_, motion, composition_->structures, composition_->owned);
+}
+
+template <class T>
+void Runner<T>::relist(const std::vector<Grid>& grids) {
+  arrays_.list.set_grids(stream_, grids);
+  stream_.launch(module_["wrap_replicas"], {grids.size()}, kMotionThreads, resident_motion());
+  list_neighbours();
+}
+
+template <class T>
+void Runner<T>::step(const Motion& motion, Offset until, const Interrupt& interrupt) {
+  arrays_.results.grow(result_size(with_virials_));
+  arrays_.motion.aim_at(stream_, until);
+  run(step_replay_, true, [&] {
+    enqueue_forces({interrupt, nullptr, nullptr});
+    const Sums all = sums(arrays_.results.data());
+    const NextForces next{all.energies, all.forces, all.total_virials, all.virial_copies, true};
+    stream_.launch(module_["move_replicas"], {size_t(composition_->structures)}, kMotionThreads, resident_motion(),
+                   next, all.overlap, program_.model->cutoff);
+    arrays_.motion.fetch_replicas(stream_);
+  });
+  arrays_.motion.copy_replicas(motion);
 }
 
 template <class T>
 void Runner<T>::stage(const Geometry& geometry) {
-  std::memcpy(arrays_.staged_geometry.data(), &geometry.cell(), sizeof(Cell));
-  std::copy_n(geometry.positions(), geometry_size_ - kCellSize, arrays_.staged_geometry.data() + kCellSize);
+  double* staged = arrays_.staged_geometry.data();
+  for (int s = 0; s < composition_->structures; ++s, staged += 9) std::memcpy(staged, &geometry.cell(s), sizeof(Cell));
+  std::copy_n(geometry.positions(), 3 * size_t(geometry.atoms()), staged);
 }
 
 template <class T>
@@ -162,11 +231,10 @@ Arenas<T> Runner<T>::arenas() const {
           tile_rows_};
 }
 
-// A whole step, from staged positions to staged results. With one tile and no exchange, it never waits.
+// From the device's positions to its results. With one tile and no exchange, it never waits.
 template <class T>
-void Runner<T>::enqueue(const Request& request) {
+void Runner<T>::enqueue_forces(const Request& request) {
   const int owned = composition_->owned;
-  upload_geometry();
   if (request.seeds) {
     arrays_.seeds.grow(owned);
     stream_.upload(arrays_.seeds.data(), request.seeds, owned);
@@ -174,8 +242,7 @@ void Runner<T>::enqueue(const Request& request) {
   stream_.clear(arrays_.results.data(), result_size(with_virials_));
   for (const Pass& pass : schedule_->passes) enqueue_pass(pass, request);
   stream_.launch(module_["collect_energies"], {blocks_for(owned, kBlockThreads)}, kBlockThreads, owned,
-                 whole_rows(program_.energy), arrays_.results.data() + kTotalsSize);
-  stream_.download(arrays_.staged_results.data(), arrays_.results.data(), result_size(with_virials_));
+                 whole_rows(program_.energy), sums(arrays_.results.data()).energies);
 }
 
 template <class T>
@@ -210,14 +277,16 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   operands.seeds = seeds;
   operands.edges = arrays_.list.edges();
   const Extent by_warp{blocks_for(operands.count, kBlockWarps)};
-  double* results = arrays_.results.data();
+  const Sums results = sums(arrays_.results.data());
+  const int* structure_of = arrays_.structure_of.data();
 
   // The only tile keeps its edges from the first pass to the last.
   const bool alone = run_count == runs_.size();
   const bool is_first = &pass == &schedule_->passes.front(), is_last = &pass == &schedule_->passes.back();
   if (is_first || (!alone && pass.reads_edges)) {
     stream_.launch(module_["find_edges"], by_warp, kBlockThreads, arrays_.list.tile(operands.first, operands.count),
-                   arrays_.geometry.data(), program_.model->cutoff, arrays_.originals.data(), operands.edges, results);
+                   cells(), structure_of, positions(), program_.model->cutoff, arrays_.originals.data(), operands.edges,
+                   results.overlap);
   }
   for (const Step& step : pass.steps) {
     arenas().bind(*schedule_, step, operands);
@@ -225,9 +294,7 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
     launcher_.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
   }
   if (alone ? is_last : pass.writes_edge_adjoints) {
-    double* forces = results + kTotalsSize + composition_->owned;
-    stream_.launch(module_["collect_forces"], by_warp, kBlockThreads, operands, results, forces,
-                   with_virials_ ? forces + 3 * rows_ : nullptr, Offset(9 * rows_));
+    stream_.launch(module_["collect_forces"], by_warp, kBlockThreads, operands, structure_of, results);
   }
 }
 
@@ -241,22 +308,20 @@ void Runner<T>::exchange(const std::vector<int>& buffers, freshet_direction dire
 
 template <class T>
 void Runner<T>::deliver(Output& output) const {
-  Totals totals;
-  std::memcpy(&totals, arrays_.staged_results.data(), sizeof totals);
-  if (totals.overlap) throw Overlap{int(totals.overlap >> 32) - 1, int(totals.overlap & 0xFFFFFFFF)};
-  double* staged = arrays_.staged_results.data() + kTotalsSize;
+  const Sums staged = sums(arrays_.staged_results.data());
+  if (const Word overlap = *staged.overlap) throw Overlap{int(overlap >> 32) - 1, int(overlap & 0xFFFFFFFF)};
   if (deterministic_) {
-    double* sums = staged + composition_->owned;
-    for (size_t i = 0; i < 9 * rows_; ++i) sums[i] += sums[9 * rows_ + i];
-    for (size_t i = 0; i < 6 * rows_; ++i) output.virial[i % 6] += sums[3 * rows_ + i];
+    for (Offset i = 0; i < staged.fine_parts; ++i) staged.forces[i] += staged.forces[staged.fine_parts + i];
+    for (size_t i = 0; i < 6 * rows_; ++i)
+      output.total_virials[6 * size_t(composition_->structure_of[i / 6]) + i % 6] += staged.virials[i];
   }
-  for (const auto& copy : totals.virial) {
-    for (int v = 0; v < 6; ++v) output.virial[v] += copy[v];
+  const double* copy = staged.total_virials;
+  for (size_t first = 0; first < output.total_virials.size(); first += 6) {
+    for (int i = 0; i < 6 * staged.virial_copies; ++i) output.total_virials[first + i % 6] += *copy++;
   }
-  for (std::vector<double>* array : {&output.energies, &output.forces, &output.virials}) {
-    std::copy_n(staged, array->size(), array->begin());
-    staged += array->size();
-  }
+  std::copy_n(staged.energies, output.energies.size(), output.energies.begin());
+  std::copy_n(staged.forces, output.forces.size(), output.forces.begin());
+  std::copy_n(staged.virials, output.virials.size(), output.virials.begin());
 }
 
 template class Runner<float>;

@@ -3,18 +3,19 @@
 #include "backend.hpp"
 #include "cuda/device_halo.hpp"
 #include "cuda/device_list.hpp"
+#include "cuda/device_motion.hpp"
 #include "cuda/launcher.hpp"
 #include "plan/memory_plan.hpp"
 #include "plan/weights.hpp"
 
 namespace freshet::cuda {
 
-// Everything that lives on the device, with Backend's calls. It is used and destroyed only while its context is
-// current.
+// Everything that lives on the device, with Backend's and Resident's calls. It is used and destroyed only while its
+// context is current.
 template <class T>
 class Runner {
  public:
-  Runner(const Program& program, const Variant& variant, const std::string& binary);
+  Runner(const Program& program, const Variant& variant, const std::string& binary, int host_threads);
 
   void set_atoms(const Composition& composition);
   void build_list(const Geometry& geometry);
@@ -22,27 +23,44 @@ class Runner {
   void release();
   size_t memory() const;
 
+  void load(const Motion& motion);
+  void relist(const std::vector<Grid>& grids);
+  void step(const Motion& motion, Offset until, const Interrupt& interrupt);
+  void store(const Motion& motion) { arrays_.motion.store(stream_, motion); }
+
  private:
   struct Arrays {
     DeviceList<T> list;
     DeviceHalo<T> halo;
+    DeviceMotion motion;
     DeviceArray<T> whole, tile;
     DeviceArray<double> exact, geometry, seeds, results;
     PinnedArray<double> staged_geometry, staged_results;
-    DeviceArray<int> species, originals;
+    DeviceArray<int> species, originals, structure_of;
     DeviceArray<Run> runs;
   };
 
+  void list_neighbours();
   void allocate();
   size_t exact_size(const Schedule& schedule) const;
+  int virial_copies() const;
+  Sums sums(double* results) const;
   size_t result_size(bool with_virials) const;
   size_t per_atom_bytes() const;
   void forget_replay();
   void stage(const Geometry& geometry);
   void upload_geometry();
+  // The geometry is the cells and then the positions.
+  Cell* cells() const { return reinterpret_cast<Cell*>(arrays_.geometry.data()); }
+  double* positions() const { return reinterpret_cast<double*>(cells() + composition_->structures); }
+  ResidentMotion resident_motion() const {
+    return arrays_.motion.arguments(arrays_.list.grids(), cells(), positions());
+  }
   Arenas<T> arenas() const;
   Rows<T> whole_rows(int buffer) const { return arenas().rows(schedule_->buffers[buffer], 0); }
-  void enqueue(const Request& request);
+  template <class Enqueue>
+  void run(Replay& replay, bool repeatable, Enqueue enqueue);
+  void enqueue_forces(const Request& request);
   void enqueue_pass(const Pass& pass, const Request& request);
   void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request);
@@ -50,6 +68,7 @@ class Runner {
 
   const Program& program_;
   bool deterministic_;
+  int host_threads_;
   MemoryPlan plan_;
   Module module_;
   Stream stream_;
@@ -63,7 +82,7 @@ class Runner {
   const Schedule* schedule_ = nullptr;
   std::vector<Run> runs_;
   Arrays arrays_;
-  Replay replay_;
+  Replay call_replay_, step_replay_;
   bool repeated_ = false, with_virials_ = false;
 };
 

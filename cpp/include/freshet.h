@@ -91,6 +91,98 @@ freshet_status freshet_engine_compute(freshet_engine* engine, const freshet_stru
                                       freshet_results* results, freshet_interrupt interrupt, void* context);
 freshet_engine_state freshet_engine_inspect(const freshet_engine* engine);
 
+/* ---- Batches: structures that relax together, and share each force call ---- */
+
+typedef enum freshet_optimizer { FRESHET_LBFGS = 0, FRESHET_FIRE = 1 } freshet_optimizer;
+
+typedef struct freshet_batch_options {
+  freshet_optimizer optimizer;
+  int64_t steps;               /* the most for a structure; with none, each is only evaluated */
+  double fmax;                 /* a structure has converged when each atom's force, and the cell's, is below this */
+  double pressure;             /* on cells that relax, in eV/A^3 */
+  int32_t fixed_strains[3][3]; /* of cells that relax */
+  int64_t atoms;               /* the most in one force call; 0: enough to fill the device, as far as memory allows */
+} freshet_batch_options;
+
+typedef struct freshet_job {
+  int64_t label; /* comes back with the outcome */
+  freshet_structure structure;
+  int32_t relax_cell;
+  const uint8_t* fixed;    /* NULL, or [atoms][3]: Cartesian coordinates that only move with the cell */
+  int64_t operations;      /* of the symmetry to keep, which must be a group; or 0 */
+  const double* rotations; /* [operations][3][3], acting on Cartesian columns */
+  const int32_t* images;   /* [operations][atoms]: the atom to which each operation takes each atom */
+} freshet_job;
+
+typedef struct freshet_outcome {
+  int64_t label;
+  const char* error; /* NULL, or why this structure failed */
+  int32_t converged;
+  int64_t evaluations;         /* one more than the steps; 0 if the first one failed, and there are no results */
+  freshet_structure structure; /* as at the last of them */
+  freshet_results results;     /* with no constraint applied, and no `virials` */
+} freshet_outcome;
+
+typedef struct freshet_batch_state {
+  int32_t has_room;   /* whether the next force call could take more; what is added beyond that waits */
+  int64_t atom_steps; /* the atoms evaluated so far */
+} freshet_batch_state;
+
+typedef struct freshet_batch freshet_batch;
+
+/* The engine must outlive the batch, whose calls count as the engine's own. */
+freshet_status freshet_batch_create(freshet_engine* engine, const freshet_batch_options* options,
+                                    freshet_batch** batch);
+void freshet_batch_free(freshet_batch* batch);
+/* Copies the arrays. A bad structure is no failure here: its outcome has the error. */
+freshet_status freshet_batch_add(freshet_batch* batch, const freshet_job* job);
+/* Steps until some structures end; none means that the batch is empty. The outcomes last until the next such call. */
+freshet_status freshet_batch_advance(freshet_batch* batch, const freshet_outcome** outcomes, int64_t* count,
+                                     freshet_interrupt interrupt, void* context);
+freshet_batch_state freshet_batch_inspect(const freshet_batch* batch);
+
+/* ---- Molecular dynamics of one or more replicas, which stay on the engine's device during a run ---- */
+
+/* Masses are in u, so the unit of time is Angstrom * sqrt(u / eV), about 10.18 fs. */
+typedef struct freshet_dynamics_options {
+  double timestep;
+  double friction;      /* of BAOAB Langevin dynamics; with none, velocity Verlet */
+  double cell_mobility; /* of isotropic stochastic cell rescaling: a compressibility over a time; or 0 */
+  uint64_t seed;        /* with the replica's index, the step and the atom's index, it fixes each random number */
+} freshet_dynamics_options;
+
+typedef struct freshet_replica {
+  freshet_structure structure;
+  const double* masses;  /* [atoms] */
+  const double* momenta; /* [atoms][3] */
+  const uint8_t* fixed;  /* NULL, or [atoms][3] */
+  double thermal_energy; /* Boltzmann's constant times the temperature */
+  double pressure;       /* in eV/A^3 */
+  int64_t step;          /* 0, or that of the frame from which a run goes on */
+} freshet_replica;
+
+/* Arrays are the caller's, and may be NULL. */
+typedef struct freshet_frame {
+  int64_t step;
+  double cell[3][3];
+  double* positions;       /* [atoms][3], never wrapped */
+  double* momenta;         /* [atoms][3] */
+  freshet_results results; /* `virials` is not filled */
+} freshet_frame;
+
+typedef struct freshet_dynamics freshet_dynamics;
+
+/* The engine must outlive the dynamics, whose calls count as the engine's own. */
+freshet_status freshet_dynamics_create(freshet_engine* engine, const freshet_dynamics_options* options,
+                                       freshet_dynamics** dynamics);
+void freshet_dynamics_free(freshet_dynamics* dynamics);
+/* Copies the arrays. */
+freshet_status freshet_dynamics_add(freshet_dynamics* dynamics, const freshet_replica* replica);
+/* Evaluates new replicas, and takes each to step `until`. After a failure, each is at its last complete step. */
+freshet_status freshet_dynamics_run(freshet_dynamics* dynamics, int64_t until, freshet_interrupt interrupt,
+                                    void* context);
+freshet_status freshet_dynamics_read(freshet_dynamics* dynamics, int64_t replica, freshet_frame* frame);
+
 /* ---- One domain of a system that is spread over processes ---- */
 
 typedef enum freshet_direction { FRESHET_FEATURES = 0, FRESHET_ADJOINTS = 1 } freshet_direction;

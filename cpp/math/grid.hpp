@@ -1,17 +1,12 @@
 // The neighbour search. Atoms are sorted into bins, and bins are hashed into buckets, so that empty space is free.
 #pragma once
 
-#include "math/portable.hpp"
+#include "math/cell.hpp"
 
 namespace freshet {
 
 constexpr int kMaxNeighbours = 4096;
 constexpr int kMaxShift = 511;
-
-// One vector a row.
-struct Cell {
-  double row[3][3];
-};
 
 struct Neighbour {
   int atom;
@@ -38,12 +33,14 @@ struct Bin {
 };
 
 struct Grid {
-  Cell cell;     // a direction that is not periodic has a vector of length `radius`, normal to the others
-  Cell inverse;  // fractions = position * inverse
+  Cell cell;          // a direction that is not periodic has a vector of length `radius`, normal to the others
+  Cell inverse;       // fractions = position * inverse
+  Cell basis_change;  // `cell` is this times the user's cell
   int periodic[3];
   int bins[3];   // along one cell vector
   int range[3];  // how many bins to either side can hold a neighbour
   int buckets;   // a power of two
+  int first_bucket;
   double radius;
 
   FRESHET_INLINE double fraction(const double* position, int k) const {
@@ -63,7 +60,7 @@ struct Grid {
   FRESHET_INLINE int bucket_of(Bin bin) const {
     unsigned hash = unsigned(bin.along[0]) * 0x9E3779B1u + unsigned(bin.along[1]) * 0x85EBCA77u;
     hash ^= hash >> 15;
-    return int((hash + unsigned(bin.along[2])) & unsigned(buckets - 1));
+    return first_bucket + int((hash + unsigned(bin.along[2])) & unsigned(buckets - 1));
   }
 
   FRESHET_INLINE int nearby_bins() const { return (2 * range[0] + 1) * (2 * range[1] + 1) * (2 * range[2] + 1); }

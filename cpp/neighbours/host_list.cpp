@@ -6,10 +6,10 @@
 namespace freshet {
 
 template <class Visit>
-void HostList::search(const Geometry& geometry, int receiver, Visit visit) const {
+void HostList::search(const Geometry& geometry, const Grid& grid, int receiver, Visit visit) const {
   const BinnedAtoms binned{geometry.positions(), bins_.data(), bucket_starts_.data(), members_.data()};
-  for (int nearby = 0; nearby < geometry.grid().nearby_bins(); ++nearby) {
-    search_bin(geometry.grid(), binned, receiver, nearby, [&](Neighbour neighbour, double square) {
+  for (int nearby = 0; nearby < grid.nearby_bins(); ++nearby) {
+    search_bin(grid, binned, receiver, nearby, [&](Neighbour neighbour, double square) {
       visit(neighbour, square);
       return true;
     });
@@ -18,23 +18,23 @@ void HostList::search(const Geometry& geometry, int receiver, Visit visit) const
 
 void HostList::count(const Geometry& geometry, const Composition& composition, ThreadPool& pool,
                      const Interrupt& interrupt) {
-  const Grid& grid = geometry.grid();
+  const auto grid_of = [&](int point) -> const Grid& { return geometry.grids()[composition.structure_of[point]]; };
   const int points = geometry.atoms();
   grow(bins_, points);
   grow(members_, points);
-  bucket_starts_.assign(grid.buckets + 1, 0);
+  bucket_starts_.assign(count_buckets(geometry.grids()) + 1, 0);
   for (int i = 0; i < points; ++i) {
-    bins_[i] = grid.bin_of(geometry.positions() + 3 * size_t(i));
-    ++bucket_starts_[grid.bucket_of(bins_[i])];
+    bins_[i] = grid_of(i).bin_of(geometry.positions() + 3 * size_t(i));
+    ++bucket_starts_[grid_of(i).bucket_of(bins_[i])];
   }
   std::partial_sum(bucket_starts_.begin(), bucket_starts_.end(), bucket_starts_.begin());
-  for (int i = points - 1; i >= 0; --i) members_[--bucket_starts_[grid.bucket_of(bins_[i])]] = i;
+  for (int i = points - 1; i >= 0; --i) members_[--bucket_starts_[grid_of(i).bucket_of(bins_[i])]] = i;
 
   starts_.assign(size_t(composition.owned) + 1, 0);
   pool.run_ranges(composition.owned, kReceiversPerTask, interrupt, [&](int begin, int end, int) {
     for (int receiver = begin; receiver < end; ++receiver) {
       int count = 0;
-      search(geometry, receiver, [&](Neighbour, double) {
+      search(geometry, grid_of(receiver), receiver, [&](Neighbour, double) {
         if (++count > kMaxNeighbours) throw Crowding{receiver};
       });
       starts_[receiver + 1] = count;
@@ -52,8 +52,9 @@ void HostList::fill(const Geometry& geometry, const Composition& composition, Th
     RankedNeighbour* const first = &unsorted_[size_t(worker) * kMaxNeighbours];
     for (int receiver = begin; receiver < end; ++receiver) {
       RankedNeighbour* last = first;
-      search(geometry, receiver, [&](Neighbour neighbour, double square) {
-        *last++ = RankedNeighbour::of(neighbour, composition.species[neighbour.atom], square, geometry.grid().radius);
+      const Grid& grid = geometry.grids()[composition.structure_of[receiver]];
+      search(geometry, grid, receiver, [&](Neighbour neighbour, double square) {
+        *last++ = RankedNeighbour::of(neighbour, composition.species[neighbour.atom], square, grid.radius);
       });
       std::sort(first, last);
       for (Offset n = starts_[receiver]; n < starts_[receiver + 1]; ++n) {

@@ -27,10 +27,11 @@ class HostList {
   template <class T>
   int find_edges(const Geometry& geometry, const Composition& composition, double cutoff, int receiver, int* senders,
                  Edge<T>* edges) const {
+    const Cell& cell = geometry.cell(composition.structure_of[receiver]);
     int count = 0;
     for (Offset n = starts_[receiver]; n < starts_[receiver + 1]; ++n) {
       double vector[3];
-      const double square = edge_vector(geometry.cell(), geometry.positions(), receiver, neighbours_[n], vector);
+      const double square = edge_vector(cell, geometry.positions(), receiver, neighbours_[n], vector);
       if (square >= cutoff * cutoff) continue;
       if (square < kOverlapDistance * kOverlapDistance) throw Overlap{receiver, neighbours_[n].atom};
       senders[count] = composition.originals[neighbours_[n].atom];
@@ -43,7 +44,7 @@ class HostList {
   static constexpr int kReceiversPerTask = 16;
 
   template <class Visit>
-  void search(const Geometry& geometry, int receiver, Visit visit) const;
+  void search(const Geometry& geometry, const Grid& grid, int receiver, Visit visit) const;
 
   std::vector<Offset> starts_{0}, bucket_starts_;
   std::vector<Bin> bins_;
@@ -54,12 +55,12 @@ class HostList {
 };
 
 // Adds an edge's force and virial to the output.
-inline void add_edge_force(const EdgeForce& edge, int receiver, int sender, Output& output) {
+inline void add_edge_force(const EdgeForce& edge, int structure, int receiver, int sender, Output& output) {
   for (int a = 0; a < 3; ++a) {
     output.forces[3 * size_t(receiver) + a] += edge.force[a];
     output.forces[3 * size_t(sender) + a] -= edge.force[a];
   }
-  for (int v = 0; v < 6; ++v) output.virial[v] += edge.virial[v];
+  for (int v = 0; v < 6; ++v) output.total_virials[6 * size_t(structure) + v] += edge.virial[v];
   if (output.virials.empty()) return;
   for (int v = 0; v < 6; ++v) {
     output.virials[6 * size_t(receiver) + v] += edge.virial[v] / 2;

@@ -24,6 +24,13 @@ size_t memory_limit() {
 
 }  // namespace
 
+double Footprint::share_that_fits(size_t available) const {
+  const double room = double(available - std::min(available, fixed));
+  const auto without_headroom = [](double bytes) { return std::max(bytes * 16 / 17, bytes - 4.0 * kSmall); };
+  const double with_full_tile = without_headroom(room - tile) / growing;
+  return with_full_tile >= tile_share ? with_full_tile : without_headroom(room) / (growing + tile / tile_share);
+}
+
 MemoryPlan::MemoryPlan(const Program& program, size_t entry_size, int padding)
     : entry_size_(entry_size),
       limit_(memory_limit()),
@@ -45,9 +52,7 @@ MemoryPlan::Choice MemoryPlan::choose(const Composition& composition, size_t hel
     schedule = !composition.is_domain ? &leanest_ : saved > 0 ? &recomputing_ : &fastest_;
   }
   const Footprint needed = footprint(*schedule);
-  if (needed.total() > available) {
-    throw Shortage{needed.total(), available, double(available - std::min(available, needed.fixed)) / needed.growing};
-  }
+  if (needed.total() > available) throw Shortage{needed.total(), available, needed.share_that_fits(available)};
   return {schedule, needed.total() > free};
 }
 

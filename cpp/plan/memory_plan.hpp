@@ -11,8 +11,11 @@ namespace freshet {
 // All that a back end would hold, in bytes.
 struct Footprint {
   size_t fixed, growing;
+  size_t tile = 0;  // grows only until this share of the atoms fills it
+  double tile_share = 1;
 
-  size_t total() const { return fixed + growing; }
+  size_t total() const { return fixed + growing + tile; }
+  double share_that_fits(size_t available) const;
 };
 
 class MemoryPlan {

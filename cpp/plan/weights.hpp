@@ -2,6 +2,7 @@
 
 #include "host_memory.hpp"
 #include "plan/program.hpp"
+#include "thread_pool.hpp"
 
 namespace freshet {
 
@@ -33,6 +34,6 @@ struct PackedWeights {
 };
 
 template <class T>
-PackedWeights<T> pack_weights(const Program& program, const std::vector<int>& elements);
+PackedWeights<T> pack_weights(const Program& program, const std::vector<int>& elements, ThreadPool& pool);
 
 }  // namespace freshet

@@ -32,12 +32,14 @@ class ReferenceBackend : public Backend {
     }
     output.energies = reference::Evaluation(model_, std::move(elements), links, request.interrupt).run();
     for (const reference::Link& link : links) {
-      add_edge_force(EdgeForce(link.edge, link.adjoint), link.receiver, link.sender, output);
+      add_edge_force(EdgeForce(link.edge, link.adjoint), composition_->structure_of[link.receiver], link.receiver,
+                     link.sender, output);
     }
   }
 
   void release() override { list_ = HostList(); }
   std::string description() const override { return "reference (float64)"; }
+  int atoms_to_fill() const override { return 64; }
   size_t memory() const override { return list_.memory(); }
 
  private:

@@ -1,14 +1,15 @@
 // What the host and the GPU's kernels must agree on.
 #pragma once
 
-#include "math/grid.hpp"
+#include "math/motion.hpp"
 #include "math/operands.hpp"
+#include "math/placement.hpp"
 
 namespace freshet::cuda {
 
 // Most kernels give each atom a warp, whose lanes take channels or edges.
 constexpr int kWarp = 32, kBlockWarps = 4, kBlockThreads = kWarp * kBlockWarps;
-constexpr int kScanThreads = 1024;
+constexpr int kScanThreads = 1024, kMotionThreads = 256;
 
 // A block of a linear map computes up to this many atoms of one species, and channels of one component.
 constexpr int kMapRows = 64, kMapColumns = 64;
@@ -29,7 +30,8 @@ struct MapJob {
 };
 
 struct ListBuild {
-  Grid grid;
+  const Grid* grids;
+  const int* structure_of;
   int points, receivers;
   const double* positions;
   const int* species;
@@ -63,13 +65,24 @@ struct HaloCopy {
   T* packed;
 };
 
-// Atoms add to different copies of the virial, so that they seldom wait for each other.
-constexpr int kVirialCopies = 32;
+// The parts of one array of results.
+struct Sums {
+  Word* overlap;  // 0, or one plus the first atom, shifted by 32, and the second
+  double*
+      total_virials;  // [structure][copy][6]: atoms add to different copies, so that they seldom wait for each other
+  int virial_copies;
+  double *energies, *forces, *virials;  // `virials` may be null
+  Offset fine_parts;                    // if deterministic, how far on those of the forces and virials are
+};
 
-// Energies, forces and perhaps virials follow this, as doubles. If deterministic, the last two's fine parts follow too.
-struct Totals {
-  unsigned long long overlap;  // 0, or one plus the first atom, shifted by 32, and the second
-  double virial[kVirialCopies][6];
+struct ResidentMotion {
+  Motion motion;
+  const Offset* until;
+  const Grid* grids;
+  Listing* listings;
+  // As the list's kernels read them.
+  Cell* cells;
+  double* positions;
 };
 
 }  // namespace freshet::cuda

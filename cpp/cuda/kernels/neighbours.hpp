@@ -12,16 +12,18 @@ FRESHET_INLINE Offset add_to_count(Offset* count, Offset change) {
 extern "C" __global__ void count_bins(const ListBuild build) {
   const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
   if (atom >= build.points) return;
-  const Bin bin = build.grid.bin_of(build.positions + 3 * Offset(atom));
+  const Grid& grid = build.grids[build.structure_of[atom]];
+  const Bin bin = grid.bin_of(build.positions + 3 * Offset(atom));
   build.bins[atom] = bin;
-  add_to_count(build.bucket_starts + build.grid.bucket_of(bin), 1);
+  add_to_count(build.bucket_starts + grid.bucket_of(bin), 1);
 }
 
 // Turns each bucket's end into its start.
 extern "C" __global__ void fill_bins(const ListBuild build) {
   const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
   if (atom >= build.points) return;
-  build.members[add_to_count(build.bucket_starts + build.grid.bucket_of(build.bins[atom]), -1) - 1] = atom;
+  const int bucket = build.grids[build.structure_of[atom]].bucket_of(build.bins[atom]);
+  build.members[add_to_count(build.bucket_starts + bucket, -1) - 1] = atom;
 }
 
 FRESHET_INLINE Offset warp_running_sum(Offset value) {
@@ -52,8 +54,9 @@ extern "C" __global__ void __launch_bounds__(kScanThreads) running_sum(Offset* v
 template <class Visit>
 FRESHET_INLINE void search_by_lanes(const ListBuild& build, int receiver, Visit visit) {
   const BinnedAtoms atoms{build.positions, build.bins, build.bucket_starts, build.members};
-  for (int nearby = lane(); nearby < build.grid.nearby_bins(); nearby += kWarp) {
-    search_bin(build.grid, atoms, receiver, nearby, visit);
+  const Grid grid = build.grids[build.structure_of[receiver]];
+  for (int nearby = lane(); nearby < grid.nearby_bins(); nearby += kWarp) {
+    search_bin(grid, atoms, receiver, nearby, visit);
   }
 }
 
@@ -76,12 +79,13 @@ extern "C" __global__ void list_neighbours(const ListBuild build, const ListTile
   const int receiver = tile.first + warp_in_grid();
   const Offset start = build.starts[receiver];
   const int count = int(build.starts[receiver + 1] - start);
+  const double radius = build.grids[0].radius;
   RankedNeighbour* unsorted = scratch + Offset(warp_in_grid()) * tile.stride;
   if (lane() == 0) filled[warp_in_block()] = 0;
   __syncwarp();
   search_by_lanes(build, receiver, [&](Neighbour neighbour, double square) {
     unsorted[atomicAdd(filled + warp_in_block(), 1)] =
-        RankedNeighbour::of(neighbour, build.species[neighbour.atom], square, build.grid.radius);
+        RankedNeighbour::of(neighbour, build.species[neighbour.atom], square, radius);
     return true;
   });
   __syncwarp();
@@ -93,12 +97,12 @@ extern "C" __global__ void list_neighbours(const ListBuild build, const ListTile
   }
 }
 
-// `geometry` is the cell and then the positions.
-extern "C" __global__ void find_edges(const ListTile tile, const double* geometry, double cutoff, const int* originals,
-                                      const Edges<Real> edges, Totals* totals) {
+extern "C" __global__ void find_edges(const ListTile tile, const Cell* cells, const int* structure_of,
+                                      const double* positions, double cutoff, const int* originals,
+                                      const Edges<Real> edges, Word* overlap) {
   if (warp_in_grid() >= tile.count) return;
   const int receiver = tile.first + warp_in_grid();
-  const Cell cell = *reinterpret_cast<const Cell*>(geometry);
+  const Cell cell = cells[structure_of[receiver]];
   const Offset start = tile.starts[receiver], end = tile.starts[receiver + 1],
                place = Offset(warp_in_grid()) * tile.stride;
   int count = 0;
@@ -107,10 +111,10 @@ extern "C" __global__ void find_edges(const ListTile tile, const double* geometr
     double vector[3], square = cutoff * cutoff;
     if (first + lane() < end) {
       neighbour = tile.neighbours[first + lane()];
-      square = edge_vector(cell, geometry + 9, receiver, neighbour, vector);
+      square = edge_vector(cell, positions, receiver, neighbour, vector);
     }
     const bool overlaps = square < kOverlapDistance * kOverlapDistance, inside = square < cutoff * cutoff && !overlaps;
-    if (overlaps) totals->overlap = static_cast<unsigned long long>(receiver + 1) << 32 | unsigned(neighbour.atom);
+    if (overlaps) *overlap = Word(receiver + 1) << 32 | unsigned(neighbour.atom);
     const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
     if (inside) {
       const Offset e = place + count + __popc(lanes_inside & ((1u << lane()) - 1));

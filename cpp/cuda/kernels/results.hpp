@@ -5,14 +5,14 @@
 
 namespace freshet::cuda {
 
-// `virials` may be null. In the deterministic variant it is not, and the host sums it for the total.
-extern "C" __global__ void collect_forces(const Operands<Real> operands, Totals* totals, double* forces,
-                                          double* virials, Offset fine_parts) {
+// In the deterministic variant, the host sums the atoms' virials for the totals.
+extern "C" __global__ void collect_forces(const Operands<Real> operands, const int* structure_of, const Sums sums) {
+  double *forces = sums.forces, *virials = sums.virials;
   const int receiver = own_atom(operands);
   if (receiver < 0) return;
   const auto add = [&](double* address, double value) {
     if constexpr (kDeterministic) {
-      add_exactly(address, fine_parts, value);
+      add_exactly(address, sums.fine_parts, value);
     } else {
       atomicAdd(address, value);
     }
@@ -36,8 +36,9 @@ extern "C" __global__ void collect_forces(const Operands<Real> operands, Totals*
   for (int v = 0; v < 6; ++v) virial[v] = warp_sum(virial[v]);
   if (lane() != 0) return;
   for (int a = 0; a < 3; ++a) add(forces + 3 * Offset(receiver) + a, force[a]);
+  const Offset copy = Offset(structure_of[receiver]) * sums.virial_copies + receiver % sums.virial_copies;
   for (int v = 0; v < 6; ++v) {
-    if (!kDeterministic) atomicAdd(&totals->virial[receiver % kVirialCopies][v], virial[v]);
+    if (!kDeterministic) atomicAdd(sums.total_virials + 6 * copy + v, virial[v]);
     if (virials) add(virials + 6 * Offset(receiver) + v, virial[v] / 2);
   }
 }

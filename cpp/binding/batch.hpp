@@ -1,0 +1,73 @@
+#pragma once
+
+#include "engine.hpp"
+
+namespace freshet::binding {
+
+struct Outcome {
+  explicit Outcome(const freshet_outcome& raw)
+      : label(raw.label),
+        steps(std::max<int64_t>(0, raw.evaluations - 1)),
+        converged(raw.converged),
+        positions(matrix(raw.structure.atoms, 3, raw.structure.positions)),
+        cell(matrix(3, 3, raw.structure.cell[0])) {
+    if (raw.error) error = raw.error;
+    if (raw.evaluations == 0) return;
+    results.emplace(raw.structure.atoms, false).take_totals(raw.results);
+    std::copy_n(raw.results.energies, raw.structure.atoms, results->energies.mutable_data());
+    std::copy_n(raw.results.forces, 3 * raw.structure.atoms, results->forces.mutable_data());
+  }
+
+  int64_t label, steps;
+  bool converged;
+  std::optional<std::string> error;
+  py::array_t<double> positions, cell;
+  std::optional<Results> results;
+};
+
+class Batch {
+ public:
+  Batch(Engine& engine, const std::string& optimizer, int64_t steps, double fmax, double pressure,
+        const std::optional<Array<bool>>& mask, int64_t atoms)
+      : engine_(engine) {
+    if (optimizer != "lbfgs" && optimizer != "fire") throw py::value_error("The optimizer must be 'lbfgs' or 'fire'.");
+    freshet_batch_options options{optimizer == "fire" ? FRESHET_FIRE : FRESHET_LBFGS, steps, fmax, pressure, {}, atoms};
+    const bool* free = checked_data(mask, {3, 3}, "mask");
+    for (int i = 0; free && i < 9; ++i) options.fixed_strains[i / 3][i % 3] = !free[i];
+    freshet_batch* batch = nullptr;
+    engine.take_turn([&](auto...) { return freshet_batch_create(engine.handle(), &options, &batch); });
+    handle_.reset(batch);
+  }
+
+  void add(int64_t label, const Array<int32_t>& numbers, const Array<double>& positions, const Array<double>& cell,
+           const Array<bool>& pbc, bool relax_cell, const std::optional<Array<uint8_t>>& fixed,
+           const std::optional<Array<double>>& rotations, const std::optional<Array<int32_t>>& images) {
+    if (rotations.has_value() != images.has_value()) throw py::value_error("Give both rotations and images.");
+    const py::ssize_t atoms = numbers.size(), operations = rotations ? rotations->size() / 9 : 0;
+    const freshet_job job{label,
+                          structure_of(numbers, positions, cell, pbc),
+                          relax_cell,
+                          checked_data(fixed, {atoms, 3}, "fixed"),
+                          operations,
+                          checked_data(rotations, {operations, 3, 3}, "rotations"),
+                          checked_data(images, {operations, atoms}, "images")};
+    call_core([&] { return freshet_batch_add(handle_.get(), &job); });
+  }
+
+  std::vector<Outcome> advance() {
+    const freshet_outcome* outcomes = nullptr;
+    int64_t count = 0;
+    engine_.take_turn([&](freshet_interrupt interrupt, void* context) {
+      return freshet_batch_advance(handle_.get(), &outcomes, &count, interrupt, context);
+    });
+    return std::vector<Outcome>(outcomes, outcomes + count);
+  }
+
+  freshet_batch_state state() const { return freshet_batch_inspect(handle_.get()); }
+
+ private:
+  Engine& engine_;
+  std::unique_ptr<freshet_batch, decltype(&freshet_batch_free)> handle_{nullptr, freshet_batch_free};
+};
+
+}  // namespace freshet::binding

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "calls.hpp"
+
+namespace freshet::binding {
+
+struct Model {
+  explicit Model(const py::bytes& content) {
+    const std::string_view bytes = content;
+    freshet_model* model = nullptr;
+    call_core([&] { return freshet_model_load(bytes.data(), bytes.size(), &model); });
+    handle.reset(model);
+  }
+
+  std::vector<int32_t> elements() const {
+    const int32_t* numbers;
+    const int32_t count = freshet_model_elements(handle.get(), &numbers);
+    return {numbers, numbers + count};
+  }
+
+  std::unique_ptr<freshet_model, decltype(&freshet_model_free)> handle{nullptr, freshet_model_free};
+};
+
+// Borrows the strings that it is given.
+class Options : public freshet_options {
+ public:
+  Options(bool double_precision, bool same_bits, const std::vector<std::string>& libraries, const std::string& cache)
+      : freshet_options{} {
+    for (const std::string& library : libraries) libraries_.push_back(library.c_str());
+    libraries_.push_back(nullptr);
+    float64 = double_precision;
+    deterministic = same_bits;
+    nvrtc = libraries_.data();
+    kernel_cache = cache.empty() ? nullptr : cache.c_str();
+  }
+
+ private:
+  std::vector<const char*> libraries_;
+};
+
+struct Results {
+  Results(py::ssize_t atoms, bool with_virials) : energies(atoms), forces(matrix(atoms, 3)), virial(6) {
+    if (with_virials) virials = matrix(atoms, 6);
+  }
+
+  freshet_results destination() {
+    return {0, {}, energies.mutable_data(), forces.mutable_data(), virials ? virials->mutable_data() : nullptr};
+  }
+
+  void take_totals(const freshet_results& raw) {
+    energy = raw.energy;
+    std::copy_n(raw.virial, 6, virial.mutable_data());
+  }
+
+  double energy = 0;
+  py::array_t<double> energies, forces, virial;
+  std::optional<py::array_t<double>> virials;
+};
+
+inline freshet_backend backend_named(const std::string& name) {
+  if (name == "cpu") return FRESHET_CPU;
+  if (name == "cuda") return FRESHET_CUDA;
+  if (name == "reference") return FRESHET_REFERENCE;
+  throw py::value_error("The back end must be 'cpu', 'cuda' or 'reference'.");
+}
+
+class Engine {
+ public:
+  Engine(const Model& model, const std::string& backend, bool float64, bool deterministic, int gpu, int threads,
+         const std::vector<std::string>& nvrtc, const std::string& kernel_cache) {
+    Options options(float64, deterministic, nvrtc, kernel_cache);
+    options.backend = backend_named(backend);
+    options.gpu = gpu;
+    options.threads = threads;
+    freshet_engine* engine = nullptr;
+    call_core([&] { return freshet_engine_create(model.handle.get(), &options, &engine); });
+    handle_.reset(engine);
+    state_ = freshet_engine_inspect(engine);
+  }
+
+  Results compute(const Array<int32_t>& numbers, const Array<double>& positions, const Array<double>& cell,
+                  const Array<bool>& pbc, bool virials) {
+    const freshet_structure structure = structure_of(numbers, positions, cell, pbc);
+    Results results(structure.atoms, virials);
+    freshet_results raw = results.destination();
+    take_turn([&](freshet_interrupt interrupt, void* context) {
+      return freshet_engine_compute(handle(), &structure, &raw, interrupt, context);
+    });
+    results.take_totals(raw);
+    return results;
+  }
+
+  // Runs call(interrupt, context) without the GIL, when no other thread uses the engine.
+  template <class Call>
+  void take_turn(Call call) {
+    freshet_engine_state state;
+    call_core([&] {
+      const std::lock_guard lock(turn_);
+      auto due = Clock::now() + kSignalPeriod;
+      const freshet_status status = call(run_signal_handlers, &due);
+      state = freshet_engine_inspect(handle());
+      return status;
+    });
+    state_ = state;
+  }
+
+  freshet_engine* handle() const { return handle_.get(); }
+
+  // As of the latest successful call, so that reading it never waits for another thread's.
+  const freshet_engine_state& state() const { return state_; }
+
+ private:
+  std::unique_ptr<freshet_engine, decltype(&freshet_engine_free)> handle_{nullptr, freshet_engine_free};
+  std::mutex turn_;
+  freshet_engine_state state_;
+};
+
+}  // namespace freshet::binding
