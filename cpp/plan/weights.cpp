@@ -57,11 +57,25 @@ Tensor times_transpose(const Tensor& matrix) {
   return result;
 }
 
+// Some columns of left * right.
+template <class T>
+void multiply_columns(const Tensor& left, const Tensor& right, int first_column, int columns, T* result) {
+  std::vector<double> sum(columns);
+  for (int row = 0; row < left.shape[0]; ++row) {
+    std::fill(sum.begin(), sum.end(), 0);
+    for (int h = 0; h < right.shape[0]; ++h) {
+      const double factor = left.slice(row)[h], *weights = right.slice(h) + first_column;
+      for (int c = 0; c < columns; ++c) sum[c] += factor * weights[c];
+    }
+    result = std::copy(sum.begin(), sum.end(), result);
+  }
+}
+
 template <class T>
 class Packer {
  public:
-  Packer(const Program& program, const std::vector<int>& elements)
-      : program_(program), elements_(elements), species_(int(elements.size())) {}
+  Packer(const Program& program, const std::vector<int>& elements, ThreadPool& pool)
+      : program_(program), elements_(elements), pool_(pool), species_(int(elements.size())) {}
 
   PackedWeights<T> run() && {
     packed_.index.species = species_;
@@ -162,48 +176,48 @@ class Packer {
   // Tabulates functions(pair's length, r) * layer, in groups of columns. Pairs of equal length share their rows.
   template <class Functions>
   void tabulate(const Radial& radial, const Tensor& layer, const std::vector<int>& groups, Functions functions) {
-    Curve curve{{}, times_transpose(layer), radial.cutoff, radial.onset};
-    std::map<double, SplineSpan> spans;
-    std::vector<std::pair<SplineSpan, Spline>> splines;
-    int rows = 0;
-    entry().spans = packed_.spans.size();
+    std::map<double, int> places;
+    std::vector<double> lengths;
+    std::vector<int> place_of_pair;
     for (const int receiver : elements_) {
       for (const int sender : elements_) {
-        const double length = pair_length(radial, receiver, sender);
-        if (!spans.count(length)) {
-          curve.at = [&](double r) { return functions(length, r); };
-          Spline spline = fit_spline(curve, sizeof(T) == 8);
-          spans[length] = {rows, spline.rows.shape[0]};
-          rows += int(spline.knots.size());
-          splines.emplace_back(spans[length], std::move(spline));
-        }
-        packed_.spans.push_back(spans[length]);
+        const auto [place, is_new] = places.emplace(pair_length(radial, receiver, sender), int(lengths.size()));
+        if (is_new) lengths.push_back(place->first);
+        place_of_pair.push_back(place->second);
       }
     }
-    entry().rows = rows;
-    T* knots = append(entry().knots, rows);
-    for (const auto& [span, spline] : splines) std::copy(spline.knots.begin(), spline.knots.end(), knots + span.first);
+    const Tensor metric = times_transpose(layer);
+    std::vector<Spline> splines(lengths.size());
+    pool_.run(int(lengths.size()), {}, [&](int i, int) {
+      const Curve curve{[&](double r) { return functions(lengths[i], r); }, metric, radial.cutoff, radial.onset};
+      splines[i] = fit_spline(curve, sizeof(T) == 8);
+    });
 
-    T* table = append(entry().coefficients, size_t(rows) * layer.shape[1]);
-    int first_column = 0;
-    for (const int columns : groups) {
-      std::vector<double> sum(columns);
-      for (const auto& [span, spline] : splines) {
-        for (int row = 0; row < span.rows; ++row) {
-          std::fill(sum.begin(), sum.end(), 0);
-          for (int h = 0; h < layer.shape[0]; ++h) {
-            const double factor = spline.rows.slice(row)[h], *weights = layer.slice(h) + first_column;
-            for (int c = 0; c < columns; ++c) sum[c] += factor * weights[c];
-          }
-          std::copy(sum.begin(), sum.end(), table + size_t(rows) * first_column + size_t(span.first + row) * columns);
-        }
-      }
-      first_column += columns;
+    std::vector<SplineSpan> spans;
+    int rows = 0;
+    for (const Spline& spline : splines) {
+      spans.push_back({rows, spline.rows.shape[0]});
+      rows += int(spline.knots.size());
     }
+    entry().spans = packed_.spans.size();
+    entry().rows = rows;
+    for (const int place : place_of_pair) packed_.spans.push_back(spans[place]);
+    T* knots = append(entry().knots, rows);
+    for (const Spline& spline : splines) knots = std::copy(spline.knots.begin(), spline.knots.end(), knots);
+    T* table = append(entry().coefficients, size_t(rows) * layer.shape[1]);
+    pool_.run(int(splines.size()), {}, [&](int i, int) {
+      int first_column = 0;
+      for (const int columns : groups) {
+        T* place = table + size_t(rows) * first_column + size_t(spans[i].first) * columns;
+        multiply_columns(splines[i].rows, layer, first_column, columns, place);
+        first_column += columns;
+      }
+    });
   }
 
   const Program& program_;
   const std::vector<int>& elements_;
+  ThreadPool& pool_;
   int species_;
   PackedWeights<T> packed_;
 };
@@ -211,11 +225,11 @@ class Packer {
 }  // namespace
 
 template <class T>
-PackedWeights<T> pack_weights(const Program& program, const std::vector<int>& elements) {
-  return Packer<T>(program, elements).run();
+PackedWeights<T> pack_weights(const Program& program, const std::vector<int>& elements, ThreadPool& pool) {
+  return Packer<T>(program, elements, pool).run();
 }
 
-template PackedWeights<float> pack_weights(const Program&, const std::vector<int>&);
-template PackedWeights<double> pack_weights(const Program&, const std::vector<int>&);
+template PackedWeights<float> pack_weights(const Program&, const std::vector<int>&, ThreadPool&);
+template PackedWeights<double> pack_weights(const Program&, const std::vector<int>&, ThreadPool&);
 
 }  // namespace freshet
