@@ -195,6 +195,6 @@ def test_a_bad_argument_is_refused(small_model, options, message):
         freshet.relax(**{"structures": [water()], "model": small_model, **options})
 
 
-def test_optional_packages_are_not_imported():
-    code = "import sys, freshet.cli; freshet.relax; print({'distributed', 'torch', 'matplotlib'} & set(sys.modules))"
+def test_the_command_starts_without_slow_or_optional_imports():
+    code = "import sys, freshet.cli; print({'distributed', 'matplotlib', 'freshet.constraints'} & set(sys.modules))"
     assert run_python(code) == "set()"

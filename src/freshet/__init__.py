@@ -6,11 +6,19 @@ from typing import TYPE_CHECKING
 from freshet.errors import DeviceError, FreshetError, ModelError, StructureError
 
 if TYPE_CHECKING:
-    from freshet.batches import Result, evaluate, relax
+    from freshet.batches.functions import evaluate, relax
+    from freshet.batches.result import Result
     from freshet.calculator import FreshetCalculator
+    from freshet.dynamics import md
 else:
     # ASE and the core are loaded on first use: the graph and the importers need neither.
-    _MODULES = {"FreshetCalculator": "calculator", "Result": "batches", "evaluate": "batches", "relax": "batches"}
+    _MODULES = {
+        "FreshetCalculator": "calculator",
+        "Result": "batches.result",
+        "evaluate": "batches.functions",
+        "md": "dynamics",
+        "relax": "batches.functions",
+    }
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:
@@ -26,5 +34,6 @@ __all__ = [
     "Result",
     "StructureError",
     "evaluate",
+    "md",
     "relax",
 ]

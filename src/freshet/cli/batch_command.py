@@ -3,52 +3,36 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ase import Atoms
 from tqdm import tqdm
 
 from freshet import named_models
+from freshet.batches.jobs import Runner
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Task
+from freshet.cli.comparison import Comparison
+from freshet.cli.file_thread import FileThread
 from freshet.cli.inputs import Inputs, file_digest
 from freshet.cli.journal import Journal, Record, journal_paths
-from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, user_path, whole_number
-from freshet.cli.xyz_reader import xyz_frames
+from freshet.cli.options import check_output, user_path
+from freshet.cli.tally import Tally
 from freshet.cli.xyz_writer import frame_text
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
 from freshet.loading import load_model
 
-if TYPE_CHECKING:
-    from freshet.cli.comparison import Comparison
-
 _SOME_FAILED = 3  # the exit status
-_FAILURES_SHOWN = 10
-_STATUS_WORDS = {"converged": "converged", "unconverged": "not converged", "evaluated": "evaluated", "failed": "failed"}
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("inputs", metavar="INPUT", nargs="+", help="files that ASE reads (all their frames), or folders of them")
-    add("--model", required=True, help=MODEL_HELP)
-    add_head(parser)
-    add("-o", "--output", metavar="OUT", type=user_path, required=True, help="the .extxyz file to write or resume")
-    add_overwrite(parser)
-    add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or reference")
-    add("--dtype", choices=["float32", "float64"], default="float32", help="default: float32")
-    add("--threads", metavar="N", type=whole_number(1), help="default: OMP_NUM_THREADS, or else all cores")
-    add("--deterministic", action="store_true", help="give the same bits in every run, at some cost in time")
-    add("--scheduler", metavar="ADDRESS", help="compute on the workers of this Dask scheduler")
 
 
 def run(
-    options: argparse.Namespace, task: Task, comparison: "Comparison | None" = None, also_written: Sequence[Path] = ()
+    options: argparse.Namespace, task: Task, comparison: Comparison | None = None, also_written: Sequence[Path] = ()
 ) -> int:
     """Returns the exit status. `comparison` is shown every structure that succeeds, in this attempt or an earlier."""
     try:
@@ -62,7 +46,7 @@ def run(
     model = load_model(options.model, options.head)
     inputs = Inputs(options.inputs, ignored=[*journal_paths(output), *also_written])
     check_output(output, inputs.files, options.overwrite)
-    tally = _Tally(comparison)
+    tally = Tally(comparison)
     with _client(options.scheduler) as client:
         runner = make_runner(model, settings, task, client)
         with contextlib.closing(Journal(output)) as journal:
@@ -70,48 +54,31 @@ def run(
                 tally.add(record)
             if tally.total:
                 print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)
-            results = stream(inputs.structures(skipped=journal), task, runner)
-            with contextlib.closing(results), _progress(inputs, tally, journal) as bar:
-                for label, result in results:
-                    record = _record(label, inputs.take_source(label), result, task)
-                    journal.append(record)
-                    tally.add(record, result.atoms)
-                    bar.total = inputs.expected
-                    bar.set_postfix_str(tally.counts(), refresh=False)
-                    bar.update()
+            _compute(inputs, task, runner, journal, tally)
             check_output(output, [], options.overwrite)  # the run may have taken days
             journal.finish()
     tally.report(output)
     return _SOME_FAILED if tally.statuses["failed"] else 0
 
 
-class _Tally:
-    def __init__(self, comparison: "Comparison | None") -> None:
-        self.statuses: Counter[str] = Counter()
-        self._failures: list[Record] = []  # the first in input order
-        self._comparison = comparison
+def _compute(inputs: Inputs, task: Task, runner: Runner, journal: Journal, tally: Tally) -> None:
+    def store(label: int, result: Result) -> None:
+        record = _record(label, inputs.take_source(label), result, task)
+        journal.append(record)
+        tally.add(record, result.atoms)
+        bar.total = inputs.expected
+        bar.set_postfix_str(tally.counts(), refresh=False)
+        bar.update()
 
-    @property
-    def total(self) -> int:
-        return self.statuses.total()
+    with _progress(inputs, tally, journal) as bar, contextlib.closing(FileThread()) as files:
+        structures = files.ahead(inputs.structures(skipped=journal), _weight)
+        with contextlib.closing(stream(structures, task, runner)) as results:
+            for label, result in results:
+                files.later(functools.partial(store, label, result))
 
-    def add(self, record: Record, atoms: Atoms | None = None) -> None:
-        self.statuses[record.status] += 1
-        if record.status == "failed":
-            self._failures = sorted([*self._failures, record])[:_FAILURES_SHOWN]
-        elif self._comparison is not None:
-            self._comparison.add(_read_back(record) if atoms is None else atoms)
 
-    def counts(self) -> str:
-        return ", ".join(f"{count:,} {words}" for key, words in _STATUS_WORDS.items() if (count := self.statuses[key]))
-
-    def report(self, output: Path) -> None:
-        print(f"Wrote {self.total:,} structure{'s' * (self.total != 1)} to {output}: {self.counts()}.", flush=True)
-        for record in self._failures:
-            info = _read_back(record).info
-            print(f"freshet: failed: {info['freshet_source']}: {info['freshet_error']}", file=sys.stderr)
-        if more := self.statuses["failed"] - len(self._failures):
-            print(f"freshet: {more:,} more failed. Each has its freshet_error in {output}.", file=sys.stderr)
+def _weight(item: tuple[int, object]) -> int:
+    return len(item[1]) if isinstance(item[1], Atoms) else 1
 
 
 def _record(label: int, source: str, result: Result, task: Task) -> Record:
@@ -126,10 +93,6 @@ def _record(label: int, source: str, result: Result, task: Task) -> Record:
         "freshet_error": result.error,
     }
     return Record(label, status, frame_text(result.atoms, notes).encode(errors="backslashreplace"))
-
-
-def _read_back(record: Record) -> Atoms:
-    return next(xyz_frames(record.frame.decode().split("\n"))).atoms()
 
 
 def _description(options: argparse.Namespace, inputs: Inputs, task: Task) -> dict[str, Any]:
@@ -148,7 +111,7 @@ def _description(options: argparse.Namespace, inputs: Inputs, task: Task) -> dic
 
 
 @contextlib.contextmanager
-def _progress(inputs: Inputs, tally: _Tally, journal: Journal) -> Iterator["tqdm[Any]"]:
+def _progress(inputs: Inputs, tally: Tally, journal: Journal) -> Iterator["tqdm[Any]"]:
     interval = 0.2 if sys.stderr.isatty() else 30  # a batch job's error file should not fill up with bars
     try:
         # Structures end in bursts, so the speed is the average over the whole attempt.

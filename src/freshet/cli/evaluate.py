@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from freshet.cli import batch_command
+from freshet.cli.batch_options import add_batch_options
 from freshet.cli.comparison import QUANTITIES, Comparison
 from freshet.cli.options import user_path
 from freshet.cli.parity_plot import PLOT_SUFFIXES, draw_parity
@@ -11,7 +11,7 @@ from freshet.errors import FreshetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    batch_command.add_arguments(parser)
+    add_batch_options(parser)
     add = parser.add_argument
     for name in QUANTITIES:
         add(f"--{name}-key", metavar="KEY", help=f"of the reference {name} (default: REF_{name}, or else {name})")
@@ -19,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from freshet.cli import batch_command  # slow to import
+
     plot = _plot_path(options)
     comparison = Comparison({name: getattr(options, f"{name}_key") for name in QUANTITIES})
     status = batch_command.run(options, None, comparison, also_written=[plot] if plot else [])

@@ -23,7 +23,7 @@ def draw_parity(quantities: Sequence[Errors], path: Path) -> None:
         axes.scatter(*points, s=12, alpha=0.6, linewidths=0, rasterized=True)
         axes.set(xlim=limits, ylim=limits, aspect="equal")
         axes.set(xlabel=f"reference ({errors.unit})", ylabel=f"model ({errors.unit})")
-        figures = f"MAE {1000 * errors.mean_absolute:.1f}, RMSE {1000 * errors.root_mean_square:.1f}"
+        figures = f"MAE {1000 * errors.mean_absolute:.3g}, RMSE {1000 * errors.root_mean_square:.3g}"
         axes.set_title(f"{errors.name}\n{figures} {errors.error_unit}", fontsize="medium")
     content = io.BytesIO()
     figure.savefig(content, format=path.suffix[1:].lower(), dpi=150)

@@ -3,13 +3,13 @@
 import argparse
 
 from freshet.batches.task import OPTIMIZERS, Relaxation, strain_mask
-from freshet.cli import batch_command
+from freshet.cli.batch_options import add_batch_options
 from freshet.cli.options import real_number, whole_number
 from freshet.errors import FreshetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    batch_command.add_arguments(parser)
+    add_batch_options(parser)
     add = parser.add_argument
     add("--fmax", metavar="F", type=real_number(allow_zero=True), default=0.05, help="in eV/A (default: 0.05)")
     add("--steps", metavar="N", type=whole_number(0), default=500, help="the most for each structure (default: 500)")
@@ -27,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from freshet.cli import batch_command  # slow to import
+
     if not options.cell and (options.pressure or options.mask):
         raise FreshetError("--pressure and --mask act only on a cell that relaxes. Add --cell, or leave them out.")
     try:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import all_properties
-from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
 _CELL_KEY = re.compile(r"\blattice(?=\s*=\s*[\"'\[{])", re.IGNORECASE)
 _WORD_VALUE = re.compile(r'(?<!\S)([^\s="]+)=("?)([^\s"]+)\2(?!\S)')
@@ -34,6 +33,8 @@ class XyzFrame(NamedTuple):
                 raise self._no_count(index)
 
     def atoms(self, keep_spelling: bool = False) -> Atoms:
+        from ase.io.extxyz import read_xyz  # slow to import
+
         self.check()
         if set(_CELL_KEY.findall(self.lines[1])) - {"Lattice"}:
             raise ValueError(f"line {self.numbers[1]} must spell the key of the cell 'Lattice'")
@@ -69,6 +70,8 @@ def xyz_frames(lines: Iterable[str]) -> Iterator[XyzFrame]:
 
 
 def _parse_comment(line: str) -> dict[str, Any]:
+    from ase.io.extxyz import key_val_str_to_dict
+
     # ASE would make a flag of each word in a plain title, and a result of the word "energy".
     return key_val_str_to_dict(line) if "=" in line else {"comment": line}
 
@@ -78,5 +81,5 @@ def _restore_spelling(info: dict[str, Any], comment: str) -> None:
         value = info.get(key)
         if isinstance(value, np.number) and key not in all_properties and str(value) != word:
             # The match may lie inside another key's quoted text.
-            is_its_own = str(key_val_str_to_dict(f"key={word}")["key"]) == str(value)
+            is_its_own = str(_parse_comment(f"key={word}")["key"]) == str(value)
             info[key] = Spelling(word) if is_its_own else value

@@ -1,0 +1,47 @@
+"""What became of a run's structures, over all attempts at it."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+from ase import Atoms
+
+from freshet.cli.comparison import Comparison
+from freshet.cli.journal import Record
+from freshet.cli.xyz_reader import xyz_frames
+
+_FAILURES_SHOWN = 10
+_STATUS_WORDS = {"converged": "converged", "unconverged": "not converged", "evaluated": "evaluated", "failed": "failed"}
+
+
+class Tally:
+    def __init__(self, comparison: Comparison | None) -> None:
+        self.statuses: Counter[str] = Counter()
+        self._failures: list[Record] = []  # the first in input order
+        self._comparison = comparison
+
+    @property
+    def total(self) -> int:
+        return self.statuses.total()
+
+    def add(self, record: Record, atoms: Atoms | None = None) -> None:
+        self.statuses[record.status] += 1
+        if record.status == "failed":
+            self._failures = sorted([*self._failures, record])[:_FAILURES_SHOWN]
+        elif self._comparison is not None:
+            self._comparison.add(_read_back(record) if atoms is None else atoms)
+
+    def counts(self) -> str:
+        return ", ".join(f"{count:,} {words}" for key, words in _STATUS_WORDS.items() if (count := self.statuses[key]))
+
+    def report(self, output: Path) -> None:
+        print(f"Wrote {self.total:,} structure{'s' * (self.total != 1)} to {output}: {self.counts()}.", flush=True)
+        for record in self._failures:
+            info = _read_back(record).info
+            print(f"freshet: failed: {info['freshet_source']}: {info['freshet_error']}", file=sys.stderr)
+        if more := self.statuses["failed"] - len(self._failures):
+            print(f"freshet: {more:,} more failed. Each has its freshet_error in {output}.", file=sys.stderr)
+
+
+def _read_back(record: Record) -> Atoms:
+    return next(xyz_frames(record.frame.decode().split("\n"))).atoms()
