@@ -3,16 +3,13 @@
 import argparse
 
 import numpy as np
-from ase import units
-from ase.md.langevin import Langevin
-from ase.md.verlet import VelocityVerlet
-from tqdm import trange
+from ase import Atoms
+from tqdm import tqdm
 
-from freshet import FreshetCalculator
+import freshet
 from freshet.cli.examples import hafnia
-from freshet.cli.md import draw_velocities
 
-_FRICTION = 0.02 / units.fs
+_FRICTION = 20  # 1/ps
 
 
 def main() -> None:
@@ -27,25 +24,23 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the velocities and the thermostat")
     options = parser.parse_args()
 
-    atoms = hafnia()
-    atoms.calc = FreshetCalculator(options.model, options.device, options.dtype)
-    rng = np.random.default_rng(options.seed)
-    timestep = options.timestep * units.fs
-    draw_velocities(atoms, options.temperature, rng)
-    langevin = Langevin(atoms, timestep, temperature_K=options.temperature, friction=_FRICTION, fixcm=False, rng=rng)
-    for _ in trange(options.equilibration, desc="Langevin", disable=None):
-        langevin.step()
+    common = {"timestep": options.timestep, "device": options.device, "dtype": options.dtype, "seed": options.seed}
+    thermostat = {"ensemble": "langevin", "temperature": options.temperature, "friction": _FRICTION}
+    atoms = freshet.md(hafnia(), options.model, options.equilibration, **thermostat, **common)
 
-    verlet = VelocityVerlet(atoms, timestep)
     energies, temperatures = [], []
-    for _ in trange(options.steps, desc="NVE", disable=None):
-        verlet.step()
-        energies.append(atoms.get_total_energy() / len(atoms))
-        temperatures.append(atoms.get_temperature())
+    with tqdm(total=options.steps, desc="NVE", disable=None) as bar:
 
-    picoseconds = np.arange(1, options.steps + 1) * options.timestep / 1000
+        def note(step: int, frame: Atoms) -> None:
+            energies.append(frame.get_total_energy() / len(frame))
+            temperatures.append(frame.get_temperature())
+            bar.update(step - bar.n)
+
+        freshet.md(atoms, options.model, options.steps, interval=1, callback=note, **common)
+
+    picoseconds = np.arange(options.steps + 1) * options.timestep / 1000
     line = np.polyfit(picoseconds, energies, 1)
-    print(atoms.calc)
+    print(freshet.FreshetCalculator(options.model, options.device, options.dtype))
     print(f"{len(atoms)} atoms, {picoseconds[-1]:g} ps at {options.timestep:g} fs, {np.mean(temperatures):.0f} K")
     print(f"drift:       {line[0]:.2e} eV/atom/ps")
     print(f"fluctuation: {np.std(energies - np.polyval(line, picoseconds)):.2e} eV/atom (rms about the fitted line)")

@@ -1,7 +1,6 @@
 """`freshet md`."""
 
 import os
-import signal
 from pathlib import Path
 
 import ase.io
@@ -9,14 +8,11 @@ import numpy as np
 import pytest
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
-from ase.io.ulm import Writer
-from ase.md.verlet import VelocityVerlet
 from calculator_helpers import DEVICES, assert_close, exact, perovskite, water
+from md_helpers import KINETIC, POTENTIAL, PRESSURE, STEP, TEMPERATURE, TIME, TOTAL, VOLUME, doomed, frames, log
 
 from freshet.cli import main
 from freshet.cli.examples import hafnia
-
-STEP, TIME, TOTAL, POTENTIAL, KINETIC, TEMPERATURE = range(6)
 
 
 @pytest.fixture
@@ -30,14 +26,6 @@ def md(small_model, tmp_path, monkeypatch):
         return main(["md", structure, *common, "--steps", "4", "--seed", "1", *options.split()])
 
     return run
-
-
-def frames(name="md"):
-    return ase.io.read(f"{name}.traj", ":")
-
-
-def log(name="md"):
-    return np.loadtxt(f"{name}.log", ndmin=2, encoding="utf-8")
 
 
 def test_the_trajectory_and_the_log_agree_with_the_model(md, small_model, capsys):
@@ -120,7 +108,7 @@ def test_results_in_the_input_are_kept_apart_from_ours(md, small_model):
     assert last.info == {"label": "mine"}
 
 
-@pytest.mark.parametrize("name", ["md.traj", "md.log"])
+@pytest.mark.parametrize("name", ["md.traj", "md.log", "md.restart"])
 def test_nothing_is_overwritten_unless_told(md, name, capsys):
     Path(name).write_text("precious")
     assert md() == 1
@@ -140,6 +128,12 @@ def test_nothing_is_overwritten_unless_told(md, name, capsys):
         ("--model absent.pt", "start.xyz", "7net-0"),
         ("--device gpu", "start.xyz", "--device must be"),
         ("-o start.xyz/md", "start.xyz", "start.xyz"),
+        ("-o folder/", "start.xyz", "--output needs a name"),
+        ("--pressure 1", "start.xyz", "Choose npt"),
+        ("--ensemble npt --pressure nan", "start.xyz", "pressure must be a finite number"),
+        (f"--seed {2**64}", "start.xyz", "below 2^64"),
+        ("--plot md.txt", "start.xyz", "--plot needs"),
+        ("", "old.restart", "--resume"),
     ],
 )
 def test_a_run_that_cannot_start_writes_nothing(md, capsys, options, structure, message):
@@ -158,37 +152,66 @@ def test_a_bad_number_is_named(md, capsys, option):
     assert f"{option.split()[0]}: must be" in capsys.readouterr().err
 
 
-def test_a_run_that_breaks_down_keeps_its_frames(md, monkeypatch, capsys):
-    step = VelocityVerlet.step
+def test_a_run_that_breaks_down_ends_with_the_last_good_frame(md, capsys):
+    doomed().write("doomed.traj")
+    assert md("--steps 20 --interval 3 --plot", "doomed.traj") == 1
+    assert "broke down in step 5" in capsys.readouterr().err
+    assert list(log()[:, STEP]) == [0, 3, 4]
+    assert_close(frames()[-1].positions[:, 0], [0.8, 1.2])
+    assert np.isfinite(frames()[-1].get_forces()).all()
+    assert Path("md.png").exists()
+    assert md("--steps 20 --resume", "doomed.traj") == 1
+    assert list(log()[:, STEP]) == [0, 3, 4]
+    assert len(frames()) == 3
 
-    def spoilt(dynamics):
-        if dynamics.nsteps == 2:
-            dynamics.atoms.positions[0] = np.nan
-        step(dynamics)
 
-    monkeypatch.setattr(VelocityVerlet, "step", spoilt)
-    assert md("--interval 1") == 1
-    assert "broke down in step 3" in capsys.readouterr().err
+def test_ctrl_c_in_the_middle_of_a_frame_keeps_whole_frames_and_can_be_resumed(md, monkeypatch, capsys):
+    options, write = "--ensemble langevin --interval 1 --deterministic", os.pwrite
+    assert md(f"{options} -o whole") == 0
+
+    def interrupted(descriptor, content, offset):
+        if content.split()[:1] == [b"3"]:  # the log's line, after the trajectory's frame
+            write(descriptor, content[:20], offset)
+            raise KeyboardInterrupt
+        return write(descriptor, content, offset)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", interrupted)
+        assert md(options) == 130
+    assert "--resume" in capsys.readouterr().err
     assert len(frames()) == len(log()) == 3
+    assert md(options) == 1
+    assert "--resume" in capsys.readouterr().err
+    assert md("--resume --deterministic") == 0
+    assert "Ran 2 steps" in capsys.readouterr().out
+    assert Path("md.traj").read_bytes() == Path("whole.traj").read_bytes()
+    assert np.array_equal(log(), log("whole"))
 
 
-def test_ctrl_c_in_the_middle_of_a_frame_keeps_whole_frames(md, monkeypatch, capsys):
-    fill = Writer.fill
+def test_npt_logs_the_volume_and_the_pressure(md):
+    assert md("--ensemble npt --pressure -0.5 --barostat-time 2 --interval 1") == 0
+    assert "NPT at -0.5 GPa with barostat time 2 ps" in Path("md.log").read_text()
+    assert len(set(log()[:, VOLUME])) == 5
+    for frame, row in zip(frames(), log(), strict=True):
+        assert row[VOLUME] == pytest.approx(frame.get_volume(), abs=1e-4)
+        stress = frame.get_stress(include_ideal_gas=True)
+        assert row[PRESSURE] == pytest.approx(-stress[:3].mean() / ase.units.GPa, abs=1e-5)
 
-    def interrupted(writer, array):
-        if len(Path("md.log").read_text().splitlines()) == 6:  # four lines of heading, and two steps
-            signal.raise_signal(signal.SIGINT)
-        fill(writer, array)
 
-    monkeypatch.setattr(Writer, "fill", interrupted)
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
-    try:
-        assert md("--interval 1") == 130
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    assert "hold the run so far" in capsys.readouterr().err
-    assert [frame.get_forces().shape for frame in frames()] == [(10, 3)] * 3
-    assert len(log()) == 3
+def test_replicas_have_their_own_files_and_random_numbers(md):
+    assert md("--ensemble langevin --replicas 3 --plot many.svg") == md("--ensemble langevin -o one") == 0
+    assert_close(frames("md.0")[-1].positions, frames("one")[-1].positions)
+    assert len({frames(f"md.{index}")[-1].get_potential_energy() for index in range(3)}) == 3
+    assert all(label in Path("many.svg").read_text() for label in ("replica 2", "temperature (K)", "total energy"))
+    assert md("--replicas 3 --plot many.svg --resume --steps 20") == 0
+    assert list(log("md.2")[:, STEP]) == [0, 4, 10, 20]
+
+
+def test_options_that_would_do_nothing_are_warned_about(md, capsys):
+    assert md("--friction 5") == md("--replicas 2 -o two", "md.traj") == 0
+    warnings = capsys.readouterr().err
+    assert "friction has no effect" in warnings
+    assert "they are alike" in warnings
 
 
 def test_the_example_is_monoclinic_hafnia():

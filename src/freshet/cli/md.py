@@ -1,113 +1,118 @@
 """Run molecular dynamics."""
 
 import argparse
-import contextlib
-import secrets
 import sys
 import time
+import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
-from ase import Atoms, units
+from ase import Atoms
 from tqdm import tqdm
 
-from freshet.calculator import FreshetCalculator
 from freshet.cli.examples import EXAMPLES
+from freshet.cli.md_plot import draw_logs
 from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, real_number, user_path, whole_number
-from freshet.cli.recorder import Recorder
+from freshet.cli.plots import plot_path
 from freshet.cli.structure_files import read_structure
 from freshet.devices import EngineSettings
+from freshet.dynamics.output import Output
+from freshet.dynamics.replica import Replica
+from freshet.dynamics.run import BreakdownError, Run
+from freshet.dynamics.settings import ENSEMBLES, Request
 from freshet.errors import FreshetError, StructureError
 from freshet.input_values import take_input_values
 
-if TYPE_CHECKING:
-    from ase.md.langevin import Langevin
-    from ase.md.verlet import VelocityVerlet
-
-_ROOM_TEMPERATURE = 300.0  # K
 _SECONDS_A_DAY = 86400
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # The settings have no defaults here, because a resumed run takes those that are left out from its restart file.
     positive, count = real_number(allow_zero=False), whole_number(1)
     add = parser.add_argument
     add("structure", metavar="STRUCTURE", help=f"a file that ASE reads (its last frame), or {' or '.join(EXAMPLES)}")
     add("--model", required=True, help=MODEL_HELP)
     add_head(parser)
-    add("--ensemble", choices=["nve", "langevin"], type=str.lower, default="nve", help="default: nve")
+    add("--ensemble", choices=ENSEMBLES, type=str.lower, help="default: nve")
     add(
         "--temperature",
         metavar="K",
         type=real_number(allow_zero=True),
         help="of new velocities and the thermostat (default: 300, but keep the file's velocities if it has any)",
     )
-    add("--friction", metavar="PER_PS", type=positive, default=10.0, help="of the thermostat, in 1/ps (default: 10)")
-    add("--timestep", metavar="FS", type=positive, default=1.0, help="in fs (default: 1)")
-    add("--steps", metavar="N", type=whole_number(0), default=1000, help="default: 1000")
+    add("--friction", metavar="PER_PS", type=positive, help="of the thermostat, in 1/ps (default: 10)")
+    add("--pressure", metavar="GPA", type=float, help="for npt, in GPa (default: 0)")
+    add("--barostat-time", metavar="PS", type=positive, help="in ps, for a bulk modulus of 20 GPa (default: 1)")
+    add("--timestep", metavar="FS", type=positive, help="in fs (default: 1)")
+    add("--steps", metavar="N", type=whole_number(0), help="of the whole run (default: 1000)")
     add("--repeat", metavar=("A", "B", "C"), type=count, nargs=3, help="make a supercell")
+    add("--replicas", metavar="N", type=count, default=1, help="run N copies, each with its own random numbers")
     add("--seed", metavar="N", type=whole_number(0), help="default: a new one, which the log records")
-    add("-o", "--output", metavar="NAME", default="md", help="write NAME.traj and NAME.log (default: md)")
-    add("--interval", metavar="N", type=count, default=10, help="steps between frames and log lines (default: 10)")
+    add("-o", "--output", metavar="NAME", default="md", help="write NAME.traj, NAME.log and NAME.restart (default: md)")
+    add("--interval", metavar="N", type=count, help="steps between frames and log lines (default: 10)")
+    add("--plot", metavar="FILE", nargs="?", const="", help="draw the energy and temperature (default: NAME.png)")
+    add("--resume", action="store_true", help="go on from NAME.restart, if there is one")
     add_overwrite(parser)
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or reference")
-    add("--dtype", choices=["float32", "float64"], default="float32", help="default: float32")
+    add("--dtype", choices=["float32", "float64"], help="default: float32")
     add("--threads", metavar="N", type=count, help="default: OMP_NUM_THREADS, or else all cores")
+    add("--deterministic", action="store_true", help="give the same bits in every run, at some cost in time")
 
 
 def run(options: argparse.Namespace) -> None:
     try:
-        EngineSettings(options.device, options.dtype, options.threads)
+        device = EngineSettings(options.device, threads=options.threads, deterministic=options.deterministic)
+        output = Output.named(options.output, options.replicas, options.resume, options.overwrite)
     except ValueError as error:
         raise FreshetError(f"--{error}") from None
-    trajectory, log = _output_paths(options)
+    _check_files(output, options)
+    plot = plot_path(options.plot, output.restart, options.overwrite or output.continues())
+    replica = _replica(options)
+    request = Request(*(getattr(options, name) for name in Request._fields))
+    try:
+        dynamics = Run([replica] * options.replicas, options.model, options.head, request, device, output)
+    except ValueError as error:
+        raise FreshetError(str(error)) from None
+    if options.replicas > 1 and dynamics.settings.ensemble == "nve" and dynamics.keeps_velocities():
+        warnings.warn(
+            "All replicas start with the file's velocities, so they are alike. Add --temperature.", stacklevel=1
+        )
+    print(*dynamics.heading(0, options.structure), sep="\n", flush=True)
+    try:
+        speed = _complete(dynamics, options.structure)
+    except KeyboardInterrupt:
+        if output.restart.exists():
+            print(f"{output} hold the run so far. To go on, repeat the command with --resume.", file=sys.stderr)
+        raise
+    except BreakdownError:
+        _draw(output, plot)
+        raise
+    print(f"Ran {dynamics.settings.steps - dynamics.first_step} steps at {speed:.3g} ns/day. Wrote {output}.")
+    _draw(output, plot)
+
+
+def _check_files(output: Output, options: argparse.Namespace) -> None:
+    if output.restart.is_file() and not (options.resume or options.overwrite):
+        raise FreshetError(
+            f"{output.restart} exists already. Add --resume to go on with that run, choose another name with --output, "
+            "or add --overwrite."
+        )
+    for path in output.paths():
+        # With --resume, the run itself refuses files that are not its own.
+        check_output(path, [options.structure, options.model], options.overwrite or options.resume)
+
+
+def _replica(options: argparse.Namespace) -> Replica:
     atoms = _structure(options.structure)
-    input_values = take_input_values(atoms)
-    if options.repeat:
-        atoms = _supercell(atoms, options.repeat)
-    atoms.calc = FreshetCalculator(options.model, options.device, options.dtype, options.head, options.threads)
-    atoms.get_forces()  # a structure that can't be evaluated fails before any file is touched
-
-    dynamics, conditions = _dynamics(atoms, options)
-    heading = [
-        f"structure: {options.structure}, {atoms.get_chemical_formula()}, {_periodicity(atoms)}",
-        f"model: {options.model} on {atoms.calc._engine().description}",
-        f"dynamics: {options.steps} steps of {options.timestep:g} fs, {conditions}",
-    ]
-    print(*heading, sep="\n", flush=True)
-    with contextlib.closing(Recorder(trajectory, log, heading, input_values)) as recorder:
-        try:
-            speed = _integrate(atoms, dynamics, recorder, options)
-        except KeyboardInterrupt:
-            print(f"{trajectory} and {log} hold the run so far.", file=sys.stderr)
-            raise
-        except StructureError as error:
-            raise StructureError(
-                f"The run broke down in step {dynamics.nsteps + 1}; try a shorter --timestep. {error} "
-                f"{trajectory} and {log} hold the run so far."
-            ) from None
-    print(f"Ran {options.steps} steps at {speed:.3g} ns/day. Wrote {trajectory} and {log}.")
-
-
-def draw_velocities(atoms: Atoms, temperature: float, rng: np.random.Generator) -> None:
-    """Maxwell-Boltzmann velocities at `temperature` in K, with the centre of mass at rest."""
-    masses = atoms.get_masses()[:, None]
-    momenta = rng.standard_normal((len(atoms), 3)) * np.sqrt(masses * units.kB * temperature)
-    atoms.set_momenta(momenta - masses * momenta.sum(axis=0) / masses.sum())
-
-
-def _output_paths(options: argparse.Namespace) -> tuple[Path, Path]:
-    name = options.output.removesuffix(".traj")
-    if not name or name.endswith("/"):
-        raise FreshetError(f"--output needs a name for the files, such as {name}md.")
-    trajectory, log = user_path(f"{name}.traj"), user_path(f"{name}.log")
-    for path in (trajectory, log):
-        check_output(path, [options.structure, options.model], options.overwrite)
-    return trajectory, log
+    input_values = take_input_values(atoms)  # a supercell would lose them
+    replica = Replica(_supercell(atoms, options.repeat) if options.repeat else atoms)
+    replica.input_values = input_values
+    return replica
 
 
 def _structure(name: str) -> Atoms:
     path = user_path(name)
+    if path.suffix == ".restart":
+        raise StructureError(f"{name} is not a structure. To go on with its run, repeat that command with --resume.")
     if path.exists():
         return read_structure(path)
     for example, build in EXAMPLES.items():
@@ -124,49 +129,30 @@ def _supercell(atoms: Atoms, repeats: list[int]) -> Atoms:
     return supercell
 
 
-def _periodicity(atoms: Atoms) -> str:
-    axes = [axis for axis, periodic in zip("abc", atoms.pbc, strict=True) if periodic]
-    return f"periodic along {' '.join(axes)}" if axes else "not periodic"
-
-
-def _dynamics(atoms: Atoms, options: argparse.Namespace) -> "tuple[Langevin | VelocityVerlet, str]":
-    """Start the atoms moving, and return the integrator with its description."""
-    # These take a second to import, which the other commands need not wait for.
-    from ase.md.langevin import Langevin
-    from ase.md.verlet import VelocityVerlet
-
-    seed = secrets.randbits(32) if options.seed is None else options.seed
-    rng = np.random.default_rng(seed)
-    temperature = _ROOM_TEMPERATURE if options.temperature is None else options.temperature
-    if options.temperature is None and atoms.get_momenta().any():
-        start = f"velocities from the file, seed {seed}"
-    else:
-        draw_velocities(atoms, temperature, rng)
-        start = f"velocities drawn at {temperature:g} K, seed {seed}"
-    timestep = options.timestep * units.fs
-    if options.ensemble == "nve":
-        return VelocityVerlet(atoms, timestep), f"NVE, {start}"
-    friction = options.friction / (1000 * units.fs)
-    # ASE's `fixcm` biases the temperature of small systems.
-    langevin = Langevin(atoms, timestep, temperature_K=temperature, friction=friction, fixcm=False, rng=rng)
-    return langevin, f"Langevin at {temperature:g} K with friction {options.friction:g}/ps, {start}"
-
-
-def _integrate(
-    atoms: Atoms, dynamics: "Langevin | VelocityVerlet", recorder: Recorder, options: argparse.Namespace
-) -> float:
+def _complete(dynamics: Run, source: str) -> float:
     """Run all steps, and return the speed in ns/day."""
-    recorder.record(atoms, 0, 0.0)
+    settings, first = dynamics.settings, dynamics.first_step
     speed, started = 0.0, time.perf_counter()
-    # A batch job's error file should not fill up with bars.
-    with tqdm(total=options.steps, unit="step", mininterval=0.2 if sys.stderr.isatty() else 30) as bar:
-        for step in range(1, options.steps + 1):
-            dynamics.step()  # type: ignore[no-untyped-call]
-            dynamics.nsteps = step
-            picoseconds = step * options.timestep / 1000
-            if step % options.interval == 0 or step == options.steps:
-                recorder.record(atoms, step, picoseconds)
-            speed = picoseconds / 1000 * _SECONDS_A_DAY / (time.perf_counter() - started)
-            bar.set_postfix_str(f"{speed:.3g} ns/day", refresh=False)
-            bar.update()
+    seconds = 0.2 if sys.stderr.isatty() else 30  # a batch job's error file should not fill up with bars
+    bar = None
+
+    def show(step: int, _is_frame: bool) -> None:
+        nonlocal speed, bar
+        if bar is None:  # only now, so that no bar comes before an error about the files
+            bar = tqdm(total=settings.steps, initial=first, unit="step", mininterval=seconds)
+        speed = (step - first) * settings.timestep / 1e6 * _SECONDS_A_DAY / (time.perf_counter() - started)
+        bar.set_postfix_str(f"{speed:.3g} ns/day", refresh=False)
+        bar.update(step - bar.n)
+
+    try:
+        dynamics.complete(show, source)
+    finally:
+        if bar is not None:
+            bar.close()
     return speed
+
+
+def _draw(output: Output, plot: Path | None) -> None:
+    if plot is not None:
+        draw_logs(output.logs, plot)
+        print(f"Wrote {plot}.")

@@ -1,0 +1,108 @@
+"""`freshet.md`."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ase import Atoms
+
+from freshet.devices import EngineSettings
+from freshet.dynamics.output import Output
+from freshet.dynamics.replica import Replica
+from freshet.dynamics.run import BreakdownError, Run, naming_replica
+from freshet.dynamics.settings import Request
+
+
+def md(
+    structures: Atoms | Iterable[Atoms],
+    model: str | os.PathLike[str],
+    steps: int | None = None,
+    *,
+    ensemble: str | None = None,
+    temperature: float | Iterable[float] | None = None,
+    pressure: float | Iterable[float] | None = None,
+    timestep: float | None = None,
+    friction: float | None = None,
+    barostat_time: float | None = None,
+    seed: int | None = None,
+    interval: int | None = None,
+    callback: Callable[[int, Any], object] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    dtype: str | None = None,
+    head: str | None = None,
+    threads: int | None = None,
+    deterministic: bool = False,
+) -> Atoms | list[Atoms]:
+    """Run molecular dynamics, and return the last frame with its results: one Atoms for one, or else a list.
+
+    A setting that is left out has the default in brackets or, in a resumed run, its saved value.
+
+    Args:
+        structures: One, or replicas that run together. They are not changed. FixAtoms and FixCartesian apply.
+        model: A path or a name. This, `device`, `dtype`, `head`, `threads` and `deterministic` are as for
+            FreshetCalculator.
+        steps: The length of the whole run [1000].
+        ensemble: "nve", "langevin" or "npt" ["nve"].
+        temperature: In K, of new velocities and the thermostat; one value, or one for each replica [300, but a
+            structure that has velocities keeps them].
+        pressure: In GPa; one value, or one for each replica [0].
+        timestep: In fs [1].
+        friction: Of the thermostat, in 1/ps [10].
+        barostat_time: In ps, the volume's relaxation time for a bulk modulus of 20 GPa [1].
+        seed: Of the velocities, the thermostat and the barostat [a new one].
+        interval: Steps between frames [10]. The first and last steps are frames too.
+        callback: Called as `callback(step, atoms)` with each frame, in the form that is returned.
+        output: A name for the files NAME.traj, NAME.log and NAME.restart. With none, nothing is written.
+        resume: Go on from NAME.restart, if there is one.
+        overwrite: Let a new run replace files that exist.
+
+    Raises:
+        StructureError: If a step fails, its `atoms` is the last good frame.
+    """
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(model).__name__}.")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the step and the atoms, not a {type(callback).__name__}.")
+    if resume and output is None:
+        raise ValueError("resume needs the output of the run to go on with. Give its name.")
+    engine = EngineSettings(device, threads=threads, deterministic=deterministic)
+    replicas = _replicas(structures)
+    if not replicas:
+        return []
+    files = None if output is None else Output.named(output, len(replicas), resume, overwrite)
+    request = Request(ensemble, temperature, pressure, timestep, friction, barostat_time, steps, interval, seed, dtype)
+    run = Run(replicas, model, head, request, engine, files)
+
+    def present() -> Atoms | list[Atoms]:
+        return run.atoms()[0] if isinstance(structures, Atoms) else run.atoms()
+
+    def watch(step: int, is_frame: bool) -> None:
+        if is_frame and callback is not None:
+            callback(step, present())
+
+    try:
+        run.complete(watch)
+    except BreakdownError as error:
+        if not hasattr(error, "atoms"):  # else it comes from a run inside the callback
+            error.atoms = present()
+        raise
+    return present()
+
+
+def _replicas(structures: object) -> list[Replica]:
+    if isinstance(structures, str | bytes | dict) or not isinstance(structures, Atoms | Iterable):
+        raise TypeError(
+            f"structures must be an ase.Atoms or a list of them, not a {type(structures).__name__}. To read a file, "
+            "use ase.io.read."
+        )
+    replicas = []
+    # Each is copied as it comes, because a generator may yield one object again and again.
+    for index, atoms in enumerate([structures] if isinstance(structures, Atoms) else structures):
+        if not isinstance(atoms, Atoms):
+            raise TypeError(f"structures[{index}] is a {type(atoms).__name__}, not an ase.Atoms.")
+        with naming_replica(index, not isinstance(structures, Atoms)):
+            replicas.append(Replica(atoms))
+    return replicas

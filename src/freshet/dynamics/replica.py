@@ -1,0 +1,104 @@
+"""One system of a run, between ASE's terms and the core's."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase import Atoms, units
+from ase.calculators.singlepoint import SinglePointCalculator
+from numpy.typing import NDArray
+
+from freshet import _core
+from freshet.constraints import fixed_coordinates
+from freshet.input_values import keep_input_values, take_input_values
+from freshet.snapshot import cell_volume
+
+# In Angstrom and amu. A script that builds its structure again may not get the last digits again.
+_SAME_START = 1e-4
+
+
+class Origin(NamedTuple):
+    """The structure that a replica started from."""
+
+    numbers: NDArray[np.int64]
+    masses: NDArray[np.float64]
+    fixed: NDArray[np.bool_]  # [atoms, 3]
+    pbc: NDArray[np.bool_]
+    start_positions: NDArray[np.float64]
+    start_cell: NDArray[np.float64]
+
+    def matches(self, other: "Origin") -> bool:
+        return all(
+            mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=0, atol=_SAME_START)
+            for mine, theirs in zip(self, other, strict=True)
+        )
+
+
+class State(NamedTuple):
+    positions: NDArray[np.float64]
+    momenta: NDArray[np.float64]
+    cell: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, frame: _core.Frame) -> "State":
+        return cls(frame.positions, frame.momenta, frame.cell)
+
+
+class _FrameResults(SinglePointCalculator):
+    """The next run does not keep these as input values, which would pile up in a loop of runs."""
+
+    name = "freshet"
+
+
+class Replica:
+    """Keeps its own copy of the structure.
+
+    Attributes:
+        info: What every frame of a trajectory carries.
+        input_values: What only the first carries: the results and columns that came with the structure.
+    """
+
+    def __init__(self, given: Atoms) -> None:
+        view = copy.copy(given)  # unlike Atoms.copy, this keeps the calculator
+        view.info, view.arrays = dict(given.info), dict(given.arrays)
+        if isinstance(view.calc, _FrameResults):
+            view.calc = None
+        atoms: Atoms = given.copy()
+        keep_input_values(view, atoms)
+        self.atoms = atoms
+        fixed = fixed_coordinates(atoms.constraints, len(atoms))
+        if fixed is None:
+            fixed = np.zeros((len(atoms), 3), bool)
+        self.origin = Origin(atoms.numbers, atoms.get_masses(), fixed, atoms.pbc, atoms.positions, atoms.cell.array)
+        self.input_values: dict[str, Any] = take_input_values(view)
+        self.info: dict[str, Any] = view.info
+
+    def is_moving(self) -> bool:
+        return bool(self.atoms.get_momenta().any())
+
+    def as_given(self) -> State:
+        return State(self.atoms.positions, self.atoms.get_momenta(), self.atoms.cell.array)
+
+    def heated(self, temperature: float, rng: np.random.Generator) -> State:
+        """With Maxwell-Boltzmann velocities. Unless some atom is fixed, the centre of mass is at rest."""
+        masses = self.origin.masses[:, None]
+        with np.errstate(all="ignore"):  # the core names an atom whose mass is bad
+            momenta = rng.standard_normal((len(masses), 3)) * np.sqrt(masses * units.kB * temperature)
+            if not self.origin.fixed.any() and np.isfinite(momenta).all():
+                momenta -= masses * momenta.sum(axis=0) / masses.sum()
+        return self.as_given()._replace(momenta=momenta)
+
+    def at(self, frame: _core.Frame) -> Atoms:
+        atoms: Atoms = self.atoms.copy()
+        # Set directly, because ASE's setters would apply the constraints a second time.
+        atoms.arrays.update(positions=frame.positions.copy(), momenta=frame.momenta.copy())
+        atoms.cell.array[:] = frame.cell
+        atoms.calc = _FrameResults(atoms, **results_of(frame))  # type: ignore[no-untyped-call]
+        return atoms
+
+
+def results_of(frame: _core.Frame) -> dict[str, Any]:
+    results, volume = frame.results, cell_volume(frame.cell.tobytes())
+    values = {"energy": results.energy, "free_energy": results.energy}
+    stress = {} if volume is None else {"stress": results.virial / volume}
+    return {**values, "energies": results.energies, "forces": results.forces, **stress}

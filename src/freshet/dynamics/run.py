@@ -1,0 +1,196 @@
+"""A run from its start or its restart file to its last step. The function and the command share it."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms, units
+
+from freshet import _core, named_models
+from freshet.devices import EngineSettings, make_engine
+from freshet.dynamics.output import Output
+from freshet.dynamics.recorder import Recorder
+from freshet.dynamics.replica import Replica
+from freshet.dynamics.restart import Restart, Written
+from freshet.dynamics.settings import Request, checked, contradictions, new_settings
+from freshet.errors import FreshetError, StructureError
+from freshet.loading import LoadedModel, load_model
+
+_PICOSECOND = 1000 * units.fs
+_BULK_MODULUS = 20 * units.GPa  # of the material that relaxes in the barostat's time
+_SECONDS_A_STRETCH = 0.5  # the core comes back about this often, however rare frames are
+
+
+class BreakdownError(StructureError):
+    """A step failed. `atoms` holds the last good frame, in the form that the run would have returned."""
+
+    atoms: Atoms | list[Atoms]
+
+
+class Run:
+    """Making one checks and evaluates everything, but touches no file. Bad settings raise ValueError."""
+
+    def __init__(
+        self,
+        replicas: Sequence[Replica],
+        model: str | os.PathLike[str],
+        head: str | None,
+        request: Request,
+        device: EngineSettings,
+        output: Output | None,
+    ) -> None:
+        self._replicas, self._output = replicas, output
+        given = checked(request, len(replicas))
+        saved = output.earlier_run() if output else None
+        self.settings = saved.settings if saved else new_settings(given, len(replicas))
+        loaded = load_model(model, head)
+        models = _fingerprints(model, head, loaded) if output else []
+        self._drawn = [request.temperature is not None or not replica.is_moving() for replica in replicas]
+        self._start = self._resumed(saved, given, models) if saved else self._new(models)
+        self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
+        self._engine = make_engine(loaded.core, dataclasses.replace(device, dtype=self.settings.dtype))
+        self._parameters = {"model": os.fspath(model), "dtype": self.settings.dtype, "head": head}
+        self._dynamics = _dynamics(self._engine, self._start)
+
+    def keeps_velocities(self) -> bool:
+        return not (self._is_resumed or any(self._drawn))
+
+    def heading(self, index: int, source: str | None) -> list[str]:
+        atoms = self._replicas[index].atoms
+        axes = " ".join(axis for axis, periodic in zip("abc", atoms.pbc, strict=True) if periodic)
+        structure = [source, atoms.get_chemical_formula(), f"periodic along {axes}" if axes else "not periodic"]
+        if self._is_resumed:
+            start = f"resumed at step {self.first_step}"
+        elif self._drawn[index]:
+            start = f"velocities drawn at {self.settings.temperature[index]:g} K"
+        else:
+            start = f"velocities from the {'file' if source else 'input'}"
+        replica = f", replica {index} of {len(self._replicas)}" * (len(self._replicas) > 1)
+        return [
+            f"structure: {', '.join(filter(None, structure))}",
+            f"model: {self._parameters['model']} on {self._engine.description}",
+            f"dynamics: {self.settings.describe(index)}, {start}, seed {self.settings.seed}{replica}",
+        ]
+
+    def complete(self, watch: Callable[[int, bool], None], source: str | None = None) -> None:
+        """Take all steps. `watch` is told each step that the core stops at, and whether it is an output frame."""
+        recorder = Recorder(self._output, self._start) if self._output else None
+        last_good: list[_core.Frame] = []
+        try:
+            if recorder:
+                headings = [self.heading(index, source) for index in range(len(self._replicas))]
+                recorder.open(self._replicas, headings, self._parameters)
+            for step in self._stops():
+                try:
+                    self._dynamics.run(step)
+                except StructureError as error:
+                    last_good = self._dynamics.frames()
+                    where = f" {self._output} end with the last good frame." if self._output else ""
+                    raise BreakdownError(f"{error}{where}") from None
+                is_due = step % self.settings.interval == 0 or step == self.settings.steps
+                is_frame = is_due and step > self._start.recorded
+                if recorder:
+                    recorder.reached(self._dynamics.frames(), is_frame)
+                watch(step, is_frame)
+        finally:
+            if recorder:
+                recorder.close(last_good)
+
+    def atoms(self) -> list[Atoms]:
+        return list(map(Replica.at, self._replicas, self._dynamics.frames()))
+
+    def _stops(self) -> Iterator[int]:
+        """Every output frame, and enough steps between them for progress and restart files. No result depends on it."""
+        step, stride, interval = self.first_step, 1, self.settings.interval
+        yield step
+        while step < self.settings.steps:
+            stop = min(step + stride, (step // interval + 1) * interval, self.settings.steps)
+            started = time.perf_counter()
+            yield stop
+            seconds_a_step = max(time.perf_counter() - started, 1e-6) / (stop - step)
+            step, stride = stop, max(1, int(_SECONDS_A_STRETCH / seconds_a_step))
+
+    def _new(self, models: list[str]) -> Restart:
+        settings = self.settings
+        states = [
+            replica.heated(settings.temperature[index], np.random.default_rng([settings.seed, index]))
+            if self._drawn[index]
+            else replica.as_given()
+            for index, replica in enumerate(self._replicas)
+        ]
+        origins = [replica.origin for replica in self._replicas]
+        return Restart(models, settings, 0, -1, origins, states, [Written()] * len(states))
+
+    def _resumed(self, saved: Restart, given: dict[str, Any], models: list[str]) -> Restart:
+        assert self._output is not None
+        refusal = f"{self._output.restart} can't be resumed, because"
+        if len(saved.origins) != len(self._replicas):
+            differences = [f"{len(saved.origins)} replica{'s' * (len(saved.origins) > 1)}, not {len(self._replicas)}"]
+        else:
+            differences = contradictions(given, saved.settings)
+            if not all(old.matches(new.origin) for old, new in zip(saved.origins, self._replicas, strict=True)):
+                differences.append("another structure")
+        if set(models).isdisjoint(saved.models):
+            differences.append("another model")
+        if differences:
+            raise FreshetError(
+                f"{refusal} it was started with {'; and '.join(differences)}. Give the same as at first. To change "
+                "anything but the steps, start from the trajectory's last frame, with another output."
+            )
+        steps = given.get("steps", saved.settings.steps)
+        if steps < saved.step:
+            raise FreshetError(
+                f"{refusal} it is at step {saved.step}, which is past {steps}. Steps count from the start of the "
+                "whole run, so ask for more."
+            )
+        settings = dataclasses.replace(saved.settings, steps=steps)
+        return saved._replace(settings=settings, models=sorted({*saved.models, *models}))
+
+
+@contextlib.contextmanager
+def naming_replica(index: int, one_of_many: bool) -> Iterator[None]:
+    try:
+        yield
+    except StructureError as error:
+        raise StructureError(f"Replica {index}: {error}" if one_of_many else str(error)) from None
+
+
+def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
+    settings = start.settings
+    dynamics = _core.Dynamics(
+        engine,
+        timestep=settings.timestep * units.fs,
+        friction=0 if settings.ensemble == "nve" else settings.friction / _PICOSECOND,
+        cell_mobility=1 / (_BULK_MODULUS * settings.barostat_time * _PICOSECOND) if settings.ensemble == "npt" else 0,
+        seed=settings.seed,
+    )
+    for index, (origin, state) in enumerate(zip(start.origins, start.states, strict=True)):
+        with naming_replica(index, len(start.states) > 1):
+            dynamics.add(
+                origin.numbers,
+                state.positions,
+                state.cell,
+                origin.pbc,
+                masses=origin.masses,
+                momenta=state.momenta,
+                fixed=origin.fixed,
+                thermal_energy=units.kB * settings.temperature[index],
+                pressure=settings.pressure[index] * units.GPa,
+                step=start.step,
+            )
+    dynamics.run(start.step)
+    return dynamics
+
+
+def _fingerprints(model: str | os.PathLike[str], head: str | None, loaded: LoadedModel) -> list[str]:
+    """The conversion's matches a converted copy of the model. The file's still matches if a release converts anew."""
+    path = Path(os.path.expanduser(model))
+    source = (path if path.is_file() else named_models.fetch(os.fspath(model))).read_bytes()
+    of_file = hashlib.sha256(source).hexdigest() + ("" if head is None else f":{head}")
+    return sorted({hashlib.sha256(loaded.content).hexdigest(), of_file})
