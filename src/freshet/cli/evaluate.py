@@ -1,12 +1,11 @@
 """Compute the energy, forces and stress of many structures, and compare them with reference values."""
 
 import argparse
-from pathlib import Path
 
 from freshet.cli.batch_options import add_batch_options
 from freshet.cli.comparison import QUANTITIES, Comparison
-from freshet.cli.options import user_path
-from freshet.cli.parity_plot import PLOT_SUFFIXES, draw_parity
+from freshet.cli.parity_plot import draw_parity
+from freshet.cli.plots import plot_path
 from freshet.errors import FreshetError
 
 
@@ -21,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from freshet.cli import batch_command  # slow to import
 
-    plot = _plot_path(options)
+    plot = plot_path(options.plot, options.output, options.overwrite)
     comparison = Comparison({name: getattr(options, f"{name}_key") for name in QUANTITIES})
     status = batch_command.run(options, None, comparison, also_written=[plot] if plot else [])
     print(comparison.report(), flush=True)
@@ -31,14 +30,3 @@ def run(options: argparse.Namespace) -> int:
         draw_parity(comparison.found(), plot)
         print(f"Wrote {plot}.")
     return status
-
-
-def _plot_path(options: argparse.Namespace) -> Path | None:
-    if options.plot is None:
-        return None
-    path = user_path(options.plot or f"{options.output.parent / options.output.stem}.png")
-    if path.suffix.lower() not in PLOT_SUFFIXES or path.is_dir():
-        raise FreshetError(f"--plot needs a file that ends in {', '.join(PLOT_SUFFIXES)}, not {path}.")
-    if path.exists() and not options.overwrite:
-        raise FreshetError(f"{path} exists already. Give --plot another name, or add --overwrite.")
-    return path

@@ -1,14 +1,10 @@
 """Draws our values against the references."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from freshet.cache import write_atomically
 from freshet.cli.comparison import Errors
-from freshet.errors import FreshetError
-
-PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+from freshet.cli.plots import save_figure
 
 
 def draw_parity(quantities: Sequence[Errors], path: Path) -> None:
@@ -25,9 +21,4 @@ def draw_parity(quantities: Sequence[Errors], path: Path) -> None:
         axes.set(xlabel=f"reference ({errors.unit})", ylabel=f"model ({errors.unit})")
         figures = f"MAE {1000 * errors.mean_absolute:.3g}, RMSE {1000 * errors.root_mean_square:.3g}"
         axes.set_title(f"{errors.name}\n{figures} {errors.error_unit}", fontsize="medium")
-    content = io.BytesIO()
-    figure.savefig(content, format=path.suffix[1:].lower(), dpi=150)
-    try:
-        write_atomically(path, content.getvalue())
-    except OSError as error:
-        raise FreshetError(f"{path} can't be written: {error.strerror}.") from None
+    save_figure(figure, path)
