@@ -185,6 +185,9 @@ def exotic_layers(b):
     later = b.add(wanted, g.Normalise, later, density, 1.0, 1.0)
     # `features` feeds two convolutions and a linear map, so its adjoint has several writers.
     messages = [b.convolve(value, 4, wanted[:1], **radial) for value in (features, later)]
+    # Cutoffs that differ between the two directions of a pair. Some are the model's, and one is a hair short of it.
+    cutoffs = np.array([[1.9, 3.1, 4.0, 2.6], [2.8, 3.5, 3.5, 4.0], [4.0, 4.0, 3.0, 4.0], [2.2, 4.0 - 1e-9, 4.0, 3.7]])
+    messages.append(b.convolve(later, 2, wanted[:1], activation="sigmoid", transform=g.PairCutoffs(cutoffs), **radial))
     positive = b.gated(natural(4, 0), ["sigmoid"], shared=messages)
     return [features, b.add(natural(4, 0), g.Gate, positive, [g.GatePart(0, None, "abs", 2.0)])]
 

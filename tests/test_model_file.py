@@ -75,6 +75,18 @@ def test_a_degree_above_the_limit():
         load(graph)
 
 
+@pytest.mark.parametrize(
+    ("envelope", "length", "message"),
+    [(g.PolynomialEnvelope(6), 4.1, "exceeds the model's"), (g.XplorEnvelope(2.0), 3.0, "polynomial envelope")],
+)
+def test_pair_cutoffs_that_can_not_be_kept(envelope, length, message):
+    graph = make_graph("gate")
+    radial = next(op for op in graph.operators if isinstance(op, g.Convolve)).radial
+    radial.envelope, radial.transform = envelope, g.PairCutoffs(np.full((4, 4), length))
+    with pytest.raises(ModelError, match=message):
+        load(graph)
+
+
 def test_a_radial_network_with_kinks_is_refused_and_not_approximated():
     graph = make_graph("gate")
     next(op for op in graph.operators if isinstance(op, g.Convolve)).radial.activation = "abs"

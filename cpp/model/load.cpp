@@ -143,11 +143,7 @@ class Loader {
       result.power = envelope_power(envelope["power"]);
     }
     result.envelope_last = json["envelope_last"].boolean();
-    if (const Json& transform = json["transform"]; !transform.is_null()) {
-      require(transform["kind"].string() == "Agnesi", "a distance transform is unknown");
-      result.transform = Agnesi{positive(transform["a"]), positive(transform["q"]), positive(transform["p"]),
-                                pair_lengths(transform["lengths"])};
-    }
+    if (!json["transform"].is_null()) result.transform = transform(json["transform"], result.envelope);
     result.activation = activation_of(json["activation"]);
     int width = result.frequencies.shape[0];
     for (const Json& layer : json["layers"].array(16)) {
@@ -157,6 +153,18 @@ class Loader {
     }
     require(!result.layers.empty() && width == outputs, "a radial network has the wrong number of outputs");
     return result;
+  }
+
+  PairTransform transform(const Json& json, Radial::Envelope envelope) {
+    if (json["kind"].string() == "Agnesi") {
+      return {PairTransform::Kind::agnesi, pair_lengths(json["lengths"]), positive(json["a"]), positive(json["q"]),
+              positive(json["p"])};
+    }
+    require(json["kind"].string() == "PairCutoffs", "a distance transform is unknown");
+    require(envelope == Radial::Envelope::polynomial, "cutoffs for each pair need a polynomial envelope");
+    Tensor lengths = pair_lengths(json["lengths"]);
+    for (const double length : lengths.values) require(length <= model_.cutoff, "a pair's cutoff exceeds the model's");
+    return {PairTransform::Kind::cutoffs, std::move(lengths)};
   }
 
   static double envelope_power(const Json& json) {

@@ -28,9 +28,12 @@ struct Block {
 };
 using Blocks = std::vector<Block>;
 
-struct Agnesi {
-  double a, q, p;
+// A transform of the distance that depends on the two elements.
+struct PairTransform {
+  enum class Kind { agnesi, cutoffs };
+  Kind kind;
   Tensor lengths;
+  double a = 0, q = 0, p = 0;  // Agnesi's
 };
 
 struct Radial {
@@ -40,7 +43,7 @@ struct Radial {
   Envelope envelope;
   double power = 0, onset = 0;
   bool envelope_last;
-  std::optional<Agnesi> transform;
+  std::optional<PairTransform> transform;
   std::vector<Tensor> layers;
   Activation activation;
 };

@@ -7,8 +7,10 @@
 namespace freshet {
 namespace {
 
-Sloped<double> envelope(const Radial& radial, double r) {
-  if (radial.envelope == Radial::Envelope::polynomial) return polynomial_envelope(r, radial.cutoff, radial.power);
+Sloped<double> envelope(const Radial& radial, double length, double r) {
+  if (radial.envelope == Radial::Envelope::polynomial) {
+    return polynomial_envelope(r, pair_cutoff(radial, length), radial.power);
+  }
   if (r < radial.onset) return {1, 0};
   const double end = radial.cutoff * radial.cutoff, start = radial.onset * radial.onset, square = r * r;
   const double scale = std::pow(end - start, -3);
@@ -18,7 +20,8 @@ Sloped<double> envelope(const Radial& radial, double r) {
 
 Sloped<double> transformed(const Radial& radial, double length, double r) {
   if (!radial.transform) return {r, 1};
-  const Agnesi& agnesi = *radial.transform;
+  if (radial.transform->kind == PairTransform::Kind::cutoffs) return {r / length, 1 / length};
+  const PairTransform& agnesi = *radial.transform;
   const double x = r / length, low = std::pow(x, -agnesi.q), high = std::pow(x, -agnesi.p);
   const double ratio = agnesi.a / (low + high), t = 1 / (1 + ratio);
   return {t, -t * t * ratio * (agnesi.q * low + agnesi.p * high) / ((low + high) * r)};
@@ -47,7 +50,7 @@ Jet hidden_before_last_envelope(const Radial& radial, double length, double r) {
     jet.value.push_back(frequency * wave.value);
     jet.slope.push_back(frequency * frequency * wave.slope * t.slope);
   }
-  if (!radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, r));
+  if (!radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, length, r));
   for (size_t layer = 0; layer + 1 < radial.layers.size(); ++layer) {
     jet = multiply(jet, radial.layers[layer]);
     for (size_t i = 0; i < jet.value.size(); ++i) {
@@ -63,6 +66,10 @@ Jet hidden_before_last_envelope(const Radial& radial, double length, double r) {
 
 double pair_length(const Radial& radial, int receiver, int sender) {
   return radial.transform ? radial.transform->lengths.slice(receiver)[sender] : 1;
+}
+
+double pair_cutoff(const Radial& radial, double length) {
+  return radial.transform && radial.transform->kind == PairTransform::Kind::cutoffs ? length : radial.cutoff;
 }
 
 Jet multiply(const Jet& jet, const Tensor& matrix) {
@@ -85,7 +92,7 @@ void multiply_by_power(Jet& jet, size_t begin, size_t end, double r, int power) 
 
 Jet radial_hidden(const Radial& radial, double length, double r) {
   Jet jet = hidden_before_last_envelope(radial, length, r);
-  if (radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, r));
+  if (radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, length, r));
   return jet;
 }
 
@@ -94,7 +101,7 @@ Jet edge_density(const Density& density, double length, double r) {
   const Jet y = multiply(hidden_before_last_envelope(radial, length, r), radial.layers.back());
   const Sloped<double> squashed = activate(Activation::tanh, y.value[0] * y.value[0]);
   Jet jet{{squashed.value}, {squashed.slope * 2 * y.value[0] * y.slope[0]}};
-  if (radial.envelope_last) scale(jet, 0, 1, envelope(radial, r));
+  if (radial.envelope_last) scale(jet, 0, 1, envelope(radial, length, r));
   return jet;
 }
 

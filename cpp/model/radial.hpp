@@ -13,6 +13,9 @@ struct Jet {
 // The one number through which a radial network depends on the two elements.
 double pair_length(const Radial& radial, int receiver, int sender);
 
+// An edge that is this long or longer adds nothing, and the functions below don't hold for it.
+double pair_cutoff(const Radial& radial, double length);
+
 // What enters the last layer, for r > 0, times the envelope if that comes last.
 Jet radial_hidden(const Radial& radial, double length, double r);
 

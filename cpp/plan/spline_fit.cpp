@@ -158,4 +158,12 @@ Spline fit_spline(const Curve& curve, bool float64) {
        "The reference back end runs it without tables.");
 }
 
+void continue_with_zeros(Spline& spline, double cutoff) {
+  // The old end is a knot of full multiplicity, which no row reaches across. The new end lies well beyond the cutoff,
+  // so that the last interval is not empty in float32.
+  spline.knots.insert(spline.knots.end(), kSplineOrder, 2 * cutoff);
+  spline.rows.shape[0] += kSplineOrder;
+  spline.rows.values.resize(size_t(spline.rows.shape[0]) * spline.rows.shape[1]);
+}
+
 }  // namespace freshet

@@ -22,4 +22,7 @@ struct Spline {
 // Places knots until the measured error is small enough for this precision, and refuses the model if it can't.
 Spline fit_spline(const Curve& curve, bool float64);
 
+// Makes the spline exactly zero from its end to `cutoff`.
+void continue_with_zeros(Spline& spline, double cutoff);
+
 }  // namespace freshet

@@ -189,8 +189,10 @@ class Packer {
     const Tensor metric = times_transpose(layer);
     std::vector<Spline> splines(lengths.size());
     pool_.run(int(lengths.size()), {}, [&](int i, int) {
-      const Curve curve{[&](double r) { return functions(lengths[i], r); }, metric, radial.cutoff, radial.onset};
+      const double end = pair_cutoff(radial, lengths[i]);
+      const Curve curve{[&](double r) { return functions(lengths[i], r); }, metric, end, radial.onset};
       splines[i] = fit_spline(curve, sizeof(T) == 8);
+      if (end < radial.cutoff) continue_with_zeros(splines[i], radial.cutoff);
     });
 
     std::vector<SplineSpan> spans;

@@ -73,6 +73,7 @@ void Evaluation::apply(const Convolve& op, Sweep sweep) {
     double harmonics[kMaxHarmonics], harmonic_adjoints[kMaxHarmonics] = {};
     factors.evaluate(harmonics);
     const double length = pair_length(op.radial, elements_[link.receiver], elements_[link.sender]);
+    if (link.edge.length >= pair_cutoff(op.radial, length)) continue;
     Jet weights = multiply(radial_hidden(op.radial, length, link.edge.length), op.radial.layers.back());
 
     size_t first = 0;
@@ -186,6 +187,7 @@ void Evaluation::add_pair_term(int output, Link& link, Sloped<double> term, Swee
 void Evaluation::apply(const Density& op, Sweep sweep) {
   for (Link& link : links_) {
     const double length = pair_length(op.radial, elements_[link.receiver], elements_[link.sender]);
+    if (link.edge.length >= pair_cutoff(op.radial, length)) continue;
     const Jet jet = edge_density(op, length, link.edge.length);
     add_pair_term(op.output, link, {jet.value[0], jet.slope[0]}, sweep);
   }

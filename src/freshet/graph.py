@@ -55,6 +55,16 @@ class Agnesi:
 
 
 @dataclass
+class PairCutoffs:
+    """t = r / lengths[receiver's element, sender's element]. The envelope, a polynomial one, ends at t = 1.
+
+    A longer edge adds nothing. No length is above the graph's cutoff.
+    """
+
+    lengths: Floats  # [E, E]
+
+
+@dataclass
 class Radial:
     """A network on the basis sin(f t) / t, where t is r or its transform.
 
@@ -66,7 +76,7 @@ class Radial:
     envelope: PolynomialEnvelope | XplorEnvelope
     layers: list[Floats]  # each [inputs, outputs]
     activation: Activation
-    transform: Agnesi | None = None
+    transform: Agnesi | PairCutoffs | None = None
     envelope_last: bool = False
 
 
