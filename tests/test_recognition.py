@@ -35,10 +35,11 @@ FILES = {
     "pt2": (archive_of({"archive_format": "pt2"}), r"\.pt2.*made from"),
     "older pt2": (archive_of({"data/aotinductor/model/kernel.so": ""}), r"\.pt2"),
     "ML-IAP": (saved(instance("mace.calculators.lammps_mliap_mace.LAMMPS_MLIAP_MACE")), r"ML-IAP.*\*\.model"),
-    "NequIP script": (scripted("nequip.nn.graph_model.GraphModel"), "NequIP or Allegro.*does not support"),
-    "NequIP deployed": (scripted("Frozen", **{"extra/nequip_version": "0.6.1"}), "NequIP or Allegro"),
-    "NequIP package": (archive_of({"model/package_metadata.txt": ""}), "NequIP or Allegro"),
-    "NequIP checkpoint": (saved({"pytorch-lightning_version": "2", "target": "nequip.model.X"}), "NequIP or Allegro"),
+    "NequIP with nothing in it": (scripted("nequip.nn.graph_model.GraphModel"), "NequIP model's top.*lacks type_names"),
+    "NequIP checkpoint": (
+        saved({"pytorch-lightning_version": "2", "target": "nequip.model.X"}),
+        "NequIP training checkpoint.*nequip-package build",
+    ),
     "MACE for dipoles": (
         saved(instance("mace.modules.models.AtomicDipolesMACE")),
         "AtomicDipolesMACE.*not a supported",

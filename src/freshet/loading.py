@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,12 +27,19 @@ class LoadedModel:
         return self
 
 
-def load_model(source: str | os.PathLike[str], head: str | None = None) -> LoadedModel:
-    """Load the file at `source` or, if there is none, the published model of that name."""
+def load_model(
+    source: str | os.PathLike[str], head: str | None = None, types: Mapping[str, str] | None = None
+) -> LoadedModel:
+    """Load the file at `source` or, if there is none, the published model of that name.
+
+    `types` gives a NequIP model's type name for each element symbol.
+    """
     name = os.fspath(source)
     content = _read(name)
     if not model_file.is_model_file(content):
-        return _convert_once(content, name, head)
+        return _convert_once(content, name, head, types)
+    if types is not None:
+        raise ModelError(f"{name} is converted already, and has elements. Leave --types out, or load the NequIP file.")
     try:
         model = _validate(content)
     except ModelError as error:
@@ -64,15 +72,15 @@ def _read(name: str) -> bytes:
         raise ModelError(f"The model {name} can't be read: {error.strerror}.") from None
 
 
-def _convert_once(content: bytes, name: str, head: str | None) -> LoadedModel:
-    key = hashlib.sha256(_converter_fingerprint() + hashlib.sha256(content).digest() + ascii(head).encode())
+def _convert_once(content: bytes, name: str, head: str | None, types: Mapping[str, str] | None) -> LoadedModel:
+    key = hashlib.sha256(_converter_fingerprint() + hashlib.sha256(content).digest() + ascii((head, types)).encode())
     entry = cache_folder("models") / f"{key.hexdigest()}.freshet"
     with contextlib.suppress(OSError, ModelError):  # missing or corrupt: convert again
         return _validate(entry.read_bytes())
 
     from freshet.importers import import_model
 
-    converted = model_file.serialise(import_model(content, name, head))
+    converted = model_file.serialise(import_model(content, name, head, types))
     try:
         model = _validate(converted)
     except ModelError as error:

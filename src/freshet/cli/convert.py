@@ -12,12 +12,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="FILE", help=MODEL_HELP)
     parser.add_argument("-o", "--output", metavar="OUT", type=user_path, required=True, help="the file to write")
     add_head(parser)
+    parser.add_argument(
+        "--types",
+        metavar="ELEMENT=TYPE,...",
+        type=_parse_types,
+        help="for a NequIP model whose atom types are not named after elements: the type of each element",
+    )
     add_overwrite(parser)
+
+
+def _parse_types(text: str) -> dict[str, str]:
+    types: dict[str, str] = {}
+    for entry in text.split(","):
+        element, _, name = (word.strip() for word in entry.partition("="))
+        if not (element and name):
+            raise argparse.ArgumentTypeError(f"must be like O=oxygen,H=hydrogen, not {text!r}")
+        if element in types:
+            raise argparse.ArgumentTypeError(f"names {element} twice, but an element can have only one type")
+        types[element] = name
+    return types
 
 
 def run(options: argparse.Namespace) -> None:
     check_output(options.output, [options.model], options.overwrite)
-    content = load_model(options.model, options.head).content
+    content = load_model(options.model, options.head, options.types).content
     try:
         write_atomically(options.output, content)
     except OSError as error:

@@ -1,22 +1,27 @@
 """Upstream model files to graphs. A family is a module with `recognises(archive)` and `import_graph(archive, head)`."""
 
+from collections.abc import Mapping
+
 from freshet.errors import ModelError
 from freshet.graph import Graph
-from freshet.importers import mace, sevennet
+from freshet.importers import mace, nequip, sevennet
 from freshet.importers.archive import Archive
 from freshet.importers.refusals import explain_foreign, refuse_other_containers, refuse_other_exports
 from freshet.simplify import simplify
 
-_FAMILIES = (mace, sevennet)
+_FAMILIES = (mace, nequip, sevennet)
 
 # What an importer runs into when a file's contents are not laid out as its kind promises.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, StopIteration)
 
 
-def import_model(content: bytes, name: str, head: str | None) -> Graph:
-    """The simplified graph of a file, which is recognised by its content. `name` is only for messages."""
+def import_model(content: bytes, name: str, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
+    """The simplified graph of a file, which is recognised by its content. `name` is only for messages.
+
+    `types` gives a NequIP model's type name for each element symbol.
+    """
     try:
-        return simplify(_import_graph(content, head))
+        return simplify(_import_graph(content, head, types))
     except ModelError as error:
         raise ModelError(f"Can't load {name}. {error}") from error
     except _MALFORMED as error:
@@ -26,10 +31,14 @@ def import_model(content: bytes, name: str, head: str | None) -> Graph:
         ) from error
 
 
-def _import_graph(content: bytes, head: str | None) -> Graph:
+def _import_graph(content: bytes, head: str | None, types: Mapping[str, str] | None) -> Graph:
     refuse_other_containers(content)
     archive = Archive(content)
     refuse_other_exports(archive)
+    if types is not None:
+        if not nequip.recognises(archive):
+            raise ModelError("Only a NequIP model has named atom types. Leave --types out.")
+        return nequip.import_graph(archive, head, types)
     for family in _FAMILIES:
         if family.recognises(archive):
             graph: Graph = family.import_graph(archive, head)

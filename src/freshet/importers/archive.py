@@ -1,4 +1,4 @@
-"""Reads the zip archives of `torch.save` and TorchScript, without torch and without running anything in them."""
+"""Reads the zip archives of `torch.save`, TorchScript and `torch.package`, without torch, running nothing in them."""
 
 import io
 import zipfile
@@ -49,17 +49,21 @@ class Archive:
     @cached_property
     def data(self) -> Any:
         """The saved object, or None if the archive is not torch's."""
-        return self._load("data") if "data.pkl" in self._members else None
+        return self._load("data.pkl", "data/{}") if "data.pkl" in self._members else None
 
     @cached_property
     def constants(self) -> tuple[Any, ...]:
         """What TorchScript code calls CONSTANTS.c0, CONSTANTS.c1 and so on."""
-        return tuple(self._load("constants")) if self.is_torchscript else ()
+        return tuple(self._load("constants.pkl", "constants/{}")) if self.is_torchscript else ()
 
     @cached_property
     def extra(self) -> dict[str, str]:
         """The `_extra_files` of `torch.jit.save`."""
         return {name.removeprefix("extra/"): self.text(name) for name in self._members if name.startswith("extra/")}
+
+    def packaged(self, name: str) -> Any:
+        """An object in a `torch.package`. The Python files beside it are never looked at."""
+        return self._load(name, ".data/{}.storage")
 
     def source(self, instance: StandIn) -> str:
         """The TorchScript text of an object's class."""
@@ -85,13 +89,13 @@ class Archive:
         except _ZIP_ERRORS as error:
             raise ModelError(f"The archive's member {name!r} is damaged ({error}). {_REMEDY}") from error
 
-    def _load(self, stem: str) -> Any:
+    def _load(self, name: str, storage_name: str) -> Any:
         big_endian = "byteorder" in self._members and self.text("byteorder") == "big"
         storages: dict[str, Storage] = {}
 
         def load_storage(kind: str, key: str) -> Storage:
             if key not in storages:
-                storages[key] = Storage.decode(kind, self.read(f"{stem}/{key}"), big_endian)
+                storages[key] = Storage.decode(kind, self.read(storage_name.format(key)), big_endian)
             return storages[key]
 
-        return unpickle(self.read(f"{stem}.pkl"), load_storage)
+        return unpickle(self.read(name), load_storage)

@@ -9,9 +9,19 @@ import numpy as np
 
 from freshet.graph import Activation, Bias, Block, Floats, Graph, Linear, Path, Term
 from freshet.importers.archive import Archive, StandIn
+from freshet.importers.inert_pickle import unpickle_alone
 from freshet.importers.module import Module
 
-_ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "tanh": "tanh", "sigmoid": "sigmoid", "abs": "abs"}
+_ACTIVATIONS: dict[str, Activation] = {
+    "silu": "silu",
+    "tanh": "tanh",
+    "sigmoid": "sigmoid",
+    "abs": "abs",
+    "nequip.nn.nonlinearities.shifted_softplus": "ssp",
+    "nequip.nn.nonlinearities.ShiftedSoftPlus": "ssp",
+    "shifted softplus": "ssp",
+}
+_TRACED_NUMBER = r"(CONSTANTS\.c\d+|[-+.\de]+)"
 
 # A tensor product's generated code. Its meaning follows from the instructions and the coupling tensors.
 _GENERATED = ("_compiled_main_left_right", "_compiled_main_right")
@@ -34,9 +44,14 @@ class _ProductInstruction(NamedTuple):
     shape: tuple[int, ...]
 
 
+def irreps(module: Module, name: str) -> list[tuple[Block, int]]:
+    """An attribute that holds irreps, as blocks with their parities."""
+    entries = _tuples(module.setting(name))
+    return [(Block(int(channels), int(degree)), int(parity)) for channels, (degree, parity) in entries]
+
+
 def blocks(module: Module, name: str) -> list[Block]:
-    """An attribute that holds irreps."""
-    return [Block(int(channels), int(degree)) for channels, (degree, _parity) in _tuples(module.setting(name))]
+    return [block for block, _parity in irreps(module, name)]
 
 
 def check_harmonics(module: Module) -> None:
@@ -62,10 +77,15 @@ def add_linear(graph: Graph, module: Module, value: int) -> int:
     return linear.output
 
 
-def add_element_linear(graph: Graph, module: Module, value: int) -> int:
-    """Apply a fully connected product with the one-hot element, which is a linear map for each element."""
+def add_element_linear(graph: Graph, module: Module, value: int, attributes: Floats | None = None) -> int:
+    """Apply a fully connected product with the element's attributes, which is a linear map for each element.
+
+    `attributes` is [E, scalars], and one-hot by default.
+    """
+    if attributes is None:
+        attributes = np.eye(len(graph.elements))
     module.expect("e3nn.FullyConnectedTensorProduct").ignore("output_mask", *_GENERATED)
-    if blocks(module, "irreps_in2") != [Block(len(graph.elements), 0)]:
+    if blocks(module, "irreps_in2") != [Block(attributes.shape[1], 0)]:
         raise module.refusal("multiplies by more than the element")
     inputs = blocks(module, "irreps_in1")
     sources = _match_blocks(module, inputs, graph.values[value])
@@ -75,7 +95,9 @@ def add_element_linear(graph: Graph, module: Module, value: int) -> int:
     for instruction, weight in zip(instructions, weights, strict=True):
         scale = instruction.scale / math.sqrt(2 * inputs[instruction.source].degree + 1)
         for source, rows in sources[instruction.source]:
-            linear.terms.append(Term(value, source, instruction.target, scale * weight[rows].transpose(1, 0, 2)))
+            linear.terms.append(
+                Term(value, source, instruction.target, scale * (attributes @ weight[rows]).swapaxes(0, 1))
+            )
     graph.operators.append(linear)
     return linear.output
 
@@ -152,26 +174,41 @@ def _pickled_activation(module: Module) -> tuple[str, float]:
 
 def _traced_activation(module: Module) -> tuple[str, float]:
     """The traced code is f(x), or torch.mul(f(x), constant)."""
-    code = module.archive.source(module.saved)
-    calls = re.findall(r"\btorch\.(\w+)\(", code)
-    if len(calls) == 1 and calls != ["mul"]:
-        return calls[0], 1.0
-    product = re.search(r"torch\.mul\(torch\.(\w+)\(\w+\), (?:CONSTANTS\.c(\d+)|([-+.\de]+))\)", code)
-    if len(calls) != 2 or product is None:
+    code = _inlined(module.archive.source(module.saved))
+    constant = 1.0
+    if product := re.fullmatch(rf"torch\.mul\((.*), {_TRACED_NUMBER}\)", code):
+        code, constant = product[1], _traced_number(module, product[2])
+    if call := re.fullmatch(r"torch\.(\w+)\(\w+\)|__torch__\.([\w.]+)\(\w+, \)", code):
+        return call[1] or call[2], constant
+    shifted = re.fullmatch(rf"torch\.sub\(torch\.softplus\(\w+\), {_TRACED_NUMBER}\)", code)
+    if shifted is None or not math.isclose(_traced_number(module, shifted[1]), math.log(2), rel_tol=1e-12):
         raise module.refusal("is not a plain function times a constant")
-    name, index, literal = product.groups()
-    return name, float(literal or module.archive.constants[int(index)])
+    return "shifted softplus", constant
+
+
+def _inlined(source: str) -> str:
+    """What a traced `forward` returns, as one expression."""
+    *assignments, last = source.partition("-> Tensor:\n")[2].strip().splitlines()
+    code = last.strip().removeprefix("return ")
+    for line in reversed(assignments[-4:]):
+        name, _, expression = line.strip().partition(" = ")
+        code = expression.join(re.split(rf"\b{re.escape(name)}\b", code, maxsplit=1))
+    return code
+
+
+def _traced_number(module: Module, text: str) -> float:
+    index = text.removeprefix("CONSTANTS.c")
+    return float(text if index == text else module.archive.constants[int(index)])
 
 
 def _generated_module(module: Module) -> Any:
     module.ignore(*_GENERATED)
     if _GENERATED[0] in module:
         return module.setting(_GENERATED[0])
-    # A pickled module carries its generated code as TorchScript archives of their own.
-    content = module.setting("__codegen__")[_GENERATED[0]]
-    if not isinstance(content, bytes):
-        raise module.refusal("was not saved with e3nn 0.4, which mace-torch requires")
-    return Archive(content).data
+    # A pickled module carries its generated code as TorchScript archives. Later e3nn says so, or pickles it.
+    saved = module.setting("__codegen__")[_GENERATED[0]]
+    form, content = ("torchscript", saved) if isinstance(saved, bytes) else saved
+    return Archive(content).data if form == "torchscript" else unpickle_alone(content)
 
 
 def _product_instructions(module: Module, mode: str) -> list[_ProductInstruction]:

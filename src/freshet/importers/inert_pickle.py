@@ -103,6 +103,15 @@ def unpickle(content: bytes, load_storage: Callable[[str, str], Storage]) -> Any
         raise ModelError(f"The archive holds a damaged pickle ({error}). Download or export it again.") from error
 
 
+def unpickle_alone(content: bytes) -> Any:
+    """For a pickle from outside an archive, which holds its own tensors."""
+
+    def refuse(kind: str, key: str) -> Storage:
+        raise ValueError("it refers to a tensor outside itself")
+
+    return unpickle(content, refuse)
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, content: bytes, load_storage: Callable[[str, str], Storage]) -> None:
         super().__init__(io.BytesIO(content))
@@ -139,6 +148,14 @@ def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tupl
     return np.lib.stride_tricks.as_strided(entries[offset:], shape, steps, writeable=False)
 
 
+def _embedded_storage(content: bytes) -> Storage:
+    """torch's oldest format: five pickles, whose only class is the storage's, then a count and the entries."""
+    stream = io.BytesIO(content)
+    opcodes = [opcode for _ in range(5) for opcode in pickletools.genops(stream)]
+    (name,) = [str(argument) for opcode, argument, _ in opcodes if opcode.name == "GLOBAL"]
+    return Storage.decode(name.removeprefix("torch "), stream.read()[8:], big_endian=False)
+
+
 def _plain_dtype(dtype: StandIn) -> np.dtype[Any]:
     code: str = dtype.arguments[0]
     if not re.fullmatch(r"[biufcSU]\d+", code):
@@ -172,6 +189,7 @@ def _first(item: Any, *_: Any) -> Any:
 _DECODERS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": _Dictionary,
     "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
+    "torch.storage._load_from_bytes": _embedded_storage,
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": _first,

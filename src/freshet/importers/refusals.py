@@ -7,8 +7,9 @@ _ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 
 _USABLE = (
     "Use a MACE *.model, *_compiled.model or *-lammps.pt, a SevenNet checkpoint or deployed_serial.pt, "
-    "or a .freshet file."
+    "a NequIP *.nequip.zip, *.nequip.pth or deployed.pth, or a .freshet file."
 )
+_ORIGINAL = "Use the MACE *.model, SevenNet checkpoint or *.nequip.zip that it was made from."
 
 
 def refuse_other_containers(content: bytes) -> None:
@@ -37,17 +38,13 @@ def refuse_other_containers(content: bytes) -> None:
 def refuse_other_exports(archive: Archive) -> None:
     """Refuse the upstream packages' files that don't hold a whole model in a readable form."""
     if any(name == "archive_format" or "aotinductor/" in name for name in archive.names):
+        raise ModelError(f"It is a compiled PyTorch package (.pt2), which holds machine code. {_ORIGINAL}")
+    if isinstance(archive.data, StandIn) and "mliap" in archive.data.kind.lower():
+        raise ModelError(f"It is an export for LAMMPS's ML-IAP interface. {_ORIGINAL}")
+    if _is_nequip_checkpoint(archive):
         raise ModelError(
-            "It is a compiled PyTorch package (.pt2), which holds machine code. Use the MACE *.model or SevenNet "
-            "checkpoint that it was made from."
-        )
-    kind = archive.data.kind.lower() if isinstance(archive.data, StandIn) else ""
-    if _is_nequip(archive, kind):
-        raise ModelError(f"It is a NequIP or Allegro model, which this version of Freshet does not support. {_USABLE}")
-    if "mliap" in kind:
-        raise ModelError(
-            "It is an export for LAMMPS's ML-IAP interface. Use the MACE *.model or SevenNet checkpoint that it was "
-            "made from."
+            "It is a NequIP training checkpoint, which has weights but no model. Use the file that "
+            "`nequip-package build CHECKPOINT model.nequip.zip` makes from it."
         )
     weights = archive.data.get("model", archive.data) if isinstance(archive.data, dict) else None
     if isinstance(weights, dict) and "node_embedding.linear.weight" in weights:
@@ -62,12 +59,10 @@ def explain_foreign(archive: Archive) -> ModelError:
     if archive.data is None:
         return ModelError(f"It is a zip archive, but not one of torch's. If a model is inside, unpack it. {_USABLE}")
     held = archive.data.kind if isinstance(archive.data, StandIn) else "plain data"
-    return ModelError(f"It is a torch file that holds {held}, not a MACE or SevenNet model. {_USABLE}")
+    return ModelError(f"It is a torch file that holds {held}, not a MACE, SevenNet or NequIP model. {_USABLE}")
 
 
-def _is_nequip(archive: Archive, kind: str) -> bool:
-    if kind.removeprefix("__torch__.").startswith(("nequip.", "allegro.")) or "nequip_version" in archive.extra:
-        return True
-    if isinstance(archive.data, dict):  # a training checkpoint names the classes that it is built from
-        return "pytorch-lightning_version" in archive.data and b"nequip." in archive.read("data.pkl")
-    return archive.data is None and "model/package_metadata.txt" in archive.names
+def _is_nequip_checkpoint(archive: Archive) -> bool:
+    """It names the classes that it is built from."""
+    is_lightning = isinstance(archive.data, dict) and "pytorch-lightning_version" in archive.data
+    return is_lightning and b"nequip." in archive.read("data.pkl")

@@ -1,0 +1,47 @@
+"""NequIP: packages (`*.nequip.zip`), and TorchScript from `nequip-compile` or the older `nequip-deploy`."""
+
+from collections.abc import Mapping
+
+from freshet.errors import ModelError
+from freshet.graph import Graph
+from freshet.importers.archive import Archive, StandIn
+from freshet.importers.nequip.model import build_graph, unwrap
+from freshet.importers.nequip.module import NequipModule
+from freshet.importers.nequip.species import choose_species
+
+_PACKAGED_MODELS = "model/eager_model.pkl"
+
+
+def recognises(archive: Archive) -> bool:
+    if not archive.is_torchscript:
+        return _PACKAGED_MODELS in archive.names
+    return isinstance(archive.data, StandIn) and archive.data.kind.startswith("__torch__.nequip.")
+
+
+def import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
+    """`types` gives the model's type name for each element symbol."""
+    if archive.is_torchscript:
+        models = {"": archive.data}
+    else:
+        container = NequipModule(archive.packaged(_PACKAGED_MODELS), archive)
+        models = {name: container.setting(name) for name in container.child_names()}
+    head = _choose_head(list(models), head)
+    top = NequipModule(models[head] if head else next(iter(models.values())), archive)
+    names = archive.extra["type_names"].split() if "type_names" in archive.extra else top.setting("type_names")
+    layers, scale = unwrap(top)
+    graph = build_graph(layers, choose_species(names, types, archive, layers), scale)
+    top.require_all_read()
+    graph.about = {"family": "NequIP", "source": "TorchScript" if archive.is_torchscript else "package"}
+    if head:
+        graph.about["head"] = head
+    return graph
+
+
+def _choose_head(models: list[str], head: str | None) -> str | None:
+    """A package may hold several models, which count as heads."""
+    if len(models) == 1 and head is not None:
+        raise ModelError(f"This NequIP model has no heads, so head={head!r} can't be chosen. Leave it out.")
+    if len(models) > 1 and head not in models:
+        problem = "has several models" if head is None else f"has no model {head!r}"
+        raise ModelError(f"This NequIP package {problem}. Choose one with head=: {', '.join(map(repr, models))}.")
+    return head

@@ -1,0 +1,29 @@
+"""NequIP's networks on scalars, which give the radial weights and read out the energy."""
+
+import numpy as np
+
+from freshet.importers.assembly import Perceptron
+from freshet.importers.module import Module
+
+_ACTIVATIONS = {
+    "torch.SiLU": "silu",
+    "torch.Tanh": "tanh",
+    "torch.Sigmoid": "sigmoid",
+    "torch.Identity": "identity",
+    "nequip.ShiftedSoftplus": "ssp",
+}
+
+
+def read_perceptron(module: Module) -> Perceptron:
+    body = module.expect("nequip.ScalarMLPFunction").child("mlp", "torch.Sequential", "nequip.DeepLinearMLP")
+    if body.saved.name == "DeepLinearMLP":
+        weights = body.child("weights", "torch.ParameterList")
+        factors = [weights.tensor(str(index)) for index in range(module.setting("num_layers"))]
+        return Perceptron([body.number("alpha") * np.linalg.multi_dot(factors)], "identity")
+    members = module.members("mlp")
+    layers = [member.expect("nequip.ScalarLinearLayer") for member in members[::2]]
+    activations = {_ACTIVATIONS[member.expect(*_ACTIVATIONS).kind] for member in members[1::2]}
+    if len(members) % 2 == 0 or len(activations) > 1:
+        raise module.refusal("does not have one activation, on exactly its hidden layers")
+    matrices = [layer.number("alpha") * layer.tensor("weight") for layer in layers]
+    return Perceptron(matrices, activations.pop() if activations else "identity")
