@@ -1,10 +1,7 @@
 """SevenNet models written by the real sevenn, with its results. They are generated once and cached."""
 
-import fcntl
 import functools
-import hashlib
 import json
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -106,21 +103,15 @@ def structures():
 @functools.cache
 def generated_folder():
     """Has a folder for each variant."""
-    recipe = b"".join(path.read_bytes() for path in (GENERATOR, OLD_GENERATOR, Path(__file__)))
-    recipe += repr(environments.REQUIREMENTS["sevenn"]).encode()
-    folder = environments.cache_folder() / f"sevennet-models-{hashlib.sha256(recipe).hexdigest()[:12]}"
-    with open(f"{folder}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            ase.io.write(partial / "structures.traj", structures())
-            (partial / "variants.json").write_text(json.dumps(VARIANTS))
-            environments.run("sevenn", GENERATOR, partial, partial / "structures.traj", partial / "variants.json")
-            _generate_with_old_packages(partial / "sevenn-0.9", partial / "structures.traj")
-            partial.rename(folder)
-    return folder
+
+    def generate(folder):
+        ase.io.write(folder / "structures.traj", structures())
+        (folder / "variants.json").write_text(json.dumps(VARIANTS))
+        environments.run("sevenn", GENERATOR, folder, folder / "structures.traj", folder / "variants.json")
+        _generate_with_old_packages(folder / "sevenn-0.9", folder / "structures.traj")
+
+    recipe = [GENERATOR, OLD_GENERATOR, GENERATOR.with_name("e3nn_weights.py"), Path(__file__)]
+    return environments.cached("sevennet-models", "sevenn", recipe, generate)
 
 
 def _generate_with_old_packages(folder, structures):

@@ -6,9 +6,11 @@ import os
 import re
 import shutil
 
+import nequip_fixtures
+import numpy as np
 import pytest
 from launch import Lammps
-from sevennet_fixtures import export
+from sevennet_fixtures import export, structures
 from structures import crystal
 from test_lammps_ranks import DRIFT
 
@@ -118,7 +120,7 @@ def test_ranks_share_out_the_cores_unless_told_how_many_to_take(deck):
 
 @pytest.mark.upstream
 def test_decks_for_other_pair_styles_need_only_a_new_style(deck, mace_models):
-    """MACE's keyword may stay. nequip's pair_coeff has the same form as these two."""
+    """MACE's keyword may stay."""
     for model, elements, settings, keyword in [
         (
             mace_models / "old.model-lammps.pt",
@@ -133,6 +135,23 @@ def test_decks_for_other_pair_styles_need_only_a_new_style(deck, mace_models):
         deck.add(f"pair_style freshet {keyword}\npair_coeff * * {deck.coefficients}")
         deck.record()
     deck.run()
+
+
+@pytest.mark.upstream
+def test_a_deck_for_pair_style_nequip(deck):
+    """That style demands `newton off`, so the deck has a second line to change, and is told so."""
+    atoms, expected = structures()[0], nequip_fixtures.upstream_results("pair-cutoffs")
+    deck.model, deck.dtype = nequip_fixtures.export("pair-cutoffs"), "float32"
+    recordings = []
+    for newton in ("on", "off"):
+        deck.read(atoms, ("H", "Hf", "O"), settings=f"newton {newton}")
+        deck.add(f"pair_style freshet\npair_coeff * * {deck.coefficients}")
+        recordings.append(deck.record())
+    deck.launch(1).assert_one_error("Use `newton on`")
+    (frame,) = recordings[0].frames
+    rotation = atoms.cell.standard_form()[1]
+    assert np.abs(frame.results["forces"] @ rotation - expected["forces 0"]).max() < 2e-4
+    assert np.abs(frame.results["energies"] - expected["energies 0"]).max() < 2e-5
 
 
 def test_repeated_runs_styles_and_clears_do_not_leak(deck):

@@ -4,6 +4,7 @@ import fcntl
 import functools
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,13 @@ from pathlib import Path
 REQUIREMENTS = {
     # MACE takes its reduced coupling tensors from cuequivariance, which is plain Python.
     "mace": ["torch==2.13.0", "mace-torch==0.3.17", "cuequivariance==0.14.0"],
-    "sevenn": ["torch==2.13.0", "sevenn==0.13.0", "torch-sim-atomistic==0.3.0; python_version >= '3.11'"],
+    # NequIP takes the same e3nn as SevenNet, and shares its environment.
+    "sevenn": [
+        "torch==2.13.0",
+        "sevenn==0.13.0",
+        "nequip==0.19.1",
+        "torch-sim-atomistic==0.3.0; python_version >= '3.11'",
+    ],
 }
 
 
@@ -24,6 +31,21 @@ def cache_folder() -> Path:
 def run(family: str, script, *arguments) -> str:
     """Run a script in the family's environment, which is installed on first use, and return what it prints."""
     return _call(interpreter(family), script, *arguments)
+
+
+def cached(name: str, family: str, recipe: list[Path], generate) -> Path:
+    """A folder that `generate` fills once for these source files and this environment."""
+    content = b"".join(path.read_bytes() for path in recipe) + repr(REQUIREMENTS[family]).encode()
+    folder = cache_folder() / f"{name}-{hashlib.sha256(content).hexdigest()[:12]}"
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            generate(partial)
+            partial.rename(folder)
+    return folder
 
 
 @functools.cache
@@ -43,7 +65,9 @@ def interpreter(family: str) -> Path:
 
 
 def _call(*command) -> str:
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+    # Nothing is compiled at install time, so with no bytecode kept, every script would compile torch again.
+    unwanted = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+    environment = {name: value for name, value in os.environ.items() if name not in unwanted}
     words = [str(word) for word in command]
     result = subprocess.run(words, env=environment, capture_output=True, text=True)
     if result.returncode:

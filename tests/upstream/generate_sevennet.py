@@ -18,6 +18,7 @@ import sevenn
 import sevenn._const
 import torch
 from ase.data import chemical_symbols
+from e3nn_weights import even_out_linear_map, even_out_radial_network
 from sevenn.calculator import SevenNetCalculator
 from sevenn.model_build import build_E3_equivariant_model
 from sevenn.scripts.deploy import deploy, deploy_parallel
@@ -55,29 +56,6 @@ def configuration_of(variant):
         scale=[1.0] * len(numbers),
     )
     return configuration | variant["settings"]
-
-
-def size_of(features):
-    return float(features.detach().square().mean().sqrt()) or 1.0
-
-
-def even_out_radial_network(network, inputs, _output):
-    """Give each layer's outputs a size of 1."""
-    (hidden,) = inputs
-    for layer in network:
-        layer.weight.data /= size_of(hidden @ layer.weight) / layer.h_in**0.5
-        hidden = layer(hidden)
-    return hidden
-
-
-def even_out_linear_map(linear, inputs, output):
-    """Give each output feature a size of about 1. High degrees would otherwise fade from layer to layer."""
-    features = linear.irreps_out.slices()
-    for index, instruction in enumerate(linear.instructions):
-        if instruction.i_in >= 0:  # not a bias
-            weights = linear.weight_view_for_instruction(index, linear.weight.data)
-            weights /= size_of(output[:, features[instruction.i_out]])
-    return linear.forward(*inputs)
 
 
 def lively_state(configuration, structure, heads):

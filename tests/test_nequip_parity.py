@@ -1,0 +1,96 @@
+"""The NequIP importer against nequip itself, on generated models where every tensor matters."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+from nequip_fixtures import DEPLOYED, NAMES, PACKAGES, export, package, upstream_results
+from test_sevennet_parity import FLOAT32, FLOAT64, disagreements
+
+from freshet import FreshetCalculator
+from freshet.cli import main
+from freshet.errors import ModelError, StructureError
+from freshet.importers import e3nn_layers, nequip
+from freshet.importers.archive import Archive, StandIn
+from freshet.model_file import serialise
+
+pytestmark = pytest.mark.upstream
+
+FILES = [
+    *((package, variant) for variant in PACKAGES),
+    *((export, variant) for variant in DEPLOYED),
+    (export, "pair-cutoffs"),
+]
+BACK_ENDS = [
+    ("reference", "float64"),
+    ("cpu", "float64"),
+    ("cpu", "float32"),
+    pytest.param("cuda", "float64", marks=pytest.mark.gpu),
+    pytest.param("cuda", "float32", marks=pytest.mark.gpu),
+]
+
+
+def tolerances(variant, dtype):
+    return FLOAT32 if "float32" in (variant, dtype) else FLOAT64
+
+
+@pytest.mark.parametrize(("device", "dtype"), BACK_ENDS)
+@pytest.mark.parametrize(("file", "variant"), FILES)
+def test_parity(file, variant, device, dtype):
+    calculator = FreshetCalculator(file(variant), device=device, dtype=dtype)
+    expected = upstream_results(variant)
+    assert np.abs(expected["forces 0"]).max() > 0.1
+    assert not disagreements(calculator, expected, tolerances(variant, dtype))
+
+
+def test_an_export_with_named_types_runs_once_they_are_stated(tmp_path):
+    with pytest.raises(ModelError, match=r"oxide, metal, hydride, and doesn't say which element.*--types"):
+        FreshetCalculator(export("float32"))
+    types = ",".join(f"{element}={NAMES[element]}" for element in ("H", "O", "Hf"))
+    assert main(["convert", str(export("float32")), "--types", types, "-o", str(tmp_path / "model.freshet")]) == 0
+    calculator = FreshetCalculator(tmp_path / "model.freshet", device="cpu")
+    assert not disagreements(calculator, upstream_results("float32"), FLOAT32)
+
+
+def tensors_in(owner, path=""):
+    """Every tensor of a saved module, as the dictionary that holds it, its key there, and its path."""
+    entries = (owner.state or next(iter(owner.arguments), None)) if isinstance(owner, StandIn) else owner
+    for key, item in list(entries.items()) if isinstance(entries, dict) else ():
+        if isinstance(item, np.ndarray):
+            # e3nn never reads its masks.
+            if item.size and key != "output_mask":
+                yield entries, key, f"{path}.{key}"
+        elif key == "_compiled_main_left_right" and isinstance(item, tuple):  # a pickle with coupling tensors
+            yield from tensors_in(e3nn_layers.unpickle_alone(item[1]), f"{path}.{key}")
+        elif isinstance(item, StandIn | dict):
+            yield from tensors_in(item, f"{path}.{key}")
+
+
+@pytest.mark.parametrize(("file", "variant"), FILES)
+def test_every_tensor_matters(file, variant, tmp_path, monkeypatch):
+    archive, expected = Archive(file(variant).read_bytes()), upstream_results(variant)
+    saved = archive.data or archive.packaged("model/eager_model.pkl")
+    monkeypatch.setattr(archive, "packaged", lambda _: saved)
+    monkeypatch.setattr(e3nn_layers, "unpickle_alone", functools.cache(e3nn_layers.unpickle_alone))
+
+    def passes():
+        try:
+            (tmp_path / "model.freshet").write_bytes(serialise(nequip.import_graph(archive, None)))
+            calculator = FreshetCalculator(tmp_path / "model.freshet", device="reference")
+            return not disagreements(calculator, expected, FLOAT32)
+        except (ModelError, StructureError):  # the second, once ZBL's atomic numbers are those of other elements
+            return False
+
+    assert passes()
+    tensors, idle = list(tensors_in(saved)), []
+    assert len(tensors) > 12
+    if variant in ("parity", "degree-4", "pair-cutoffs", "release-0.6"):  # with paths between tensors
+        assert any("_w3j_1_1_" in path for *_, path in tensors)
+    for entries, key, path in tensors:
+        original, entries[key] = entries[key], np.asarray(1.05 * entries[key])
+        if passes():
+            idle.append(path)
+        entries[key] = original
+    # Release 0.6 computes tensors in its last layer, and then reads only the scalars.
+    assert not [path for path in idle if variant != "release-0.6" or not re.search(r"layer2_convnet.*_w3j_", path)]
