@@ -78,6 +78,33 @@ GENERATED = {
         },
         "heads": ["r2scan", "pbe"],
     },
+    # MF-ompa's preset with few channels. Omni has the same degree, depth and parity, and more heads.
+    "like-mf-ompa": {
+        "settings": {
+            "lmax": 3,
+            "num_convolution_layer": 5,
+            "irreps_manual": [
+                "3x0e",
+                "3x0e+2x1o+1x2e+1x3o",
+                "3x0e+2x1o+2x1e+1x2o+1x2e+1x3o+1x3e",
+                "3x0o+3x0e+2x1o+2x1e+1x2o+1x2e+1x3o+1x3e",
+                "3x0e+2x1o+1x2e+1x3o",
+                "3x0e",
+            ],
+            "cutoff_function": XPLOR,
+            "use_modality": True,
+            "_modal_map": {"omat24": 0, "mp r2scan": 1, "mpa": 2},
+            "_number_of_modalities": 3,
+            "use_modal_self_inter_intro": True,
+            "use_modal_self_inter_outro": True,
+            "use_modal_output_block": True,
+            "use_modal_wise_shift": True,
+            "use_modal_wise_scale": False,
+            "shift": 0.0,
+        },
+        "heads": ["mp r2scan"],
+        "export": False,
+    },
     "accelerated": {"settings": LIKE_SEVENNET_0, "layout": "accelerated", "export": False},
 }
 PUBLISHED = {

@@ -79,22 +79,24 @@ def test_a_model_of_the_whole_table_has_no_dummy_element():
         calculator.get_potential_energy(Atoms("X"))
 
 
-def passes_parity(archive, head, expected, folder):
+def passes_parity(archive, head, expected, folder, tolerances=FLOAT32):
     path = folder / "model.freshet"
     path.write_bytes(serialise(sevennet.import_graph(archive, head)))
-    return not disagreements(FreshetCalculator(path, device="reference"), expected, FLOAT32)
+    return not disagreements(FreshetCalculator(path, device="reference"), expected, tolerances)
 
 
 @pytest.mark.parametrize(("variant", "head"), heads_of(GENERATED))
 def test_every_tensor_of_a_checkpoint_matters(variant, head, tmp_path):
     archive, expected = Archive(checkpoint(variant).read_bytes()), upstream_results(variant, head)
-    assert passes_parity(archive, head, expected, tmp_path)
+    # Among the hundreds of paths of that variant, a few show only in the float64 comparison.
+    tolerances = FLOAT64 if variant == "like-mf-ompa" else FLOAT32
+    assert passes_parity(archive, head, expected, tmp_path, tolerances)
     state = archive.data["model_state_dict"]
     idle = []
     for name, tensor in dict(state).items():
         if tensor.size and not name.endswith("output_mask"):  # which e3nn never reads
             state[name] = 1.05 * tensor
-            if passes_parity(archive, head, expected, tmp_path):
+            if passes_parity(archive, head, expected, tmp_path, tolerances):
                 idle.append(name)
             state[name] = tensor
     assert not idle

@@ -80,9 +80,12 @@ def lively_state(configuration, structure, heads):
             elif name.endswith(("self_interaction_1.linear", "self_interaction_2.linear")):
                 hooks.enter_context(module.register_forward_hook(even_out_linear_map))
         largest_force(heads[0])
-    # One row for each head, or else a single one.
-    for scales, head in zip(model.rescale_atomic_energy.scale.data.view(len(heads), -1), heads, strict=True):
-        scales *= LARGEST_FORCE / largest_force(head)
+    scales = model.rescale_atomic_energy.scale.data
+    if scales.ndim == 2:  # a row for each head
+        for row, head in zip(scales, heads, strict=True):
+            row *= LARGEST_FORCE / largest_force(head)
+    else:
+        scales *= LARGEST_FORCE / max(map(largest_force, heads))
     return model.state_dict()
 
 
