@@ -26,7 +26,19 @@ def command(small_model, tmp_path, monkeypatch):
 
     def run(words):
         name, *rest = words.split()
-        return main([name, "--model", str(small_model), "--device=cpu", "--dtype=float64", "-o", "out.xyz", *rest])
+        return main(
+            [
+                name,
+                "--model",
+                str(small_model),
+                "--device=cpu",
+                "--threads=1",
+                "--dtype=float64",
+                "-o",
+                "out.xyz",
+                *rest,
+            ]
+        )
 
     return run
 
@@ -129,10 +141,10 @@ def test_whatever_is_attached_to_a_structure_reaches_the_output(command):
 def test_text_in_an_xyz_file_stays_as_it_was_typed(command):
     columns = "Properties=species:S:1:pos:R:3:site:S:1"
     Path("in.xyz").write_text(
-        f"1\n{columns} id=007 formula=InF run=1e3\nH 0 0 0 01\n1\nlowest energy, isn't it\nH 0 0 0\n"
+        f"1\n{columns} id=007 formula=InF run=1e3 uid=12\nH 0 0 0 01\n1\nlowest energy, isn't it\nH 0 0 0\n"
     )
     assert command("eval in.xyz") == 0
-    assert "id=007 formula=InF run=1e3" in Path("out.xyz").read_text()
+    assert "id=007 formula=InF run=1e3 uid=12" in Path("out.xyz").read_text()
     assert frames()[0].arrays["site"][0] == "01"
     assert frames("comment")[1] == "lowest energy, isn't it"
 

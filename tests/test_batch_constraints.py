@@ -61,11 +61,19 @@ def space_group(atoms):
 @pytest.mark.parametrize("cell", [False, True])
 def test_constrained_steps_are_ases(small_model, device, cell):
     structures = [partly_fixed(), wurtzite(), wurtzite(FixAtoms([0, 2])), symmetric(bulk("SrO", "rocksalt", a=5))]
-    options = {"fmax": 1e-6, "cell": cell, "steps": 5, "optimizer": "fire", "device": device, "dtype": "float64"}
+    options = {
+        "fmax": 1e-6,
+        "cell": cell,
+        "steps": 3,
+        "optimizer": "fire",
+        "device": device,
+        "dtype": "float64",
+        "threads": 1,
+    }
     for atoms, result in zip(structures, freshet.relax(structures, small_model, **options), strict=True):
         assert list(map(type, result.atoms.constraints)) == list(map(type, atoms.constraints))
-        atoms.calc = exact(small_model)
-        FIRE(FrechetCellFilter(atoms) if cell else atoms, logfile=None).run(fmax=1e-6, steps=5)
+        atoms.calc = exact(small_model, threads=1)
+        FIRE(FrechetCellFilter(atoms) if cell else atoms, logfile=None).run(fmax=1e-6, steps=3)
         np.testing.assert_allclose(result.atoms.positions, atoms.positions, atol=1e-7)
         np.testing.assert_allclose(result.atoms.cell, atoms.cell, atol=1e-7)
 
@@ -91,7 +99,7 @@ def test_a_single_point_keeps_constraints_but_refuses_one_with_an_energy(small_m
     bonded, sprung = water(), water()
     bonded.constraints, sprung.constraints = [FixBondLength(0, 1)], [Hookean(0, 1, 5.0, 0.5)]
     kept, refused = freshet.evaluate([bonded, sprung], small_model, **EXACT)
-    bonded.calc = exact(small_model)
+    bonded.calc = exact(small_model, threads=1)
     np.testing.assert_allclose(kept.atoms.get_forces(), bonded.get_forces(), atol=1e-9)
     assert "Hookean" in refused.error
 

@@ -181,6 +181,16 @@ def test_another_run_is_not_resumed(relax, started, capsys, change, reason):
     assert started == list(range(len(ase.io.read(OUTPUT, ":"))))
 
 
+def test_an_input_that_vanishes_stops_the_run_without_renumbering(relax, started, monkeypatch, capsys):
+    start = Journal.start
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "start", lambda *given: os.rename("set", "away") or start(*given))
+        assert main(relax) == 1
+    assert "removed during the run" in capsys.readouterr().err
+    os.rename("away", "set")
+    assert_finishes(relax, started, done=0)
+
+
 def test_two_runs_do_not_share_an_output(relax, capsys):
     with contextlib.closing(Journal(OUTPUT)):
         assert main([*relax, "--overwrite"]) == 1

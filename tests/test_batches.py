@@ -25,9 +25,9 @@ from freshet.loading import load_model
 def test_single_points_are_the_calculators(small_model, device):
     structures = [*mixture(), Atoms()]
     for atoms, result in zip(
-        structures, freshet.evaluate(structures, small_model, device=device, dtype="float64"), strict=True
+        structures, freshet.evaluate(structures, small_model, device=device, dtype="float64", threads=1), strict=True
     ):
-        atoms.calc = exact(small_model, device)
+        atoms.calc = exact(small_model, device, threads=1)
         assert (result.error, result.converged, result.steps) == (None, True, 0)
         assert result.atoms == atoms
         assert_close(result.energy, atoms.get_potential_energy())
@@ -39,12 +39,12 @@ def test_single_points_are_the_calculators(small_model, device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("optimizer", ["lbfgs", "fire"])
 def test_each_relaxes_as_when_alone_and_keeps_its_place(small_model, device, optimizer):
-    options = {"cell": True, "steps": 8, "optimizer": optimizer, "device": device, "dtype": "float64"}
+    options = {"cell": True, "steps": 8, "optimizer": optimizer, "device": device, "dtype": "float64", "threads": 1}
     together = freshet.relax(mixture(), small_model, **options)
     assert_same_results(together, [freshet.relax(atoms, small_model, **options)[0] for atoms in mixture()])
     assert len({result.steps for result in together}) > 1
     for result in together:
-        assert_close(result.atoms.get_forces(), exact(small_model).get_forces(result.atoms))
+        assert_close(result.atoms.get_forces(), exact(small_model, threads=1).get_forces(result.atoms))
 
 
 def test_convergence_and_the_step_limit_are_reported(small_model):
@@ -65,7 +65,7 @@ def test_pressure_is_in_gigapascal_and_the_mask_in_voigt_order(small_model):
         freshet.relax(atoms, small_model, mask=form, **options) for form in (mask, [[1, 1, 0], [1, 0, 0], [0, 0, 1]])
     ]
     assert_same_results(*results)
-    atoms.calc = exact(small_model)
+    atoms.calc = exact(small_model, threads=1)
     FIRE(FrechetCellFilter(atoms, mask=mask, scalar_pressure=3.0 * units.GPa), logfile=None).run(fmax=0, steps=3)
     np.testing.assert_allclose(results[0][0].atoms.cell, atoms.cell, atol=1e-7)
     assert results[0][0].energy == pytest.approx(atoms.get_potential_energy(), abs=1e-6)
@@ -89,7 +89,7 @@ def test_a_bad_structure_fails_alone(small_model, device):
     overlapping.positions[1] = overlapping.positions[0]
     undefined.positions[3, 0] = np.nan
     unknown = Atoms("U", info={"name": "uranium"})
-    options = {"steps": 3, "device": device, "dtype": "float64"}
+    options = {"steps": 3, "device": device, "dtype": "float64", "threads": 1}
     *bad, good = freshet.relax(iter([unknown, overlapping, undefined, None, sheared()]), small_model, **options)
     for result, cause in zip(bad, ["U", "0 and 1", "3", "NoneType"], strict=True):
         assert cause in result.error
@@ -123,7 +123,7 @@ def test_inputs_are_unchanged_and_their_values_reach_the_results(small_model):
 
 def test_a_shared_calculator_lends_its_results_only_to_their_owner(small_model):
     first, second = numbered(3)[1:]
-    first.calc = second.calc = exact(small_model)
+    first.calc = second.calc = exact(small_model, threads=1)
     energy = second.get_potential_energy()
     results = freshet.evaluate([first, second], small_model, **EXACT)
     assert [result.atoms.info.get("input_energy") for result in results] == [None, energy]
@@ -195,6 +195,6 @@ def test_a_bad_argument_is_refused(small_model, options, message):
         freshet.relax(**{"structures": [water()], "model": small_model, **options})
 
 
-def test_the_command_starts_without_slow_or_optional_imports():
-    code = "import sys, freshet.cli; print({'distributed', 'matplotlib', 'freshet.constraints'} & set(sys.modules))"
+def test_the_command_starts_without_optional_packages():
+    code = "import sys, freshet.cli; print({'distributed', 'matplotlib', 'torch'} & set(sys.modules))"
     assert run_python(code) == "set()"

@@ -51,7 +51,7 @@ def run_jobs(engine: _core.Engine, task: Task, jobs: Iterable[Job | Ending]) -> 
     return feed(make_batch(engine, task), jobs)
 
 
-def feed(batch: "_core.Batch", jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
+def feed(batch: _core.Batch, jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
     """Takes a job only when the batch has room for it, and leaves the batch empty."""
     for job in jobs:
         if isinstance(job, Ending):
@@ -64,7 +64,7 @@ def feed(batch: "_core.Batch", jobs: Iterable[Job | Ending]) -> Iterator[Ending]
         yield from map(_ending, outcomes)
 
 
-def _ending(outcome: "_core.Outcome") -> Ending:
+def _ending(outcome: _core.Outcome) -> Ending:
     error, results, geometry = outcome.error, outcome.results, (outcome.positions, outcome.cell)
     if error is not None or results is None:
         return Ending(outcome.label, error, False, outcome.steps, geometry)

@@ -55,7 +55,7 @@ def strain_mask(mask: ArrayLike | None) -> Mask | None:
     return tuple(map(tuple, square.astype(bool).tolist()))
 
 
-def make_batch(engine: _core.Engine, task: Task) -> "_core.Batch":
+def make_batch(engine: _core.Engine, task: Task) -> _core.Batch:
     if task is None:
         return _core.Batch(engine)
     return _core.Batch(

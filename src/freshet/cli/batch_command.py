@@ -45,7 +45,7 @@ def run(
     check_output(output, [*options.inputs, options.model], options.overwrite)
     model = load_model(options.model, options.head)
     inputs = Inputs(options.inputs, ignored=[*journal_paths(output), *also_written])
-    check_output(output, inputs.files, options.overwrite)
+    check_output(output, inputs.names(), options.overwrite)
     tally = Tally(comparison)
     with _client(options.scheduler) as client:
         runner = make_runner(model, settings, task, client)
@@ -102,7 +102,7 @@ def _description(options: argparse.Namespace, inputs: Inputs, task: Task) -> dic
     model_digest = file_digest(model if model.is_file() else named_models.fetch(options.model))
     return {
         "command": "eval" if task is None else "relax",
-        "input": inputs.fingerprint,
+        "input": inputs.fingerprint(),
         "model": model_digest.hex(),
         "head": options.head,
         "dtype": options.dtype,

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ase import Atoms
 from ase.io.trajectory import TrajectoryReader
@@ -21,15 +22,19 @@ from freshet.errors import FreshetError, StructureError
 _NAMED_AT_MOST = 3
 
 
+class _File(NamedTuple):
+    name: str
+    structures: int  # as far as is known without reading them
+    digest: bytes
+
+
 class Inputs:
     """Making one reads every file once, to count its structures and to take its fingerprint."""
 
     def __init__(self, names: Sequence[str], ignored: Iterable[Path]) -> None:
-        self.files: list[str] = []
-        self._counts: list[int] = []
+        self._files: list[_File] = []
         self.expected = 0  # structures; it grows when a file turns out to hold more
         self._sources: dict[int, str] = {}
-        self._digest = hashlib.sha256()
         ignored = {path.resolve() for path in ignored}
         for path in map(user_path, names):
             if path.is_dir():
@@ -41,19 +46,24 @@ class Inputs:
             else:
                 raise FreshetError(f"There is no file or folder {path}.")
 
-    @property
+    def names(self) -> Iterator[str]:
+        return (file.name for file in self._files)
+
     def fingerprint(self) -> str:
         """Of the names, order and content of the files."""
-        return self._digest.hexdigest()
+        digest = hashlib.sha256()
+        for file in self._files:
+            digest.update(os.fsencode(file.name) + b"\0" + file.digest)
+        return digest.hexdigest()
 
     def structures(self, skipped: Container[int]) -> Iterator[tuple[int, Atoms | StructureError]]:
         """Whatever can't be read takes a number too, so a structure has the same one in every attempt."""
         label = 0
-        for name, count in zip(self.files, self._counts, strict=True):
-            for frame, read in enumerate(_readers(Path(name))):
-                self.expected += frame >= count
+        for file in self._files:
+            for frame, read in enumerate(_readers(file)):
+                self.expected += frame >= file.structures
                 if label not in skipped:
-                    self._sources[label] = f"{name}@{frame}"
+                    self._sources[label] = f"{file.name}@{frame}"
                     yield label, _attempt(read)
                 label += 1
 
@@ -62,7 +72,7 @@ class Inputs:
         return self._sources.pop(label)
 
     def _add_folder(self, folder: Path, ignored: set[Path]) -> None:
-        before, unknown = len(self.files), []
+        before, unknown = len(self._files), []
         ignored_names = {path.name for path in ignored}
         for path in _files_below(folder, set()):
             if path.name not in ignored_names or path.resolve() not in ignored:
@@ -73,24 +83,20 @@ class Inputs:
         if unknown:
             names = ", ".join(unknown[:_NAMED_AT_MOST]) + ", ..." * (len(unknown) > _NAMED_AT_MOST)
             warnings.warn(f"Files of no known format are left out ({len(unknown)}): {names}", stacklevel=1)
-        if len(self.files) == before:
+        if len(self._files) == before:
             raise FreshetError(f"The folder {folder} holds no structure files.")
 
     def _add(self, path: Path) -> None:
-        count, content = 1, bytes(32)
+        count = 1
         try:
             kind = file_format(path)
         except UnknownFormatError:
             raise
         except StructureError:  # it will fail in its turn
             kind = ""
-        with contextlib.suppress(OSError):
-            content = file_digest(path)
         with contextlib.suppress(Exception):  # as above; the count is only for showing progress
             count = max(1, _count(path, kind))
-        self._digest.update(os.fsencode(path) + b"\0" + content)
-        self.files.append(str(path))
-        self._counts.append(count)
+        self._files.append(_File(str(path), count, _digest_or_zeros(path)))
         self.expected += count
 
 
@@ -100,6 +106,13 @@ def file_digest(path: Path) -> bytes:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.digest()
+
+
+def _digest_or_zeros(path: Path) -> bytes:
+    try:
+        return file_digest(path)
+    except OSError:
+        return bytes(32)
 
 
 def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -133,13 +146,16 @@ def _count(path: Path, kind: str) -> int:
     return 1
 
 
-def _readers(path: Path) -> Iterator[Reader]:
-    started = False
+def _readers(file: _File) -> Iterator[Reader]:
+    path, started = Path(file.name), False
     try:
         for read in structures_in(path):
             started = True
             yield read
     except StructureError as error:
+        # Only a lasting fault may take a number, or the next attempt would number the later structures differently.
+        if _digest_or_zeros(path) != file.digest:
+            raise FreshetError(f"{path} was changed or removed during the run. Put it back as it was.") from None
         yield functools.partial(_fail, str(error) + " The rest of the file was not read." * started)
 
 

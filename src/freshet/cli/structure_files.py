@@ -26,7 +26,7 @@ Reader = Callable[[], Atoms]
 
 _DATABASE_PAGE = 1000  # rows
 # Failures of the machine, for which the file is not to blame.
-_PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE)
+_PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE, errno.EMFILE)
 
 
 class UnknownFormatError(StructureError):

@@ -52,7 +52,7 @@ def frame_text(atoms: Atoms, notes: dict[str, Any]) -> str:
 
     cell = {"Lattice": atoms.cell.array.ravel()} if atoms.cell.array.any() else {}
     pairs = {**cell, "Properties": ":".join(properties), **info, "pbc": atoms.pbc}
-    comment = " ".join(f"{_quoted(' '.join(str(key).split()) or '_')}={_value(value)}" for key, value in pairs.items())
+    comment = " ".join(_pair(str(key), value) for key, value in pairs.items())
     return "\n".join([str(len(numbers)), comment, *map(" ".join, zip(*columns, strict=True)), ""])
 
 
@@ -97,6 +97,12 @@ def _words(values: NDArray[Any]) -> list[str]:
     """Python's own text for a float is the shortest that gives it back exactly."""
     items = values.tolist()
     return ["T" if item else "F" for item in items] if values.dtype.kind == "b" else list(map(str, items))
+
+
+def _pair(key: str, value: Any) -> str:
+    # ASE never interprets a uid.
+    plain = key.lower() == "uid" and isinstance(value, str) and _WORD.fullmatch(value)
+    return f"{_quoted(' '.join(key.split()) or '_')}={value if plain else _value(value)}"
 
 
 def _value(value: Any) -> str:
