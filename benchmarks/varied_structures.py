@@ -26,7 +26,9 @@ _UNKNOWN_TO_MODELS = {"Po", "Rn"}
 
 
 def _crystals() -> list[Atoms]:
-    crystals = [Atoms(c.symbols, c.positions, cell=c.cell, pbc=True) for c in dcdft if c[0].symbol not in _UNKNOWN_TO_MODELS]
+    crystals = [
+        Atoms(c.symbols, c.positions, cell=c.cell, pbc=True) for c in dcdft if c[0].symbol not in _UNKNOWN_TO_MODELS
+    ]
     for kind, table in _BINARIES.items():
         words = table.split()
         crystals += [bulk(formula, kind, a=float(a)) for formula, a in zip(words[::2], words[1::2], strict=True)]

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
 
@@ -34,8 +36,32 @@ def test_capacity_checks_the_forces(small_model):
 
 
 def test_threads(small_model):
-    assert "3 threads" in run("threads.py", small_model, "--atoms", 40, "--threads", 3)[-1]
+    assert run("threads.py", small_model, "--atoms", 40, "--threads", 3)[-1].startswith("3 threads")
 
 
 def test_startup(small_model):
     assert [line.split(":")[0] for line in run("startup.py", small_model)] == ["cpu cold", "cpu warm"]
+
+
+def test_md_step(small_model):
+    lines = run("md_step.py", small_model, "--device", "cpu", "--repeat", 1, 1, 2, "--steps", 10, "--inertia", 10)
+    assert "10 atoms" in lines[0]
+    assert lines[-1].endswith("1.00 times ASE's speed")
+
+
+@pytest.mark.upstream
+def test_batches():
+    row = run("batches.py", "--device", "cpu", "--count", 1, "--large", 5, "--optimizers", "lbfgs", "--no-peers")[-1]
+    assert row.split()[:3] == ["Freshet", "lbfgs", "1"]
+
+
+@pytest.mark.upstream
+def test_real_structures_reach_the_minima_of_ase_and_lbfgs_needs_fewer_calls():
+    _, gap, *lines = run("relax_against_ase.py", "--device", "cpu", "--every", 24)
+    assert float(gap.partition("within")[2].split()[0]) < 1e-12
+    assert len(lines) == 6
+    assert all(" 9 converged" in line for line in lines[:2] + lines[3:5])
+    ours, theirs = (int(line.split()[4]) for line in lines[:2])
+    assert ours < theirs
+    assert lines[2].endswith("; 0 ended elsewhere")
+    assert lines[5].strip() == "0 took more steps than in ASE, and 9 as many; 0 ended elsewhere"

@@ -11,6 +11,8 @@ WORK = """
 from ase import Atoms
 from backends import Backend, compute, disordered, model_of
 from synthetic import STYLES
+from test_batch_core import mixture, run
+from test_dynamics_core import NPT, hot, start
 
 for style, dtype in [*((style, "float32") for style in STYLES), ("contract", "float64")]:
     engine = Backend("cuda", dtype).engine(model_of(style), deterministic=style == "gate")
@@ -18,6 +20,8 @@ for style, dtype in [*((style, "float32") for style in STYLES), ("contract", "fl
     # The second call on the crystal replays recorded launches.
     for atoms in (crystal, crystal, disordered((1, 1, 2)), disordered(pbc=False), Atoms("H")):
         compute(engine, atoms)
+    run(engine, mixture(), steps=2)
+    start(engine, [hot(), hot((1, 1, 2))], NPT).run(8)
 """
 
 
