@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from ase import Atoms
 from ase.cell import Cell
-from ase.constraints import FixAtoms, FixCartesian
+from ase.constraints import FixAtoms, FixCartesian, FixScaled
 
 _T = TypeVar("_T")
 
@@ -17,9 +17,9 @@ def full_copy(atoms: Atoms) -> Atoms:
         return atoms.copy()  # type: ignore[no-any-return]
     new = bare_copy(atoms)
     new.info = {key: _copy_value(value) for key, value in atoms.info.items()}
-    # A file gives a structure one FixCartesian for each atom.
+    # A file gives a structure one FixCartesian or FixScaled for each atom.
     new.constraints = [
-        _with_own_arrays(each) if type(each) in (FixAtoms, FixCartesian) else copy.deepcopy(each)
+        _with_own_arrays(each) if type(each) in (FixAtoms, FixCartesian, FixScaled) else copy.deepcopy(each)
         for each in atoms.constraints
     ]
     return new

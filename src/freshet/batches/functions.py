@@ -36,7 +36,8 @@ def relax(
     """Relax structures together, and return their results in the same order. One that fails has its own `error`.
 
     Args:
-        structures: They are not changed. FixAtoms, FixCartesian and FixSymmetry apply.
+        structures: They are not changed. FixAtoms, FixCartesian and FixSymmetry apply, and so does a FixScaled that
+            fixes Cartesian coordinates.
         model: A path or a name. This, `device`, `dtype`, `head`, `threads` and `deterministic` are as for
             FreshetCalculator.
         fmax: A structure has converged when every force is below this, in eV/A.

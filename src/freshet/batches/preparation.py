@@ -1,7 +1,9 @@
 """From ASE's structure to a job."""
 
+import numpy as np
 from ase import Atoms
 from ase.constraints import FixSymmetry
+from numpy.typing import NDArray
 
 from freshet.batches.jobs import Job
 from freshet.batches.symmetry import Symmetry
@@ -27,18 +29,25 @@ def make_job(label: int, atoms: Atoms, task: Task) -> Job:
 def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
     symmetries = [constraint for constraint in atoms.constraints if acts_as(constraint, FixSymmetry)]
     others = [constraint for constraint in atoms.constraints if constraint not in symmetries]
-    fixed = fixed_coordinates(others, len(atoms), "FixAtoms, FixCartesian and FixSymmetry")
-    if not symmetries:
-        return job._replace(fixed=fixed)
     if len(symmetries) > 1:
         raise StructureError("The structure has more than one FixSymmetry. Keep one.")
-    _need_volume(atoms, "FixSymmetry can't be applied")
-    symmetry = Symmetry.of(symmetries[0], atoms)
+    if symmetries:
+        _need_volume(atoms, "FixSymmetry can't be applied")
+    symmetry = Symmetry.of(symmetries[0], atoms) if symmetries else None
+    strains = _free_strains(task, symmetry) if job.relax_cell else None
+    fixed = fixed_coordinates(others, atoms, "FixAtoms, FixCartesian, FixScaled and FixSymmetry", strains)
+    if symmetry is None:
+        return job._replace(fixed=fixed)
     if fixed is not None:
         symmetry.check_fixed(fixed)
     if job.relax_cell and task.mask is not None:
         symmetry.check_mask(task.mask)
     return job._replace(fixed=fixed, rotations=symmetry.rotations, images=symmetry.images)
+
+
+def _free_strains(task: Relaxation, symmetry: Symmetry | None) -> NDArray[np.bool_]:
+    strains = np.ones((3, 3), bool) if task.mask is None else np.array(task.mask)
+    return strains if symmetry is None else strains & symmetry.strains()
 
 
 def _need_volume(atoms: Atoms, consequence: str) -> None:

@@ -52,6 +52,12 @@ class Symmetry(NamedTuple):
                 "directions alike in the mask, or remove the constraint."
             )
 
+    def strains(self) -> NDArray[np.bool_]:
+        """[3, 3]: the components that a strain with this symmetry can have."""
+        sums = np.einsum("oac,obd->abcd", self.rotations, self.rotations)
+        largest = np.abs(sums + sums.transpose(0, 1, 3, 2)).max(axis=(2, 3))
+        return np.asarray(largest > _TOLERANCE * len(self.rotations))
+
     def _rotated(self, vectors: NDArray[np.float64]) -> NDArray[np.float64]:
         return vectors @ self.rotations.transpose(0, 2, 1)
 

@@ -4,13 +4,14 @@ ASE's own writer rounds columns to eight decimals, drops what it has no form for
 if a value holds a line end or a column holds a space.
 """
 
+import contextlib
 import json
 import re
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.constraints import FixAtoms, FixCartesian
+from ase.constraints import FixAtoms, FixCartesian, FixScaled
 from ase.data import chemical_symbols
 from ase.spacegroup import Spacegroup
 from ase.stress import voigt_6_to_full_3x3_stress
@@ -65,15 +66,20 @@ def _add_results(results: dict[str, Any], info: dict[str, Any], arrays: dict[str
 
 def _add_constraints(atoms: Atoms, info: dict[str, Any], arrays: dict[str, Any]) -> None:
     """The format can hold fixed coordinates. Of other constraints it keeps a description."""
-    fixing = [each for each in atoms.constraints if acts_as(each, FixAtoms) or acts_as(each, FixCartesian)]
-    try:
-        fixed = fixed_coordinates(fixing, len(atoms))
-    except StructureError:
-        fixing, fixed = [], None
+    fixing, fixed = _fixing(atoms)
     if fixed is not None:
         arrays["move_mask"] = ~fixed[:, 0] if (fixed == fixed[:, :1]).all() else ~fixed
     if len(fixing) < len(atoms.constraints):
         info["constraints"] = [_describe(each) for each in atoms.constraints if each not in fixing]
+
+
+def _fixing(atoms: Atoms) -> tuple[list[Any], NDArray[np.bool_] | None]:
+    """The constraints that a mask of Cartesian coordinates can stand for, and that mask."""
+    for kinds in ((FixAtoms, FixCartesian, FixScaled), (FixAtoms, FixCartesian)):
+        fixing = [each for each in atoms.constraints if any(acts_as(each, kind) for kind in kinds)]
+        with contextlib.suppress(StructureError):
+            return fixing, fixed_coordinates(fixing, atoms)
+    return [], None
 
 
 def _describe(constraint: Any) -> dict[str, Any]:

@@ -41,7 +41,8 @@ def md(
     A setting that is left out has the default in brackets or, in a resumed run, its saved value.
 
     Args:
-        structures: One, or replicas that run together. They are not changed. FixAtoms and FixCartesian apply.
+        structures: One, or replicas that run together. They are not changed. FixAtoms and FixCartesian apply,
+            and so does a FixScaled that fixes Cartesian coordinates.
         model: A path or a name. This, `device`, `dtype`, `head`, `threads` and `deterministic` are as for
             FreshetCalculator.
         steps: The length of the whole run [1000].

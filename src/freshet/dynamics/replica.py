@@ -66,7 +66,7 @@ class Replica:
         atoms: Atoms = given.copy()
         keep_input_values(view, atoms)
         self.atoms = atoms
-        fixed = fixed_coordinates(atoms.constraints, len(atoms))
+        fixed = fixed_coordinates(atoms.constraints, atoms)
         if fixed is None:
             fixed = np.zeros((len(atoms), 3), bool)
         self.origin = Origin(atoms.numbers, atoms.get_masses(), fixed, atoms.pbc, atoms.positions, atoms.cell.array)
