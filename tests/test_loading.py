@@ -47,10 +47,9 @@ def test_a_home_path_with_spaces_accents_and_any_ending(small_model, tmp_path, m
     assert load_model(spell("~/mon modèle.pt")).content == small_model.read_bytes()
 
 
-def test_a_missing_file_lists_the_names(tmp_path):
-    with pytest.raises(ModelError, match=r"absent\.pt.*not found") as caught:
+def test_a_missing_file_points_to_the_names(tmp_path):
+    with pytest.raises(ModelError, match=r"absent\.pt.*not found.*`freshet models`"):
         load_model(tmp_path / "absent.pt")
-    assert all(name in str(caught.value) for name in named_models.NAMES)
 
 
 def test_a_folder(tmp_path):

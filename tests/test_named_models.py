@@ -1,4 +1,4 @@
-"""Models by name, from a package index that each test serves itself."""
+"""Names, and models from a package index that each test serves itself. test_model_downloads.py has the others."""
 
 import contextlib
 import hashlib
@@ -18,8 +18,10 @@ import pytest
 
 from freshet import named_models
 from freshet.errors import ModelError
-from freshet.named_models import NamedModel, fetch, is_name
-from freshet.wheel_download import Wheel
+from freshet.named_models import cache_path, fetch, is_name, local_copy
+from freshet.named_models.catalogue import MIT, NamedModel
+from freshet.named_models.sources import WheelMember
+from freshet.named_models.wheel_download import Wheel
 
 WHEEL_NAME = "toy_potentials-1.0-py3-none-any.whl"
 WEIGHTS = {"toy-a": b"first weights" * 1000, "toy-b": b"second weights"}
@@ -42,7 +44,9 @@ def toy_wheel(comment=b""):
 
 WHEEL = Wheel("toy-potentials", "1.0", hashlib.sha256(toy_wheel()).hexdigest())
 MODELS = {
-    name: NamedModel(WHEEL, f"toy_potentials/{name}.pth", hashlib.sha256(content).hexdigest())
+    name: NamedModel(
+        name, "toys", MIT, WheelMember(WHEEL, f"toy_potentials/{name}.pth"), hashlib.sha256(content).hexdigest()
+    )
     for name, content in WEIGHTS.items()
 }
 
@@ -114,7 +118,7 @@ def start_fetching():
 
 
 def cached_files():
-    return [path.name for path in MODELS["toy-a"].path.parent.iterdir() if path.name != ".lock"]
+    return [path.name for path in cache_path(MODELS["toy-a"]).parent.iterdir() if path.name != ".lock"]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +131,15 @@ def test_upstreams_spellings_are_names(name):
 @pytest.mark.parametrize("text", ["", "7net", "7net-0.pth", "models/7net-0", "7net-1"])
 def test_other_texts_are_not(text):
     assert not is_name(text)
-    with pytest.raises(ModelError, match=r"7net-0, .*7net-l3i5"):
+    with pytest.raises(ModelError, match="`freshet models`"):
+        fetch(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "similar"), [("medium", "mace-mp-0-medium.*mace-off23-medium"), ("7net-l3i6", "7net-l3i5")]
+)
+def test_an_ambiguous_or_mistyped_name_is_not_guessed(text, similar):
+    with pytest.raises(ModelError, match=f"Similar names: {similar}"):
         fetch(text)
 
 
@@ -140,6 +152,14 @@ def test_one_download_serves_all_models_of_a_wheel(index, capfd):
     printed = capfd.readouterr()
     assert not printed.out
     assert WHEEL_NAME in printed.err
+
+
+def test_an_installed_package_spares_the_download_and_is_not_imported(index, monkeypatch, tmp_path):
+    zipfile.ZipFile(io.BytesIO(toy_wheel())).extractall(tmp_path / "site")
+    (tmp_path / "site" / "toy_potentials" / "__init__.py").write_text("raise SystemExit")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert fetch("toy-a") == tmp_path / "site" / "toy_potentials" / "toy-a.pth"
+    assert not index.requests
 
 
 def test_a_damaged_copy_is_replaced(index):
@@ -211,8 +231,8 @@ def test_a_cache_that_cannot_be_written(index, monkeypatch, tmp_path):
 def test_concurrent_processes_download_once(index):
     processes = [start_fetching() for _ in range(3)]
     printed = {process.communicate()[0].decode().strip() for process in processes}
-    assert printed == {str(MODELS["toy-a"].path)}
-    assert MODELS["toy-a"].path.read_bytes() == WEIGHTS["toy-a"]
+    assert printed == {str(cache_path(MODELS["toy-a"]))}
+    assert cache_path(MODELS["toy-a"]).read_bytes() == WEIGHTS["toy-a"]
     assert index.downloads == 1
 
 
@@ -223,7 +243,7 @@ def test_an_interrupted_download_is_started_again(index, interruption):
         assert index.halfway.wait(60)
         os.killpg(process.pid, interruption)
     index.may_finish.set()
-    assert not MODELS["toy-a"].path.exists()
+    assert not cache_path(MODELS["toy-a"]).exists()
     assert fetch("toy-a").read_bytes() == WEIGHTS["toy-a"]
 
 
@@ -231,4 +251,4 @@ def test_an_interrupted_download_is_started_again(index, interruption):
 def test_the_real_sevennet_0_comes_through_the_configured_index(monkeypatch, tmp_path):
     monkeypatch.setenv("FRESHET_CACHE", str(tmp_path))
     assert zipfile.is_zipfile(fetch("7net-0"))
-    assert all(model.is_cached for model in named_models.MODELS.values())
+    assert all(local_copy(named_models.MODELS[name]) for name in ("7net-0_22may2024", "7net-l3i5", "7net-mf-0"))

@@ -63,8 +63,7 @@ def _read(name: str) -> bytes:
             return file.read()
     except FileNotFoundError:
         raise ModelError(
-            f"The model {name!r} was not found: there is no file {os.path.abspath(path)}. "
-            f"Give the path of a model file, or one of these names: {', '.join(named_models.NAMES)}."
+            f"The model {name!r} was not found: there is no file {os.path.abspath(path)}. {named_models.hint(name)}"
         ) from None
     except IsADirectoryError:
         raise ModelError(f"{name} is a folder. Give the path of the model file itself.") from None

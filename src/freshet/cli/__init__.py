@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from freshet.cli import convert, doctor, evaluate, info, lammps_plugin, md, relax
+from freshet.cli import convert, doctor, evaluate, info, lammps_plugin, md, models, relax
 from freshet.cli.versions import installed_version
 from freshet.errors import FreshetError
 
@@ -17,6 +17,7 @@ _COMMANDS = {
     "eval": evaluate,
     "convert": convert,
     "info": info,
+    "models": models,
     "doctor": doctor,
     "lammps-plugin": lammps_plugin,
 }

@@ -6,7 +6,8 @@ from collections import Counter
 
 from ase.data import chemical_symbols
 
-from freshet.cli.options import MODEL_HELP, add_head
+from freshet import named_models
+from freshet.cli.options import MODEL_HELP, add_head, user_path
 from freshet.loading import load_model
 from freshet.model_file import read_outline
 
@@ -29,5 +30,7 @@ def run(options: argparse.Namespace) -> None:
         ("weights", f"{sum(map(math.prod, outline['shapes'].values())):,} after conversion"),
         ("format", f"version {outline['version']}, {len(model.content):,} bytes"),
     ]
+    if not user_path(options.model).is_file() and (named := named_models.find(options.model)):
+        rows.append(("licence", str(named.licence)))
     for label, text in rows:
         print(f"{label:<11} {text}")
