@@ -95,6 +95,13 @@ class Builder:
         layers[-1] *= scale
         return g.Radial(np.arange(1, 7) * np.pi / CUTOFF, envelope, layers, activation, **options)
 
+    def with_elements(self, radial):
+        widths = [layer.shape[1] for layer in radial.layers]
+        receivers, senders = self.rng.normal(size=(2, len(ELEMENTS), widths[0]))
+        norms = [g.LayerNorm(*self.rng.normal(0, 0.7, (3, width)), 1e-2) for width in widths[:-1]]
+        last_bias = self.rng.normal(0, 0.05, widths[-1])
+        return g.PairRadial(**vars(radial), receivers=receivers, senders=senders, norms=norms, last_bias=last_bias)
+
     def convolve(self, value, edge_degree, wanted, solid=False, **radial):
         paths, irreps = [], []
         for source, (channels, degree, parity) in enumerate(self.irreps[value]):
@@ -189,7 +196,11 @@ def exotic_layers(b):
     cutoffs = np.array([[1.9, 3.1, 4.0, 2.6], [2.8, 3.5, 3.5, 4.0], [4.0, 4.0, 3.0, 4.0], [2.2, 4.0 - 1e-9, 4.0, 3.7]])
     messages.append(b.convolve(later, 2, wanted[:1], activation="sigmoid", transform=g.PairCutoffs(cutoffs), **radial))
     positive = b.gated(natural(4, 0), ["sigmoid"], shared=messages)
-    return [features, b.add(natural(4, 0), g.Gate, positive, [g.GatePart(0, None, "abs", 2.0)])]
+    magnitudes = b.add(natural(4, 0), g.Gate, positive, [g.GatePart(0, None, "abs", 2.0)])
+    # A network that reads the elements, and a division straight after the convolution.
+    message = b.convolve(later, 2, wanted[:1], **radial)
+    b.graph.operators[-1].radial = b.with_elements(b.graph.operators[-1].radial)
+    return [features, magnitudes, b.add(b.irreps[message], g.Normalise, message, density, 2.0, 0.5)]
 
 
 def make_graph(style="contract", seed=0):

@@ -43,6 +43,9 @@ CASES = [
     ("biased.model", "replay", "replay"),
     ("one_layer.model", None, "Default"),
     ("single.model", None, "Default"),
+    ("mh.model", "omol", "omol"),
+    ("mh.model-lammps.pt", None, "omat"),
+    ("nonlinear.model", None, "Default"),
 ]
 # Some of its tensors belong to couplings that vanish by symmetry, so they can't be shown to matter.
 BOTH_PARITIES = ("both_parities.model", None, "Default")
@@ -124,7 +127,7 @@ def test_perturbing_any_one_tensor_fails_parity(models, file, head, expected_hea
     assert passes_parity(archive, head, frames)
     # mace-torch never reads these either. The cutoffs must agree with each other, which has its own test.
     unused = r"output_mask$|r_max$|pair_repulsion_fn\.cutoff\."
-    if file.startswith(("density", "reduced", "biased")):
+    if file.startswith(("density", "reduced", "biased", "mh", "nonlinear")):
         unused += "|avg_num_neighbors$"
     checked, unnoticed = 0, []
     for path, holder, key in tensors(archive.data):
@@ -170,7 +173,7 @@ def test_a_two_layer_model_folds_to_the_fewest_maps(models):
     [
         ("gaussian.model", None, r"radial_embedding\.bessel_fn \(GaussianBasis\)"),
         ("soft.model", None, r"distance_transform \(SoftTransform\)"),
-        ("nonlinear.model", None, r"interactions\.0 \(RealAgnosticResidualNonLinearInteractionBlock\)"),
+        ("attention.model", None, r"interactions\.0 \(RealAgnosticAttResidualInteractionBlock\)"),
         ("charged.model", None, r"not understood: joint_embedding \(GenericJointEmbedding\)"),
         ("extra_tensor.model", None, r"not understood: products\.1\.correction"),
         ("extra_module.model", None, r"not understood: interactions\.0\.norm \(LayerNorm\)"),

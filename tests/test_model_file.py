@@ -12,7 +12,7 @@ from synthetic import make_graph
 
 from freshet import FreshetError, ModelError, _core
 from freshet import graph as g
-from freshet.model_file import serialise
+from freshet.model_file import read_outline, serialise
 
 CONTENT = serialise(make_graph("contract"))
 
@@ -57,8 +57,22 @@ def test_one_changed_bit(place):
 
 
 def test_a_newer_format():
-    with pytest.raises(ModelError, match=r"version 2.*Upgrade"):
-        _core.Model(CONTENT.replace(b'"version":"1"', b'"version":"2"'))
+    with pytest.raises(ModelError, match=r"version 3.*Upgrade"):
+        _core.Model(CONTENT.replace(b'"version":"1"', b'"version":"3"'))
+
+
+def test_only_a_file_with_new_parts_is_closed_to_older_releases():
+    assert read_outline(CONTENT)["version"] == 1
+    assert read_outline(serialise(make_graph("exotic")))["version"] == 2
+
+
+@pytest.mark.parametrize("field", ["norms", "receivers", "senders", "last_bias"])
+def test_a_pair_network_with_a_part_too_short(field):
+    graph = make_graph("exotic")
+    radial = next(op.radial for op in graph.operators if isinstance(getattr(op, "radial", None), g.PairRadial))
+    setattr(radial, field, getattr(radial, field)[:-1])
+    with pytest.raises(ModelError, match=r"wrong shape|do not match"):
+        load(graph)
 
 
 def test_a_weight_that_is_not_finite():

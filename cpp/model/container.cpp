@@ -11,7 +11,7 @@ namespace freshet {
 namespace {
 
 constexpr std::string_view kSignature = R"({"__metadata__":{"format":"freshet")";
-constexpr std::string_view kFormatVersion = "1";
+constexpr std::string_view kOldestVersion = "1", kNewestVersion = "2";
 constexpr uint64_t kMaxHeader = 8 << 20;
 
 template <class Stored>
@@ -39,9 +39,10 @@ Container::Container(std::string_view content) {
   data_ = content.substr(8 + header_size);
 
   const Json& metadata = header_["__metadata__"];
-  if (metadata["version"].string() != kFormatVersion) {
-    fail(FRESHET_BAD_MODEL, "This .freshet file has format version ", metadata["version"].string().substr(0, 16),
-         ", and this release reads version ", kFormatVersion, ". Upgrade Freshet.");
+  const std::string& version = metadata["version"].string();
+  if (version != kOldestVersion && version != kNewestVersion) {
+    fail(FRESHET_BAD_MODEL, "This .freshet file has format version ", version.substr(0, 16),
+         ", and this release reads up to version ", kNewestVersion, ". Upgrade Freshet.");
   }
   for (const Json& entry : header_.members()) {
     if (&entry == &metadata) continue;

@@ -125,6 +125,10 @@ class Loader {
     if (kind == "Density") return Density{scalar(output), radial(json["radial"], 1)};
     if (kind == "Normalise") return normalise(json, output);
     if (kind == "Repulsion") return repulsion(json, output);
+    if (kind == "ChargeAndSpin") {
+      fail(FRESHET_BAD_MODEL, "The model depends on the total charge and spin, and none are given. State them with ",
+           "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
+    }
     fail_damaged_model("an operator is unknown");
   }
 
@@ -152,6 +156,29 @@ class Loader {
       width = result.layers.back().shape[1];
     }
     require(!result.layers.empty() && width == outputs, "a radial network has the wrong number of outputs");
+    if (json["kind"].string() == "PairRadial") {
+      result.pair_network = pair_network(json, result.layers);
+    } else {
+      require(json["kind"].string() == "Radial", "a radial network is unknown");
+    }
+    return result;
+  }
+
+  PairNetwork pair_network(const Json& json, std::vector<Tensor>& layers) {
+    const std::vector<Json>& norms = json["norms"].array(16);
+    require(!norms.empty() && norms.size() + 1 == layers.size(), "a radial network's norms do not match its layers");
+    const auto by_element = [&](const Json& name) {
+      return container_.take(name, {element_count(), layers.front().shape[1]});
+    };
+    PairNetwork result{by_element(json["receivers"]), by_element(json["senders"]), {}};
+    for (size_t layer = 0; layer < norms.size(); ++layer) {
+      const auto vector = [&](const char* key) { return container_.take(norms[layer][key], {layers[layer].shape[1]}); };
+      result.norms.push_back({vector("bias"), vector("gain"), vector("shift"), positive(norms[layer]["epsilon"])});
+    }
+    Tensor& last = layers.back();
+    const Tensor bias = container_.take(json["last_bias"], {last.shape[1]});
+    last.values.insert(last.values.end(), bias.values.begin(), bias.values.end());
+    ++last.shape[0];
     return result;
   }
 

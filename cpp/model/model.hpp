@@ -36,6 +36,16 @@ struct PairTransform {
   double a = 0, q = 0, p = 0;  // Agnesi's
 };
 
+// What a PairRadial adds to a plain network. The last layer's bias is a last row of that layer's matrix.
+struct PairNetwork {
+  struct Norm {
+    Tensor bias, gain, shift;
+    double epsilon;
+  };
+  Tensor receivers, senders;
+  std::vector<Norm> norms;
+};
+
 struct Radial {
   enum class Envelope { polynomial, xplor };
   double cutoff;
@@ -44,6 +54,7 @@ struct Radial {
   double power = 0, onset = 0;
   bool envelope_last;
   std::optional<PairTransform> transform;
+  std::optional<PairNetwork> pair_network;
   std::vector<Tensor> layers;
   Activation activation;
 };

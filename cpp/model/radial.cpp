@@ -1,15 +1,16 @@
 #include "model/radial.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "math/repulsion.hpp"
 
 namespace freshet {
 namespace {
 
-Sloped<double> envelope(const Radial& radial, double length, double r) {
+Sloped<double> envelope(const Radial& radial, const RadialPair& pair, double r) {
   if (radial.envelope == Radial::Envelope::polynomial) {
-    return polynomial_envelope(r, pair_cutoff(radial, length), radial.power);
+    return polynomial_envelope(r, pair_cutoff(radial, pair), radial.power);
   }
   if (r < radial.onset) return {1, 0};
   const double end = radial.cutoff * radial.cutoff, start = radial.onset * radial.onset, square = r * r;
@@ -18,11 +19,11 @@ Sloped<double> envelope(const Radial& radial, double length, double r) {
           scale * 12 * r * (end - square) * (start - square)};
 }
 
-Sloped<double> transformed(const Radial& radial, double length, double r) {
+Sloped<double> transformed(const Radial& radial, const RadialPair& pair, double r) {
   if (!radial.transform) return {r, 1};
-  if (radial.transform->kind == PairTransform::Kind::cutoffs) return {r / length, 1 / length};
+  if (radial.transform->kind == PairTransform::Kind::cutoffs) return {r / pair.length, 1 / pair.length};
   const PairTransform& agnesi = *radial.transform;
-  const double x = r / length, low = std::pow(x, -agnesi.q), high = std::pow(x, -agnesi.p);
+  const double x = r / pair.length, low = std::pow(x, -agnesi.q), high = std::pow(x, -agnesi.p);
   const double ratio = agnesi.a / (low + high), t = 1 / (1 + ratio);
   return {t, -t * t * ratio * (agnesi.q * low + agnesi.p * high) / ((low + high) * r)};
 }
@@ -42,34 +43,68 @@ void scale(Jet& jet, size_t begin, size_t end, Sloped<double> factor) {
   }
 }
 
-Jet hidden_before_last_envelope(const Radial& radial, double length, double r) {
-  const Sloped<double> t = transformed(radial, length, r);
+void add(Jet& jet, const double* constants) {
+  for (size_t i = 0; i < jet.value.size(); ++i) jet.value[i] += constants[i];
+}
+
+void centre(std::vector<double>& entries) {
+  const double mean = std::accumulate(entries.begin(), entries.end(), 0.0) / entries.size();
+  for (double& entry : entries) entry -= mean;
+}
+
+void normalise(Jet& jet, const PairNetwork::Norm& norm) {
+  add(jet, norm.bias.values.data());
+  centre(jet.value);
+  centre(jet.slope);
+  const size_t width = jet.value.size();
+  const auto mean_product = [&](const std::vector<double>& other) {
+    return std::inner_product(jet.value.begin(), jet.value.end(), other.begin(), 0.0) / width;
+  };
+  const double factor = 1 / std::sqrt(mean_product(jet.value) + norm.epsilon);
+  scale(jet, 0, width, {factor, -factor * factor * factor * mean_product(jet.slope)});
+  for (size_t i = 0; i < width; ++i) scale(jet, i, i + 1, {norm.gain.values[i], 0});
+  add(jet, norm.shift.values.data());
+}
+
+Jet hidden_before_last_envelope(const Radial& radial, const RadialPair& pair, double r) {
+  const Sloped<double> t = transformed(radial, pair, r);
   Jet jet;
   for (const double frequency : radial.frequencies.values) {
     const Sloped<double> wave = sinc(frequency * t.value);
     jet.value.push_back(frequency * wave.value);
     jet.slope.push_back(frequency * frequency * wave.slope * t.slope);
   }
-  if (!radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, length, r));
+  if (!radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, pair, r));
+  const std::optional<PairNetwork>& network = radial.pair_network;
   for (size_t layer = 0; layer + 1 < radial.layers.size(); ++layer) {
     jet = multiply(jet, radial.layers[layer]);
+    if (network && layer == 0) {
+      add(jet, network->receivers.slice(pair.receiver));
+      add(jet, network->senders.slice(pair.sender));
+    }
+    if (network) normalise(jet, network->norms[layer]);
     for (size_t i = 0; i < jet.value.size(); ++i) {
       const Sloped<double> activated = activate(radial.activation, jet.value[i]);
       jet.value[i] = activated.value;
       jet.slope[i] *= activated.slope;
     }
   }
+  if (network) {  // for the last layer's bias
+    jet.value.push_back(1);
+    jet.slope.push_back(0);
+  }
   return jet;
 }
 
 }  // namespace
 
-double pair_length(const Radial& radial, int receiver, int sender) {
-  return radial.transform ? radial.transform->lengths.slice(receiver)[sender] : 1;
+RadialPair radial_pair(const Radial& radial, int receiver, int sender) {
+  const double length = radial.transform ? radial.transform->lengths.slice(receiver)[sender] : 1;
+  return radial.pair_network ? RadialPair{length, receiver, sender} : RadialPair{length, 0, 0};
 }
 
-double pair_cutoff(const Radial& radial, double length) {
-  return radial.transform && radial.transform->kind == PairTransform::Kind::cutoffs ? length : radial.cutoff;
+double pair_cutoff(const Radial& radial, const RadialPair& pair) {
+  return radial.transform && radial.transform->kind == PairTransform::Kind::cutoffs ? pair.length : radial.cutoff;
 }
 
 Jet multiply(const Jet& jet, const Tensor& matrix) {
@@ -90,18 +125,18 @@ void multiply_by_power(Jet& jet, size_t begin, size_t end, double r, int power) 
   scale(jet, begin, end, {std::pow(r, power), power * std::pow(r, power - 1)});
 }
 
-Jet radial_hidden(const Radial& radial, double length, double r) {
-  Jet jet = hidden_before_last_envelope(radial, length, r);
-  if (radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, length, r));
+Jet radial_hidden(const Radial& radial, const RadialPair& pair, double r) {
+  Jet jet = hidden_before_last_envelope(radial, pair, r);
+  if (radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, pair, r));
   return jet;
 }
 
-Jet edge_density(const Density& density, double length, double r) {
+Jet edge_density(const Density& density, const RadialPair& pair, double r) {
   const Radial& radial = density.radial;
-  const Jet y = multiply(hidden_before_last_envelope(radial, length, r), radial.layers.back());
+  const Jet y = multiply(hidden_before_last_envelope(radial, pair, r), radial.layers.back());
   const Sloped<double> squashed = activate(Activation::tanh, y.value[0] * y.value[0]);
   Jet jet{{squashed.value}, {squashed.slope * 2 * y.value[0] * y.slope[0]}};
-  if (radial.envelope_last) scale(jet, 0, 1, envelope(radial, length, r));
+  if (radial.envelope_last) scale(jet, 0, 1, envelope(radial, pair, r));
   return jet;
 }
 

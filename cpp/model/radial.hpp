@@ -1,6 +1,8 @@
 // The exact radial functions, in float64.
 #pragma once
 
+#include <tuple>
+
 #include "model/model.hpp"
 
 namespace freshet {
@@ -10,14 +12,23 @@ struct Jet {
   std::vector<double> value, slope;
 };
 
-// The one number through which a radial network depends on the two elements.
-double pair_length(const Radial& radial, int receiver, int sender);
+// All that a radial network reads of the two elements, so that equal pairs have equal functions.
+struct RadialPair {
+  double length;
+  int receiver, sender;  // 0 unless it is a pair network
+
+  bool operator<(const RadialPair& other) const {
+    return std::tie(length, receiver, sender) < std::tie(other.length, other.receiver, other.sender);
+  }
+};
+
+RadialPair radial_pair(const Radial& radial, int receiver, int sender);
 
 // An edge that is this long or longer adds nothing, and the functions below don't hold for it.
-double pair_cutoff(const Radial& radial, double length);
+double pair_cutoff(const Radial& radial, const RadialPair& pair);
 
 // What enters the last layer, for r > 0, times the envelope if that comes last.
-Jet radial_hidden(const Radial& radial, double length, double r);
+Jet radial_hidden(const Radial& radial, const RadialPair& pair, double r);
 
 // `matrix` is [inputs, outputs].
 Jet multiply(const Jet& jet, const Tensor& matrix);
@@ -26,6 +37,6 @@ Jet multiply(const Jet& jet, const Tensor& matrix);
 void multiply_by_power(Jet& jet, size_t begin, size_t end, double r, int power);
 
 // One edge's share of the density, for r > 0.
-Jet edge_density(const Density& density, double length, double r);
+Jet edge_density(const Density& density, const RadialPair& pair, double r);
 
 }  // namespace freshet

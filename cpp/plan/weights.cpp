@@ -11,8 +11,8 @@ namespace {
 // With solid harmonics, paths of degree l read a copy of the hidden vector times r^l.
 int hidden_copies(const Convolution& kernel) { return kernel.op->solid_harmonics ? kernel.edge_degree + 1 : 1; }
 
-Jet hidden_vector(const Convolution& kernel, double length, double r) {
-  const Jet hidden = radial_hidden(kernel.op->radial, length, r);
+Jet hidden_vector(const Convolution& kernel, const RadialPair& pair, double r) {
+  const Jet hidden = radial_hidden(kernel.op->radial, pair, r);
   Jet all = hidden;
   for (int power = 1; power < hidden_copies(kernel); ++power) {
     all.value.insert(all.value.end(), hidden.value.begin(), hidden.value.end());
@@ -141,7 +141,7 @@ class Packer {
     std::vector<int> groups;
     for (const Convolution::Group& group : kernel.groups) groups.push_back(group.columns());
     tabulate(kernel.op->radial, layer, groups,
-             [&](double length, double r) { return hidden_vector(kernel, length, r); });
+             [&](const RadialPair& pair, double r) { return hidden_vector(kernel, pair, r); });
     if (kernel.embedding) embed(*kernel.embedding, kernel.input_width);
   }
 
@@ -159,7 +159,7 @@ class Packer {
   void pack(const PairSum& kernel) {
     if (kernel.density) {
       tabulate(kernel.density->radial, {{1, 1}, {1}}, {1},
-               [&](double length, double r) { return edge_density(*kernel.density, length, r); });
+               [&](const RadialPair& pair, double r) { return edge_density(*kernel.density, pair, r); });
       return;
     }
     const size_t size = species_ * species_ * sizeof(PairRepulsion<T>) / sizeof(T);
@@ -173,24 +173,24 @@ class Packer {
   void pack(const Scaling&) {}
   void pack(const Seed&) {}
 
-  // Tabulates functions(pair's length, r) * layer, in groups of columns. Pairs of equal length share their rows.
+  // Tabulates functions(pair, r) * layer, in groups of columns. Pairs with equal functions share their rows.
   template <class Functions>
   void tabulate(const Radial& radial, const Tensor& layer, const std::vector<int>& groups, Functions functions) {
-    std::map<double, int> places;
-    std::vector<double> lengths;
+    std::map<RadialPair, int> places;
+    std::vector<RadialPair> pairs;
     std::vector<int> place_of_pair;
     for (const int receiver : elements_) {
       for (const int sender : elements_) {
-        const auto [place, is_new] = places.emplace(pair_length(radial, receiver, sender), int(lengths.size()));
-        if (is_new) lengths.push_back(place->first);
+        const auto [place, is_new] = places.emplace(radial_pair(radial, receiver, sender), int(pairs.size()));
+        if (is_new) pairs.push_back(place->first);
         place_of_pair.push_back(place->second);
       }
     }
     const Tensor metric = times_transpose(layer);
-    std::vector<Spline> splines(lengths.size());
-    pool_.run(int(lengths.size()), {}, [&](int i, int) {
-      const double end = pair_cutoff(radial, lengths[i]);
-      const Curve curve{[&](double r) { return functions(lengths[i], r); }, metric, end, radial.onset};
+    std::vector<Spline> splines(pairs.size());
+    pool_.run(int(pairs.size()), {}, [&](int i, int) {
+      const double end = pair_cutoff(radial, pairs[i]);
+      const Curve curve{[&](double r) { return functions(pairs[i], r); }, metric, end, radial.onset};
       splines[i] = fit_spline(curve, sizeof(T) == 8);
       if (end < radial.cutoff) continue_with_zeros(splines[i], radial.cutoff);
     });

@@ -72,9 +72,9 @@ void Evaluation::apply(const Convolve& op, Sweep sweep) {
     const Harmonics<kMaxDegree, double> factors(u[0], u[1], u[2]);
     double harmonics[kMaxHarmonics], harmonic_adjoints[kMaxHarmonics] = {};
     factors.evaluate(harmonics);
-    const double length = pair_length(op.radial, elements_[link.receiver], elements_[link.sender]);
-    if (link.edge.length >= pair_cutoff(op.radial, length)) continue;
-    Jet weights = multiply(radial_hidden(op.radial, length, link.edge.length), op.radial.layers.back());
+    const RadialPair pair = radial_pair(op.radial, elements_[link.receiver], elements_[link.sender]);
+    if (link.edge.length >= pair_cutoff(op.radial, pair)) continue;
+    Jet weights = multiply(radial_hidden(op.radial, pair, link.edge.length), op.radial.layers.back());
 
     size_t first = 0;
     for (int p = 0; p < int(op.paths.size()); ++p) {
@@ -186,9 +186,9 @@ void Evaluation::add_pair_term(int output, Link& link, Sloped<double> term, Swee
 
 void Evaluation::apply(const Density& op, Sweep sweep) {
   for (Link& link : links_) {
-    const double length = pair_length(op.radial, elements_[link.receiver], elements_[link.sender]);
-    if (link.edge.length >= pair_cutoff(op.radial, length)) continue;
-    const Jet jet = edge_density(op, length, link.edge.length);
+    const RadialPair pair = radial_pair(op.radial, elements_[link.receiver], elements_[link.sender]);
+    if (link.edge.length >= pair_cutoff(op.radial, pair)) continue;
+    const Jet jet = edge_density(op, pair, link.edge.length);
     add_pair_term(op.output, link, {jet.value[0], jet.slope[0]}, sweep);
   }
 }

@@ -11,7 +11,7 @@ In shapes, E is the number of elements, and "E|1" is an axis of length 1 where a
 Units are eV and Angstrom. Field names are the model file's keys: renaming one changes the format.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -78,6 +78,36 @@ class Radial:
     activation: Activation
     transform: Agnesi | PairCutoffs | None = None
     envelope_last: bool = False
+
+    def with_outputs(self, columns: list[int]) -> "Radial":
+        return replace(self, layers=[*self.layers[:-1], self.layers[-1][:, columns]])
+
+
+@dataclass
+class LayerNorm:
+    """gain * (z - mean(z)) / sqrt(variance(z) + epsilon) + shift, where z is a layer's output plus `bias`."""
+
+    bias: Floats  # [outputs], like the next two
+    gain: Floats
+    shift: Floats
+    epsilon: float
+
+
+@dataclass(kw_only=True)
+class PairRadial(Radial):
+    """A network that also reads the two elements: a row for each is added to the first layer's output.
+
+    A norm comes before each activation. Unless the envelope comes last, the result jumps to zero at the cutoff.
+    """
+
+    receivers: Floats  # [E, first layer's outputs]
+    senders: Floats
+    norms: list[LayerNorm]
+    last_bias: Floats  # [outputs]
+
+    def with_outputs(self, columns: list[int]) -> "PairRadial":
+        layers = super().with_outputs(columns).layers
+        return replace(self, layers=layers, last_bias=self.last_bias[columns])
 
 
 @dataclass

@@ -10,7 +10,8 @@ import numpy as np
 from freshet.errors import ModelError
 from freshet.graph import Graph
 
-FORMAT_VERSION = 1
+# A file gets the lowest version that has all its parts, so that older releases open what they can and no more.
+_FIRST_VERSION_WITH = {"PairRadial": 2}
 
 # The writer puts this first, so that a file is recognised even when the rest of it is missing.
 _SIGNATURE = b'{"__metadata__":{"format":"freshet"'
@@ -24,6 +25,7 @@ def is_model_file(start: bytes) -> bool:
 def serialise(graph: Graph) -> bytes:
     tensors: dict[str, Any] = {}
     data = bytearray()
+    versions = {1}
 
     def store(array: np.ndarray[Any, Any]) -> str:
         kind, stored = _narrowest(array)
@@ -37,6 +39,7 @@ def serialise(graph: Graph) -> bytes:
             return store(item)
         if isinstance(item, np.generic):
             return item.item()
+        versions.add(_FIRST_VERSION_WITH.get(type(item).__name__, 1))
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         return {"kind": type(item).__name__, **fields}
 
@@ -45,7 +48,7 @@ def serialise(graph: Graph) -> bytes:
     except ValueError as error:
         raise ModelError("The model holds a NaN or infinite constant. Export it from a healthy checkpoint.") from error
     checksum = zlib.crc32(data, zlib.crc32(text.encode()))
-    metadata = {"format": "freshet", "version": str(FORMAT_VERSION), "crc32": str(checksum), "graph": text}
+    metadata = {"format": "freshet", "version": str(max(versions)), "crc32": str(checksum), "graph": text}
     header = json.dumps({"__metadata__": metadata, **tensors}, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
     return len(header).to_bytes(8, "little") + header + data

@@ -16,6 +16,8 @@ from freshet.graph import (
     Linear,
     Normalise,
     Operator,
+    PairRadial,
+    Radial,
     Term,
 )
 
@@ -105,7 +107,7 @@ def _zero_outputs(graph: Graph, operator: Operator, zero: set[BlockId]) -> set[i
                 for block, path in enumerate(operator.paths)
                 if (operator.input, path.source) in zero
                 or not path.coupling.any()
-                or not operator.radial.layers[-1][:, _channel_mask(layout, {block})].any()
+                or not _radial_outputs(operator.radial)[_channel_mask(layout, {block})].any()
             }
         case Gate():
             return {
@@ -120,6 +122,12 @@ def _zero_outputs(graph: Graph, operator: Operator, zero: set[BlockId]) -> set[i
         case Normalise():
             return {block for block in blocks if (operator.input, block) in zero}
     return set()
+
+
+def _radial_outputs(radial: Radial) -> Mask:
+    """Those that are not always zero."""
+    weighted = np.asarray(radial.layers[-1].any(axis=0))
+    return weighted | (radial.last_bias != 0) if isinstance(radial, PairRadial) else weighted
 
 
 def _live_blocks(graph: Graph, operators: list[Operator]) -> list[set[int]]:
@@ -185,9 +193,8 @@ class _Numbering:
         paths = [
             replace(path, source=sources[path.source]) for block, path in enumerate(convolve.paths) if block in live
         ]
-        *hidden, last = convolve.radial.layers
         columns = _channel_mask(self._old_layouts[convolve.output], live)
-        radial = replace(convolve.radial, layers=[*hidden, last[:, columns]])
+        radial = convolve.radial.with_outputs(np.flatnonzero(columns).tolist())
         output, value = self.values[convolve.output], self.values[convolve.input]
         return replace(convolve, output=output, input=value, radial=radial, paths=paths)
 

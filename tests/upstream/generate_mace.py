@@ -17,13 +17,14 @@ from mace_weights import enliven, evaluate
 
 # isort: split
 # e3nn can only be imported after MACE, which lets it load its constants on recent torch.
-from e3nn import o3
+from e3nn import nn, o3
 from e3nn.util import jit
 
 ELEMENTS = [1, 8, 14]
 PLAIN, RESIDUAL = blocks.RealAgnosticInteractionBlock, blocks.RealAgnosticResidualInteractionBlock
 DENSITY = blocks.RealAgnosticDensityInteractionBlock
 DENSITY_RESIDUAL = blocks.RealAgnosticDensityResidualInteractionBlock
+NON_LINEAR = blocks.RealAgnosticResidualNonLinearInteractionBlock
 
 
 def structures():
@@ -111,6 +112,20 @@ def build_single_precision():
     return model.double()
 
 
+def build_published_nonlinear(**changes):
+    """As MH-1 and OMOL were saved, with e3nn's gate."""
+    with mock.patch.object(blocks, "GatedEquivariantBlock", lambda layout, **parts: nn.Gate(**parts)):
+        return build(
+            NON_LINEAR,
+            NON_LINEAR,
+            edge_irreps=o3.Irreps("3x0e+3x1o"),
+            use_edge_irreps_first=True,
+            use_agnostic_product=True,
+            apply_cutoff=False,
+            **changes,
+        )
+
+
 VARIANTS = {
     "old": build_old,
     "invariant": lambda: build(PLAIN, hidden="5x0e", scaled=False, correlation=[2, 1], gate=None, pair_repulsion=True),
@@ -128,9 +143,12 @@ VARIANTS = {
     "both_parities": lambda: build(hidden="2x0e+2x0o+2x1o+2x1e"),
     "one_layer": lambda: build(PLAIN, num_interactions=1, correlation=4),
     "single": build_single_precision,
+    "mh": lambda: build_published_nonlinear(heads=["omat", "omol"], distance_transform="Agnesi", pair_repulsion=True),
+    # With the envelope first, these networks jump to zero at the cutoff.
+    "nonlinear": lambda: build(NON_LINEAR, NON_LINEAR, correlation=2, readout_cls=blocks.NonLinearBiasReadoutBlock),
 }
 COMPILED = ("invariant", "density")
-EXPORTED = {"old": None, "density": "Default", "heads": "scan"}
+EXPORTED = {"old": None, "density": "Default", "heads": "scan", "mh": "omat"}
 
 
 def write_variant(folder, name):
@@ -178,8 +196,7 @@ def write_refused(folder, model):
     save_changed("gelu", lambda m: setattr(m.interactions[0].conv_tp_weights.layer0.act, "f", torch.nn.functional.gelu))
     save_changed("diverged", lambda m: m.products[0].linear.weight.data.fill_(torch.nan))
     small = {"hidden": "2x0e", "max_ell": 1, "correlation": 1, "num_interactions": 1}
-    nonlinear = build(blocks.RealAgnosticResidualNonLinearInteractionBlock, **small)
-    torch.save(nonlinear, folder / "nonlinear.model")
+    torch.save(build(blocks.RealAgnosticAttResidualInteractionBlock, **small), folder / "attention.model")
     charge = {"type": "categorical", "per": "graph", "emb_dim": 2, "num_classes": 3}
     torch.save(build(embedding_specs={"total_charge": charge}, **small), folder / "charged.model")
     optimiser = torch.optim.Adam(model.parameters())

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from mace.calculators import MACECalculator
 from mace.data import AtomicData, config_from_atoms
+from mace.modules.blocks import RealAgnosticResidualNonLinearInteractionBlock
 from mace.modules.symmetric_contraction import Contraction
 from mace.tools import AtomicNumberTable
 from mace.tools.torch_geometric import Batch
@@ -31,10 +32,15 @@ def enliven(model, structures, seed):
             weights.data = torch.randn(weights.shape, generator=generator, dtype=weights.dtype)
     hooks = []
     for module in model.modules():
+        if isinstance(module, RealAgnosticResidualNonLinearInteractionBlock):
+            # The divisor must stay away from zero.
+            module.alpha.data, module.beta.data = 1 + module.alpha.abs(), 0.2 + module.beta.abs() / 4
         if isinstance(module, o3.Linear | o3.FullyConnectedTensorProduct):
             hooks.append(module.register_forward_pre_hook(_scale_linear))
         elif isinstance(module, nn.FullyConnectedNet):
             hooks.append(module.register_forward_pre_hook(_scale_network))
+        elif isinstance(module, torch.nn.Linear):
+            hooks.append(module.register_forward_pre_hook(_scale_dense))
         elif isinstance(module, Contraction):
             hooks.append(module.register_forward_pre_hook(_scale_orders))
     model(_batch(model, structures), compute_force=False)
@@ -62,6 +68,10 @@ def _normalise(weights, output):
 
 def _scale_linear(module, inputs):
     _normalise(module.weight, module.forward(*inputs))
+
+
+def _scale_dense(module, inputs):
+    _normalise(module.weight, inputs[0] @ module.weight.T)
 
 
 def _scale_network(module, inputs):

@@ -157,19 +157,24 @@ def network(module: Module) -> tuple[list[Floats], Activation]:
 def activation(module: Module) -> tuple[Activation, float]:
     """A normalised activation's function and constant."""
     module.expect("e3nn.normalize2mom")
-    name, constant = _pickled_activation(module) if "cst" in module else _traced_activation(module)
-    if name not in _ACTIVATIONS:
-        raise module.refusal(f"applies the unsupported function {name}")
-    return _ACTIVATIONS[name], constant
+    if "cst" in module:
+        return named_activation(module, module.setting("f")), 1.0 if module.setting("_is_id") else module.number("cst")
+    name, constant = _traced_activation(module)
+    return _known_activation(module, name), constant
 
 
-def _pickled_activation(module: Module) -> tuple[str, float]:
-    function = module.setting("f")
+def named_activation(module: Module, function: Any) -> Activation:
+    """A function that a pickled module holds."""
     # torch's built-in functions are pickled as getattr(class, name).
     name = function.arguments[1] if function.name == "getattr" else function.name
     owner = function.arguments[0] if function.name == "getattr" else function
-    constant = 1.0 if module.setting("_is_id") else module.number("cst")
-    return name.lower() if owner.kind.startswith("torch.") else owner.kind, constant
+    return _known_activation(module, name.lower() if owner.kind.startswith("torch.") else owner.kind)
+
+
+def _known_activation(module: Module, name: str) -> Activation:
+    if name not in _ACTIVATIONS:
+        raise module.refusal(f"applies the unsupported function {name}")
+    return _ACTIVATIONS[name]
 
 
 def _traced_activation(module: Module) -> tuple[str, float]:

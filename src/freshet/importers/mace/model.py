@@ -2,25 +2,13 @@
 
 import numpy as np
 
-from freshet.graph import Bias, Block, Convolve, Density, Gate, GatePart, Graph, Linear, Normalise, Term
+from freshet.graph import Bias, Block, Gate, GatePart, Graph, Linear, Term
 from freshet.importers.assembly import add_sum
-from freshet.importers.e3nn_layers import (
-    activation,
-    add_element_linear,
-    add_linear,
-    blocks,
-    check_harmonics,
-    convolution_paths,
-)
+from freshet.importers.e3nn_layers import activation, add_linear, check_harmonics
 from freshet.importers.mace.contraction import add_contraction
+from freshet.importers.mace.interaction import INTERACTIONS, add_interaction
 from freshet.importers.mace.pair_functions import RadialEmbedding, add_repulsion, read_radial_embedding
 from freshet.importers.module import Module
-
-_PLAIN_INTERACTIONS = ("mace.RealAgnosticInteractionBlock", "mace.RealAgnosticDensityInteractionBlock")
-_RESIDUAL_INTERACTIONS = (
-    "mace.RealAgnosticResidualInteractionBlock",
-    "mace.RealAgnosticDensityResidualInteractionBlock",
-)
 
 
 def build_graph(model: Module, head: int, heads: int) -> Graph:
@@ -28,7 +16,7 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
     elements = [int(number) for number in model.tensor("atomic_numbers")]
     lone_atoms = model.child("atomic_energies_fn", "mace.AtomicEnergiesBlock").tensor("atomic_energies")
     graph = Graph(model.number("r_max"), elements, lone_atoms.reshape(-1, len(elements))[head])
-    interactions = model.members("interactions", *_PLAIN_INTERACTIONS, *_RESIDUAL_INTERACTIONS)
+    interactions = model.members("interactions", *INTERACTIONS)
     products = model.members("products", "mace.EquivariantProductBasisBlock")
     model.ignore("num_interactions")
     check_harmonics(model.child("spherical_harmonics"))
@@ -63,52 +51,10 @@ def _add_embedding(graph: Graph, module: Module) -> int:
 
 
 def _add_layer(graph: Graph, interaction: Module, product: Module, embedding: RadialEmbedding, features: int) -> int:
-    is_residual = "Residual" in interaction.saved.name
-    message = add_linear(graph, interaction.child("linear_up"), features)
-    message = _add_convolution(graph, interaction, embedding, message)
-    message = add_linear(graph, interaction.child("linear"), message)
-    if not is_residual:
-        # MACE normalises first. The two commute, and in this order the linear maps can be folded.
-        message = add_element_linear(graph, interaction.child("skip_tp"), message)
-    message = _add_normalisation(graph, interaction, embedding, message)
-    _check_layout(interaction.child("reshape", "mace.reshape_irreps"))
-
+    message, skip = add_interaction(graph, interaction, embedding, features)
     polynomial = add_contraction(graph, product.child("symmetric_contractions"), message)
     update = add_linear(graph, product.child("linear"), polynomial)
-    if not is_residual:
-        return update
-    skip = add_element_linear(graph, interaction.child("skip_tp"), features)
-    return add_sum(graph, [update, skip]) if product.setting("use_sc") else update
-
-
-def _add_convolution(graph: Graph, interaction: Module, embedding: RadialEmbedding, value: int) -> int:
-    product = interaction.child("conv_tp")
-    paths, columns = convolution_paths(product, graph.values[value])
-    for path in paths:
-        # MACE's edge vector points from the sender to the receiver, which flips the odd harmonics.
-        path.coupling *= (-1) ** (path.coupling.shape[1] // 2)
-    radial = embedding.followed_by(interaction.child("conv_tp_weights"))
-    if radial.layers[-1].shape[1] != len(columns):
-        raise interaction.refusal("has a radial network that does not fit its paths")
-    radial.layers[-1] = radial.layers[-1][:, columns]
-    output = graph.add_value(blocks(product, "irreps_out"))
-    graph.operators.append(Convolve(output, value, radial, paths))
-    return output
-
-
-def _add_normalisation(graph: Graph, interaction: Module, embedding: RadialEmbedding, message: int) -> int:
-    if "Density" not in interaction.saved.name:
-        return add_sum(graph, [message], 1 / interaction.number("avg_num_neighbors"))
-    interaction.ignore("avg_num_neighbors")
-    density, output = graph.add_value([Block(1, 0)]), graph.add_value(graph.values[message])
-    graph.operators.append(Density(density, embedding.followed_by(interaction.child("density_fn"))))
-    graph.operators.append(Normalise(output, message, density))
-    return output
-
-
-def _check_layout(reshape: Module) -> None:
-    if "cueq_config" in reshape and reshape.setting("cueq_config").attributes["layout_str"] != "mul_ir":
-        raise reshape.refusal("uses cuEquivariance's layout on e3nn's layers")
+    return add_sum(graph, [update, skip]) if skip is not None and product.setting("use_sc") else update
 
 
 def _add_readout(graph: Graph, module: Module, value: int, head: int, heads: int) -> int:

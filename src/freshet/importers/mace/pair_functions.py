@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from freshet.graph import Agnesi, Block, Floats, Graph, PolynomialEnvelope, Radial, Repulsion
+from freshet.graph import Agnesi, Block, Floats, Graph, PairRadial, PolynomialEnvelope, Radial, Repulsion
 from freshet.importers.e3nn_layers import network
+from freshet.importers.mace.torch_layers import dense, layer_norm, sequence
 from freshet.importers.module import Module
 
 # These are in MACE's code, not in its files, and are rounded as they are there.
@@ -29,6 +30,26 @@ class RadialEmbedding:
         layers, activation = network(module)
         layers[0] *= self.prefactor
         return Radial(self.frequencies, self.envelope, layers, activation, self.transform, self.envelope_last)
+
+    def with_elements(self, module: Module, senders: Floats, receivers: Floats) -> PairRadial:
+        """A RadialMLP, which reads the basis and then a row of each of these [E, features]."""
+        net = module.expect("mace.RadialMLP").child("net")
+        hidden_layers = max(len(net.child_names()) // 3, 1)
+        members = sequence(net, *["Linear", "LayerNorm", "SiLU"] * hidden_layers, "Linear")
+        matrices, biases = zip(*map(dense, members[::3]), strict=True)
+        of_basis, of_sender, of_receiver = np.split(matrices[0], np.cumsum([len(self.frequencies), senders.shape[1]]))
+        return PairRadial(
+            self.frequencies,
+            self.envelope,
+            [self.prefactor * of_basis, *matrices[1:]],
+            "silu",
+            self.transform,
+            self.envelope_last,
+            receivers=receivers @ of_receiver,
+            senders=senders @ of_sender,
+            norms=list(map(layer_norm, members[1::3], biases)),
+            last_bias=biases[-1],
+        )
 
 
 def read_radial_embedding(module: Module, graph: Graph) -> RadialEmbedding:
