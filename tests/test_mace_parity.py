@@ -2,23 +2,20 @@
 
 import hashlib
 import os
-import re
 import tempfile
 from pathlib import Path
 
-import ase.io
 import numpy as np
 import pytest
 from fake_archives import archive_of
+from mace_fixtures import assert_every_tensor_matters, assert_matches, on_every_backend, references, tensors
 from upstream import environments
 
-from freshet import FreshetCalculator, _core
+from freshet import FreshetCalculator
 from freshet.errors import ModelError
 from freshet.graph import Contract, Convolve, Linear
 from freshet.importers import import_model, mace
-from freshet.importers.archive import Archive, StandIn
-from freshet.model_file import serialise
-from freshet.simplify import simplify
+from freshet.importers.archive import Archive
 
 pytestmark = pytest.mark.upstream
 
@@ -50,11 +47,6 @@ CASES = [
 # Some of its tensors belong to couplings that vanish by symmetry, so they can't be shown to matter.
 BOTH_PARITIES = ("both_parities.model", None, "Default")
 
-# In eV an atom, eV/A and eV/A^3. The reference back end is exact; the fast ones tabulate the radial networks.
-EXACT = {"energies": 1e-10, "forces": 1e-9, "stress": 1e-10}
-FLOAT64 = {"energies": 1e-7, "forces": 1e-6, "stress": 1e-7}
-FLOAT32 = {"energies": 2e-5, "forces": 2e-4, "stress": 2e-5}
-
 
 @pytest.fixture(scope="module")
 def models():
@@ -71,75 +63,18 @@ def models():
     return folder
 
 
-def references(models, file, head):
-    variant = re.match(r"(.*?)(_compiled)?\.model", file)[1]
-    return ase.io.read(models / f"{variant}.{head}.traj", ":")
-
-
-@pytest.mark.parametrize(
-    ("device", "dtype", "tolerances"),
-    [
-        pytest.param("reference", "float64", EXACT, id="reference"),
-        pytest.param("cpu", "float64", FLOAT64, id="cpu-float64"),
-        pytest.param("cpu", "float32", FLOAT32, id="cpu-float32"),
-        pytest.param("cuda", "float64", FLOAT64, id="cuda-float64", marks=pytest.mark.gpu),
-        pytest.param("cuda", "float32", FLOAT32, id="cuda-float32", marks=pytest.mark.gpu),
-    ],
-)
+@on_every_backend
 @pytest.mark.parametrize(("file", "head", "expected_head"), [*CASES, BOTH_PARITIES])
 def test_results_match_mace_torch(models, file, head, expected_head, device, dtype, tolerances):
     calculator = FreshetCalculator(models / file, device=device, dtype=dtype, head=head)
     for reference in references(models, file, expected_head):
-        atoms, expected = reference.copy(), reference.calc.results
-        energy = calculator.get_potential_energy(atoms)
-        assert energy == pytest.approx(expected["energy"], rel=0, abs=tolerances["energies"] * len(atoms))
-        for name in tolerances.keys() & expected.keys():
-            result = calculator.get_property(name, atoms)
-            np.testing.assert_allclose(result, expected[name], rtol=0, atol=tolerances[name], err_msg=name)
-
-
-def tensors(module, path=""):
-    """Each floating-point tensor below a saved module: its path, and the dictionary and key that hold it."""
-    state = module.state or {}
-    for holder in (state, *(state.get(group, {}) for group in ("_parameters", "_buffers", "_modules"))):
-        for key, item in holder.items():
-            if isinstance(item, np.ndarray) and item.dtype.kind == "f" and item.any():
-                yield f"{path}{key}", holder, key
-            elif isinstance(item, StandIn) and "training" in item.attributes:
-                yield from tensors(item, f"{path}{key}.")
-
-
-def passes_parity(archive, head, frames):
-    """At the loosest tolerances that any back end is held to."""
-    engine = _core.Engine(_core.Model(serialise(simplify(mace.import_graph(archive, head)))), "reference")
-    for atoms in frames:
-        results = engine.compute(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
-        for name in ("energies", "forces"):
-            if np.abs(getattr(results, name) - atoms.calc.results[name]).max() > FLOAT32[name]:
-                return False
-    return True
+        assert_matches(calculator, reference, tolerances)
 
 
 @pytest.mark.parametrize(("file", "head", "expected_head"), CASES)
 def test_perturbing_any_one_tensor_fails_parity(models, file, head, expected_head):
-    archive = Archive((models / file).read_bytes())
-    frames = references(models, file, expected_head)
-    assert passes_parity(archive, head, frames)
-    # mace-torch never reads these either. The cutoffs must agree with each other, which has its own test.
-    unused = r"output_mask$|r_max$|pair_repulsion_fn\.cutoff\."
-    if file.startswith(("density", "reduced", "biased", "mh", "nonlinear")):
-        unused += "|avg_num_neighbors$"
-    checked, unnoticed = 0, []
-    for path, holder, key in tensors(archive.data):
-        if not re.search(unused, path):
-            original = holder[key]
-            holder[key] = original * 1.05
-            if passes_parity(archive, head, frames):
-                unnoticed.append(path)
-            holder[key] = original
-            checked += 1
-    assert checked >= 20
-    assert not unnoticed
+    has_density = file.startswith(("density", "reduced", "biased", "mh", "nonlinear"))
+    assert_every_tensor_matters(models / file, head, references(models, file, expected_head), has_density)
 
 
 def test_the_reduced_fixture_has_fewer_paths_than_the_full_basis(models):

@@ -48,9 +48,9 @@ FILES = {
     "MACE with wrong types": (saved(instance(MACE, atomic_numbers="many")), "damaged.*again"),
     "MACE with wrong children": (saved(instance(MACE, atomic_numbers=[1], atomic_energies_fn=3)), "damaged"),
     "MACE with hooks": (saved(instance(MACE, _forward_hooks={0: "hook"})), "forward hooks"),
-    "MACE with cuEquivariance": (
+    "MACE with an unknown cuEquivariance layer": (
         saved(instance(MACE, atomic_numbers=[1], atomic_energies_fn=instance("cuequivariance_torch.layers.Linear"))),
-        "cuequivariance_torch layers.*mace_cueq_to_e3nn",
+        "atomic_energies_fn.*cuequivariance layers.*mace_cueq_to_e3nn",
     ),
 }
 

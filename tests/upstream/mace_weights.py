@@ -35,7 +35,7 @@ def enliven(model, structures, seed):
         if isinstance(module, RealAgnosticResidualNonLinearInteractionBlock):
             # The divisor must stay away from zero.
             module.alpha.data, module.beta.data = 1 + module.alpha.abs(), 0.2 + module.beta.abs() / 4
-        if isinstance(module, o3.Linear | o3.FullyConnectedTensorProduct):
+        if isinstance(module, o3.Linear | o3.FullyConnectedTensorProduct) or _is_weighted_cueq_layer(module):
             hooks.append(module.register_forward_pre_hook(_scale_linear))
         elif isinstance(module, nn.FullyConnectedNet):
             hooks.append(module.register_forward_pre_hook(_scale_network))
@@ -52,6 +52,10 @@ def enliven(model, structures, seed):
 def set_force_scale(model, atoms, size):
     """Scale a ScaleShiftMACE so that the root mean square force component on these atoms is `size`, in eV/A."""
     model.scale_shift.scale *= size / np.sqrt(np.mean(evaluate(model, atoms)["forces"] ** 2))
+
+
+def _is_weighted_cueq_layer(module):
+    return type(module).__module__.startswith("cuequivariance_torch.operations") and module.weight is not None
 
 
 def _batch(model, structures):

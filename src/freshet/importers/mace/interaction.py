@@ -6,8 +6,8 @@ import numpy as np
 
 from freshet.graph import Block, Convolve, Density, Floats, Graph, Linear, Normalise, Radial
 from freshet.importers.assembly import add_sum
-from freshet.importers.e3nn_layers import add_element_linear, add_linear, blocks, convolution_paths
 from freshet.importers.mace.gate import add_gate
+from freshet.importers.mace.layers import add_element_linear, add_linear, convolution_paths
 from freshet.importers.mace.pair_functions import RadialEmbedding
 from freshet.importers.module import Module
 
@@ -27,7 +27,7 @@ class Outputs(NamedTuple):
 
 
 def add_interaction(graph: Graph, module: Module, embedding: RadialEmbedding, features: int) -> Outputs:
-    _check_layout(module.child("reshape", "mace.reshape_irreps"))
+    module.child("reshape", "mace.reshape_irreps")  # changes no value
     sent = add_linear(graph, module.child("linear_up"), features)
     if module.kind == _NON_LINEAR:
         message = _add_gated_message(graph, module, embedding, sent)
@@ -66,14 +66,14 @@ def _element_rows(graph: Graph, module: Module) -> Floats:
 
 
 def _add_convolution(graph: Graph, interaction: Module, radial: Radial, value: int) -> int:
-    product = interaction.child("conv_tp")
-    paths, columns = convolution_paths(product, graph.values[value])
+    inputs = graph.values[value]
+    paths, columns = convolution_paths(interaction.child("conv_tp"), inputs)
     for path in paths:
         # MACE's edge vector points from the sender to the receiver, which flips the odd harmonics.
         path.coupling *= (-1) ** (path.coupling.shape[1] // 2)
     if radial.layers[-1].shape[1] != len(columns):
         raise interaction.refusal("has a radial network that does not fit its paths")
-    output = graph.add_value(blocks(product, "irreps_out"))
+    output = graph.add_value([Block(inputs[path.source].channels, path.coupling.shape[2] // 2) for path in paths])
     graph.operators.append(Convolve(output, value, radial.with_outputs(columns), paths))
     return output
 
@@ -90,8 +90,3 @@ def _add_division(graph: Graph, message: int, radial: Radial, offset: float, slo
     graph.operators.append(Density(density, radial))
     graph.operators.append(Normalise(output, message, density, offset, slope))
     return output
-
-
-def _check_layout(reshape: Module) -> None:
-    if "cueq_config" in reshape and reshape.setting("cueq_config").attributes["layout_str"] != "mul_ir":
-        raise reshape.refusal("uses cuEquivariance's layout on e3nn's layers")

@@ -4,9 +4,10 @@ import numpy as np
 
 from freshet.graph import Bias, Block, Gate, GatePart, Graph, Linear, Term
 from freshet.importers.assembly import add_sum
-from freshet.importers.e3nn_layers import activation, add_linear, check_harmonics
-from freshet.importers.mace.contraction import add_contraction
+from freshet.importers.e3nn_layers import activation, check_harmonics
 from freshet.importers.mace.interaction import INTERACTIONS, add_interaction
+from freshet.importers.mace.layers import add_contraction, add_linear
+from freshet.importers.mace.layout import check_layout
 from freshet.importers.mace.pair_functions import RadialEmbedding, add_repulsion, read_radial_embedding
 from freshet.importers.module import Module
 
@@ -19,6 +20,7 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
     interactions = model.members("interactions", *INTERACTIONS)
     products = model.members("products", "mace.EquivariantProductBasisBlock")
     model.ignore("num_interactions")
+    check_layout(interactions, products)
     check_harmonics(model.child("spherical_harmonics"))
     embedding = read_radial_embedding(model.child("radial_embedding"), graph)
 

@@ -3,17 +3,16 @@
 from freshet.errors import ModelError
 from freshet.importers.module import Module
 
-_ACCELERATORS = ("cuequivariance", "openequivariance")
+_CONVERTERS = {"cuequivariance": "mace_cueq_to_e3nn", "openequivariance": "python -m mace.cli.convert_oeq_e3nn"}
 
 
 class MaceModule(Module):
     family = "MACE"
     upstream = "mace-torch"
 
-    def expect(self, *kinds: str) -> Module:
-        if self.package.startswith(_ACCELERATORS):
-            raise ModelError(
-                f"The MACE model was saved with {self.package} layers ({self.path}). Convert it back to e3nn layers "
-                "with mace_cueq_to_e3nn or `python -m mace.cli.convert_oeq_e3nn`, and use the result."
-            )
-        return super().expect(*kinds)
+    def refusal(self, reason: str) -> ModelError:
+        error = super().refusal(reason)
+        for package, command in _CONVERTERS.items():
+            if self.package.startswith(package):
+                return ModelError(f"{error} Or turn its {package} layers into e3nn's with `{command}`.")
+        return error
