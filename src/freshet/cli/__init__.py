@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from freshet.cli import convert, doctor, evaluate, info, lammps_plugin, md, models, relax
+from freshet.cli import convert, doctor, evaluate, info, lammps_plugin, md, models, relax, verify
 from freshet.cli.versions import installed_version
 from freshet.errors import FreshetError
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     "convert": convert,
     "info": info,
     "models": models,
+    "verify": verify,
     "doctor": doctor,
     "lammps-plugin": lammps_plugin,
 }

@@ -12,13 +12,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="FILE", help=MODEL_HELP)
     parser.add_argument("-o", "--output", metavar="OUT", type=user_path, required=True, help="the file to write")
     add_head(parser)
+    add_types(parser)
+    add_overwrite(parser)
+
+
+def add_types(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--types",
         metavar="ELEMENT=TYPE,...",
         type=_parse_types,
         help="for a NequIP model whose atom types are not named after elements: the type of each element",
     )
-    add_overwrite(parser)
 
 
 def _parse_types(text: str) -> dict[str, str]:

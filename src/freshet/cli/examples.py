@@ -4,6 +4,10 @@ from collections.abc import Callable
 
 from ase import Atoms
 
+from freshet.cli.options import user_path
+from freshet.cli.structure_files import read_structure
+from freshet.errors import StructureError
+
 
 def hafnia() -> Atoms:
     """96 atoms of monoclinic HfO2."""
@@ -15,3 +19,14 @@ def hafnia() -> Atoms:
 
 
 EXAMPLES: dict[str, Callable[[], Atoms]] = {"example:HfO2": hafnia}
+
+
+def structure_named(name: str) -> Atoms:
+    """The last frame of that file or, if there is none, the example of that name."""
+    path = user_path(name)
+    if path.exists():
+        return read_structure(path)
+    for example, build in EXAMPLES.items():
+        if example.lower() == name.lower():
+            return build()
+    raise StructureError(f"There is no file {name}. Give a structure file, or {' or '.join(EXAMPLES)}.")

@@ -9,11 +9,10 @@ from pathlib import Path
 from ase import Atoms
 from tqdm import tqdm
 
-from freshet.cli.examples import EXAMPLES
+from freshet.cli.examples import EXAMPLES, structure_named
 from freshet.cli.md_plot import draw_logs
 from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, real_number, user_path, whole_number
 from freshet.cli.plots import plot_path
-from freshet.cli.structure_files import read_structure
 from freshet.devices import EngineSettings
 from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
@@ -110,15 +109,9 @@ def _replica(options: argparse.Namespace) -> Replica:
 
 
 def _structure(name: str) -> Atoms:
-    path = user_path(name)
-    if path.suffix == ".restart":
+    if user_path(name).suffix == ".restart":
         raise StructureError(f"{name} is not a structure. To go on with its run, repeat that command with --resume.")
-    if path.exists():
-        return read_structure(path)
-    for example, build in EXAMPLES.items():
-        if example.lower() == name.lower():
-            return build()
-    raise StructureError(f"There is no file {name}. Give a structure file, or {' or '.join(EXAMPLES)}.")
+    return structure_named(name)
 
 
 def _supercell(atoms: Atoms, repeats: list[int]) -> Atoms:

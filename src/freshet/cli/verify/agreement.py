@@ -1,0 +1,60 @@
+"""On what Freshet and upstream are compared, and how closely they must agree."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase import Atoms
+from ase.data import covalent_radii
+
+from freshet import _core
+
+# For forces, in eV/A. Upstream's float32 is the coarser, mostly through its cutoff functions.
+_BOTH_DOUBLE, _OURS_SINGLE, _THEIRS_SINGLE = 1e-5, 2e-4, 2e-3
+_ORDINARY_FORCE = 5.0  # eV/A; rounding grows with larger ones
+# Each with its unit, and its share of the forces' tolerance.
+_QUANTITIES = {"energy": ("eV/atom", 0.1), "forces": ("eV/A", 1.0), "stress": ("eV/A^3", 0.1)}
+_SITES = 8
+_CLOSEST = 1.7  # A; a solid of light atoms at their bond length would be absurdly dense
+
+
+class Results(NamedTuple):
+    maker: str
+    is_double: bool
+    values: dict[str, Any]
+
+
+class Difference(NamedTuple):
+    name: str
+    unit: str
+    size: float  # upstream's largest component
+    difference: float  # the largest
+    allowed: float
+
+
+def differences(ours: Results, theirs: Results, count: int) -> list[Difference]:
+    tolerance = _THEIRS_SINGLE if not theirs.is_double else _BOTH_DOUBLE if ours.is_double else _OURS_SINGLE
+    # The smaller side's, so that a wild result can't widen its own tolerance.
+    force = min(np.abs(side.values["forces"]).max() for side in (ours, theirs))
+    tolerance *= max(1.0, force / _ORDINARY_FORCE)
+    rows = []
+    for name, value in ours.values.items():
+        if name == "stress" and name not in theirs.values:  # an old NequIP export may compute none
+            continue
+        unit, share = _QUANTITIES[name]
+        mine, reference = (np.ravel(each) / (count if name == "energy" else 1) for each in (value, theirs.values[name]))
+        size = reference[np.abs(reference).argmax()]
+        # Upstream's float32 also rounds the atoms' own energies, which may be thousands of eV.
+        rounding = 0 if theirs.is_double else 2 * np.finfo(np.float32).eps.item() * np.abs(mine).max()
+        rows.append(Difference(name, unit, size, np.abs(mine - reference).max(), share * tolerance + rounding))
+    return rows
+
+
+def trial_structure(model: _core.Model) -> Atoms:
+    """A skewed, rattled crystal of elements from all over the model's range, so that no term vanishes by symmetry."""
+    elements = sorted(model.elements)
+    numbers = [elements[index * len(elements) // _SITES] for index in range(_SITES)]
+    spacing = min(max(2 * covalent_radii[numbers].max(), _CLOSEST), 0.65 * model.cutoff)
+    random = np.random.default_rng(0)
+    sites = np.indices((2, 2, 2)).reshape(3, -1).T / 2 + random.uniform(-0.04, 0.04, (_SITES, 3))
+    cell = 2 * spacing * (np.eye(3) + random.uniform(-0.06, 0.06, (3, 3)))
+    return Atoms(random.permutation(numbers), scaled_positions=sites, cell=cell, pbc=True)
