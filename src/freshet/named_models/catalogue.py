@@ -154,6 +154,13 @@ _ALL = [
         "d62ff8f293664e6556cfa49364b28ee72a70cf1e6150f3c111a578397fed609d",
     ),
     NamedModel(
+        "mace-mh-1",
+        _CROSS_DOMAIN,
+        ASL,
+        MaceRelease(f"{_MACE_FOUNDATIONS}/mace_mh_1/mace-mh-1.model"),
+        "a522eb7f59c7879963d41586528f4980baf33e086c94aa92e3eafdeccad3be47",
+    ),
+    NamedModel(
         "mace-off23-small",
         _SPICE,
         ASL,
@@ -273,5 +280,6 @@ ALIASES = {
     "small-omat-0": "mace-omat-0-small",
     "medium-omat-0": "mace-omat-0-medium",
     "mh-0": "mace-mh-0",
+    "mh-1": "mace-mh-1",
     **{f"nequip.net:{each.source.model_id}".lower(): each.name for each in _ALL if isinstance(each.source, NequipNet)},
 }
