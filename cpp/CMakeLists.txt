@@ -13,6 +13,8 @@ add_library(freshet_core SHARED
   batch/cell_filter.cpp
   batch/optimizers.cpp
   batch/relaxation.cpp
+  dispersion/d3.cpp
+  dispersion/far_pairs.cpp
   model/container.cpp
   model/json.cpp
   model/load.cpp

@@ -23,6 +23,9 @@ Evaluator& Engine::for_structures() {
 
 void Engine::set_domain(const freshet_domain& domain) {
   if (is_reference_) fail(FRESHET_BAD_ARGUMENT, "The reference back end can't run a domain. Use 'cpu' or 'cuda'.");
+  if (evaluator_.model().dispersion) {
+    fail(FRESHET_BAD_MODEL, "Dispersion reaches beyond a domain's ghosts. Leave it out, and overlay LAMMPS's own.");
+  }
   check_size(domain.points);
   domain_.emplace(domain, float64_ ? sizeof(double) : sizeof(float));
 }

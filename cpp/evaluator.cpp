@@ -65,7 +65,8 @@ std::vector<int> indices_of(const std::vector<char>& flags) {
 
 // Earlier elements are kept, so that a loop over compositions seldom prepares the weights again. A varied batch would
 // meet new ones for long, so it takes them all at once.
-std::vector<int> choose_elements(const Model& model, const std::vector<int>& earlier, bool is_batch, std::vector<char> flags) {
+std::vector<int> choose_elements(const Model& model, const std::vector<int>& earlier, bool is_batch,
+                                 std::vector<char> flags) {
   const std::vector<int> needed = indices_of(flags);
   for (const int element : earlier) flags[element] = true;
   const std::vector<int> both = indices_of(flags);
@@ -105,6 +106,7 @@ Evaluator::Evaluator(std::shared_ptr<const Model> model, const freshet_options& 
       element_of_(kLastElement + 1, -1),
       geometry_(model_->cutoff) {
   for (size_t e = 0; e < model_->elements.size(); ++e) element_of_[model_->elements[e]] = int(e);
+  if (model_->dispersion) dispersion_ = make_d3(*model_->dispersion, options);
 }
 
 freshet_engine_state Evaluator::inspect() const {
@@ -126,8 +128,8 @@ void Evaluator::set_atoms(const int32_t* numbers, size_t count) {
 }
 
 Resident* Evaluator::lend_device() {
-  // Exact sums are finished on the host.
-  Resident* device = deterministic_ || composition_.owned == 0 ? nullptr : backend_->resident();
+  // Exact sums and dispersion are finished on the host.
+  Resident* device = deterministic_ || dispersion_ || composition_.owned == 0 ? nullptr : backend_->resident();
   if (device) backend_ready_ = false;
   return device;
 }
@@ -231,6 +233,7 @@ void Evaluator::run_backend(const Configuration& configuration, Request request,
     request.seeds = seeds_.data();
   }
   backend_->evaluate(geometry_, request, output_);
+  if (dispersion_) dispersion_->add(geometry_, composition_, request.interrupt, output_);
   backend_ready_ = true;
 }
 
@@ -247,6 +250,10 @@ void Evaluator::order_points(const Configuration& configuration) {
     const int number = points_.numbers[p];
     if (number < 0 || number > kLastElement || element_of_[number] < 0) {
       fail_unknown_element(*model_, structure_of(p), label(p), number);
+    }
+    if (dispersion_ && model_->dispersion->reference_count(element_of_[number]) == 0) {
+      fail_structure(structure_of(p), "Atom ", label(p), " is ", element_symbol(number),
+                     ", for which D3 has no parameters. Leave the dispersion out.");
     }
     needed[element_of_[number]] = true;
     ++starts[kind_of(p) + 1];

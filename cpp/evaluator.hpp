@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend.hpp"
+#include "dispersion/d3.hpp"
 
 namespace freshet {
 
@@ -60,6 +61,7 @@ class Evaluator {
 
   std::shared_ptr<const Model> model_;
   std::unique_ptr<Backend> backend_;
+  std::unique_ptr<D3> dispersion_;
   std::string description_;
   bool deterministic_;
   std::vector<int> element_of_;  // by atomic number; -1 if the model lacks it

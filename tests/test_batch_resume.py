@@ -163,6 +163,7 @@ def rewrite(path, old, new):
         (lambda more: more.append("--cell"), "cell false"),
         (lambda more: more.append("--dtype=float64"), 'dtype "float32"'),
         (lambda more: more.append(f"--model={write_model(Path('other.freshet'), seed=1)}"), "another model"),
+        (lambda more: more.extend(["--dispersion=d3bj", "--xc=pbe"]), "dispersion null"),
         (lambda more: rewrite("set/in.xyz", "Ti", "Sr"), "other input files"),
         (lambda more: ase.io.write("set/new.xyz", numbered(1)), "other input files"),
         (lambda more: rewrite("out.xyz.partial.json", '"version": 1', '"version": 2'), "later release"),

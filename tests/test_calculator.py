@@ -242,7 +242,7 @@ def test_a_deleted_calculator_is_freed_without_the_garbage_collector(small_model
         *(("threads", value) for value in [0, -1, 1.5, "2", True, 10**12]),
         ("head", 0),
         ("model", None),
-        ("model", ["a.model", "b.model"]),
+        ("model", ["a.model", 7]),
     ],
 )
 def test_a_bad_argument_is_named(small_model, option, value):

@@ -145,6 +145,7 @@ def test_a_restart_file_is_written_between_frames_too(monkeypatch):
     ("change", "message"),
     [
         ({"model": "other.freshet"}, "another model"),
+        ({"dispersion": "d3bj", "xc": "pbe"}, "another model, head or dispersion"),
         ({"structures": argon(6.1)}, "another structure"),
         ({"structures": [argon()] * 2}, "1 replica, not 2"),
         ({"ensemble": "langevin"}, "ensemble npt, not langevin"),

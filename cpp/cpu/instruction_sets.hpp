@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include "dispersion/pair_work.hpp"
 #include "math/harmonics.hpp"
 #include "plan/program.hpp"
 
@@ -30,6 +31,7 @@ struct Kernels {
   int panel;
   size_t (*scratch_size)(const Kernel& kernel, int most_edges);
   void (*run)(const Kernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch);
+  void (*sum_pairs)(const PairWork<T>& work, PairSums& sums);
 };
 
 struct InstructionSet {

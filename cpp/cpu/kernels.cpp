@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with FRESHET_ISA as its namespace. The linker keeps one copy of each
 // standard-library function, from any of them, so kernels use that library only to read sizes and pointers.
 #include "cpu/convolution.hpp"
+#include "cpu/dispersion.hpp"
 #include "cpu/map.hpp"
 #include "cpu/pointwise.hpp"
 #include "cpu/polynomial.hpp"
@@ -22,7 +23,8 @@ void run_any(const Kernel& kernel, bool backward, const Operands<T>& operands, c
 
 }  // namespace
 
-const Kernels<float> kFloat32{kPanel<float>, scratch_size_of_any<float>, run_any<float>};
-const Kernels<double> kFloat64{kPanel<double>, scratch_size_of_any<double>, run_any<double>};
+const Kernels<float> kFloat32{kPanel<float>, scratch_size_of_any<float>, run_any<float>, sum_pairs_of_any_pass<float>};
+const Kernels<double> kFloat64{kPanel<double>, scratch_size_of_any<double>, run_any<double>,
+                               sum_pairs_of_any_pass<double>};
 
 }  // namespace freshet::cpu::FRESHET_ISA

@@ -47,6 +47,17 @@ struct Grid {
     return position[0] * inverse.row[0][k] + position[1] * inverse.row[1][k] + position[2] * inverse.row[2][k];
   }
 
+  // Between the cell's two faces that vector k joins.
+  FRESHET_INLINE double height(int k) const {
+    const double normal[3] = {inverse.row[0][k], inverse.row[1][k], inverse.row[2][k]};
+    return 1 / sqrt(dot(normal, normal));
+  }
+
+  // In which periodic image a bin lies, if bins are counted on past the cell's faces.
+  FRESHET_INLINE int cells_away(int along, int k) const {
+    return periodic[k] ? (along < 0 ? along - bins[k] + 1 : along) / bins[k] : 0;
+  }
+
   // `position` is inside the cell along periodic directions, up to rounding.
   FRESHET_INLINE Bin bin_of(const double* position) const {
     Bin bin;
@@ -82,7 +93,7 @@ FRESHET_INLINE void search_bin(const Grid& grid, const BinnedAtoms& atoms, int r
   for (int k = 2; k >= 0; --k) {
     const int span = 2 * grid.range[k] + 1, count = grid.bins[k];
     const int along = bin.along[k] + nearby % span - grid.range[k];
-    const int shift = grid.periodic[k] ? (along < 0 ? along - count + 1 : along) / count : 0;
+    const int shift = grid.cells_away(along, k);
     bin.along[k] = along - shift * count;
     image |= unsigned(shift + kMaxShift) << 10 * k;
     nearby /= span;

@@ -77,6 +77,11 @@ class Loader {
     }
     written_.resize(model_.values.size());
     for (const Json& json : graph["operators"].array(kMaxValues)) {
+      if (json["kind"].string() == "Dispersion") {
+        require(!model_.dispersion, "it has dispersion twice");
+        model_.dispersion = dispersion(json);
+        continue;
+      }
       const int output = index_into(json["output"], model_.values.size());
       require(!written_[output], "a value is written twice");
       require(!model_.values[output].empty(), "a value has no blocks");
@@ -303,6 +308,19 @@ class Loader {
             container_.take(json["coefficients"], {4}),
             container_.take(json["exponents"], {4}),
             envelope_power(json["power"])};
+  }
+
+  Dispersion dispersion(const Json& json) {
+    const int count = element_count();
+    require(json["cutoff"].number() <= 100 && json["coordination_cutoff"].number() <= 100, "a cutoff is above 100 A");
+    return {json["zero_damping"].boolean(),
+            positive(json["cutoff"]),
+            positive(json["coordination_cutoff"]),
+            per_pair(json["bonds"]),
+            container_.take(json["references"], {count, kReferences}),
+            container_.take(json["c6"], {count, count, kReferences * kReferences}),
+            container_.take(json["weights"], {count, count, 2}),
+            container_.take(json["radii"], {count, count, 2})};
   }
 
   Container container_;

@@ -135,6 +135,20 @@ struct Repulsion {
 
 using Operator = std::variant<Linear, Convolve, Gate, Contract, Density, Normalise, Repulsion>;
 
+constexpr int kReferences = 7;
+
+struct Dispersion {
+  bool zero_damping;
+  double cutoff, coordination_cutoff;
+  Tensor bonds, references, c6, weights, radii;
+
+  int reference_count(int element) const {
+    int count = 0;
+    while (count < kReferences && references.slice(element)[count] >= 0) ++count;
+    return count;
+  }
+};
+
 struct Model {
   double cutoff;
   std::vector<int32_t> elements;
@@ -142,6 +156,7 @@ struct Model {
   std::vector<Blocks> values;
   std::vector<Operator> operators;
   int energy;
+  std::optional<Dispersion> dispersion;
 };
 
 // Checks every index and shape, so that later stages need not.

@@ -93,7 +93,7 @@ void choose_bins(Grid& grid, int atoms, int structure) {
   for (int k = 0; k < 3; ++k) {
     grid.bins[k] = grid.range[k] = 1;
     if (!grid.periodic[k]) continue;
-    const double height = 1 / std::hypot(grid.inverse.row[0][k], grid.inverse.row[1][k], grid.inverse.row[2][k]);
+    const double height = grid.height(k);
     const double bins = std::clamp(std::floor(height / grid.radius), 1.0, 1e6);
     const double range = std::ceil(grid.radius * bins / height);
     nearby *= 2 * range + 1;

@@ -1,17 +1,20 @@
 """The ASE calculator."""
 
+import dataclasses
 import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+from numpy.typing import NDArray
 
-from freshet import _core
+from freshet import _core, committee
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
-from freshet.loading import load_model
+from freshet.loading import ModelChoice
 from freshet.snapshot import Snapshot
 
 
@@ -25,44 +28,53 @@ class _ProcessState:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.lock = threading.RLock()
-        self.engine: _core.Engine | None = None
+        self.engines: list[_core.Engine] = []
 
 
 class FreshetCalculator(Calculator):
     """Energies, forces and stresses from an equivariant potential.
 
     Args:
-        model: The path of a SevenNet, MACE or `.freshet` file, or a name such as "7net-0".
+        model: The path of a SevenNet, MACE or `.freshet` file, or a name such as "7net-0". A list of them is a
+            committee, which gives their mean and spread.
         device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if one works. "reference" is a slow float64 check.
         dtype: The arithmetic, "float32" or "float64". Results are float64 arrays either way.
         head: Which head to use, for a model that has several.
         threads: CPU threads. By default OMP_NUM_THREADS, or else all cores that the process may use.
         deterministic: Give a structure the same bits in every run and for any number of threads, at some cost in time.
+        dispersion: "d3bj" or "d3zero", to add D3 with Becke-Johnson or zero damping.
+        xc: The functional whose D3 parameters to use, such as "pbe": the one that the model was trained on.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         device: str = "auto",
         dtype: str = "float32",
         head: str | None = None,
         threads: int | None = None,
         deterministic: bool = False,
+        *,
+        dispersion: str | None = None,
+        xc: str | None = None,
     ) -> None:
-        if not isinstance(model, str | os.PathLike):
-            raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(model).__name__}.")
-        if not isinstance(head, str | None):
-            raise TypeError(f"head must be the name of one of the model's heads, or None, not {head!r}.")
+        self._is_committee = isinstance(model, list | tuple)
+        sources: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
+        if not sources:
+            raise ValueError("A committee needs at least one model.")
+        choices = [ModelChoice(source, head, dispersion, xc) for source in sources]
         self._settings = EngineSettings(device, dtype, threads, deterministic)
-        self._model = load_model(model, head)
+        self._models = [choice.load() for choice in choices]
         self._process = _ProcessState()
         self._snapshot: Snapshot | None = None
         super().__init__()  # type: ignore[no-untyped-call]
-        # Trajectories and databases record these.
-        self.parameters.update(model=os.fspath(model), dtype=dtype, head=head)
-        self._engine()  # a device that can't be used fails here, not in the first step
+        self.parameters.update(choices[0].parameters(dtype))
+        if self._is_committee:
+            self.parameters["model"] = list(map(os.fspath, sources))
+            self.implemented_properties = [*self.implemented_properties, *committee.PROPERTIES]
+        self._engines()  # a device that can't be used fails here, not in the first step
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
         # `results` is shared, so threads must take turns from the comparison to the answer.
@@ -79,18 +91,31 @@ class FreshetCalculator(Calculator):
         with self._this_process().lock:
             # Emptied first, so that an error or an interrupt leaves nothing stale.
             self.results = {}
-            if atoms is not None:
-                self._snapshot = Snapshot.of(atoms)
-            if self._snapshot is None:
-                raise ValueError("The calculator has no structure yet. Set `atoms.calc`, and ask the atoms.")
-            computed = self._engine().compute(*self._snapshot.arrays(), virials="stresses" in wanted)
-            volume = self._snapshot.volume()
-            self.results = _in_ase_terms(computed, volume)
-        if volume is None and ("stress" in wanted or "stresses" in wanted):
+            snapshot = self._snapshot = self._given_or_last(atoms)
+            volume = snapshot.volume()
+            members = [
+                _in_ase_terms(engine.compute(*snapshot.arrays(), virials="stresses" in wanted), volume)
+                for engine in self._engines()
+            ]
+            self.results = committee.pooled(members) if self._is_committee else members[0]
+        if volume is None and any(name.startswith("stress") for name in wanted):
             raise _NoVolumeError(
                 "Stress is not defined, because the cell has no volume. Give the structure three independent cell "
                 "vectors, for example with atoms.center(vacuum=5). Energy and forces need none."
             )
+
+    def get_hessian(self, atoms: Atoms | None = None) -> NDArray[np.float64]:
+        """The energy's second derivatives in eV/A^2, as [3 * atoms, atoms, 3]; for a committee, one for each model.
+
+        They are central differences of float64 forces, whatever the `dtype`. Constraints are not applied.
+        """
+        from freshet.hessian import hessian
+
+        snapshot, settings = self._given_or_last(atoms), dataclasses.replace(self._settings, dtype="float64")
+        exact = settings == self._settings
+        engines = self._engines() if exact else (make_engine(model.core, settings) for model in self._models)
+        hessians = np.array([hessian(engine, snapshot) for engine in engines])
+        return hessians if self._is_committee else hessians[0]
 
     def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
         """What has changed since the last calculation. Any change counts, however far below `tol`."""
@@ -124,8 +149,8 @@ class FreshetCalculator(Calculator):
         return False
 
     def __repr__(self) -> str:
-        engine = self._process.engine
-        where = self._settings.device if engine is None else engine.description
+        engines = self._process.engines
+        where = engines[0].description if engines else self._settings.device
         return f"<FreshetCalculator: {self.parameters['model']} on {where}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -143,11 +168,17 @@ class FreshetCalculator(Calculator):
             self._process = _ProcessState()
         return self._process
 
-    def _engine(self) -> _core.Engine:
+    def _engines(self) -> list[_core.Engine]:
         process = self._this_process()
-        if process.engine is None:
-            process.engine = make_engine(self._model.core, self._settings)
-        return process.engine
+        if not process.engines:
+            process.engines = [make_engine(model.core, self._settings) for model in self._models]
+        return process.engines
+
+    def _given_or_last(self, atoms: Atoms | None) -> Snapshot:
+        snapshot = self._snapshot if atoms is None else Snapshot.of(atoms)
+        if snapshot is None:
+            raise ValueError("The calculator has no structure yet. Set `atoms.calc`, and ask the atoms.")
+        return snapshot
 
 
 def _in_ase_terms(computed: _core.Results, volume: float | None) -> dict[str, Any]:

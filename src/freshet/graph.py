@@ -231,6 +231,20 @@ Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion
 
 
 @dataclass
+class Dispersion:
+    """Two-body D3, which reads no value and adds to the atoms' energies. cpp/dispersion has the formulas."""
+
+    zero_damping: bool  # or else Becke and Johnson's
+    cutoff: float
+    coordination_cutoff: float
+    bonds: Floats  # [E, E]: sums of scaled covalent radii
+    references: Floats  # [E, 7]: the coordination numbers of the reference systems, and then -1
+    c6: Floats  # [E, E, 7 * 7]: between their reference systems
+    weights: Floats  # [E, E, 2]: of the terms in r^-6 and r^-8, over C6
+    radii: Floats  # [E, E, 2]: of their damping
+
+
+@dataclass
 class Graph:
     """An atom's energy is the one scalar of value `energy`, plus `offsets[element]`, which is added in float64."""
 

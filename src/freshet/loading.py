@@ -27,6 +27,41 @@ class LoadedModel:
         return self
 
 
+@dataclass(frozen=True)
+class ModelChoice:
+    """All that a user says about the potential."""
+
+    source: str | os.PathLike[str]
+    head: str | None = None
+    dispersion: str | None = None
+    xc: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, str | os.PathLike):
+            raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(self.source).__name__}.")
+        if not isinstance(self.head, str | None):
+            raise TypeError(f"head must be the name of one of the model's heads, or None, not {self.head!r}.")
+        if self.dispersion is None and self.xc is not None:
+            raise ModelError("xc only chooses the parameters of a dispersion. Add dispersion 'd3bj', or leave xc out.")
+
+    def load(self) -> LoadedModel:
+        model = load_model(self.source, self.head)
+        if self.dispersion is None:
+            return model
+        from freshet.dispersion import d3_operator
+
+        operator = d3_operator(model.core.elements, self.dispersion, self.xc)
+        return _validate(model_file.with_dispersion(model.content, operator))
+
+    def correction(self) -> dict[str, str | None]:
+        """The dispersion and functional, if there are any."""
+        return {} if self.dispersion is None else {"dispersion": self.dispersion, "xc": self.xc}
+
+    def parameters(self, dtype: str) -> dict[str, str | None]:
+        """What trajectories and databases record of a calculator."""
+        return {"model": os.fspath(self.source), "dtype": dtype, "head": self.head, **self.correction()}
+
+
 def load_model(
     source: str | os.PathLike[str], head: str | None = None, types: Mapping[str, str] | None = None
 ) -> LoadedModel:

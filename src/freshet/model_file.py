@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from freshet.errors import ModelError
-from freshet.graph import Graph
+from freshet.graph import Dispersion, Graph
 
 # A file gets the lowest version that has all its parts, so that older releases open what they can and no more.
 _FIRST_VERSION_WITH = {"PairRadial": 2}
@@ -23,9 +23,20 @@ def is_model_file(start: bytes) -> bool:
 
 
 def serialise(graph: Graph) -> bytes:
-    tensors: dict[str, Any] = {}
-    data = bytearray()
-    versions = {1}
+    return _write(graph, {}, bytearray(), {1})
+
+
+def with_dispersion(content: bytes, dispersion: Dispersion) -> bytes:
+    """The core must have accepted `content`."""
+    tensors, start = _header(content)
+    metadata = tensors.pop("__metadata__")
+    graph = json.loads(metadata["graph"])
+    graph["operators"].append(dispersion)
+    return _write(graph, tensors, bytearray(content[start:]), {int(metadata["version"])})
+
+
+def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: set[int]) -> bytes:
+    """The other arguments hold what the graph names and needs already."""
 
     def store(array: np.ndarray[Any, Any]) -> str:
         kind, stored = _narrowest(array)
@@ -56,12 +67,18 @@ def serialise(graph: Graph) -> bytes:
 
 def read_outline(content: bytes) -> dict[str, Any]:
     """The stored graph, plus `version` and the tensors' `shapes`. The core must have accepted `content`."""
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    header, _ = _header(content)
     metadata = header.pop("__metadata__")
     outline: dict[str, Any] = json.loads(metadata["graph"])
     outline["version"] = int(metadata["version"])
     outline["shapes"] = {name: tensor["shape"] for name, tensor in header.items()}
     return outline
+
+
+def _header(content: bytes) -> tuple[dict[str, Any], int]:
+    """And where the data start."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), end
 
 
 def _narrowest(array: np.ndarray[Any, Any]) -> tuple[str, np.ndarray[Any, Any]]:

@@ -12,7 +12,7 @@ from freshet import _core
 from freshet.batches.jobs import Job, Values, feed
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
-from freshet.loading import load_model
+from freshet.loading import ModelChoice
 from freshet.snapshot import cell_volume
 
 try:
@@ -31,7 +31,7 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
     """Energies, forces and stresses for TorchSim's integrators and optimisers.
 
     Args:
-        model: A path or a name. This, `head`, `threads` and `deterministic` are as for FreshetCalculator.
+        model: A path or a name. This and the arguments from `head` on are as for FreshetCalculator.
         device: Where the tensors are and the model runs. By default the current GPU if torch has one, or else the CPU.
         dtype: Of the tensors and the arithmetic: `torch.float32` or `torch.float64`.
     """
@@ -45,6 +45,8 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         head: str | None = None,
         threads: int | None = None,
         deterministic: bool = False,
+        dispersion: str | None = None,
+        xc: str | None = None,
     ) -> None:
         super().__init__()
         place = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
@@ -54,7 +56,7 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         settings = EngineSettings("cpu" if place.type == "cpu" else str(place), precision, threads, deterministic)
         self._device, self._dtype = place, getattr(torch, precision)
         self._compute_forces = self._compute_stress = True
-        self._engine = make_engine(load_model(model, head).core, settings)
+        self._engine = make_engine(ModelChoice(model, head, dispersion, xc).load().core, settings)
         self._batch: _core.Batch | None = None
 
     def forward(self, state: Any, **_options: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Relaxation, Task, strain_mask
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
-from freshet.loading import load_model
+from freshet.loading import ModelChoice
 
 
 def relax(
@@ -31,6 +31,8 @@ def relax(
     head: str | None = None,
     threads: int | None = None,
     deterministic: bool = False,
+    dispersion: str | None = None,
+    xc: str | None = None,
     executor: object = None,
 ) -> list[Result]:
     """Relax structures together, and return their results in the same order. One that fails has its own `error`.
@@ -38,8 +40,7 @@ def relax(
     Args:
         structures: They are not changed. FixAtoms, FixCartesian and FixSymmetry apply, and so does a FixScaled that
             fixes Cartesian coordinates.
-        model: A path or a name. This, `device`, `dtype`, `head`, `threads` and `deterministic` are as for
-            FreshetCalculator.
+        model: A path or a name. This and the arguments from `device` to `xc` are as for FreshetCalculator.
         fmax: A structure has converged when every force is below this, in eV/A.
         cell: Also relax the cell of periodic structures, as ASE's FrechetCellFilter does.
         steps: The most steps for each structure.
@@ -49,7 +50,8 @@ def relax(
         executor: A `concurrent.futures` executor or a Dask client, whose workers do the computing.
     """
     task = Relaxation(fmax, cell, steps, optimizer, pressure, strain_mask(mask))
-    return _run(structures, model, head, EngineSettings(device, dtype, threads, deterministic), task, executor)
+    choice = ModelChoice(model, head, dispersion, xc)
+    return _run(structures, choice, EngineSettings(device, dtype, threads, deterministic), task, executor)
 
 
 def evaluate(
@@ -61,24 +63,24 @@ def evaluate(
     head: str | None = None,
     threads: int | None = None,
     deterministic: bool = False,
+    dispersion: str | None = None,
+    xc: str | None = None,
     executor: object = None,
 ) -> list[Result]:
     """Compute the energy, forces and stress of each structure as it is. The rest is as for `relax`."""
-    return _run(structures, model, head, EngineSettings(device, dtype, threads, deterministic), None, executor)
+    choice = ModelChoice(model, head, dispersion, xc)
+    return _run(structures, choice, EngineSettings(device, dtype, threads, deterministic), None, executor)
 
 
 def _run(
     structures: Atoms | Iterable[Atoms],
-    model: str | os.PathLike[str],
-    head: str | None,
+    model: ModelChoice,
     settings: EngineSettings,
     task: Task,
     executor: object,
 ) -> list[Result]:
     labelled = enumerate(_checked(structures))
-    if not isinstance(model, str | os.PathLike):
-        raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(model).__name__}.")
-    runner = make_runner(load_model(model, head), settings, task, executor)
+    runner = make_runner(model.load(), settings, task, executor)
     results = dict(stream(labelled, task, functools.partial(_salvaging, runner)))
     return [results[label] for label in range(len(results))]
 

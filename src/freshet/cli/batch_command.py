@@ -21,12 +21,11 @@ from freshet.cli.comparison import Comparison
 from freshet.cli.file_thread import FileThread
 from freshet.cli.inputs import Inputs, file_digest
 from freshet.cli.journal import Journal, Record, journal_paths
-from freshet.cli.options import check_output, user_path
+from freshet.cli.options import check_output, chosen_model, user_path
 from freshet.cli.tally import Tally
 from freshet.cli.xyz_writer import frame_text
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
-from freshet.loading import load_model
 
 _SOME_FAILED = 3  # the exit status
 
@@ -43,7 +42,7 @@ def run(
     if output.suffix.lower() not in (".extxyz", ".xyz"):
         raise FreshetError(f"The output is extended XYZ, so --output must end in .extxyz or .xyz, unlike {output}.")
     check_output(output, [*options.inputs, options.model], options.overwrite)
-    model = load_model(options.model, options.head)
+    model = chosen_model(options).load()
     inputs = Inputs(options.inputs, ignored=[*journal_paths(output), *also_written])
     check_output(output, inputs.names(), options.overwrite)
     tally = Tally(comparison)
@@ -106,6 +105,8 @@ def _description(options: argparse.Namespace, inputs: Inputs, task: Task) -> dic
         "model": model_digest.hex(),
         "head": options.head,
         "dtype": options.dtype,
+        "dispersion": options.dispersion,
+        "xc": options.xc,
         **({} if task is None else dataclasses.asdict(task)),
     }
 

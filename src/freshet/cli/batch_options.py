@@ -2,7 +2,7 @@
 
 import argparse
 
-from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, user_path, whole_number
+from freshet.cli.options import MODEL_HELP, add_dispersion, add_head, add_overwrite, user_path, whole_number
 
 
 def add_batch_options(parser: argparse.ArgumentParser) -> None:
@@ -10,6 +10,7 @@ def add_batch_options(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="+", help="files that ASE reads (all their frames), or folders of them")
     add("--model", required=True, help=MODEL_HELP)
     add_head(parser)
+    add_dispersion(parser)
     add("-o", "--output", metavar="OUT", type=user_path, required=True, help="the .extxyz file to write or resume")
     add_overwrite(parser)
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or reference")

@@ -11,7 +11,17 @@ from tqdm import tqdm
 
 from freshet.cli.examples import EXAMPLES, structure_named
 from freshet.cli.md_plot import draw_logs
-from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, real_number, user_path, whole_number
+from freshet.cli.options import (
+    MODEL_HELP,
+    add_dispersion,
+    add_head,
+    add_overwrite,
+    check_output,
+    chosen_model,
+    real_number,
+    user_path,
+    whole_number,
+)
 from freshet.cli.plots import plot_path
 from freshet.devices import EngineSettings
 from freshet.dynamics.output import Output
@@ -31,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("structure", metavar="STRUCTURE", help=f"a file that ASE reads (its last frame), or {' or '.join(EXAMPLES)}")
     add("--model", required=True, help=MODEL_HELP)
     add_head(parser)
+    add_dispersion(parser)
     add("--ensemble", choices=ENSEMBLES, type=str.lower, help="default: nve")
     add(
         "--temperature",
@@ -68,7 +79,7 @@ def run(options: argparse.Namespace) -> None:
     replica = _replica(options)
     request = Request(*(getattr(options, name) for name in Request._fields))
     try:
-        dynamics = Run([replica] * options.replicas, options.model, options.head, request, device, output)
+        dynamics = Run([replica] * options.replicas, chosen_model(options), request, device, output)
     except ValueError as error:
         raise FreshetError(str(error)) from None
     if options.replicas > 1 and dynamics.settings.ensemble == "nve" and dynamics.keeps_velocities():

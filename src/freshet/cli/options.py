@@ -7,12 +7,22 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from freshet.errors import FreshetError
+from freshet.loading import ModelChoice
 
 MODEL_HELP = "a MACE, SevenNet, NequIP or .freshet file, or a name such as 7net-0"
 
 
 def add_head(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--head", help="the head to use, for a model that has several")
+
+
+def add_dispersion(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dispersion", choices=["d3bj", "d3zero"], type=str.lower, help="add D3; needs --xc")
+    parser.add_argument("--xc", help="the functional that the model was trained on, such as pbe")
+
+
+def chosen_model(options: argparse.Namespace) -> ModelChoice:
+    return ModelChoice(options.model, options.head, options.dispersion, options.xc)
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:

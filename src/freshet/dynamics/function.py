@@ -11,6 +11,7 @@ from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run, naming_replica
 from freshet.dynamics.settings import Request
+from freshet.loading import ModelChoice
 
 
 def md(
@@ -35,6 +36,8 @@ def md(
     head: str | None = None,
     threads: int | None = None,
     deterministic: bool = False,
+    dispersion: str | None = None,
+    xc: str | None = None,
 ) -> Atoms | list[Atoms]:
     """Run molecular dynamics, and return the last frame with its results: one Atoms for one, or else a list.
 
@@ -43,8 +46,7 @@ def md(
     Args:
         structures: One, or replicas that run together. They are not changed. FixAtoms and FixCartesian apply,
             and so does a FixScaled that fixes Cartesian coordinates.
-        model: A path or a name. This, `device`, `dtype`, `head`, `threads` and `deterministic` are as for
-            FreshetCalculator.
+        model: A path or a name. This and the arguments from `device` to `xc` are as for FreshetCalculator.
         steps: The length of the whole run [1000].
         ensemble: "nve", "langevin" or "npt" ["nve"].
         temperature: In K, of new velocities and the thermostat; one value, or one for each replica [300, but a
@@ -63,8 +65,7 @@ def md(
     Raises:
         StructureError: If a step fails, its `atoms` is the last good frame.
     """
-    if not isinstance(model, str | os.PathLike):
-        raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(model).__name__}.")
+    choice = ModelChoice(model, head, dispersion, xc)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the step and the atoms, not a {type(callback).__name__}.")
     if resume and output is None:
@@ -75,7 +76,7 @@ def md(
         return []
     files = None if output is None else Output.named(output, len(replicas), resume, overwrite)
     request = Request(ensemble, temperature, pressure, timestep, friction, barostat_time, steps, interval, seed, dtype)
-    run = Run(replicas, model, head, request, engine, files)
+    run = Run(replicas, choice, request, engine, files)
 
     def present() -> Atoms | list[Atoms]:
         return run.atoms()[0] if isinstance(structures, Atoms) else run.atoms()

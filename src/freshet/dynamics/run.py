@@ -20,7 +20,7 @@ from freshet.dynamics.replica import Replica
 from freshet.dynamics.restart import Restart, Written
 from freshet.dynamics.settings import Request, checked, contradictions, new_settings
 from freshet.errors import FreshetError, StructureError
-from freshet.loading import LoadedModel, load_model
+from freshet.loading import LoadedModel, ModelChoice
 
 _PICOSECOND = 1000 * units.fs
 _BULK_MODULUS = 20 * units.GPa  # of the material that relaxes in the barostat's time
@@ -39,8 +39,7 @@ class Run:
     def __init__(
         self,
         replicas: Sequence[Replica],
-        model: str | os.PathLike[str],
-        head: str | None,
+        model: ModelChoice,
         request: Request,
         device: EngineSettings,
         output: Output | None,
@@ -49,13 +48,13 @@ class Run:
         given = checked(request, len(replicas))
         saved = output.earlier_run() if output else None
         self.settings = saved.settings if saved else new_settings(given, len(replicas))
-        loaded = load_model(model, head)
-        models = _fingerprints(model, head, loaded) if output else []
+        loaded = model.load()
+        models = _fingerprints(model, loaded) if output else []
         self._drawn = [request.temperature is not None or not replica.is_moving() for replica in replicas]
         self._start = self._resumed(saved, given, models) if saved else self._new(models)
         self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
         self._engine = make_engine(loaded.core, dataclasses.replace(device, dtype=self.settings.dtype))
-        self._parameters = {"model": os.fspath(model), "dtype": self.settings.dtype, "head": head}
+        self._parameters = model.parameters(self.settings.dtype)
         self._dynamics = _dynamics(self._engine, self._start)
 
     def keeps_velocities(self) -> bool:
@@ -137,7 +136,7 @@ class Run:
             if not all(old.matches(new.origin) for old, new in zip(saved.origins, self._replicas, strict=True)):
                 differences.append("another structure")
         if set(models).isdisjoint(saved.models):
-            differences.append("another model")
+            differences.append("another model, head or dispersion")
         if differences:
             raise FreshetError(
                 f"{refusal} it was started with {'; and '.join(differences)}. Give the same as at first. To change "
@@ -188,9 +187,10 @@ def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
     return dynamics
 
 
-def _fingerprints(model: str | os.PathLike[str], head: str | None, loaded: LoadedModel) -> list[str]:
+def _fingerprints(model: ModelChoice, loaded: LoadedModel) -> list[str]:
     """The conversion's matches a converted copy of the model. The file's still matches if a release converts anew."""
-    path = Path(os.path.expanduser(model))
-    source = (path if path.is_file() else named_models.fetch(os.fspath(model))).read_bytes()
-    of_file = hashlib.sha256(source).hexdigest() + ("" if head is None else f":{head}")
+    path = Path(os.path.expanduser(model.source))
+    source = (path if path.is_file() else named_models.fetch(os.fspath(model.source))).read_bytes()
+    of_file = hashlib.sha256(source).hexdigest() + ("" if model.head is None else f":{model.head}")
+    of_file += "".join(f"+{word}" for word in model.correction().values())
     return sorted({hashlib.sha256(loaded.content).hexdigest(), of_file})

@@ -1,0 +1,195 @@
+#include "dispersion/d3.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/instruction_sets.hpp"
+#include "dispersion/far_pairs.hpp"
+#include "host_memory.hpp"
+#include "thread_pool.hpp"
+
+namespace freshet {
+namespace {
+
+ReferenceShares weigh_references(double coordination, const double* references, int count) {
+  // Measured from the nearest reference, so that the Gaussians can't all underflow.
+  double nearest = HUGE_VAL, sum = 0, mean_slope = 0;
+  for (int a = 0; a < count; ++a) nearest = std::min(nearest, std::abs(coordination - references[a]));
+  ReferenceShares shares{};
+  for (int a = 0; a < count; ++a) {
+    const double gap = coordination - references[a];
+    shares.value[a] = std::exp(4 * (nearest * nearest - gap * gap));
+    shares.slope[a] = -8 * gap;
+    sum += shares.value[a];
+    mean_slope += shares.value[a] * shares.slope[a];
+  }
+  for (int a = 0; a < count; ++a) {
+    // Anything less would be subnormal in float32, and slow.
+    shares.value[a] = shares.value[a] > 1e-20 ? shares.value[a] / sum : 0;
+    shares.slope[a] = shares.value[a] * (shares.slope[a] - mean_slope / sum);
+  }
+  return shares;
+}
+
+// An atom's C6 with each reference system of another element. `c6` is [own reference][other reference].
+ReferenceShares c6_with_references(const ReferenceShares& own, const double* c6) {
+  ReferenceShares result{};
+  for (int i = 0; i < kReferences * kReferences; ++i) {
+    result.value[i % kReferences] += own.value[i / kReferences] * c6[i];
+    result.slope[i % kReferences] += own.slope[i / kReferences] * c6[i];
+  }
+  return result;
+}
+
+PairDamping damping_of(bool zero, const double* weights, const double* radii) {
+  if (zero) return {true, weights[0], weights[1], 6 * std::pow(radii[0], 14), 6 * std::pow(radii[1], 16)};
+  return {false, weights[0], weights[1], std::pow(radii[0], 6), std::pow(radii[1], 8)};
+}
+
+template <class T>
+class VectorD3 : public D3 {
+ public:
+  VectorD3(const Dispersion& tables, const cpu::Kernels<T>& kernels, int threads)
+      : tables_(tables),
+        kernels_(kernels),
+        lanes_(kernels.panel / 2),
+        elements_(tables.bonds.shape[0]),
+        pool_(threads),
+        workers_(threads) {
+    for (size_t pair = 0; pair < tables.bonds.values.size(); ++pair) {
+      dampings_.push_back(
+          damping_of(tables.zero_damping, &tables.weights.values[2 * pair], &tables.radii.values[2 * pair]));
+    }
+  }
+
+  void add(const Geometry& geometry, const Composition& composition, const Interrupt& interrupt,
+           Output& output) override {
+    sites_.resize(composition.owned);
+    for (int atom = 0; atom < composition.owned; ++atom)
+      sites_[atom] = {composition.elements[composition.species[atom]], {}, 0, {}};
+    pairs_.sort_atoms(geometry, composition);
+    for (const PairPass pass : {PairPass::coordination, PairPass::energy, PairPass::chain}) {
+      pool_.run(pairs_.bins(), interrupt, [&](int bin, int worker) { sum_bin(pass, bin, workers_[worker]); });
+    }
+    for (size_t atom = 0; atom < sites_.size(); ++atom) {
+      const PairSums& sums = sites_[atom].sums;
+      output.energies[atom] += sums.energy;
+      add_scaled(&output.forces[3 * atom], 1, sums.force);
+      for (int v = 0; v < 6; ++v) {
+        output.total_virials[6 * size_t(composition.structure_of[atom]) + v] += sums.virial[v];
+        if (!output.virials.empty()) output.virials[6 * atom + v] += sums.virial[v];
+      }
+    }
+  }
+
+ private:
+  // Each pass reads of other atoms only what an earlier one wrote.
+  struct Site {
+    int element;
+    ReferenceShares shares;
+    double by_coordination;
+    PairSums sums;
+  };
+  // The neighbours of one element, as PairWork lays them out.
+  struct Group {
+    int count, values, blocks;
+    T* block;  // the one that is being filled, and in the end the first
+    int lane;
+  };
+  struct Worker {
+    std::vector<FarPairs::Point> own, near;
+    std::vector<Group> groups;
+    AlignedVector<T> blocks;
+  };
+
+  void sum_bin(PairPass pass, int bin, Worker& worker) {
+    PairWork<T> work{};
+    work.pass = pass;
+    const double range = pass == PairPass::energy ? tables_.cutoff : tables_.coordination_cutoff;
+    work.range = T(range);
+    pairs_.gather(bin, range, worker.own, worker.near);
+    group_by_element(pass, worker);
+    for (const FarPairs::Point& point : worker.own) {
+      Site& site = sites_[point.atom];
+      std::copy_n(point.position, 3, work.centre);
+      work.by_coordination = T(site.by_coordination);
+      for (int element = 0; element < elements_; ++element) {
+        const Group& group = worker.groups[element];
+        if (group.count == 0) continue;
+        const size_t pair = size_t(site.element) * elements_ + element;
+        ReferenceShares c6{};
+        if (pass == PairPass::energy)
+          c6 = c6_with_references(site.shares, &tables_.c6.values[pair * kReferences * kReferences]);
+        work.neighbours = group.block;
+        work.blocks = group.blocks;
+        work.values = group.values;
+        work.bond = T(tables_.bonds.values[pair]);
+        work.damping = &dampings_[pair];
+        work.c6 = &c6;
+        kernels_.sum_pairs(work, site.sums);
+      }
+      if (pass == PairPass::coordination) {
+        site.shares = weigh_references(site.sums.coordination, tables_.references.slice(site.element),
+                                       tables_.reference_count(site.element));
+      }
+      if (pass == PairPass::energy) site.by_coordination = site.sums.by_coordination;
+    }
+  }
+
+  void group_by_element(PairPass pass, Worker& worker) const {
+    worker.groups.assign(elements_, {});
+    for (const FarPairs::Point& point : worker.near) ++worker.groups[sites_[point.atom].element].count;
+    const auto size_of = [&](const Group& group) { return size_t(group.blocks) * (3 + group.values) * lanes_; };
+    size_t size = 0;
+    for (int element = 0; element < elements_; ++element) {
+      Group& group = worker.groups[element];
+      group.values = pass == PairPass::energy ? tables_.reference_count(element) : pass == PairPass::chain;
+      group.blocks = group.count / lanes_ + (group.count > 0);
+      size += size_of(group);
+    }
+    grow(worker.blocks, size);
+    T* place = worker.blocks.data();
+    for (Group& group : worker.groups) place = (group.block = place) + size_of(group);
+
+    for (const FarPairs::Point& point : worker.near) {
+      const Site& site = sites_[point.atom];
+      Group& group = worker.groups[site.element];
+      const double* values = pass == PairPass::energy ? site.shares.value : &site.by_coordination;
+      T* entry = group.block + group.lane;
+      for (int a = 0; a < 3; ++a) entry[a * lanes_] = T(point.position[a]);
+      for (int b = 0; b < group.values; ++b) entry[(3 + b) * lanes_] = T(values[b]);
+      if (++group.lane < lanes_) continue;
+      group.lane = 0;
+      group.block += (3 + group.values) * lanes_;
+    }
+    constexpr T kOutOfRange = 1e4;
+    for (Group& group : worker.groups) {
+      if (group.count == 0) continue;
+      for (int row = 0; row < 3 + group.values; ++row, group.block += lanes_) {
+        std::fill(group.block + group.lane, group.block + lanes_, kOutOfRange);
+      }
+      group.block -= size_of(group);
+    }
+  }
+
+  const Dispersion& tables_;
+  const cpu::Kernels<T>& kernels_;
+  int lanes_, elements_;
+  ThreadPool pool_;
+  std::vector<Worker> workers_;
+  std::vector<PairDamping> dampings_;
+  FarPairs pairs_;
+  std::vector<Site> sites_;
+};
+
+}  // namespace
+
+std::unique_ptr<D3> make_d3(const Dispersion& tables, const freshet_options& options) {
+  const cpu::InstructionSet& set = cpu::choose_instruction_set();
+  if (options.float64 || options.backend == FRESHET_REFERENCE) {
+    return std::make_unique<VectorD3<double>>(tables, set.float64, thread_count(options));
+  }
+  return std::make_unique<VectorD3<float>>(tables, set.float32, thread_count(options));
+}
+
+}  // namespace freshet

@@ -1,0 +1,171 @@
+"""D3 against the dftd3 package, through every front end."""
+
+import json
+import pickle
+from importlib.resources import files
+
+import numpy as np
+import pytest
+from ase import Atoms, units
+from ase.build import bulk, fcc111, molecule
+from ase.io import read, write
+from ase.stress import full_3x3_to_voigt_6_stress
+from calculator_helpers import DEVICES, exact, perovskite, water
+from dftd3.interface import DispersionModel, RationalDampingParam, ZeroDampingParam
+from synthetic import Builder, natural
+
+import freshet
+from freshet import FreshetCalculator, ModelError, StructureError, _core
+from freshet.cli import main
+from freshet.model_file import serialise
+
+DAMPINGS = {"d3bj": RationalDampingParam, "d3zero": ZeroDampingParam}
+PBE = {"dispersion": "d3bj", "xc": "pbe"}
+on_each_damping = pytest.mark.parametrize("dispersion", DAMPINGS)
+
+
+def write_no_model(path, elements):
+    """It gives no energy."""
+    b = Builder(seed=0)
+    b.graph.energy = b.linear(natural(1, 0), biased=True)
+    b.graph.operators[0].biases[0].weight = np.zeros((1, 1))
+    b.graph.elements, b.graph.offsets = elements, np.zeros(len(elements))
+    path.write_bytes(serialise(b.graph))
+    return path
+
+
+@pytest.fixture(scope="module")
+def no_model(tmp_path_factory):
+    return write_no_model(tmp_path_factory.mktemp("model") / "nothing.freshet", list(range(104, 0, -1)))
+
+
+def dftd3(atoms, dispersion="d3bj", xc="pbe"):
+    model = DispersionModel(atoms.numbers, atoms.positions / units.Bohr, atoms.cell.array / units.Bohr, atoms.pbc)
+    raw = model.get_dispersion(DAMPINGS[dispersion](method=xc, atm=False), grad=True)
+    results = {"energy": raw["energy"] * units.Hartree, "forces": -raw["gradient"] * units.Hartree / units.Bohr}
+    if atoms.pbc.any():
+        results["stress"] = full_3x3_to_voigt_6_stress(raw["virial"]) * units.Hartree / atoms.get_volume()
+    return results
+
+
+def assert_results(calculator, atoms, expected, floor=1e-13):
+    # The packages' values of the Bohr radius differ in the ninth digit.
+    for name, wanted in expected.items():
+        tolerance = 1e-7 * np.abs(wanted).max() + floor
+        np.testing.assert_allclose(calculator.get_property(name, atoms), wanted, rtol=0, atol=tolerance, err_msg=name)
+
+
+def rattled(atoms):
+    atoms.rattle(0.1, seed=0)
+    return atoms
+
+
+def every_element():
+    atoms = rattled(bulk("Cu", "sc", a=2.9).repeat((5, 5, 5)))[:103]
+    atoms.numbers = np.random.default_rng(0).permutation(103) + 1
+    return Atoms(atoms, pbc=False)
+
+
+STRUCTURES = {
+    "molecule": molecule("CH3CONH2"),
+    "crystal": perovskite(),
+    "primitive": bulk("Ni", a=3.41),
+    "dense": rattled(bulk("Cr", a=2.3, cubic=True)),
+    "slab": rattled(fcc111("Pt", (2, 1, 3), vacuum=7)),
+    "long": rattled(bulk("NaCl", "rocksalt", a=5.6).repeat((1, 1, 22))),
+    "every element": every_element(),
+    "atom": Atoms("Ar"),
+}
+
+
+@on_each_damping
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_results_equal_those_of_dftd3(no_model, name, dispersion):
+    atoms = STRUCTURES[name]
+    assert_results(exact(no_model, dispersion=dispersion, xc="pbe"), atoms, dftd3(atoms, dispersion))
+
+
+@on_each_damping
+@pytest.mark.parametrize("instruction_set", _core.instruction_sets())
+def test_each_instruction_set_and_precision(no_model, monkeypatch, dispersion, instruction_set):
+    monkeypatch.setenv("FRESHET_ISA", instruction_set)
+    far_away = perovskite()
+    far_away.positions += 10_000
+    for dtype, floor in (("float32", 3e-6), ("float64", 1e-13)):
+        calculator = FreshetCalculator(no_model, "cpu", dtype, dispersion=dispersion, xc="pbe")
+        assert_results(calculator, far_away, dftd3(perovskite(), dispersion), floor)
+        touching = Atoms("CsCs", [(0, 0, 0), (0, 0, 1e-3)])
+        assert_results(calculator, touching, dftd3(touching, dispersion), floor)
+
+
+@on_each_damping
+def test_every_functional_has_the_parameters_of_dftd3(tmp_path, dispersion):
+    table = json.loads(files("freshet.dispersion").joinpath("functionals.json").read_text())
+    names = table[dispersion.removeprefix("d3")]
+    atoms = Atoms("OHTiSr", [(0, 0, 0), (1, 0, 0), (0, 2.5, 0), (0, 0, 4.5)])
+    model = write_no_model(tmp_path / "nothing.freshet", atoms.numbers.tolist())
+    aliases = {alias: name for alias, name in table["aliases"].items() if name in names}
+    # dftd3 knows some only by their aliases.
+    for xc in [*aliases, *(name for name in names if "_" not in name or name not in aliases.values())]:
+        energy = exact(model, threads=1, dispersion=dispersion, xc=xc.upper()).get_potential_energy(atoms)
+        assert energy == pytest.approx(dftd3(atoms, dispersion, xc)["energy"], rel=1e-6), xc
+
+
+def test_an_untidy_cell_gives_the_tidy_ones_results_as_atoms_move(no_model):
+    calculator, tidy = exact(no_model, **PBE), perovskite()
+    for _ in range(2):
+        atoms = tidy.copy()
+        atoms.cell = np.array([[1, 0, 0], [7, -1, 0], [3, 5, 1]]) @ tidy.cell
+        atoms.positions[::2] += 40 * tidy.cell[0]
+        assert_results(calculator, atoms, dftd3(tidy))
+        tidy.positions -= 0.1
+
+
+def test_atoms_shares_sum_to_the_totals_and_do_not_depend_on_threads(no_model):
+    atoms, (one, three) = perovskite((3, 3, 2)), (exact(no_model, threads=n, **PBE) for n in (1, 3))
+    for part, total in (("stresses", "stress"), ("energies", "energy")):
+        np.testing.assert_array_equal(one.get_property(part, atoms), three.get_property(part, atoms))
+        np.testing.assert_allclose(one.results[part].sum(axis=0), one.results[total], atol=1e-13)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_it_adds_to_the_model_in_the_calculator_in_batches_and_in_md(small_model, device):
+    def assert_sum(calculator, atoms):
+        sums = {name: exact(small_model).get_property(name, atoms) + d3 for name, d3 in dftd3(atoms).items()}
+        assert_results(calculator, atoms, sums)
+
+    structures, options = [perovskite(), water(), perovskite((1, 1, 1))], {"device": device, "dtype": "float64", **PBE}
+    assert_sum(pickle.loads(pickle.dumps(FreshetCalculator(small_model, **options))), structures[0])
+    results = freshet.evaluate(structures, small_model, **options)
+    results += freshet.relax(structures, small_model, cell=True, steps=3, **options)
+    for atoms in [result.atoms for result in results] + freshet.md(structures, small_model, 3, **options):
+        assert_sum(atoms.calc, atoms)
+
+
+def test_the_commands(small_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("in.xyz", water())
+    common = ["in.xyz", "--model", str(small_model), "--dtype", "float64", "--dispersion", "d3zero", "--xc", "PBE-sol"]
+    assert main(["eval", *common, "-o", "out.xyz"]) == main(["md", *common, "--steps", "0"]) == 0
+    expected = exact(small_model).get_potential_energy(water()) + dftd3(water(), "d3zero", "pbesol")["energy"]
+    for name in ("out.xyz", "md.traj"):
+        assert read(name).get_potential_energy() == pytest.approx(expected, rel=0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"dispersion": True, "xc": "pbe"}, "must be 'd3bj' or 'd3zero'"),
+        ({"dispersion": "d3bj"}, "needs xc"),
+        ({"xc": "pbe"}, "Add dispersion"),
+        ({"dispersion": "d3bj", "xc": "r2scna"}, "nearest names are r2scan"),
+    ],
+)
+def test_bad_choices(small_model, options, cause):
+    with pytest.raises(ModelError, match=cause):
+        exact(small_model, **options)
+
+
+def test_an_element_without_parameters(no_model):
+    with pytest.raises(StructureError, match="Atom 1 is Rf, for which D3 has no parameters"):
+        exact(no_model, **PBE).get_forces(Atoms("HRf", [(0, 0, 0), (2, 0, 0)]))
