@@ -9,6 +9,8 @@ import pytest
 from upstream import environments
 
 from freshet import _core
+from freshet.fix_state import fix_state
+from freshet.graph import State
 from freshet.importers import mace
 from freshet.importers.archive import Archive, StandIn
 from freshet.model_file import serialise
@@ -71,8 +73,11 @@ def tensors(module, path=""):
 
 def passes_parity(archive, head, frames):
     """At the loosest tolerances that any back end is held to."""
-    engine = _core.Engine(_core.Model(serialise(simplify(mace.import_graph(archive, head)))), "reference")
+    graph = simplify(mace.import_graph(archive, head))
     for atoms in frames:
+        state = State(atoms.info.get("charge"), atoms.info.get("spin"))
+        fixed = fix_state(graph, state) if state.as_info() else graph
+        engine = _core.Engine(_core.Model(serialise(fixed)), "reference")
         results = engine.compute(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
         for name in ("energies", "forces"):
             if np.abs(getattr(results, name) - atoms.calc.results[name]).max() > FLOAT32[name]:

@@ -210,6 +210,18 @@ def make_graph(style="contract", seed=0):
     return builder.graph
 
 
+def write_charged_model(path, spin=True):
+    """Reads the charges -2 to 2 and, with `spin`, the multiplicities 0 to 4."""
+    b = Builder(0)
+    tables = [g.Lookup(first, b.rng.normal(size=(5, 6))) for first in (-2, 0)]
+    state = b.add(natural(6, 0), g.ChargeAndSpin, tables[0], tables[1] if spin else None)
+    features = b.linear(natural(6, 0), shared=[state], biased=True)
+    message = b.convolve(features, 0, natural(0, 0), envelope=g.PolynomialEnvelope(5), scale=0.3)
+    b.graph.energy = b.linear(natural(1, 0), shared=[b.gated(natural(6, 0), ["silu"], shared=[message]), state])
+    path.write_bytes(serialise(b.graph))
+    return path
+
+
 def write_model(path, style="contract", seed=0):
     path.write_bytes(serialise(make_graph(style, seed)))
     return path

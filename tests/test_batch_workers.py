@@ -89,8 +89,11 @@ def test_the_model_is_sent_only_until_a_worker_has_it(relax):
 def test_work_in_flight_is_bounded(small_model):
     labels = iter(range(1000))
     with ThreadPoolExecutor(2) as executor:
-        runner = make_runner(load_model(small_model), EngineSettings(**EXACT), None, executor)
-        assert len(list(itertools.islice(stream(zip(labels, itertools.repeat(water())), None, runner), 10))) == 10
+        model = load_model(small_model)
+        runner = make_runner(model, EngineSettings(**EXACT), None, executor)
+        results = stream(zip(labels, itertools.repeat(water())), None, runner, model)
+        assert len(list(itertools.islice(results, 10))) == 10
+        results.close()
     assert next(labels) < 50
 
 

@@ -143,9 +143,10 @@ def test_an_empty_list_and_a_generator_that_reuses_one_object(small_model):
 
 @pytest.mark.parametrize("structure", [perovskite((3, 3, 3)), None])
 def test_input_is_taken_only_as_there_is_room(small_model, structure):
-    runner = make_runner(load_model(small_model), EngineSettings(**EXACT), None)
+    model = load_model(small_model)
+    runner = make_runner(model, EngineSettings(**EXACT), None)
     labels = iter(range(1000))
-    assert next(stream(zip(labels, itertools.repeat(structure)), None, runner))
+    assert next(stream(zip(labels, itertools.repeat(structure)), None, runner, model))
     assert next(labels) < 500
 
 

@@ -109,7 +109,7 @@ def test_a_two_layer_model_folds_to_the_fewest_maps(models):
         ("gaussian.model", None, r"radial_embedding\.bessel_fn \(GaussianBasis\)"),
         ("soft.model", None, r"distance_transform \(SoftTransform\)"),
         ("attention.model", None, r"interactions\.0 \(RealAgnosticAttResidualInteractionBlock\)"),
-        ("charged.model", None, r"not understood: joint_embedding \(GenericJointEmbedding\)"),
+        ("heated.model", None, r"joint_embedding \(GenericJointEmbedding\) reads elec_temp"),
         ("extra_tensor.model", None, r"not understood: products\.1\.correction"),
         ("extra_module.model", None, r"not understood: interactions\.0\.norm \(LayerNorm\)"),
         ("gelu.model", None, "unsupported function gelu"),

@@ -27,6 +27,7 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(synthetic, "ELEMENTS", [1, 6, 8, 12, 14, 22, 26, 38])
         model = synthetic.write_model(folder / "model.freshet")
+    synthetic.write_charged_model(folder / "charged.freshet")
     script = Path(environments.__file__).with_name("run_torchsim.py")
     environments.run("sevenn", script, Path(freshet.__file__).parents[1], model, folder)
     return folder
@@ -58,6 +59,10 @@ def test_torchsim_relaxes_positions_and_cells(folder):
     for before, after in zip(STRUCTURES["crystals"], ase.io.read(folder / "relaxed.traj", ":"), strict=True):
         assert calculator.get_potential_energy(after) < calculator.get_potential_energy(before)
         assert not np.allclose(after.cell, before.cell)
+
+
+def test_a_model_that_reads_charge_and_spin_is_refused(folder):
+    assert "total charge and spin" in report(folder)["charged"]
 
 
 def test_an_error_names_the_system(folder):

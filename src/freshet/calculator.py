@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from freshet import _core, committee
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
+from freshet.graph import State
 from freshet.loading import ModelChoice
 from freshet.snapshot import Snapshot
 
@@ -29,6 +30,7 @@ class _ProcessState:
         self.pid = os.getpid()
         self.lock = threading.RLock()
         self.engines: list[_core.Engine] = []
+        self.state: State | None = None  # the charge and spin that the engines were asked for
 
 
 class FreshetCalculator(Calculator):
@@ -66,7 +68,7 @@ class FreshetCalculator(Calculator):
             raise ValueError("A committee needs at least one model.")
         choices = [ModelChoice(source, head, dispersion, xc) for source in sources]
         self._settings = EngineSettings(device, dtype, threads, deterministic)
-        self._models = [choice.load() for choice in choices]
+        self._models = [choice.load(with_states=True) for choice in choices]
         self._process = _ProcessState()
         self._snapshot: Snapshot | None = None
         super().__init__()  # type: ignore[no-untyped-call]
@@ -74,7 +76,8 @@ class FreshetCalculator(Calculator):
         if self._is_committee:
             self.parameters["model"] = list(map(os.fspath, sources))
             self.implemented_properties = [*self.implemented_properties, *committee.PROPERTIES]
-        self._engines()  # a device that can't be used fails here, not in the first step
+        # A device that can't be used fails here, not in the first step.
+        self._process.engines = [make_engine(model.core, self._settings) for model in self._models]
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
         # `results` is shared, so threads must take turns from the comparison to the answer.
@@ -95,7 +98,7 @@ class FreshetCalculator(Calculator):
             volume = snapshot.volume()
             members = [
                 _in_ase_terms(engine.compute(*snapshot.arrays(), virials="stresses" in wanted), volume)
-                for engine in self._engines()
+                for engine in self._engines(snapshot.state)
             ]
             self.results = committee.pooled(members) if self._is_committee else members[0]
         if volume is None and any(name.startswith("stress") for name in wanted):
@@ -113,23 +116,26 @@ class FreshetCalculator(Calculator):
 
         snapshot, settings = self._given_or_last(atoms), dataclasses.replace(self._settings, dtype="float64")
         exact = settings == self._settings
-        engines = self._engines() if exact else (make_engine(model.core, settings) for model in self._models)
+        engines = self._engines(snapshot.state) if exact else self._new_engines(snapshot.state, settings)
         hessians = np.array([hessian(engine, snapshot) for engine in engines])
         return hessians if self._is_committee else hessians[0]
 
     def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
         """What has changed since the last calculation. Any change counts, however far below `tol`."""
         last = self._snapshot
-        return list(all_changes) if last is None else Snapshot.of(atoms).changes_from(last)
+        try:
+            return list(all_changes) if last is None else self._snapshot_of(atoms).changes_from(last)
+        except StructureError:  # a charge or spin that can't be run, which `calculate` reports
+            return ["state"]
 
     @property
     def atoms(self) -> Atoms | None:
-        """A copy of the last structure's elements, positions, cell and periodicity."""
+        """A copy of the last structure's elements, positions, cell and periodicity, and any charge and spin read."""
         return None if self._snapshot is None else self._snapshot.to_atoms()
 
     @atoms.setter
     def atoms(self, atoms: Atoms | None) -> None:
-        snapshot = None if atoms is None else Snapshot.of(atoms)
+        snapshot = None if atoms is None else self._snapshot_of(atoms)
         if snapshot != self._snapshot:
             self.results = {}
             self._snapshot = snapshot
@@ -168,14 +174,27 @@ class FreshetCalculator(Calculator):
             self._process = _ProcessState()
         return self._process
 
-    def _engines(self) -> list[_core.Engine]:
+    def _engines(self, state: State | None = None) -> list[_core.Engine]:
         process = self._this_process()
-        if not process.engines:
-            process.engines = [make_engine(model.core, self._settings) for model in self._models]
+        if not process.engines or process.state != state:
+            process.engines, process.state = [], state  # frees the old ones' memory first
+            process.engines = list(self._new_engines(state, self._settings))
         return process.engines
 
+    def _new_engines(self, state: State | None, settings: EngineSettings) -> Iterator[_core.Engine]:
+        return (make_engine(model.in_state(state).core, settings) for model in self._models)
+
+    def _snapshot_of(self, atoms: Atoms) -> Snapshot:
+        states = {model.state_of(atoms) for model in self._models if model.states}
+        if len(states) > 1:
+            raise StructureError(
+                "The committee's models take different charges or spins from this structure. State both in "
+                "atoms.info, and use models that read the same ones."
+            )
+        return Snapshot.of(atoms, states.pop() if states else None)
+
     def _given_or_last(self, atoms: Atoms | None) -> Snapshot:
-        snapshot = self._snapshot if atoms is None else Snapshot.of(atoms)
+        snapshot = self._snapshot if atoms is None else self._snapshot_of(atoms)
         if snapshot is None:
             raise ValueError("The calculator has no structure yet. Set `atoms.calc`, and ask the atoms.")
         return snapshot

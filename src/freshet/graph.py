@@ -227,7 +227,52 @@ class Repulsion:
     power: float
 
 
-Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion
+@dataclass
+class Lookup:
+    """A row for each whole number from `first` on."""
+
+    first: int
+    rows: Floats  # [numbers, channels]
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.rows) - 1
+
+
+@dataclass
+class Response:
+    """silu(x * slopes + offsets) @ weight + bias, for any real x."""
+
+    slopes: Floats  # [hidden]
+    offsets: Floats  # [hidden]
+    weight: Floats  # [hidden, channels]
+    bias: Floats  # [channels]
+
+
+@dataclass
+class ChargeAndSpin:
+    """One block of scalars, the same for all atoms: silu(charge(Q) + spin(S)). A function that is None adds nothing.
+
+    Q is the structure's total charge and S its spin multiplicity. The core does not run this: see fix_state.py.
+    """
+
+    output: int
+    charge: Lookup | Response | None
+    spin: Lookup | Response | None
+
+
+@dataclass(frozen=True)
+class State:
+    """A total charge and a spin multiplicity. One that the model does not read is None."""
+
+    charge: float | None
+    spin: float | None
+
+    def as_info(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion | ChargeAndSpin
 
 
 @dataclass
@@ -255,6 +300,7 @@ class Graph:
     operators: list[Operator] = field(default_factory=list)
     energy: int = -1
     about: dict[str, str] = field(default_factory=dict)  # for people only: family, source, head
+    state: State | None = None  # if the weights hold for this one only
 
     def add_value(self, blocks: list[Block]) -> int:
         self.values.append(list(blocks))

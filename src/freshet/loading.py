@@ -9,15 +9,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ase import Atoms
+
 from freshet import _core, model_file, named_models
 from freshet.cache import cache_folder, write_atomically
 from freshet.errors import ModelError
+from freshet.graph import Dispersion, State
+from freshet.states import States
 
 
 @dataclass(frozen=True)
 class LoadedModel:
     content: bytes  # a `.freshet` file
     core: _core.Model
+    states: States | None = None  # if it depends on charge and spin
+    example: "LoadedModel | None" = None  # if they are not fixed: the model in one state, whose core is `core`
+
+    def state_of(self, atoms: Atoms) -> State | None:
+        return self.states.of(atoms) if self.states else None
+
+    def in_state(self, state: State | None) -> "LoadedModel":
+        """The model to run for what `state_of` gave."""
+        if self.example is None:
+            return self
+        assert self.states is not None and state is not None
+        return self.example if state == self.states.example() else _validate(_fixed(self.content, state))
 
     def __reduce__(self) -> tuple[object, ...]:
         # A copy must not depend on the file, which may have changed or be on another machine.
@@ -44,8 +60,8 @@ class ModelChoice:
         if self.dispersion is None and self.xc is not None:
             raise ModelError("xc only chooses the parameters of a dispersion. Add dispersion 'd3bj', or leave xc out.")
 
-    def load(self) -> LoadedModel:
-        model = load_model(self.source, self.head)
+    def load(self, *, with_states: bool = False) -> LoadedModel:
+        model = load_model(self.source, self.head, with_states=with_states)
         if self.dispersion is None:
             return model
         from freshet.dispersion import d3_operator
@@ -63,13 +79,27 @@ class ModelChoice:
 
 
 def load_model(
-    source: str | os.PathLike[str], head: str | None = None, types: Mapping[str, str] | None = None
+    source: str | os.PathLike[str],
+    head: str | None = None,
+    types: Mapping[str, str] | None = None,
+    *,
+    with_states: bool = False,
 ) -> LoadedModel:
     """Load the file at `source` or, if there is none, the published model of that name.
 
-    `types` gives a NequIP model's type name for each element symbol.
+    `types` gives a NequIP model's type name for each element symbol. Only a caller that goes on to use `state_of` and
+    `in_state` may pass `with_states`. For the others, a model that depends on charge and spin is refused.
     """
-    name = os.fspath(source)
+    model = _load(os.fspath(source), head, types)
+    if model.states and not with_states:
+        raise ModelError(
+            f"{source} depends on each structure's total charge and spin, which can't be given here. Run it with "
+            "FreshetCalculator, freshet.evaluate, freshet.relax or freshet.md."
+        )
+    return model
+
+
+def _load(name: str, head: str | None, types: Mapping[str, str] | None) -> LoadedModel:
     content = _read(name)
     if not model_file.is_model_file(content):
         return _convert_once(content, name, head, types)
@@ -86,7 +116,25 @@ def load_model(
 
 
 def _validate(content: bytes) -> LoadedModel:
-    return LoadedModel(content, _core.Model(content))
+    try:
+        source = model_file.read_states(content)
+        states = States(source) if source else None
+        example = _validate(_fixed(content, states.example())) if states and not states.fixed else None
+    except ModelError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ModelError(f"The .freshet file is damaged or truncated ({error}). Copy or convert it again.") from error
+    return LoadedModel(content, example.core if example else _core.Model(content), states, example)
+
+
+def _fixed(content: bytes, state: State) -> bytes:
+    from freshet.fix_state import fix_state
+
+    graph = model_file.deserialise(content)
+    # A dispersion has no place among the values, so it is taken off while they are simplified.
+    corrections = [operator for operator in list[object](graph.operators) if isinstance(operator, Dispersion)]
+    graph.operators = [operator for operator in graph.operators if not isinstance(operator, Dispersion)]
+    return functools.reduce(model_file.with_dispersion, corrections, model_file.serialise(fix_state(graph, state)))
 
 
 def _read(name: str) -> bytes:
@@ -126,7 +174,7 @@ def _convert_once(content: bytes, name: str, head: str | None, types: Mapping[st
             f"The converted model can't be kept in {entry.parent} ({error.strerror}), so every start converts it "
             "again. Set FRESHET_CACHE to a folder that you can write to.",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return model
 

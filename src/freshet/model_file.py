@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from freshet import graph as graph_module
 from freshet.errors import ModelError
-from freshet.graph import Dispersion, Graph
+from freshet.graph import ChargeAndSpin, Dispersion, Floats, Graph, Integers, State
 
 # A file gets the lowest version that has all its parts, so that older releases open what they can and no more.
-_FIRST_VERSION_WITH = {"PairRadial": 2}
+_FIRST_VERSION_WITH = {"PairRadial": 2, "ChargeAndSpin": 2, "State": 2}
+_KINDS: dict[str, Any] = {name: kind for name, kind in vars(graph_module).items() if dataclasses.is_dataclass(kind)}
+_STORED_TYPES = {"F64": "<f8", "F32": "<f4", "I32": "<i4"}
 
 # The writer puts this first, so that a file is recognised even when the rest of it is missing.
 _SIGNATURE = b'{"__metadata__":{"format":"freshet"'
@@ -28,11 +31,11 @@ def serialise(graph: Graph) -> bytes:
 
 def with_dispersion(content: bytes, dispersion: Dispersion) -> bytes:
     """The core must have accepted `content`."""
-    tensors, start = _header(content)
+    tensors, data = _split(content)
     metadata = tensors.pop("__metadata__")
     graph = json.loads(metadata["graph"])
     graph["operators"].append(dispersion)
-    return _write(graph, tensors, bytearray(content[start:]), {int(metadata["version"])})
+    return _write(graph, tensors, bytearray(data), {int(metadata["version"])})
 
 
 def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: set[int]) -> bytes:
@@ -52,6 +55,8 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
             return item.item()
         versions.add(_FIRST_VERSION_WITH.get(type(item).__name__, 1))
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+        if isinstance(item, Graph) and item.state is None:
+            del fields["state"]  # version 1 has no such key
         return {"kind": type(item).__name__, **fields}
 
     try:
@@ -65,20 +70,54 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
     return len(header).to_bytes(8, "little") + header + data
 
 
+def deserialise(content: bytes) -> Graph:
+    """Only the checksum is checked. The core checks the rest, once the graph is written again."""
+    header, data = _split(content)
+    metadata = header["__metadata__"]
+    if metadata["crc32"] != str(zlib.crc32(data, zlib.crc32(metadata["graph"].encode()))):
+        raise ValueError("its checksum does not match")
+    graph: Graph = _decode(json.loads(metadata["graph"]), Graph, header, data)
+    return graph
+
+
+def read_states(content: bytes) -> ChargeAndSpin | State | None:
+    """How the model depends on charge and spin, if it does."""
+    if not content.startswith(_SIGNATURE + b',"version":"2"', 8):
+        return None
+    header, data = _split(content)
+    outline = json.loads(header["__metadata__"]["graph"])
+    operators = (operator for operator in outline["operators"] if operator["kind"] == "ChargeAndSpin")
+    found: ChargeAndSpin | State | None = _decode(next(operators, outline.get("state")), None, header, data)
+    return found
+
+
+def _split(content: bytes) -> tuple[dict[str, Any], memoryview]:
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), memoryview(content)[end:]
+
+
+def _decode(item: Any, field_type: object, header: dict[str, Any], data: memoryview) -> Any:
+    if isinstance(item, list):
+        return [_decode(each, field_type, header, data) for each in item]
+    if isinstance(item, str) and field_type in (Floats, Integers, list[Floats]):
+        kind, shape, (begin, end) = (header[item][key] for key in ("dtype", "shape", "data_offsets"))
+        stored = np.frombuffer(data[begin:end], _STORED_TYPES[kind]).reshape(shape)
+        return stored.astype(np.int32 if kind == "I32" else np.float64)
+    if isinstance(item, dict) and field_type != dict[str, str]:
+        kind = _KINDS[item["kind"]]
+        fields = [field for field in dataclasses.fields(kind) if field.name in item]
+        return kind(**{field.name: _decode(item[field.name], field.type, header, data) for field in fields})
+    return item
+
+
 def read_outline(content: bytes) -> dict[str, Any]:
     """The stored graph, plus `version` and the tensors' `shapes`. The core must have accepted `content`."""
-    header, _ = _header(content)
+    header, _ = _split(content)
     metadata = header.pop("__metadata__")
     outline: dict[str, Any] = json.loads(metadata["graph"])
     outline["version"] = int(metadata["version"])
     outline["shapes"] = {name: tensor["shape"] for name, tensor in header.items()}
     return outline
-
-
-def _header(content: bytes) -> tuple[dict[str, Any], int]:
-    """And where the data start."""
-    end = 8 + int.from_bytes(content[:8], "little")
-    return json.loads(content[8:end]), end
 
 
 def _narrowest(array: np.ndarray[Any, Any]) -> tuple[str, np.ndarray[Any, Any]]:

@@ -11,25 +11,29 @@ import numpy as np
 from ase import Atoms
 from numpy.typing import NDArray
 
+from freshet.graph import State
+
 # A cell is flat if its volume is below this share of the product of its lengths, which is only rounding error.
 _FLAT = 1e-12
 
 
 class Snapshot(NamedTuple):
-    """The field names are those of ASE's `system_changes`."""
+    """The first four field names are those of ASE's `system_changes`."""
 
     numbers: bytes
     positions: bytes
     cell: bytes
     pbc: bytes
+    state: State | None
 
     @classmethod
-    def of(cls, atoms: Atoms) -> "Snapshot":
+    def of(cls, atoms: Atoms, state: State | None = None) -> "Snapshot":
         return cls(
             np.asarray(atoms.numbers, np.int64).tobytes(),
             np.asarray(atoms.positions, np.float64).tobytes(),
             np.asarray(atoms.cell.array, np.float64).tobytes(),
             np.asarray(atoms.pbc, np.bool_).tobytes(),
+            state,
         )
 
     def arrays(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -43,7 +47,8 @@ class Snapshot(NamedTuple):
 
     def to_atoms(self) -> Atoms:
         numbers, positions, cell, pbc = self.arrays()
-        return Atoms(numbers=numbers, positions=positions, cell=cell, pbc=pbc)
+        info = self.state.as_info() if self.state else None
+        return Atoms(numbers=numbers, positions=positions, cell=cell, pbc=pbc, info=info)
 
     def changes_from(self, earlier: "Snapshot") -> list[str]:
         return [name for name, now, before in zip(self._fields, self, earlier, strict=True) if now != before]

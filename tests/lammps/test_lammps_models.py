@@ -12,7 +12,10 @@ import pytest
 from launch import Lammps
 from sevennet_fixtures import export, structures
 from structures import crystal
+from synthetic import write_charged_model
 from test_lammps_ranks import DRIFT
+
+from freshet.cli import main
 
 MACE_ELEMENTS = ("H", "O", "Si")
 CYCLES = 15
@@ -54,6 +57,21 @@ def test_a_file_replaced_under_its_name_is_read_again(deck, synthetic_models):
     deck.record()
     deck.add(f"shell mv next.freshet model.freshet\npair_coeff * * model.freshet {' '.join(deck.elements)}")
     deck.model = synthetic_models["contract"]
+    deck.record()
+    deck.run()
+
+
+def test_a_model_that_reads_the_charge_is_refused_until_it_is_fixed(deck):
+    deck.model = write_charged_model(deck.folder / "charged.freshet", spin=False)
+    deck.start(crystal())
+    deck.launch().assert_one_error(r"total charge and spin.*freshet convert MODEL --charge Q")
+
+
+def test_a_model_with_its_charge_fixed(deck):
+    source = write_charged_model(deck.folder / "charged.freshet", spin=False)
+    deck.model = deck.folder / "anion.freshet"
+    assert main(["convert", str(source), "--charge", "-1", "-o", str(deck.model)]) == 0
+    deck.start(crystal())
     deck.record()
     deck.run()
 

@@ -197,8 +197,8 @@ def write_refused(folder, model):
     save_changed("diverged", lambda m: m.products[0].linear.weight.data.fill_(torch.nan))
     small = {"hidden": "2x0e", "max_ell": 1, "correlation": 1, "num_interactions": 1}
     torch.save(build(blocks.RealAgnosticAttResidualInteractionBlock, **small), folder / "attention.model")
-    charge = {"type": "categorical", "per": "graph", "emb_dim": 2, "num_classes": 3}
-    torch.save(build(embedding_specs={"total_charge": charge}, **small), folder / "charged.model")
+    temperature = {"type": "continuous", "per": "graph", "emb_dim": 2, "in_dim": 1}
+    torch.save(build(embedding_specs={"elec_temp": temperature}, **small), folder / "heated.model")
     optimiser = torch.optim.Adam(model.parameters())
     torch.save({"model": model.state_dict(), "optimizer": optimiser.state_dict()}, folder / "epoch-1.pt")
 

@@ -18,7 +18,7 @@ if OLD and importlib.util.find_spec("vesin_torch"):
 import torch_sim as ts  # noqa: E402
 from torch_sim.models import interface  # noqa: E402
 
-from freshet import StructureError  # noqa: E402
+from freshet import ModelError, StructureError  # noqa: E402
 from freshet.torchsim import FreshetModel  # noqa: E402
 
 CPU = torch.device("cpu")
@@ -47,6 +47,10 @@ def main(path, folder):
         outputs(model, [crystals[0], ase.Atoms("U", cell=[3, 3, 3], pbc=True)])
     except StructureError as error:
         report["error"] = str(error)
+    try:
+        FreshetModel(folder / "charged.freshet", "cpu")
+    except ModelError as error:
+        report["charged"] = str(error)
     report["crystals"], report["molecules"] = outputs(model, crystals), outputs(model, molecules)
     report["float32"] = outputs(FreshetModel(path, threads=1, device="cpu"), crystals)
     ase.io.write(folder / "relaxed.traj", relaxed(model, crystals))

@@ -80,8 +80,9 @@ def _run(
     executor: object,
 ) -> list[Result]:
     labelled = enumerate(_checked(structures))
-    runner = make_runner(model.load(), settings, task, executor)
-    results = dict(stream(labelled, task, functools.partial(_salvaging, runner)))
+    loaded = model.load(with_states=True)
+    runner = make_runner(loaded, settings, task, executor)
+    results = dict(stream(labelled, task, functools.partial(_salvaging, runner), loaded))
     return [results[label] for label in range(len(results))]
 
 

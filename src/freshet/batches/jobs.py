@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from freshet import _core
 from freshet.batches.task import Task, make_batch
+from freshet.graph import State
 
 
 class Job(NamedTuple):
-    """The arguments of `_core.Batch.add`."""
+    """The arguments of `_core.Batch.add`, and the charge and spin, which choose the engine."""
 
     label: int
     numbers: NDArray[Any]
@@ -22,6 +23,7 @@ class Job(NamedTuple):
     fixed: NDArray[np.bool_] | None = None
     rotations: NDArray[np.float64] | None = None
     images: NDArray[Any] | None = None
+    state: State | None = None
 
 
 class Values(NamedTuple):

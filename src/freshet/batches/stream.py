@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 
 from ase import Atoms
 
+from freshet.batches.by_state import by_state
 from freshet.batches.copies import full_copy
 from freshet.batches.jobs import Ending, Job, Runner, run_jobs
 from freshet.batches.preparation import make_job
@@ -17,6 +18,9 @@ from freshet.loading import LoadedModel
 
 
 def make_runner(model: LoadedModel, settings: EngineSettings, task: Task, executor: object = None) -> Runner:
+    if model.states and not model.states.fixed:
+        first = model.states.example()
+        return by_state(lambda state: make_runner(model.in_state(state), settings, task, executor), first)
     if executor is None:
         return functools.partial(run_jobs, make_engine(model.core, settings), task)
 
@@ -27,7 +31,7 @@ def make_runner(model: LoadedModel, settings: EngineSettings, task: Task, execut
 
 
 def stream(
-    structures: Iterable[tuple[int, object]], task: Task, runner: Runner
+    structures: Iterable[tuple[int, object]], task: Task, runner: Runner, model: LoadedModel
 ) -> Generator[tuple[int, Result], None, None]:
     """One result for each label. A StructureError may stand in for a structure that could not be read."""
     running: dict[int, Atoms] = {}
@@ -37,7 +41,7 @@ def stream(
             try:
                 # Copied at once, because a generator may change one object and yield it again.
                 atoms = running[label] = _own_copy(structure)
-                job: Job | Ending = make_job(label, atoms, task)
+                job: Job | Ending = make_job(label, atoms, task)._replace(state=model.state_of(atoms))
             except StructureError as error:
                 job = Ending(label, str(error))
             yield job

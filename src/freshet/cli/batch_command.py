@@ -26,6 +26,7 @@ from freshet.cli.tally import Tally
 from freshet.cli.xyz_writer import frame_text
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
+from freshet.loading import LoadedModel
 
 _SOME_FAILED = 3  # the exit status
 
@@ -42,7 +43,7 @@ def run(
     if output.suffix.lower() not in (".extxyz", ".xyz"):
         raise FreshetError(f"The output is extended XYZ, so --output must end in .extxyz or .xyz, unlike {output}.")
     check_output(output, [*options.inputs, options.model], options.overwrite)
-    model = chosen_model(options).load()
+    model = chosen_model(options).load(with_states=True)
     inputs = Inputs(options.inputs, ignored=[*journal_paths(output), *also_written])
     check_output(output, inputs.names(), options.overwrite)
     tally = Tally(comparison)
@@ -53,14 +54,14 @@ def run(
                 tally.add(record)
             if tally.total:
                 print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)
-            _compute(inputs, task, runner, journal, tally)
+            _compute(inputs, task, runner, model, journal, tally)
             check_output(output, [], options.overwrite)  # the run may have taken days
             journal.finish()
     tally.report(output)
     return _SOME_FAILED if tally.statuses["failed"] else 0
 
 
-def _compute(inputs: Inputs, task: Task, runner: Runner, journal: Journal, tally: Tally) -> None:
+def _compute(inputs: Inputs, task: Task, runner: Runner, model: LoadedModel, journal: Journal, tally: Tally) -> None:
     def store(label: int, result: Result) -> None:
         record = _record(label, inputs.take_source(label), result, task)
         journal.append(record)
@@ -71,7 +72,7 @@ def _compute(inputs: Inputs, task: Task, runner: Runner, journal: Journal, tally
 
     with _progress(inputs, tally, journal) as bar, contextlib.closing(FileThread()) as files:
         structures = files.ahead(inputs.structures(skipped=journal), _weight)
-        with contextlib.closing(stream(structures, task, runner)) as results:
+        with contextlib.closing(stream(structures, task, runner, model)) as results:
             for label, result in results:
                 files.later(functools.partial(store, label, result))
 

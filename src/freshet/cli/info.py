@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load_model(options.model, options.head)
+    model = load_model(options.model, options.head, with_states=True)
     outline = read_outline(model.content)
     symbols = [chemical_symbols[number] for number in sorted(model.core.elements)]
     operators = Counter(operator["kind"] for operator in outline["operators"])

@@ -48,7 +48,8 @@ class Run:
         given = checked(request, len(replicas))
         saved = output.earlier_run() if output else None
         self.settings = saved.settings if saved else new_settings(given, len(replicas))
-        loaded = model.load()
+        loaded = _in_common_state(model.load(with_states=True), replicas)
+        self._reads_state = loaded.states is not None
         models = _fingerprints(model, loaded) if output else []
         self._drawn = [request.temperature is not None or not replica.is_moving() for replica in replicas]
         self._start = self._resumed(saved, given, models) if saved else self._new(models)
@@ -136,7 +137,7 @@ class Run:
             if not all(old.matches(new.origin) for old, new in zip(saved.origins, self._replicas, strict=True)):
                 differences.append("another structure")
         if set(models).isdisjoint(saved.models):
-            differences.append("another model, head or dispersion")
+            differences.append("another model, head or dispersion" + ", or another charge or spin" * self._reads_state)
         if differences:
             raise FreshetError(
                 f"{refusal} it was started with {'; and '.join(differences)}. Give the same as at first. To change "
@@ -158,6 +159,16 @@ def naming_replica(index: int, one_of_many: bool) -> Iterator[None]:
         yield
     except StructureError as error:
         raise StructureError(f"Replica {index}: {error}" if one_of_many else str(error)) from None
+
+
+def _in_common_state(model: LoadedModel, replicas: Sequence[Replica]) -> LoadedModel:
+    states = set()
+    for index, replica in enumerate(replicas):
+        with naming_replica(index, len(replicas) > 1):
+            states.add(model.state_of(replica.atoms))
+    if len(states) > 1:
+        raise StructureError("The replicas differ in charge or spin, but a run has one of each. Run them separately.")
+    return model.in_state(states.pop())
 
 
 def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
@@ -193,4 +204,6 @@ def _fingerprints(model: ModelChoice, loaded: LoadedModel) -> list[str]:
     source = (path if path.is_file() else named_models.fetch(os.fspath(model.source))).read_bytes()
     of_file = hashlib.sha256(source).hexdigest() + ("" if model.head is None else f":{model.head}")
     of_file += "".join(f"+{word}" for word in model.correction().values())
+    if loaded.states:
+        of_file += f":{loaded.states.example().as_info()}"
     return sorted({hashlib.sha256(loaded.content).hexdigest(), of_file})

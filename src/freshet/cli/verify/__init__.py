@@ -36,11 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load_model(options.model, options.head, options.types)
+    model = load_model(options.model, options.head, options.types, with_states=True)
     path = user_path(options.model) if user_path(options.model).is_file() else named_models.fetch(options.model)
     if is_model_file(path.read_bytes()):
         raise FreshetError(f"Upstream can't read {path}, which is converted. Give the file that it was made from.")
     atoms = trial_structure(model.core) if options.structure is None else structure_named(options.structure)
+    if model.states and options.structure is None:
+        atoms.info.update(model.states.example().as_info())
     ours = _our_results(model, atoms, options)
 
     family = read_outline(model.content)["about"]["family"]

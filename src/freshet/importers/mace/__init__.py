@@ -28,6 +28,8 @@ def import_graph(archive: Archive, head: str | None) -> Graph:
     top.require_all_read()
     source = "LAMMPS export" if model is not top else "TorchScript" if archive.is_torchscript else "pickled module"
     graph.about = {"family": "MACE", "source": source, "head": heads[chosen]}
+    if "joint_embedding" in model:
+        graph.about["state"] = "each structure's charge and spin"
     return graph
 
 

@@ -6,6 +6,7 @@ from freshet.graph import Bias, Block, Gate, GatePart, Graph, Linear, Term
 from freshet.importers.assembly import add_sum
 from freshet.importers.e3nn_layers import activation, check_harmonics
 from freshet.importers.mace.interaction import INTERACTIONS, add_interaction
+from freshet.importers.mace.joint_embedding import add_joint_embedding
 from freshet.importers.mace.layers import add_contraction, add_linear
 from freshet.importers.mace.layout import check_layout
 from freshet.importers.mace.pair_functions import RadialEmbedding, add_repulsion, read_radial_embedding
@@ -25,6 +26,12 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
     embedding = read_radial_embedding(model.child("radial_embedding"), graph)
 
     features = _add_embedding(graph, model.child("node_embedding", "mace.LinearNodeEmbeddingBlock"))
+    unscaled = []
+    if "joint_embedding" in model:
+        features = add_sum(graph, [features, add_joint_embedding(graph, model.child("joint_embedding"))])
+        if "embedding_readout" in model:
+            readout = model.child("embedding_readout", "mace.LinearReadoutBlock")
+            unscaled.append(_add_readout(graph, readout, features, head, heads))
     layers = []
     for interaction, product in zip(interactions, products, strict=True):
         features = _add_layer(graph, interaction, product, embedding, features)
@@ -43,6 +50,8 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
         scale, shift = (float(np.broadcast_to(block.tensor(name), heads)[head]) for name in ("scale", "shift"))
         graph.offsets = graph.offsets + shift
     graph.energy = add_sum(graph, energies, scale)
+    if unscaled:
+        graph.energy = add_sum(graph, [graph.energy, *unscaled])
     return graph
 
 

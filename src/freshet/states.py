@@ -1,0 +1,111 @@
+"""A structure's total charge and spin, for the models that depend on them."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from ase import Atoms
+
+from freshet.errors import StructureError
+from freshet.graph import ChargeAndSpin, Lookup, Response, State
+
+_NEUTRAL_SINGLET = {"charge": 0.0, "spin": 1.0}
+# Other programs' keys in `info`. They are not read, but must not be overruled by a default.
+_OTHER_KEYS = {"charge": ("total_charge",), "spin": ("total_spin", "multiplicity", "spin_multiplicity", "mult")}
+_ROUNDING = 0.1  # that a sum of partial charges or moments may have
+
+
+@dataclass(frozen=True)
+class States:
+    """The states that a model can run: all that its operator takes, or the one that it was fixed at."""
+
+    source: ChargeAndSpin | State
+
+    @property
+    def fixed(self) -> bool:
+        return isinstance(self.source, State)
+
+    def example(self) -> State:
+        """The neutral singlet, or the nearest state that the model has."""
+        return State(*(_nearest(getattr(self.source, name), value) for name, value in _NEUTRAL_SINGLET.items()))
+
+    def of(self, atoms: Atoms) -> State:
+        """Raises StructureError unless the model can run this structure as it is described."""
+        charge = self._read(atoms, "charge")
+        return State(charge, self._read(atoms, "spin", charge))
+
+    def stated(self, charge: float | None, spin: float | None) -> State:
+        """Raises StructureError unless these are just what the model reads, and it has them."""
+        values = {"charge": charge, "spin": spin}
+        for name, value in values.items():
+            if getattr(self.source, name) is None and value is not None:
+                raise StructureError(f"The model does not depend on the {name}. Leave --{name} out.")
+            if getattr(self.source, name) is not None and value is None:
+                raise StructureError(f"The model also depends on the {name}. Add --{name}.")
+        return State(*(None if value is None else self._checked(name, value) for name, value in values.items()))
+
+    def _read(self, atoms: Atoms, name: str, charge: float | None = None) -> float | None:
+        known = getattr(self.source, name)
+        if known is None:
+            return None
+        if atoms.info.get(name) is not None:
+            return self._checked(name, atoms.info[name])
+        default = known if self.fixed else _NEUTRAL_SINGLET[name]
+        for evidence in _evidence_against(atoms, name, default, charge):
+            raise StructureError(
+                f"The model depends on the {name}, which is {default:g} unless stated, but {evidence}. "
+                f"State it as atoms.info[{name!r}], or as {name}= in the comment line of an extended XYZ file."
+            )
+        return self._checked(name, default)
+
+    def _checked(self, name: str, given: object) -> float:
+        value, known = _number(given), getattr(self.source, name)
+        if value is None:
+            raise StructureError(f"The {name} must be a finite number, not {given!r}.")
+        if self.fixed and value != known:
+            raise StructureError(
+                f"The {name} is {value:g}, but this .freshet file was fixed at {known:g}. Use the upstream file, or "
+                "convert it without --charge and --spin."
+            )
+        if isinstance(known, Lookup) and not (value.is_integer() and known.first <= value <= known.last):
+            raise StructureError(
+                f"The {name} is {value:g}, but the model has only the whole numbers from {known.first} to "
+                f"{known.last}. Correct it, or use another model."
+            )
+        return value
+
+
+def _nearest(known: Lookup | Response | float | None, value: float) -> float | None:
+    if isinstance(known, Lookup):
+        return float(min(max(value, known.first), known.last))
+    return value if isinstance(known, Response) else known
+
+
+def _number(given: object) -> float | None:
+    if isinstance(given, np.ndarray) and given.ndim == 0:
+        given = given.item()
+    if isinstance(given, numbers.Real) and not isinstance(given, bool) and math.isfinite(given):
+        return float(given)
+    return None
+
+
+def _evidence_against(atoms: Atoms, name: str, default: float, charge: float | None) -> Iterator[str]:
+    for key in _OTHER_KEYS[name]:
+        if atoms.info.get(key) is not None and _number(atoms.info[key]) != default:
+            yield f"the structure has {key} = {atoms.info[key]}"
+    if name == "charge":
+        charges = atoms.get_initial_charges()
+        if charges.any() and abs(charges.sum() - default) > _ROUNDING:
+            yield f"the atoms' initial charges add up to {charges.sum():.3g}"
+        return
+    moments = atoms.get_initial_magnetic_moments()
+    unpaired = float(np.linalg.norm(moments.sum(axis=0)))
+    if moments.any() and abs(unpaired + 1 - default) > _ROUNDING:
+        yield f"the atoms' initial magnetic moments give the multiplicity {unpaired + 1:.3g}"
+    if charge is None:  # the model reads only the spin
+        charge = _number(atoms.info.get("charge")) or 0.0
+    electrons = int(atoms.numbers.sum()) - charge
+    if (electrons + default) % 2 == 0:
+        yield f"{electrons:g} electrons can't have that multiplicity"
