@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 import ase.io
+import mace_fixtures
 import nequip_fixtures
 import numpy as np
 import pytest
 import sevennet_fixtures
+from ase import Atoms
 from ase.constraints import FixAtoms
 from test_mace_parity import models as mace_models  # noqa: F401
 from upstream import environments
@@ -20,6 +22,7 @@ from freshet.cli.verify.agreement import Results, differences
 
 # Starting upstream takes seconds. So one file of each family runs it every time, and these run it once and are cached.
 FILES = {
+    "mace chosen head": "mace heads.model --head pbe --dtype float64",
     "mace compiled": "mace density_compiled.model --dtype float64",
     "mace exported head": "mace heads.model-lammps.pt --dtype float64",
     "mace old export": "mace old.model-lammps.pt",
@@ -75,10 +78,13 @@ def assert_agreement(report, *quantities):
 
 
 @pytest.mark.upstream
-def test_mace_with_a_head(arguments, capsys):
-    assert main(arguments("mace heads.model --head pbe --dtype float64")) == 0
+def test_mace_on_a_charged_molecule(tmp_path, capsys):
+    Atoms("OH2", [(0, 0, 0), (1, 0, 0), (0, 1.1, 0)], info={"charge": 1, "spin": 2}).write(tmp_path / "ion.xyz")
+    model = mace_fixtures.generated("generate_mace_charged.py") / "omol.model"
+    words = [model, tmp_path / "ion.xyz", "--python", environments.interpreter("mace"), "--dtype=float64"]
+    assert main(["verify", *map(str, words), "--device=cpu"]) == 0
     report = capsys.readouterr().out
-    assert_agreement(report)
+    assert_agreement(report, "energy", "forces")
     assert "mace-torch 0.3.17, cpu, float64" in report
 
 

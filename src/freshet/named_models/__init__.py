@@ -30,7 +30,7 @@ def hint(text: str) -> str:
     lower = text.lower()
     close = [name for name in MODELS if lower and lower in name] or difflib.get_close_matches(lower, MODELS)
     similar = f" Similar names: {', '.join(close)}." if close else ""
-    return f"Give the path of a model file, or a name that `freshet models` lists.{similar}"
+    return f"Give the path of a model file, or a name such as 7net-0, which `freshet models` lists.{similar}"
 
 
 def fetch(name: str) -> Path:

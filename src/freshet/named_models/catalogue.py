@@ -161,6 +161,13 @@ _ALL = [
         "a522eb7f59c7879963d41586528f4980baf33e086c94aa92e3eafdeccad3be47",
     ),
     NamedModel(
+        "mace-omol-0",
+        "OMol25, wB97M-V; reads charge and spin",
+        ASL,
+        MaceRelease(f"{_MACE_FOUNDATIONS}/mace_omol_0/MACE-omol-0-extra-large-1024.model"),
+        "9b64b4fd5153ca578c694abc57806d8111050de6ff652e695c9b525bc4d36469",
+    ),
+    NamedModel(
         "mace-off23-small",
         _SPICE,
         ASL,

@@ -40,9 +40,7 @@ def run(options: argparse.Namespace) -> None:
     path = user_path(options.model) if user_path(options.model).is_file() else named_models.fetch(options.model)
     if is_model_file(path.read_bytes()):
         raise FreshetError(f"Upstream can't read {path}, which is converted. Give the file that it was made from.")
-    atoms = trial_structure(model.core) if options.structure is None else structure_named(options.structure)
-    if model.states and options.structure is None:
-        atoms.info.update(model.states.example().as_info())
+    atoms = trial_structure(model) if options.structure is None else structure_named(options.structure)
     ours = _our_results(model, atoms, options)
 
     family = read_outline(model.content)["about"]["family"]

@@ -6,7 +6,7 @@ import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
 
-from freshet import _core
+from freshet.loading import LoadedModel
 
 # For forces, in eV/A. Upstream's float32 is the coarser, mostly through its cutoff functions.
 _BOTH_DOUBLE, _OURS_SINGLE, _THEIRS_SINGLE = 1e-5, 2e-4, 2e-3
@@ -49,12 +49,13 @@ def differences(ours: Results, theirs: Results, count: int) -> list[Difference]:
     return rows
 
 
-def trial_structure(model: _core.Model) -> Atoms:
+def trial_structure(model: LoadedModel) -> Atoms:
     """A skewed, rattled crystal of elements from all over the model's range, so that no term vanishes by symmetry."""
-    elements = sorted(model.elements)
+    elements = sorted(model.core.elements)
     numbers = [elements[index * len(elements) // _SITES] for index in range(_SITES)]
-    spacing = min(max(2 * covalent_radii[numbers].max(), _CLOSEST), 0.65 * model.cutoff)
+    spacing = min(max(2 * covalent_radii[numbers].max(), _CLOSEST), 0.65 * model.core.cutoff)
     random = np.random.default_rng(0)
     sites = np.indices((2, 2, 2)).reshape(3, -1).T / 2 + random.uniform(-0.04, 0.04, (_SITES, 3))
     cell = 2 * spacing * (np.eye(3) + random.uniform(-0.06, 0.06, (3, 3)))
-    return Atoms(random.permutation(numbers), scaled_positions=sites, cell=cell, pbc=True)
+    state = model.states.example().as_info() if model.states else {}
+    return Atoms(random.permutation(numbers), scaled_positions=sites, cell=cell, pbc=True, info=state)
