@@ -51,8 +51,16 @@ def _add_gated_message(graph: Graph, module: Module, embedding: RadialEmbedding,
     # MACE divides after linear_1. In this order, one map leads from here to the gate.
     message = _add_division(graph, message, density, module.number("alpha"), module.number("beta"))
     inputs = [add_linear(graph, module.child("linear_1"), message), add_linear(graph, module.child("linear_res"), sent)]
-    gated = add_gate(graph, module.child("equivariant_nonlin"), add_sum(graph, inputs))
+    gated = add_gate(graph, module.child("equivariant_nonlin"), _add_joined(graph, inputs))
     return add_linear(graph, module.child("linear_2"), gated)
+
+
+def _add_joined(graph: Graph, values: list[int]) -> int:
+    """The sum of linear maps' outputs, as one map. `add_sum` would take OMOL half a minute to fold away."""
+    maps = [each for each in graph.operators if isinstance(each, Linear) and each.output in values]
+    terms, biases = [term for each in maps for term in each.terms], [bias for each in maps for bias in each.biases]
+    graph.operators.append(Linear(graph.add_value(graph.values[values[0]]), terms, biases))
+    return graph.operators[-1].output
 
 
 def _element_rows(graph: Graph, module: Module) -> Floats:
