@@ -64,6 +64,8 @@ void freshet_model_free(freshet_model* model) { delete model; }
 
 double freshet_model_cutoff(const freshet_model* model) { return model->model->cutoff; }
 
+int32_t freshet_model_unit_is_assumed(const freshet_model* model) { return model->model->unit_is_assumed; }
+
 int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbers) {
   *numbers = model->model->elements.data();
   return int32_t(model->model->elements.size());

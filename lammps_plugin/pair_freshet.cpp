@@ -156,6 +156,12 @@ void PairFreshet::init_style() {
   on_all_ranks([&] {
     if (elements_.empty()) refuse("There is no model. Give `pair_coeff * * MODEL` and the elements after pair_style.");
     electron_volt_ = electron_volt(*lmp);
+    // pair_style nequip converts nothing, so its decks in these units have models in kcal/mol.
+    if (electron_volt_ != 1 && freshet_model_unit_is_assumed(model_.get())) {
+      refuse(
+          "The model's file does not say whether it is in eV or kcal/mol, which `units real` needs to know. Run "
+          "`freshet convert MODEL --energy-unit UNIT -o model.freshet`, and use that file.");
+    }
     if (atom->mass && !masses_checked_) {
       masses_checked_ =
           std::all_of(atom->mass_setflag + 1, atom->mass_setflag + 1 + atom->ntypes, [](int set) { return set; });

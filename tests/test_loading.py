@@ -21,7 +21,7 @@ def conversions(monkeypatch, tmp_path):
     """An empty cache, and an importer for files that hold only a cutoff. Returns the heads that it was asked for."""
     heads = []
 
-    def import_model(content, name, head, types):
+    def import_model(content, name, head, types, energy_unit):
         heads.append(head)
         graph = probe_graph()
         graph.cutoff = float(content)

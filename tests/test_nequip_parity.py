@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from nequip_fixtures import DEPLOYED, NAMES, PACKAGES, export, package, upstream_results
+from sevennet_fixtures import structures
 from test_sevennet_parity import FLOAT32, FLOAT64, disagreements
 
 from freshet import FreshetCalculator
@@ -51,6 +52,18 @@ def test_an_export_with_named_types_runs_once_they_are_stated(tmp_path):
     assert main(["convert", str(export("float32")), "--types", types, "-o", str(tmp_path / "model.freshet")]) == 0
     calculator = FreshetCalculator(tmp_path / "model.freshet", device="cpu")
     assert not disagreements(calculator, upstream_results("float32"), FLOAT32)
+
+
+def test_a_stated_unit_is_converted_and_a_known_one_cannot_be_stated(tmp_path, capsys):
+    def convert(variant):
+        return main(["convert", str(package(variant)), "--energy-unit", "kcal/mol", "-o", str(tmp_path / variant)])
+
+    assert (convert("parity"), convert("kilocalories")) == (0, 1)
+    assert "unit of energy is known" in capsys.readouterr().err
+    calculator, atoms = FreshetCalculator(tmp_path / "parity", "reference"), structures()[0]
+    for name in ("energies", "forces"):
+        expected = upstream_results("parity")[f"{name} 0"] * 0.0433641
+        np.testing.assert_allclose(calculator.get_property(name, atoms), expected, rtol=1e-6, atol=1e-9)
 
 
 def tensors_in(owner, path=""):

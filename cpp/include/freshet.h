@@ -36,6 +36,8 @@ freshet_status freshet_model_load(const void* content, size_t size, freshet_mode
 /* Engines made from the model stay valid. */
 void freshet_model_free(freshet_model* model);
 double freshet_model_cutoff(const freshet_model* model);
+/* Non-zero if the upstream file does not record its unit of energy, and nobody has stated it. It is taken as eV. */
+int32_t freshet_model_unit_is_assumed(const freshet_model* model);
 /* Returns the number of elements and points `numbers` at their atomic numbers. */
 int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbers);
 

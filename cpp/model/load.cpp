@@ -89,6 +89,9 @@ class Loader {
       written_[output] = true;
     }
     model_.energy = scalar(input(graph["energy"]));
+    for (const Json& note : graph["about"].members()) {
+      model_.unit_is_assumed |= note.key() == "unit" && note.string() == "assumed to be eV";
+    }
     return std::move(model_);
   }
 

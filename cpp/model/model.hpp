@@ -156,6 +156,7 @@ struct Model {
   std::vector<Blocks> values;
   std::vector<Operator> operators;
   int energy;
+  bool unit_is_assumed = false;
   std::optional<Dispersion> dispersion;
 };
 

@@ -299,7 +299,7 @@ class Graph:
     values: list[list[Block]] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
     energy: int = -1
-    about: dict[str, str] = field(default_factory=dict)  # for people only: family, source, head
+    about: dict[str, str] = field(default_factory=dict)  # family, source, head and unit; none changes a result
     state: State | None = None  # if the weights hold for this one only
 
     def add_value(self, blocks: list[Block]) -> int:

@@ -82,15 +82,17 @@ def load_model(
     source: str | os.PathLike[str],
     head: str | None = None,
     types: Mapping[str, str] | None = None,
+    energy_unit: str | None = None,
     *,
     with_states: bool = False,
 ) -> LoadedModel:
     """Load the file at `source` or, if there is none, the published model of that name.
 
-    `types` gives a NequIP model's type name for each element symbol. Only a caller that goes on to use `state_of` and
-    `in_state` may pass `with_states`. For the others, a model that depends on charge and spin is refused.
+    `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit. Only a caller that
+    goes on to use `state_of` and `in_state` may pass `with_states`. For the others, a model that depends on charge and
+    spin is refused.
     """
-    model = _load(os.fspath(source), head, types)
+    model = _load(os.fspath(source), head, types, energy_unit)
     if model.states and not with_states:
         raise ModelError(
             f"{source} depends on each structure's total charge and spin, which can't be given here. Run it with "
@@ -99,12 +101,12 @@ def load_model(
     return model
 
 
-def _load(name: str, head: str | None, types: Mapping[str, str] | None) -> LoadedModel:
+def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None) -> LoadedModel:
     content = _read(name)
     if not model_file.is_model_file(content):
-        return _convert_once(content, name, head, types)
-    if types is not None:
-        raise ModelError(f"{name} is converted already, and has elements. Leave --types out, or load the NequIP file.")
+        return _convert_once(content, name, head, types, energy_unit)
+    if types is not None or energy_unit is not None:
+        raise ModelError(f"{name} is converted already. Leave --types and --energy-unit out, or load the NequIP file.")
     try:
         model = _validate(content)
     except ModelError as error:
@@ -154,15 +156,18 @@ def _read(name: str) -> bytes:
         raise ModelError(f"The model {name} can't be read: {error.strerror}.") from None
 
 
-def _convert_once(content: bytes, name: str, head: str | None, types: Mapping[str, str] | None) -> LoadedModel:
-    key = hashlib.sha256(_converter_fingerprint() + hashlib.sha256(content).digest() + ascii((head, types)).encode())
+def _convert_once(
+    content: bytes, name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None
+) -> LoadedModel:
+    choices = ascii((head, types, energy_unit)).encode()
+    key = hashlib.sha256(_converter_fingerprint() + hashlib.sha256(content).digest() + choices)
     entry = cache_folder("models") / f"{key.hexdigest()}.freshet"
     with contextlib.suppress(OSError, ModelError):  # missing or corrupt: convert again
         return _validate(entry.read_bytes())
 
     from freshet.importers import import_model
 
-    converted = model_file.serialise(import_model(content, name, head, types))
+    converted = model_file.serialise(import_model(content, name, head, types, energy_unit))
     try:
         model = _validate(converted)
     except ModelError as error:

@@ -9,7 +9,8 @@ import shutil
 import nequip_fixtures
 import numpy as np
 import pytest
-from launch import Lammps
+from ase import units
+from launch import Lammps, freshet_command
 from sevennet_fixtures import export, structures
 from structures import crystal
 from synthetic import write_charged_model
@@ -170,6 +171,19 @@ def test_a_deck_for_pair_style_nequip(deck):
     rotation = atoms.cell.standard_form()[1]
     assert np.abs(frame.results["forces"] @ rotation - expected["forces 0"]).max() < 2e-4
     assert np.abs(frame.results["energies"] - expected["energies 0"]).max() < 2e-5
+
+
+@pytest.mark.upstream
+def test_units_real_needs_the_unit_of_a_nequip_model(deck, tmp_path):
+    stated, recordings = tmp_path / "stated.freshet", []
+    freshet_command("convert", nequip_fixtures.package("parity"), "--energy-unit", "kcal/mol", "-o", stated)
+    for deck.model in (stated, nequip_fixtures.package("parity")):
+        deck.read(structures()[0], units="real")
+        deck.use_freshet()
+        recordings.append(deck.record())
+    deck.launch(1).assert_one_error("--energy-unit")
+    energies = recordings[0].frames[0].results["energies"] / (units.kcal / units.mol)
+    assert np.abs(energies - nequip_fixtures.upstream_results("parity")["energies 0"]).max() < 2e-5
 
 
 def test_repeated_runs_styles_and_clears_do_not_leak(deck):

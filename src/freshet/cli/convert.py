@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", type=user_path, required=True, help="the file to write")
     add_head(parser)
     add_types(parser)
+    parser.add_argument("--energy-unit", choices=["eV", "kcal/mol"], help="of a NequIP model, which does not record it")
     parser.add_argument("--charge", metavar="Q", type=float, help="fix the total charge of a model that reads it")
     parser.add_argument("--spin", metavar="S", type=float, help="fix its spin multiplicity")
     add_overwrite(parser)
@@ -41,7 +42,7 @@ def _parse_types(text: str) -> dict[str, str]:
 
 def run(options: argparse.Namespace) -> None:
     check_output(options.output, [options.model], options.overwrite)
-    model = load_model(options.model, options.head, options.types, with_states=True)
+    model = load_model(options.model, options.head, options.types, options.energy_unit, with_states=True)
     if options.charge is not None or options.spin is not None:
         if model.states is None:
             raise FreshetError(f"{options.model} does not depend on charge or spin. Leave --charge and --spin out.")

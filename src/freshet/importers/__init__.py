@@ -7,6 +7,7 @@ from freshet.graph import Graph
 from freshet.importers import mace, nequip, sevennet
 from freshet.importers.archive import Archive
 from freshet.importers.refusals import explain_foreign, refuse_other_containers, refuse_other_exports
+from freshet.importers.units import state_energy_unit
 from freshet.simplify import simplify
 
 _FAMILIES = (mace, nequip, sevennet)
@@ -15,13 +16,18 @@ _FAMILIES = (mace, nequip, sevennet)
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, StopIteration)
 
 
-def import_model(content: bytes, name: str, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
+def import_model(
+    content: bytes, name: str, head: str | None, types: Mapping[str, str] | None = None, energy_unit: str | None = None
+) -> Graph:
     """The simplified graph of a file, which is recognised by its content. `name` is only for messages.
 
-    `types` gives a NequIP model's type name for each element symbol.
+    `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit.
     """
     try:
-        return simplify(_import_graph(content, head, types))
+        graph = _import_graph(content, head, types)
+        if energy_unit is not None:
+            state_energy_unit(graph, energy_unit)
+        return simplify(graph)
     except ModelError as error:
         raise ModelError(f"Can't load {name}. {error}") from error
     except _MALFORMED as error:

@@ -8,6 +8,7 @@ from freshet.importers.archive import Archive, StandIn
 from freshet.importers.nequip.model import build_graph, unwrap
 from freshet.importers.nequip.module import NequipModule
 from freshet.importers.nequip.species import choose_species
+from freshet.importers.units import assume_electron_volts
 
 _PACKAGED_MODELS = "model/eager_model.pkl"
 
@@ -32,6 +33,8 @@ def import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | 
     graph = build_graph(layers, choose_species(names, types, archive, layers), scale)
     top.require_all_read()
     graph.about = {"family": "NequIP", "source": "TorchScript" if archive.is_torchscript else "package"}
+    if not any(layer.kind == "nequip.ZBL" for layer in layers):
+        assume_electron_volts(graph)
     if head:
         graph.about["head"] = head
     return graph
