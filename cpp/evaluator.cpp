@@ -48,10 +48,11 @@ bool is_sound(const double* vector) {
                  ". Use a model that covers this element.");
 }
 
-bool has_pair_tables(const Model& model) {
-  return std::any_of(model.operators.begin(), model.operators.end(), [](const Operator& op) {
+template <class Part>
+bool any_radial_has(const Model& model, Part Radial::* part) {
+  return std::any_of(model.operators.begin(), model.operators.end(), [&](const Operator& op) {
     const auto* convolve = std::get_if<Convolve>(&op);
-    return convolve && convolve->radial.transform;
+    return convolve && convolve->radial.*part;
   });
 }
 
@@ -71,9 +72,11 @@ std::vector<int> choose_elements(const Model& model, const std::vector<int>& ear
   for (const int element : earlier) flags[element] = true;
   const std::vector<int> both = indices_of(flags);
   if (both.size() <= std::max(earlier.size(), kFewElements)) return both;
-  const bool varied = earlier.size() > kFewElements || 2 * both.size() > flags.size();
+  // With a network for each pair, no two share a table, and all of them take gigabytes.
+  const bool pair_networks = any_radial_has(model, &Radial::pair_network);
+  const bool varied = (earlier.size() > kFewElements && !pair_networks) || 2 * both.size() > flags.size();
   if (is_batch && varied) return indices_of(std::vector<char>(flags.size(), true));
-  return has_pair_tables(model) && !is_batch ? needed : both;
+  return (pair_networks || any_radial_has(model, &Radial::transform)) && !is_batch ? needed : both;
 }
 
 // A domain with no atoms of its own still relays its neighbours' rows.
