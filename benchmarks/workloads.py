@@ -4,6 +4,7 @@ The model needs H, O, Sr and the alloy's elements: "7net-0", or `make_mace_mediu
 """
 
 import argparse
+from typing import Any
 
 import numpy as np
 from ase import Atoms, units
@@ -76,19 +77,20 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=20)
     options = parser.parse_args()
     cutoff = load_model(options.model).core.cutoff
-    cases = [
-        ("SrTiO3", strontium_titanate(options.atoms), False),
-        ("liquid water", _water(options.atoms, options.device), False),
-        ("ten-element alloy", _alloy(options.atoms), False),
-        ("cluster in a 1 um box", _cluster(options.atoms), False),
-        ("atoms in random order", _shuffled(options.atoms), False),
-        ("deterministic", strontium_titanate(options.atoms), True),
+    cases: list[tuple[str, Atoms, dict[str, Any]]] = [
+        ("SrTiO3", strontium_titanate(options.atoms), {}),
+        ("liquid water", _water(options.atoms, options.device), {}),
+        ("ten-element alloy", _alloy(options.atoms), {}),
+        ("cluster in a 1 um box", _cluster(options.atoms), {}),
+        ("atoms in random order", _shuffled(options.atoms), {}),
+        ("deterministic", strontium_titanate(options.atoms), {"deterministic": True}),
+        ("with D3", strontium_titanate(options.atoms), {"dispersion": "d3bj", "xc": "pbe"}),
     ]
     print(f"{options.model} on {options.device}\n{'':<22} {'atoms':>7} {'us/atom':>9} {'ns/edge':>9} {'ratio':>6}")
     per_edge = []
-    for name, atoms, deterministic in cases:
+    for name, atoms, settings in cases:
         crystal = HotCrystal(atoms)
-        calculator = FreshetCalculator(options.model, device=options.device, deterministic=deterministic)
+        calculator = FreshetCalculator(options.model, device=options.device, **settings)
         seconds = median_seconds(crystal, calculator, options.calls)
         per_edge.append(seconds / _edges(crystal, cutoff))
         figures = f"{seconds / len(atoms) * 1e6:9.2f} {per_edge[-1] * 1e9:9.1f} {per_edge[-1] / per_edge[0]:6.2f}"
