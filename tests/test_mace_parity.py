@@ -1,8 +1,6 @@
 """The MACE importer against mace-torch itself, on generated models in which every tensor matters."""
 
-import hashlib
-import os
-import tempfile
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -51,16 +49,8 @@ BOTH_PARITIES = ("both_parities.model", None, "Default")
 @pytest.fixture(scope="module")
 def models():
     """The folder of generated files, kept for as long as their generator stays the same."""
-    recipe = b"".join(script.read_bytes() for script in SCRIPTS) + repr(environments.REQUIREMENTS["mace"]).encode()
-    folder = environments.cache_folder() / f"mace-models-{hashlib.sha256(recipe).hexdigest()[:12]}"
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unfinished = Path(scratch) / "models"
-            unfinished.mkdir()
-            environments.run("mace", SCRIPTS[0], unfinished)
-            if not folder.exists():
-                os.rename(unfinished, folder)
-    return folder
+    generate = functools.partial(environments.run, "mace", SCRIPTS[0])
+    return environments.cached("mace-models", "mace", SCRIPTS, generate)
 
 
 @on_every_backend

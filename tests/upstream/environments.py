@@ -68,6 +68,8 @@ def _call(*command) -> str:
     # Nothing is compiled at install time, so with no bytecode kept, every script would compile torch again.
     unwanted = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}
+    # Other tests run meanwhile, and torch's threads are very slow when they must share cores.
+    environment["OMP_NUM_THREADS"] = "1"
     words = [str(word) for word in command]
     result = subprocess.run(words, env=environment, capture_output=True, text=True)
     if result.returncode:
