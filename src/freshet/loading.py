@@ -105,8 +105,9 @@ def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_u
     content = _read(name)
     if not model_file.is_model_file(content):
         return _convert_once(content, name, head, types, energy_unit)
-    if types is not None or energy_unit is not None:
-        raise ModelError(f"{name} is converted already. Leave --types and --energy-unit out, or load the NequIP file.")
+    for option, value in (("--types", types), ("--energy-unit", energy_unit)):
+        if value is not None:
+            raise ModelError(f"{name} is converted already. Leave {option} out, or load the NequIP file.")
     try:
         model = _validate(content)
     except ModelError as error:
