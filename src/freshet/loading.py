@@ -140,10 +140,15 @@ def _fixed(content: bytes, state: State) -> bytes:
     return functools.reduce(model_file.with_dispersion, corrections, model_file.serialise(fix_state(graph, state)))
 
 
-def _read(name: str) -> bytes:
+def model_path(source: str | os.PathLike[str]) -> str:
+    """The file at `source` or, if there is none, that of the published model of this name, downloaded if need be."""
+    name = os.fspath(source)
     path = os.path.expanduser(name)
-    if not os.path.isfile(path) and named_models.is_name(name):
-        path = os.fspath(named_models.fetch(name))
+    return os.fspath(named_models.fetch(name)) if not os.path.isfile(path) and named_models.is_name(name) else path
+
+
+def _read(name: str) -> bytes:
+    path = model_path(name)
     try:
         with open(path, "rb") as file:
             return file.read()

@@ -12,7 +12,6 @@ from typing import Any
 from ase import Atoms
 from tqdm import tqdm
 
-from freshet import named_models
 from freshet.batches.jobs import Runner
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
@@ -21,12 +20,12 @@ from freshet.cli.comparison import Comparison
 from freshet.cli.file_thread import FileThread
 from freshet.cli.inputs import Inputs, file_digest
 from freshet.cli.journal import Journal, Record, journal_paths
-from freshet.cli.options import check_output, chosen_model, user_path
+from freshet.cli.options import check_output, chosen_model
 from freshet.cli.tally import Tally
 from freshet.cli.xyz_writer import frame_text
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
-from freshet.loading import LoadedModel
+from freshet.loading import LoadedModel, model_path
 
 _SOME_FAILED = 3  # the exit status
 
@@ -97,9 +96,8 @@ def _record(label: int, source: str, result: Result, task: Task) -> Record:
 
 def _description(options: argparse.Namespace, inputs: Inputs, task: Task) -> dict[str, Any]:
     """All that decides the results. The device does not, so a run may go on elsewhere."""
-    model = user_path(options.model)
     # The file as the user has it, since its conversion may change from one release to the next.
-    model_digest = file_digest(model if model.is_file() else named_models.fetch(options.model))
+    model_digest = file_digest(Path(model_path(options.model)))
     return {
         "command": "eval" if task is None else "relax",
         "input": inputs.fingerprint(),

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms, units
 
-from freshet import _core, named_models
+from freshet import _core
 from freshet.devices import EngineSettings, make_engine
 from freshet.dynamics.output import Output
 from freshet.dynamics.recorder import Recorder
@@ -20,7 +19,7 @@ from freshet.dynamics.replica import Replica
 from freshet.dynamics.restart import Restart, Written
 from freshet.dynamics.settings import Request, checked, contradictions, new_settings
 from freshet.errors import FreshetError, StructureError
-from freshet.loading import LoadedModel, ModelChoice
+from freshet.loading import LoadedModel, ModelChoice, model_path
 
 _PICOSECOND = 1000 * units.fs
 _BULK_MODULUS = 20 * units.GPa  # of the material that relaxes in the barostat's time
@@ -200,8 +199,7 @@ def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
 
 def _fingerprints(model: ModelChoice, loaded: LoadedModel) -> list[str]:
     """The conversion's matches a converted copy of the model. The file's still matches if a release converts anew."""
-    path = Path(os.path.expanduser(model.source))
-    source = (path if path.is_file() else named_models.fetch(os.fspath(model.source))).read_bytes()
+    source = Path(model_path(model.source)).read_bytes()
     of_file = hashlib.sha256(source).hexdigest() + ("" if model.head is None else f":{model.head}")
     of_file += "".join(f"+{word}" for word in model.correction().values())
     if loaded.states:

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from ase import Atoms
 
-from freshet import named_models
 from freshet.calculator import FreshetCalculator
 from freshet.cli.convert import add_types
 from freshet.cli.examples import EXAMPLES, structure_named
-from freshet.cli.options import add_head, user_path
+from freshet.cli.options import add_head
 from freshet.cli.verify.agreement import Results, differences, trial_structure
 from freshet.cli.verify.upstream_process import upstream_results
 from freshet.errors import FreshetError
-from freshet.loading import LoadedModel, load_model
+from freshet.loading import LoadedModel, load_model, model_path
 from freshet.model_file import is_model_file, read_outline
 
 
@@ -37,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     model = load_model(options.model, options.head, options.types, with_states=True)
-    path = user_path(options.model) if user_path(options.model).is_file() else named_models.fetch(options.model)
+    path = Path(model_path(options.model))
     if is_model_file(path.read_bytes()):
         raise FreshetError(f"Upstream can't read {path}, which is converted. Give the file that it was made from.")
     atoms = trial_structure(model) if options.structure is None else structure_named(options.structure)
