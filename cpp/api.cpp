@@ -71,6 +71,8 @@ int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbe
   return int32_t(model->model->elements.size());
 }
 
+int32_t freshet_model_features(const freshet_model* model) { return model->model->features; }
+
 freshet_status freshet_engine_create(const freshet_model* model, const freshet_options* options,
                                      freshet_engine** engine) {
   return guarded([&] { *engine = new freshet_engine(model->model, *options); });
@@ -81,6 +83,20 @@ void freshet_engine_free(freshet_engine* engine) { delete engine; }
 freshet_status freshet_engine_compute(freshet_engine* engine, const freshet_structure* structure,
                                       freshet_results* results, freshet_interrupt interrupt, void* context) {
   return guarded([&] { engine->compute(*structure, *results, {interrupt, context}); });
+}
+
+freshet_status freshet_committee_compute(freshet_engine* const* engines, int32_t count,
+                                         const freshet_structure* structure, freshet_results* results,
+                                         freshet_interrupt interrupt, void* context) {
+  return guarded([&] {
+    const std::vector<freshet::Engine*> committee(engines, engines + (count < 0 ? 0 : count));
+    freshet::Engine::compute(committee, *structure, results, {interrupt, context});
+  });
+}
+
+freshet_status freshet_engine_compute_features(freshet_engine* engine, const freshet_structure* structure,
+                                               double* features, freshet_interrupt interrupt, void* context) {
+  return guarded([&] { engine->compute_features(*structure, features, {interrupt, context}); });
 }
 
 freshet_status freshet_engine_set_domain(freshet_engine* engine, const freshet_domain* domain) {

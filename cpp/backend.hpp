@@ -34,9 +34,9 @@ struct Request {
 };
 
 // Arrives zeroed. `energies` has the owned atoms, without their elements' offsets. `forces` has the rows, and so does
-// `virials` if it is wanted. `total_virials` has the structures.
+// `virials` if it is wanted. `total_virials` has the structures. `features` has the owned atoms, if the model has any.
 struct Output {
-  std::vector<double> energies, forces, virials, total_virials;
+  std::vector<double> energies, forces, virials, total_virials, features;
 };
 
 // Thrown by back ends; the evaluator reports them with the user's atom numbers.
@@ -74,6 +74,9 @@ class Backend {
   // `composition` stays valid until the next such call.
   virtual void set_atoms(const Composition& composition) = 0;
   virtual void build_list(const Geometry& geometry, const Interrupt& interrupt) = 0;
+  // In place of build_list(). `owner` is a back end of the same kind, precision and device, with the same points and
+  // no shorter a cutoff. Its list is read until the next set_atoms().
+  virtual void borrow_list(const Backend& owner) = 0;
   virtual void evaluate(const Geometry& geometry, const Request& request, Output& output) = 0;
 
   // Frees the arrays that grow with the atoms.

@@ -12,6 +12,10 @@ class Engine {
   Engine(const std::shared_ptr<const Model>& model, const freshet_options& options);
 
   void compute(const freshet_structure& structure, freshet_results& results, const Interrupt& interrupt);
+  // See freshet_committee_compute.
+  static void compute(const std::vector<Engine*>& committee, const freshet_structure& structure,
+                      freshet_results* results, const Interrupt& interrupt);
+  void compute_features(const freshet_structure& structure, double* features, const Interrupt& interrupt);
   // Ends the domain, if there is one.
   Evaluator& for_structures();
   void set_domain(const freshet_domain& domain);
@@ -20,9 +24,12 @@ class Engine {
   int host_threads() const { return host_threads_; }
 
  private:
+  void require_energy() const;
+
   Evaluator evaluator_;
-  bool is_reference_, float64_;
-  int host_threads_;
+  freshet_backend backend_;
+  bool float64_;
+  int gpu_, host_threads_;
   std::optional<Domain> domain_;
 };
 

@@ -1,6 +1,7 @@
 #include "evaluator.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -28,6 +29,11 @@ std::unique_ptr<Backend> make_backend(const Model& model, const freshet_options&
       return make_reference_backend(model);
   }
   fail(FRESHET_BAD_ARGUMENT, "There is no back end number ", int(options.backend), ".");
+}
+
+int64_t new_stamp() {
+  static std::atomic<int64_t> latest;
+  return ++latest;
 }
 
 bool is_sound(const double* vector) {
@@ -154,10 +160,32 @@ void Evaluator::evaluate(const freshet_structure& structure, Request request, fr
 
 void Evaluator::evaluate(const Configuration& configuration, Request request, bool virials) {
   ++uses_;
+  borrowed_ = {};
   take_sizes(configuration);
   check_input(configuration);
+  explain_failures([&] { run_backend(configuration, std::move(request), virials); });
+}
+
+void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, freshet_results& results) {
+  ++uses_;
+  backend_ready_ = false;
+  const Stamps held = std::exchange(borrowed_, {});
+  explain_failures([&] {
+    if (held.order != leader.own_.order) take_order(leader);
+    clear_output(results.virials != nullptr);
+    if (composition_.owned == 0) return;
+    if (held.order != leader.own_.order) backend_->set_atoms(composition_);
+    if (held.list != leader.own_.list) backend_->borrow_list(*leader.backend_);
+    compute(leader.geometry_, {interrupt, nullptr, nullptr});
+  });
+  borrowed_ = leader.own_;
+  deliver(&results);
+}
+
+template <class Work>
+void Evaluator::explain_failures(Work work) {
   try {
-    run_backend(configuration, std::move(request), virials);
+    work();
   } catch (const Overlap& overlap) {
     const auto labels = {label(order_[overlap.first]), label(order_[overlap.second])};
     fail_structure(composition_.structure_of[overlap.first], "Atoms ", std::min(labels), " and ", std::max(labels),
@@ -212,13 +240,18 @@ void Evaluator::check_output() const {
   }
 }
 
-void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
-  const bool ready = std::exchange(backend_ready_, false);
-  if (!ready) order_points(configuration);
+void Evaluator::clear_output(bool virials) {
   output_.energies.assign(composition_.owned, 0);
   output_.forces.assign(3 * size_t(composition_.rows), 0);
   output_.virials.assign(virials ? 6 * size_t(composition_.rows) : 0, 0);
   output_.total_virials.assign(6 * size_t(composition_.structures), 0);
+  output_.features.assign(size_t(composition_.owned) * model_->features, 0);
+}
+
+void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
+  const bool ready = std::exchange(backend_ready_, false);
+  if (!ready) order_points(configuration);
+  clear_output(virials);
   if (composition_.owned == 0) {
     if (request.exchange) exchange_without_atoms(*model_, composition_, request.exchange);
     return;
@@ -229,26 +262,25 @@ void Evaluator::run_backend(const Configuration& configuration, Request request,
     geometry_.reset(configuration, order_, composition_.structure_of);
     backend_->build_list(geometry_, request.interrupt);
     ++list_builds_;
+    own_.list = new_stamp();
   }
   if (request.seeds) {
     seeds_.resize(composition_.owned);
     for (int i = 0; i < composition_.owned; ++i) seeds_[i] = request.seeds[order_[i]];
     request.seeds = seeds_.data();
   }
-  backend_->evaluate(geometry_, request, output_);
-  if (dispersion_) dispersion_->add(geometry_, composition_, request.interrupt, output_);
+  compute(geometry_, request);
   backend_ready_ = true;
 }
 
-void Evaluator::order_points(const Configuration& configuration) {
-  // The owned atoms of each element, then the imports, then the other ghosts.
-  const int points = int(points_.numbers.size()), imports = int(model_->elements.size()), images = imports + 1;
-  const auto kind_of = [&](int p) {
-    return p < points_.owned ? element_of_[points_.numbers[p]] : points_.original(p) == p ? imports : images;
-  };
-  std::vector<int> starts(images + 2);
+void Evaluator::compute(const Geometry& geometry, const Request& request) {
+  backend_->evaluate(geometry, request, output_);
+  if (dispersion_) dispersion_->add(geometry, composition_, request.interrupt, output_);
+}
+
+std::vector<char> Evaluator::needed_elements() const {
   std::vector<char> needed(model_->elements.size());
-  for (int p = 0; p < points; ++p) {
+  for (int p = 0; p < int(points_.numbers.size()); ++p) {
     if (points_.left_out(p)) continue;
     const int number = points_.numbers[p];
     if (number < 0 || number > kLastElement || element_of_[number] < 0) {
@@ -259,7 +291,36 @@ void Evaluator::order_points(const Configuration& configuration) {
                      ", for which D3 has no parameters. Leave the dispersion out.");
     }
     needed[element_of_[number]] = true;
-    ++starts[kind_of(p) + 1];
+  }
+  return needed;
+}
+
+// The models may list their elements in different orders, and the leader's decides that of the species.
+void Evaluator::take_order(const Evaluator& leader) {
+  points_ = leader.points_;
+  firsts_ = leader.firsts_;
+  order_ = leader.order_;
+  std::vector<int> elements = choose_elements(*model_, composition_.elements, false, needed_elements());
+  const auto rank = [&](int element) { return leader.element_of_[model_->elements[element]]; };
+  std::stable_sort(elements.begin(), elements.end(), [&](int a, int b) { return rank(a) < rank(b); });
+  std::vector<int> species_of(kLastElement + 1);
+  for (size_t s = 0; s < elements.size(); ++s) species_of[model_->elements[elements[s]]] = int(s);
+  composition_ = leader.composition_;
+  composition_.elements = std::move(elements);
+  for (size_t i = 0; i < order_.size(); ++i) composition_.species[i] = species_of[points_.numbers[order_[i]]];
+}
+
+void Evaluator::order_points(const Configuration& configuration) {
+  std::vector<char> needed = needed_elements();
+  own_.order = new_stamp();
+  // The owned atoms of each element, then the imports, then the other ghosts.
+  const int points = int(points_.numbers.size()), imports = int(model_->elements.size()), images = imports + 1;
+  const auto kind_of = [&](int p) {
+    return p < points_.owned ? element_of_[points_.numbers[p]] : points_.original(p) == p ? imports : images;
+  };
+  std::vector<int> starts(images + 2);
+  for (int p = 0; p < points; ++p) {
+    if (!points_.left_out(p)) ++starts[kind_of(p) + 1];
   }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
 

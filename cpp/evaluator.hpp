@@ -35,6 +35,8 @@ class Evaluator {
   void deliver(freshet_results* results) const;
   // Both, for one structure. Reads only its positions, cell and periodicity.
   void evaluate(const freshet_structure& structure, Request request, freshet_results& results);
+  // The same, for the structure that `leader` has just evaluated, over its neighbour list. See Backend::borrow_list.
+  void follow(const Evaluator& leader, const Interrupt& interrupt, freshet_results& results);
 
   const Output& output() const { return output_; }
   // The user's index of each of the back end's points.
@@ -50,12 +52,23 @@ class Evaluator {
   freshet_engine_state inspect() const;
 
  private:
+  // Tell each ordering of points, and each list, from all others in the process.
+  struct Stamps {
+    int64_t order = 0, list = 0;
+  };
+
+  template <class Work>
+  void explain_failures(Work work);
   void take_sizes(const Configuration& configuration);
   void check_input(const Configuration& configuration) const;
   void check_output() const;
+  std::vector<char> needed_elements() const;
   void order_points(const Configuration& configuration);
+  void take_order(const Evaluator& leader);
   void order_by_place(const Configuration& configuration);
+  void clear_output(bool virials);
   void run_backend(const Configuration& configuration, Request request, bool virials);
+  void compute(const Geometry& geometry, const Request& request);
   int structure_of(int point) const;
   int64_t label(int point) const;
 
@@ -73,6 +86,7 @@ class Evaluator {
   Geometry geometry_;
   std::vector<double> seeds_;
   Output output_;
+  Stamps own_, borrowed_;
   int64_t list_builds_ = 0, uses_ = 0;
 };
 

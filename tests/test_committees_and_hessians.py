@@ -5,10 +5,22 @@ import pytest
 from ase import Atoms
 from ase.io import read, write
 from ase.vibrations import Vibrations
+from backends import (
+    EACH_DEVICE,
+    ONE_OF_EACH,
+    REFERENCE,
+    Backend,
+    assert_repeats,
+    assert_same,
+    compute,
+    disordered,
+    load,
+    model_of,
+)
 from calculator_helpers import DEVICES, assert_close, exact, perovskite, water
-from synthetic import STYLES, write_model
+from synthetic import STYLES, make_graph, write_model
 
-from freshet import FreshetCalculator, StructureError
+from freshet import FreshetCalculator, StructureError, _core
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +69,68 @@ def test_a_committee_has_a_hessian_for_each_member(members):
     assert_close(committee.get_hessian(), [exact(member).get_hessian(water()) for member in members])
     with pytest.raises(StructureError, match="same place"):
         committee.get_hessian(Atoms("H2"))
+
+
+def unlike_members():
+    """They differ in their elements, in the order of those, and in their cutoffs. The second has the longest."""
+    graphs = [make_graph(style) for style in ("contract", "gate", "contract")]
+    for graph, cutoff, elements in zip(
+        graphs, (3.2, 4.6, 4.0), ([38, 1, 22, 8], [1, 8, 22, 38], [22, 8, 6, 1]), strict=True
+    ):
+        graph.cutoff, graph.elements = cutoff, elements
+    return [load(graph) for graph in graphs]
+
+
+def compute_together(engines, atoms):
+    return _core.compute_committee(engines, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, virials=True)
+
+
+def without_strontium(repeats, seed=0):
+    atoms = disordered(repeats, seed)
+    atoms.numbers[atoms.numbers == 38] = 8
+    return atoms
+
+
+@pytest.mark.parametrize("backend", ONE_OF_EACH)
+def test_members_share_the_list_of_the_longest_cutoff(backend):
+    models = unlike_members()
+    engines, alone = ([backend.engine(model) for model in models] for _ in range(2))
+
+    def check(atoms):
+        for results, engine in zip(compute_together(engines, atoms), alone, strict=True):
+            assert_same(results, compute(engine, atoms), backend.tolerance)
+        return [engine.list_builds for engine in engines]
+
+    atoms = without_strontium((2, 2, 1))
+    for step in range(3):  # a GPU replays the later ones
+        atoms.rattle(0.01, seed=step)
+        assert check(atoms) == [0, 1, 0]
+    atoms.set_cell(0.8 * atoms.cell, scale_atoms=True)  # the list grows
+    assert check(atoms) == [0, 2, 0]
+    assert check(without_strontium((3, 1, 2), seed=1)) == [0, 3, 0]
+    # Each engine can still work by itself in between, and after a failure.
+    for engine in engines:
+        compute(engine, water())
+    check(atoms)
+    with pytest.raises(StructureError, match="Sr, which the model lacks"):
+        compute_together(engines, perovskite((1, 1, 1)))
+    check(atoms)
+    check(water())
+    check(Atoms())
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
+def test_a_large_committee_shares_the_order_of_atoms_and_the_tiles(backend):
+    engines = [backend.engine(model) for model in unlike_members()[:2]]
+    cell = disordered((2, 2, 2))
+    expected = compute_together(engines, cell)
+    copies = 11 if backend.device == "cuda" else 4
+    for results, of_cell in zip(compute_together(engines, cell.repeat(copies)), expected, strict=True):
+        assert_repeats(results, of_cell, 20 * backend.tolerance)
+
+
+def test_engines_that_cannot_share_a_list_are_refused():
+    single, double = (Backend("cpu", dtype).engine(model_of("gate")) for dtype in ("float32", "float64"))
+    for engines in ([], [single, single], [single, double], [double, REFERENCE.engine(model_of("gate"))]):
+        with pytest.raises(ValueError, match="A committee needs"):
+            compute_together(engines, water())

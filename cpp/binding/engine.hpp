@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "calls.hpp"
 
@@ -70,7 +71,8 @@ inline freshet_backend backend_named(const std::string& name) {
 class Engine {
  public:
   Engine(const Model& model, const std::string& backend, bool float64, bool deterministic, int gpu, int threads,
-         const std::vector<std::string>& nvrtc, const std::string& kernel_cache) {
+         const std::vector<std::string>& nvrtc, const std::string& kernel_cache)
+      : features_(freshet_model_features(model.handle.get())) {
     Options options(float64, deterministic, nvrtc, kernel_cache);
     options.backend = backend_named(backend);
     options.gpu = gpu;
@@ -91,6 +93,47 @@ class Engine {
     });
     results.take_totals(raw);
     return results;
+  }
+
+  static std::vector<Results> compute_committee(const std::vector<Engine*>& engines, const Array<int32_t>& numbers,
+                                                const Array<double>& positions, const Array<double>& cell,
+                                                const Array<bool>& pbc, bool virials) {
+    const freshet_structure structure = structure_of(numbers, positions, cell, pbc);
+    std::vector<Results> results;
+    std::vector<freshet_results> raw;
+    std::vector<freshet_engine*> handles;
+    for (const Engine* engine : engines) {
+      if (!engine) throw py::type_error("A committee's members must be engines.");
+      raw.push_back(results.emplace_back(structure.atoms, virials).destination());
+      handles.push_back(engine->handle());
+    }
+    std::vector<freshet_engine_state> states;
+    call_core([&] {
+      // In the order of their addresses, so that two committees never wait for each other.
+      std::vector<std::unique_lock<std::mutex>> locks;
+      for (Engine* engine : std::set(engines.begin(), engines.end())) locks.emplace_back(engine->turn_);
+      auto due = Clock::now() + kSignalPeriod;
+      const freshet_status status = freshet_committee_compute(handles.data(), int32_t(handles.size()), &structure,
+                                                              raw.data(), run_signal_handlers, &due);
+      for (const freshet_engine* handle : handles) states.push_back(freshet_engine_inspect(handle));
+      return status;
+    });
+    for (size_t m = 0; m < engines.size(); ++m) {
+      results[m].take_totals(raw[m]);
+      engines[m]->state_ = states[m];
+    }
+    return results;
+  }
+
+  py::array_t<double> compute_features(const Array<int32_t>& numbers, const Array<double>& positions,
+                                       const Array<double>& cell, const Array<bool>& pbc) {
+    const freshet_structure structure = structure_of(numbers, positions, cell, pbc);
+    py::array_t<double> features = matrix(structure.atoms, features_);
+    double* rows = features.mutable_data();
+    take_turn([&](freshet_interrupt interrupt, void* context) {
+      return freshet_engine_compute_features(handle(), &structure, rows, interrupt, context);
+    });
+    return features;
   }
 
   // Runs call(interrupt, context) without the GIL, when no other thread uses the engine.
@@ -114,6 +157,7 @@ class Engine {
 
  private:
   std::unique_ptr<freshet_engine, decltype(&freshet_engine_free)> handle_{nullptr, freshet_engine_free};
+  int32_t features_;
   std::mutex turn_;
   freshet_engine_state state_;
 };

@@ -53,6 +53,7 @@ PYBIND11_MODULE(_core, module) {
            "model"_a, "backend"_a, py::kw_only(), "float64"_a = false, "deterministic"_a = false, "gpu"_a = 0,
            "threads"_a = 0, "nvrtc"_a = Strings(), "kernel_cache"_a = "")
       .def("compute", &Engine::compute, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, "virials"_a = false)
+      .def("compute_features", &Engine::compute_features, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a)
       .def_property_readonly("description", [](const Engine& engine) { return engine.state().description; })
       .def_property_readonly("threads", [](const Engine& engine) { return engine.state().threads; })
       .def_property_readonly("list_builds", [](const Engine& engine) { return engine.state().list_builds; })
@@ -92,6 +93,8 @@ PYBIND11_MODULE(_core, module) {
       .def("run", &Dynamics::run, "until"_a)
       .def("frames", &Dynamics::frames);
 
+  module.def("compute_committee", &Engine::compute_committee, "engines"_a, "numbers"_a, "positions"_a, "cell"_a,
+             "pbc"_a, "virials"_a = false);
   module.def("instruction_sets", instruction_sets);
   module.def("gpus", gpus);
   module.def("compile_kernels", compile_kernels, "model"_a, "architecture"_a, py::kw_only(), "float64"_a = false,

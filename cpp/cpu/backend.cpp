@@ -59,19 +59,15 @@ class CpuBackend : public Backend {
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
     HostList& list = arrays_.list;
     list.count(geometry, *composition_, pool_, interrupt);
-    if (!schedule_ || size_t(list.size()) > arrays_.senders.size()) allocate();
+    make_room_for(list);
     list.fill(geometry, *composition_, pool_, interrupt);
-    arrays_.workers.resize(pool_.size());
-    for (Worker& worker : arrays_.workers) {
-      grow(worker.tile, size_t(kTileAtoms) * schedule_->tile_width);
-      grow(worker.scratch, scratch_size());
-      grow(worker.edges, list.most_neighbours());
-    }
   }
+
+  void borrow_list(const Backend& owner) override { make_room_for(*static_cast<const CpuBackend&>(owner).list_); }
 
   void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
     const Interrupt& interrupt = request.interrupt;
-    const Edges<T> edges{arrays_.list.starts(), arrays_.counts.data(), arrays_.senders.data(), arrays_.vectors.data(),
+    const Edges<T> edges{list_->starts(), arrays_.counts.data(), arrays_.senders.data(), arrays_.vectors.data(),
                          arrays_.adjoints.data()};
     for (const Pass& pass : schedule_->passes) {
       for (const int buffer : pass.cleared) clear(whole_rows(buffer), interrupt);
@@ -88,6 +84,9 @@ class CpuBackend : public Backend {
     const Rows<T> energies = whole_rows(program_.energy);
     for (int atom = 0; atom < composition_->owned; ++atom) {
       output.energies[atom] = *energies[atom];
+      if (const size_t width = program_.model->features) {
+        program_.packings[program_.model->energy].pack(energies[atom], &output.features[atom * width]);
+      }
       for (Offset e = edges.starts[atom]; e < edges.starts[atom] + edges.counts[atom]; ++e) {
         add_edge_force(EdgeForce(edges.vectors[e], edges.adjoints[e]), composition_->structure_of[atom], atom,
                        edges.senders[e], output);
@@ -136,15 +135,26 @@ class CpuBackend : public Backend {
   size_t scratch_size() const {
     size_t size = 0;
     for (const Kernel& kernel : program_.kernels) {
-      size = std::max(size, kernels_.scratch_size(kernel, arrays_.list.most_neighbours()));
+      size = std::max(size, kernels_.scratch_size(kernel, list_->most_neighbours()));
     }
     return size;
   }
 
   size_t exact_size(const Schedule& schedule) const { return deterministic_ ? rows_ * schedule.exact_width : 0; }
 
+  void make_room_for(const HostList& list) {
+    list_ = &list;
+    if (!schedule_ || size_t(list.size()) > arrays_.senders.size()) allocate();
+    arrays_.workers.resize(pool_.size());
+    for (Worker& worker : arrays_.workers) {
+      grow(worker.tile, size_t(kTileAtoms) * schedule_->tile_width);
+      grow(worker.scratch, scratch_size());
+      grow(worker.edges, list.most_neighbours());
+    }
+  }
+
   void allocate() {
-    const size_t edges = arrays_.list.size();
+    const size_t edges = list_->size();
     const MemoryPlan::Choice choice =
         plan_.choose(*composition_, memory(), free_host_memory, [&](const Schedule& schedule) {
           const size_t worker = sizeof(T) * with_headroom(kTileAtoms * schedule.tile_width + scratch_size());
@@ -196,8 +206,8 @@ class CpuBackend : public Backend {
   void find_edges(const Geometry& geometry, const Run& tile, const Edges<T>& edges) const {
     for (int atom = tile.first; atom < tile.first + tile.count; ++atom) {
       const Offset start = edges.starts[atom];
-      edges.counts[atom] = arrays_.list.find_edges(geometry, *composition_, program_.model->cutoff, atom,
-                                                   edges.senders + start, edges.vectors + start);
+      edges.counts[atom] = list_->find_edges(geometry, *composition_, program_.model->cutoff, atom,
+                                             edges.senders + start, edges.vectors + start);
       std::fill_n(edges.adjoints + start, edges.counts[atom], Edge<T>{});
     }
   }
@@ -231,6 +241,7 @@ class CpuBackend : public Backend {
   const Schedule* schedule_ = nullptr;
   std::vector<Run> tiles_;
   Arrays arrays_;
+  const HostList* list_ = nullptr;  // its own, or a borrowed one
 };
 
 }  // namespace

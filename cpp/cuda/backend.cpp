@@ -35,6 +35,9 @@ class CudaBackend final : public Backend, Resident {
 
   void set_atoms(const Composition& composition) override { runner()->set_atoms(composition); }
   void build_list(const Geometry& geometry, const Interrupt&) override { runner()->build_list(geometry); }
+  void borrow_list(const Backend& owner) override {
+    runner()->borrow_list(*static_cast<const CudaBackend&>(owner).runner_);
+  }
   void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
     runner()->evaluate(geometry, request, output);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "backend.hpp"
 #include "cuda/device.hpp"
@@ -18,6 +19,7 @@ class DeviceList {
     build_.receivers = atoms;
     tile_rows_ = tile_rows;
     stride_ = 0;
+    borrowed_ = {};
     bins_.grow(points);
     members_.grow(points);
     counts_.grow(atoms);
@@ -58,6 +60,16 @@ class DeviceList {
     return outgrown || total_ * sizeof(Neighbour) > neighbours_.bytes();
   }
 
+  // Reads the owner's list, in place of count() and fill(). Returns whether allocate() is due.
+  bool borrow(const DeviceList& owner) {
+    const std::pair<Offset*, Neighbour*> arrays{owner.starts_.data(), owner.neighbours_.data()};
+    const bool changed = arrays != borrowed_ || stride_ != owner.stride_;
+    borrowed_ = arrays;
+    stride_ = owner.stride_;
+    total_ = 0;
+    return changed;
+  }
+
   // What memory() will be after allocate(): for the tile, and for all atoms.
   size_t tile_bytes() const {
     return with_headroom(size_t(tile_rows_) * stride_) * (sizeof(int) + 2 * sizeof(Edge<T>));
@@ -83,6 +95,7 @@ class DeviceList {
   }
 
   ListTile tile(int first, int count) const {
+    if (borrowed_.first) return {first, count, stride_, borrowed_.first, borrowed_.second, edge_starts_.data()};
     return {first, count, stride_, starts_.data(), neighbours_.data(), edge_starts_.data()};
   }
 
@@ -101,6 +114,7 @@ class DeviceList {
   }
 
   ListBuild build_{};
+  std::pair<Offset*, Neighbour*> borrowed_;
   size_t total_ = 0;
   int tile_rows_ = 0, stride_ = 0, buckets_ = 0;
   DeviceArray<Grid> grids_;

@@ -69,6 +69,12 @@ void Runner<T>::build_list(const Geometry& geometry) {
   list_neighbours();
 }
 
+// The owner has waited for its stream at the end of its evaluation, so the list is complete.
+template <class T>
+void Runner<T>::borrow_list(const Runner& owner) {
+  if (arrays_.list.borrow(owner.arrays_.list)) allocate();
+}
+
 template <class T>
 void Runner<T>::list_neighbours() {
   if (arrays_.list.count(module_, stream_, arrays_.structure_of.data(), positions(), arrays_.species.data()))
@@ -169,6 +175,7 @@ void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Outpu
     stream_.download(arrays_.staged_results.data(), arrays_.results.data(), result_size(with_virials));
   });
   deliver(output);
+  if (program_.model->features) deliver_features(output);
 }
 
 // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
@@ -322,6 +329,18 @@ void Runner<T>::deliver(Output& output) const {
   std::copy_n(staged.energies, output.energies.size(), output.energies.begin());
   std::copy_n(staged.forces, output.forces.size(), output.forces.begin());
   std::copy_n(staged.virials, output.virials.size(), output.virials.begin());
+}
+
+template <class T>
+void Runner<T>::deliver_features(Output& output) const {
+  const Rows<T> rows = whole_rows(program_.energy);
+  const Packing& packing = program_.packings[program_.model->energy];
+  std::vector<T> padded(rows_ * rows.stride);
+  stream_.download(padded.data(), rows.data, padded.size());
+  stream_.wait();
+  for (size_t atom = 0; atom < rows_; ++atom) {
+    packing.pack(&padded[atom * rows.stride], &output.features[atom * packing.width]);
+  }
 }
 
 template class Runner<float>;

@@ -19,6 +19,7 @@ class Runner {
 
   void set_atoms(const Composition& composition);
   void build_list(const Geometry& geometry);
+  void borrow_list(const Runner& owner);
   void evaluate(const Geometry& geometry, const Request& request, Output& output);
   void release();
   size_t memory() const;
@@ -65,6 +66,7 @@ class Runner {
   void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request);
   void deliver(Output& output) const;
+  void deliver_features(Output& output) const;
 
   const Program& program_;
   bool deterministic_;

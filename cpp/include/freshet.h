@@ -40,6 +40,8 @@ double freshet_model_cutoff(const freshet_model* model);
 int32_t freshet_model_unit_is_assumed(const freshet_model* model);
 /* Returns the number of elements and points `numbers` at their atomic numbers. */
 int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbers);
+/* 0 for a potential. A graph of the kind FeatureGraph gives so many features of each atom, and no energy. */
+int32_t freshet_model_features(const freshet_model* model);
 
 /* ---- Engines ---- */
 
@@ -92,6 +94,14 @@ void freshet_engine_free(freshet_engine* engine);
 freshet_status freshet_engine_compute(freshet_engine* engine, const freshet_structure* structure,
                                       freshet_results* results, freshet_interrupt interrupt, void* context);
 freshet_engine_state freshet_engine_inspect(const freshet_engine* engine);
+/* Fills results[i] from engines[i], over one neighbour list: that of the first engine with the longest cutoff. The
+ * engines must be distinct, and have the same back end, precision and device. The call counts as each one's own. */
+freshet_status freshet_committee_compute(freshet_engine* const* engines, int32_t count,
+                                         const freshet_structure* structure, freshet_results* results,
+                                         freshet_interrupt interrupt, void* context);
+/* `features` is [atoms][freshet_model_features()]. A row goes by block, then component, then channel. */
+freshet_status freshet_engine_compute_features(freshet_engine* engine, const freshet_structure* structure,
+                                               double* features, freshet_interrupt interrupt, void* context);
 
 /* ---- Batches: structures that relax together, and share each force call ---- */
 

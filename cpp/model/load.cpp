@@ -88,7 +88,12 @@ class Loader {
       model_.operators.push_back(read_operator(json, output));
       written_[output] = true;
     }
-    model_.energy = scalar(input(graph["energy"]));
+    if (graph["kind"].string() == "FeatureGraph") {
+      model_.energy = input(graph["energy"]);
+      model_.features = block_offsets(model_.values[model_.energy]).back();
+    } else {
+      model_.energy = scalar(input(graph["energy"]));
+    }
     for (const Json& note : graph["about"].members()) {
       model_.unit_is_assumed |= note.key() == "unit" && note.string() == "assumed to be eV";
     }

@@ -156,6 +156,7 @@ struct Model {
   std::vector<Blocks> values;
   std::vector<Operator> operators;
   int energy;
+  int features = 0;  // if not 0, value `energy` is so many features of each atom, and has no adjoint
   bool unit_is_assumed = false;
   std::optional<Dispersion> dispersion;
 };

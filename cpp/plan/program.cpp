@@ -42,7 +42,7 @@ class Lowering {
   Program run() && {
     for (const Operator& op : program_.model->operators) std::visit([&](const auto& each) { add(each); }, op);
     read(program_.model->energy);
-    seed_energy_adjoint();
+    if (!program_.model->features) seed_energy_adjoint();
     for (auto link = links_.rbegin(); link != links_.rend(); ++link) add_adjoint(*link);
     return std::move(program_);
   }

@@ -122,6 +122,13 @@ struct Stage {
 struct Packing {
   std::vector<int> columns;  // for each entry of the padded row, or -1
   int width = 0;
+
+  template <class T>
+  void pack(const T* row, double* packed) const {
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (columns[i] >= 0) packed[columns[i]] = row[i];
+    }
+  }
 };
 
 struct Program {

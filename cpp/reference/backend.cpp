@@ -15,37 +15,42 @@ class ReferenceBackend : public Backend {
 
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
     ThreadPool pool(1);
-    list_.count(geometry, *composition_, pool, interrupt);
-    list_.fill(geometry, *composition_, pool, interrupt);
+    own_list_.count(geometry, *composition_, pool, interrupt);
+    own_list_.fill(geometry, *composition_, pool, interrupt);
+    list_ = &own_list_;
   }
 
+  void borrow_list(const Backend& owner) override { list_ = static_cast<const ReferenceBackend&>(owner).list_; }
+
   void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
-    std::vector<int> elements, senders(list_.most_neighbours());
-    std::vector<Edge<double>> edges(list_.most_neighbours());
+    std::vector<int> elements, senders(list_->most_neighbours());
+    std::vector<Edge<double>> edges(list_->most_neighbours());
     std::vector<reference::Link> links;
-    require_host_memory(list_.size() * sizeof(reference::Link));
-    links.reserve(list_.size());
+    require_host_memory(list_->size() * sizeof(reference::Link));
+    links.reserve(list_->size());
     for (int atom = 0; atom < geometry.atoms(); ++atom) {
       elements.push_back(composition_->elements[composition_->species[atom]]);
-      const int count = list_.find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data());
+      const int count = list_->find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data());
       for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
     }
-    output.energies = reference::Evaluation(model_, std::move(elements), links, request.interrupt).run();
+    (model_.features ? output.features : output.energies) =
+        reference::Evaluation(model_, std::move(elements), links, request.interrupt).run();
     for (const reference::Link& link : links) {
       add_edge_force(EdgeForce(link.edge, link.adjoint), composition_->structure_of[link.receiver], link.receiver,
                      link.sender, output);
     }
   }
 
-  void release() override { list_ = HostList(); }
+  void release() override { own_list_ = HostList(); }
   std::string description() const override { return "reference (float64)"; }
   int atoms_to_fill() const override { return 64; }
-  size_t memory() const override { return list_.memory(); }
+  size_t memory() const override { return own_list_.memory(); }
 
  private:
   const Model& model_;
   const Composition* composition_ = nullptr;
-  HostList list_;
+  HostList own_list_;
+  const HostList* list_ = nullptr;
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ Evaluation::Evaluation(const Model& model, std::vector<int> elements, std::vecto
 
 std::vector<double> Evaluation::run() {
   for (const Operator& op : model_.operators) std::visit([&](const auto& each) { apply(each, Sweep::forward); }, op);
+  if (model_.features) return values_[model_.energy];
   adjoints_[model_.energy].assign(atoms_, 1);
   for (auto op = model_.operators.rbegin(); op != model_.operators.rend(); ++op) {
     std::visit([&](const auto& each) { apply(each, Sweep::backward); }, *op);

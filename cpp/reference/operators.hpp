@@ -18,7 +18,7 @@ class Evaluation {
  public:
   Evaluation(const Model& model, std::vector<int> elements, std::vector<Link>& links, const Interrupt& interrupt);
 
-  // Returns the atoms' energies, and adds to the links' adjoints.
+  // Returns the atoms' energies, and adds to the links' adjoints. For a model of features, it returns those.
   std::vector<double> run();
 
  private:

@@ -37,6 +37,10 @@ class Engine:
         self, numbers: ArrayLike, positions: ArrayLike, cell: ArrayLike, pbc: ArrayLike, virials: bool = False
     ) -> Results:
         """Releases the GIL and runs signal handlers. Calls on one engine take turns. The arrays are new each time."""
+    def compute_features(
+        self, numbers: ArrayLike, positions: ArrayLike, cell: ArrayLike, pbc: ArrayLike
+    ) -> NDArray[np.float64]:
+        """For a FeatureGraph. An atom's row goes by block, then component, then channel."""
     @property
     def description(self) -> str:
         """The back end in words, such as "cpu (avx2, 2 threads, float32)"."""
@@ -48,6 +52,16 @@ class Engine:
     @property
     def memory(self) -> int:
         """Bytes of weights, tables and work arrays held on the engine's device."""
+
+def compute_committee(
+    engines: Sequence[Engine],
+    numbers: ArrayLike,
+    positions: ArrayLike,
+    cell: ArrayLike,
+    pbc: ArrayLike,
+    virials: bool = False,
+) -> list[Results]:
+    """Each engine's results, over the neighbour list of the first one with the longest cutoff."""
 
 class Outcome:
     """After an error, the positions and cell are the last that could be evaluated, and `results` may be None."""

@@ -12,6 +12,7 @@ from ase.calculators.calculator import Calculator, PropertyNotImplementedError, 
 from numpy.typing import NDArray
 
 from freshet import _core, committee
+from freshet.descriptors import Describer, check_layer_count
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
 from freshet.graph import State
@@ -31,6 +32,7 @@ class _ProcessState:
         self.lock = threading.RLock()
         self.engines: list[_core.Engine] = []
         self.state: State | None = None  # the charge and spin that the engines were asked for
+        self.describers: list[Describer] = []
 
 
 class FreshetCalculator(Calculator):
@@ -96,10 +98,12 @@ class FreshetCalculator(Calculator):
             self.results = {}
             snapshot = self._snapshot = self._given_or_last(atoms)
             volume = snapshot.volume()
-            members = [
-                _in_ase_terms(engine.compute(*snapshot.arrays(), virials="stresses" in wanted), volume)
-                for engine in self._engines(snapshot.state)
-            ]
+            engines, virials = self._engines(snapshot.state), "stresses" in wanted
+            if self._is_committee:
+                computed = _core.compute_committee(engines, *snapshot.arrays(), virials=virials)
+            else:
+                computed = [engines[0].compute(*snapshot.arrays(), virials=virials)]
+            members = [_in_ase_terms(results, volume) for results in computed]
             self.results = committee.pooled(members) if self._is_committee else members[0]
         if volume is None and any(name.startswith("stress") for name in wanted):
             raise _NoVolumeError(
@@ -119,6 +123,25 @@ class FreshetCalculator(Calculator):
         engines = self._engines(snapshot.state) if exact else self._new_engines(snapshot.state, settings)
         hessians = np.array([hessian(engine, snapshot) for engine in engines])
         return hessians if self._is_committee else hessians[0]
+
+    def get_descriptors(
+        self, atoms: Atoms | None = None, invariants_only: bool = True, num_layers: int = -1
+    ) -> NDArray[np.float64] | list[NDArray[np.float64]]:
+        """Each atom's features after each layer, side by side in one row; for several models, a list of such arrays.
+
+        Args:
+            atoms: By default, the last structure.
+            invariants_only: Keep only the features of l = 0. The last layer gives only those in any case.
+            num_layers: How many layers to take, from the first on; -1 for all.
+        """
+        check_layer_count(num_layers)
+        process = self._this_process()
+        with process.lock:
+            snapshot = self._given_or_last(atoms)
+            if not process.describers:
+                process.describers = [Describer(model.features(), self._settings) for model in self._models]
+            arrays = [describer.describe(snapshot, invariants_only, num_layers) for describer in process.describers]
+        return arrays if len(arrays) > 1 else arrays[0]
 
     def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
         """What has changed since the last calculation. Any change counts, however far below `tol`."""

@@ -301,7 +301,15 @@ class Graph:
     energy: int = -1
     about: dict[str, str] = field(default_factory=dict)  # family, source, head and unit; none changes a result
     state: State | None = None  # if the weights hold for this one only
+    layers: list[int] = field(default_factory=list)  # the node features after each layer; simplifying forgets them
 
     def add_value(self, blocks: list[Block]) -> int:
         self.values.append(list(blocks))
         return len(self.values) - 1
+
+
+@dataclass(kw_only=True)
+class FeatureGraph(Graph):
+    """Has no energy. Value `energy` holds the node features of all layers, one after another."""
+
+    layer_sizes: list[int]  # in blocks

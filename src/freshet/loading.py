@@ -6,7 +6,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ase import Atoms
@@ -14,8 +14,24 @@ from ase import Atoms
 from freshet import _core, model_file, named_models
 from freshet.cache import cache_folder, write_atomically
 from freshet.errors import ModelError
-from freshet.graph import Dispersion, State
+from freshet.graph import Dispersion, Graph, State
 from freshet.states import States
+
+
+@dataclass(frozen=True)
+class UpstreamFile:
+    path: str
+    digest: bytes
+    head: str | None
+
+    def graph(self) -> Graph:
+        """Not simplified."""
+        from freshet.importers import import_layers
+
+        content = _read(self.path, self.path)
+        if hashlib.sha256(content).digest() != self.digest:
+            raise ModelError(f"{self.path} has changed since the calculator was made. Make a new calculator.")
+        return import_layers(content, self.path, self.head)
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,7 @@ class LoadedModel:
     core: _core.Model
     states: States | None = None  # if it depends on charge and spin
     example: "LoadedModel | None" = None  # if they are not fixed: the model in one state, whose core is `core`
+    origin: UpstreamFile | None = None  # has what the conversion drops
 
     def state_of(self, atoms: Atoms) -> State | None:
         return self.states.of(atoms) if self.states else None
@@ -35,9 +52,20 @@ class LoadedModel:
         assert self.states is not None and state is not None
         return self.example if state == self.states.example() else _validate(_fixed(self.content, state))
 
+    def features(self) -> "LoadedModel":
+        """The FeatureGraph of the same model."""
+        from freshet.descriptors import feature_graph
+
+        if self.origin is None:
+            raise ModelError(
+                "A .freshet file keeps only what the energy needs, so it gives no descriptors. Give the calculator "
+                "the file that it was converted from."
+            )
+        return _validate(model_file.serialise(feature_graph(self.origin.graph())))
+
     def __reduce__(self) -> tuple[object, ...]:
         # A copy must not depend on the file, which may have changed or be on another machine.
-        return _validate, (self.content,)
+        return _validate, (self.content, self.origin)
 
     def __deepcopy__(self, memo: object) -> "LoadedModel":
         return self
@@ -67,7 +95,7 @@ class ModelChoice:
         from freshet.dispersion import d3_operator
 
         operator = d3_operator(model.core.elements, self.dispersion, self.xc)
-        return _validate(model_file.with_dispersion(model.content, operator))
+        return _validate(model_file.with_dispersion(model.content, operator), model.origin)
 
     def correction(self) -> dict[str, str | None]:
         """The dispersion and functional, if there are any."""
@@ -102,9 +130,11 @@ def load_model(
 
 
 def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None) -> LoadedModel:
-    content = _read(name)
+    path = model_path(name)
+    content = _read(path, name)
     if not model_file.is_model_file(content):
-        return _convert_once(content, name, head, types, energy_unit)
+        origin = UpstreamFile(os.path.abspath(path), hashlib.sha256(content).digest(), head)
+        return replace(_convert_once(content, origin.digest, name, head, types, energy_unit), origin=origin)
     for option, value in (("--types", types), ("--energy-unit", energy_unit)):
         if value is not None:
             raise ModelError(f"{name} is converted already. Leave {option} out, or load the NequIP file.")
@@ -118,7 +148,7 @@ def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_u
     return model
 
 
-def _validate(content: bytes) -> LoadedModel:
+def _validate(content: bytes, origin: UpstreamFile | None = None) -> LoadedModel:
     try:
         source = model_file.read_states(content)
         states = States(source) if source else None
@@ -127,7 +157,7 @@ def _validate(content: bytes) -> LoadedModel:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ModelError(f"The .freshet file is damaged or truncated ({error}). Copy or convert it again.") from error
-    return LoadedModel(content, example.core if example else _core.Model(content), states, example)
+    return LoadedModel(content, example.core if example else _core.Model(content), states, example, origin)
 
 
 def _fixed(content: bytes, state: State) -> bytes:
@@ -147,8 +177,7 @@ def model_path(source: str | os.PathLike[str]) -> str:
     return os.fspath(named_models.fetch(name)) if not os.path.isfile(path) and named_models.is_name(name) else path
 
 
-def _read(name: str) -> bytes:
-    path = model_path(name)
+def _read(path: str, name: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read()
@@ -163,10 +192,10 @@ def _read(name: str) -> bytes:
 
 
 def _convert_once(
-    content: bytes, name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None
+    content: bytes, digest: bytes, name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None
 ) -> LoadedModel:
     choices = ascii((head, types, energy_unit)).encode()
-    key = hashlib.sha256(_converter_fingerprint() + hashlib.sha256(content).digest() + choices)
+    key = hashlib.sha256(_converter_fingerprint() + digest + choices)
     entry = cache_folder("models") / f"{key.hexdigest()}.freshet"
     with contextlib.suppress(OSError, ModelError):  # missing or corrupt: convert again
         return _validate(entry.read_bytes())

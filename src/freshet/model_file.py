@@ -55,8 +55,10 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
             return item.item()
         versions.add(_FIRST_VERSION_WITH.get(type(item).__name__, 1))
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        if isinstance(item, Graph) and item.state is None:
-            del fields["state"]  # version 1 has no such key
+        if isinstance(item, Graph):
+            del fields["layers"]
+            if item.state is None:
+                del fields["state"]  # version 1 has no such key
         return {"kind": type(item).__name__, **fields}
 
     try:

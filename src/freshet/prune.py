@@ -31,7 +31,7 @@ def prune(graph: Graph) -> Graph:
     live = _live_blocks(graph, operators)
     numbering = _Numbering(graph, operators, live)
     pruned = [numbering.rewrite(operator) for operator in operators if operator.output in numbering.values]
-    return replace(graph, values=numbering.layouts, operators=pruned, energy=numbering.values[graph.energy])
+    return replace(graph, values=numbering.layouts, operators=pruned, energy=numbering.values[graph.energy], layers=[])
 
 
 def merge_duplicates(linear: Linear) -> None:
@@ -132,7 +132,7 @@ def _radial_outputs(radial: Radial) -> Mask:
 
 def _live_blocks(graph: Graph, operators: list[Operator]) -> list[set[int]]:
     live: list[set[int]] = [set() for _ in graph.values]
-    live[graph.energy].add(0)
+    live[graph.energy].update(range(len(graph.values[graph.energy])))
     for operator in reversed(operators):
         for value, block in blocks_read(graph, operator, live[operator.output]):
             live[value].add(block)

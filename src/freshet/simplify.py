@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from freshet.graph import Bias, Contract, Floats, Graph, Linear, Term
+from freshet.graph import Bias, Contract, FeatureGraph, Floats, Graph, Linear, Term
 from freshet.prune import blocks_read, merge_duplicates, prune
 
 
@@ -11,7 +11,8 @@ def simplify(graph: Graph) -> Graph:
     graph = prune(graph)
     while _fold_linear_maps(graph):
         graph = prune(graph)
-    _move_energy_biases(graph)
+    if not isinstance(graph, FeatureGraph):
+        _move_energy_biases(graph)
     for operator in graph.operators:
         if isinstance(operator, Linear):
             operator.terms = [replace(term, weight=_shared(term.weight)) for term in operator.terms]
@@ -24,7 +25,7 @@ def simplify(graph: Graph) -> Graph:
 def _fold_linear_maps(graph: Graph) -> bool:
     """One sweep, from the energy backwards so that narrow maps spread upstream. Returns whether anything changed."""
     linears = [operator for operator in graph.operators if isinstance(operator, Linear)]
-    needed = {(graph.energy, 0)}
+    needed = {(graph.energy, block) for block in range(len(graph.values[graph.energy]))}
     for operator in graph.operators:
         if not isinstance(operator, Linear):
             needed |= blocks_read(graph, operator)

@@ -1,6 +1,7 @@
 """Upstream model files to graphs. A family is a module with `recognises(archive)` and `import_graph(archive, head)`."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 from freshet.errors import ModelError
 from freshet.graph import Graph
@@ -23,11 +24,23 @@ def import_model(
 
     `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit.
     """
-    try:
+    with _explained(name):
         graph = _import_graph(content, head, types)
         if energy_unit is not None:
             state_energy_unit(graph, energy_unit)
         return simplify(graph)
+
+
+def import_layers(content: bytes, name: str, head: str | None) -> Graph:
+    """The graph as its importer wrote it, which still has each layer's features."""
+    with _explained(name):
+        return _import_graph(content, head, None)
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
     except ModelError as error:
         raise ModelError(f"Can't load {name}. {error}") from error
     except _MALFORMED as error:

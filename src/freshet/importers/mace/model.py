@@ -32,7 +32,7 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
         if "embedding_readout" in model:
             readout = model.child("embedding_readout", "mace.LinearReadoutBlock")
             unscaled.append(_add_readout(graph, readout, features, head, heads))
-    layers = []
+    layers = graph.layers
     for interaction, product in zip(interactions, products, strict=True):
         features = _add_layer(graph, interaction, product, embedding, features)
         layers.append(features)

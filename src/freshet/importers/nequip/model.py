@@ -123,6 +123,7 @@ class _Builder:
             attributes, basis = _input(layer, self._attributes), _input(layer, self._basis)
             self._interactions = Interactions(self._graph, self._species, attributes, basis)
         self._features = self._interactions.add(layer, _input(layer, self._features))
+        self._graph.layers.append(self._features)
 
     def map_features(self, layer: Module) -> None:
         require(layer, field="node_features")

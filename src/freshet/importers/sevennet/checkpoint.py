@@ -72,6 +72,7 @@ class _Builder:
         value = self._add_linear("onehot_to_feature_x", inputs, features)
         for index, layer in enumerate(architecture.layers):
             value = self._add_layer(index, layer, basis, value, features)
+            self._graph.layers.append(value)
             features = layer.outputs
         value = self._add_readout(value, features)
         assembly.add_rescaling(self._graph, value, self._per_element("scale"), self._per_element("shift"))

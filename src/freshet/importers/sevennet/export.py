@@ -76,6 +76,7 @@ class _Recovery:
         self._claims.append((stage, "the embedding", value))
         while self._next_writes("self_cont_tmp"):
             value = self._add_layer(basis, value)
+            graph.layers.append(value)
         value = self._add_readout(value)
 
         stage = self._take("atomic_energy", "the scale and shift")
