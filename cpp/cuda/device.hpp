@@ -85,6 +85,7 @@ class Module {
 
 struct Extent {
   size_t x, y = 1;
+  unsigned shared_bytes = 0;  // of each block, beyond what the kernel declares
 };
 
 inline size_t blocks_for(size_t items, size_t per_block) { return (items + per_block - 1) / per_block; }
@@ -96,22 +97,24 @@ class Stream {
  public:
   Stream() : api_(driver()) {
     constexpr unsigned kApartFromDefaultStream = 1;
-    Handle stream = nullptr;
-    check(api_.stream_create(&stream, kApartFromDefaultStream), "making a stream");
-    handle_.reset(stream);
+    check(api_.stream_create(&handle_, kApartFromDefaultStream), "making a stream");
+    owner_.reset(handle_);
   }
+
+  // Somebody else's stream.
+  explicit Stream(Handle borrowed) : api_(driver()), handle_(borrowed) {}
 
   template <class... Arguments>
   void launch(Handle function, Extent blocks, int threads, Arguments... arguments) const {
     void* addresses[] = {&arguments...};
-    check(api_.launch(function, unsigned(blocks.x), unsigned(blocks.y), 1, threads, 1, 1, 0, handle_.get(), addresses,
-                      nullptr),
+    check(api_.launch(function, unsigned(blocks.x), unsigned(blocks.y), 1, threads, 1, 1, blocks.shared_bytes, handle_,
+                      addresses, nullptr),
           "starting a kernel");
   }
 
   template <class T>
   void upload(T* device, const T* host, size_t count) const {
-    if (count > 0) check(api_.upload(device, host, count * sizeof(T), handle_.get()), "receiving data");
+    if (count > 0) check(api_.upload(device, host, count * sizeof(T), handle_), "receiving data");
   }
 
   template <class T, class Vector>
@@ -122,39 +125,40 @@ class Stream {
 
   template <class T>
   void download(T* host, const T* device, size_t count) const {
-    check(api_.download(host, device, count * sizeof(T), handle_.get()), "sending data");
+    check(api_.download(host, device, count * sizeof(T), handle_), "sending data");
   }
 
   template <class T>
   void clear(T* device, size_t count) const {
-    check(api_.fill(device, 0, count * sizeof(T), handle_.get()), "clearing memory");
+    check(api_.fill(device, 0, count * sizeof(T), handle_), "clearing memory");
   }
 
-  void wait() const { check(api_.stream_wait(handle_.get()), "computing"); }
+  void wait() const { check(api_.stream_wait(handle_), "computing"); }
 
   // Records what `enqueue` puts on this stream, without running it.
   template <class Enqueue>
   Replay record(Enqueue enqueue) const {
     constexpr int kLeaveOtherThreadsAlone = 2;
-    check(api_.capture_begin(handle_.get(), kLeaveOtherThreadsAlone), "recording");
+    check(api_.capture_begin(handle_, kLeaveOtherThreadsAlone), "recording");
     Handle graph = nullptr, replay = nullptr;
     try {
       enqueue();
     } catch (...) {
-      if (api_.capture_end(handle_.get(), &graph) == 0) api_.graph_destroy(graph);
+      if (api_.capture_end(handle_, &graph) == 0) api_.graph_destroy(graph);
       throw;
     }
-    check(api_.capture_end(handle_.get(), &graph), "recording");
+    check(api_.capture_end(handle_, &graph), "recording");
     const Owned<&Driver::graph_destroy> owner(graph);
     check(api_.graph_instantiate(&replay, graph, 0), "recording");
     return Replay(replay);
   }
 
-  void play(const Replay& replay) const { check(api_.replay_launch(replay.get(), handle_.get()), "starting kernels"); }
+  void play(const Replay& replay) const { check(api_.replay_launch(replay.get(), handle_), "starting kernels"); }
 
  private:
   const Driver& api_;
-  Owned<&Driver::stream_destroy> handle_;
+  Handle handle_ = nullptr;
+  Owned<&Driver::stream_destroy> owner_;
 };
 
 }  // namespace freshet::cuda

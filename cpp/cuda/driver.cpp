@@ -9,7 +9,7 @@ namespace freshet::cuda {
 namespace {
 
 constexpr int kOutOfMemory = 2, kNotInitialised = 3, kStubLibrary = 34, kNoDevice = 100;
-constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr int kMultiprocessors = 16, kCapabilityMajor = 75, kCapabilityMinor = 76, kSharedBytes = 97;
 
 std::atomic<pid_t> starting_process{0};
 
@@ -92,6 +92,8 @@ DeviceInfo inspect_device(int index) {
   check(api.device_name(name, sizeof name - 1, info.device), doing);
   check(api.device_attribute(&major, kCapabilityMajor, info.device), doing);
   check(api.device_attribute(&minor, kCapabilityMinor, info.device), doing);
+  check(api.device_attribute(&info.multiprocessors, kMultiprocessors, info.device), doing);
+  check(api.device_attribute(&info.shared_bytes, kSharedBytes, info.device), doing);
   check(api.device_memory(&info.memory, info.device), doing);
   info.name = name;
   info.architecture = 10 * major + minor;

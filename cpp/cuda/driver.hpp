@@ -27,6 +27,7 @@ struct Driver {
   int (*module_load)(Handle*, const void*) = library["cuModuleLoadData"];
   int (*module_unload)(Handle) = library["cuModuleUnload"];
   int (*module_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
+  int (*function_set)(Handle, int, int) = library["cuFuncSetAttribute"];
   int (*stream_create)(Handle*, unsigned) = library["cuStreamCreate"];
   int (*stream_destroy)(Handle) = library["cuStreamDestroy_v2"];
   int (*stream_wait)(Handle) = library["cuStreamSynchronize"];
@@ -61,7 +62,7 @@ void check(int result, const char* doing);
 int count_devices();
 
 struct DeviceInfo {
-  int device, architecture;
+  int device, architecture, multiprocessors, shared_bytes;  // the most that a block may ask for
   std::string name;
   size_t memory;
 };

@@ -1,10 +1,9 @@
 #include "cuda/emitter.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "cuda/kernels/arguments.hpp"
-#include "error.hpp"
+#include "cuda/source.hpp"
 
 namespace freshet::cuda {
 namespace {
@@ -14,33 +13,19 @@ int moment_budget(bool float64) { return float64 ? 40 : 80; }
 
 // The channels that one lane takes. More of them share each edge's reading and summing.
 int lane_width(const Convolution::Group& group, bool float64) {
-  int moments = 0, width = 4;
-  for (const Convolution::Path& path : group.paths) moments += path.moments();
+  const int moments = moments_of(group);
+  int width = 4;
   while (width > 1 && (group.channels % (width * kWarp) != 0 || moments * width > moment_budget(float64))) width /= 2;
   return width;
 }
 
-std::string real(double value) { return text("Real(", std::hexfloat, value, ")"); }
-
-template <class Items, class Write>
-std::string join(const Items& items, const char* separator, Write write) {
-  std::string result;
-  for (const auto& item : items) result += text(result.empty() ? "" : separator, write(item));
-  return result;
-}
-
-std::string join(const std::vector<std::string>& items, const char* separator) {
-  return join(items, separator, [](const std::string& item) { return item; });
-}
-
-class Emitter {
+class Emitter : Source {
  public:
   Emitter(const Program& program, const Variant& variant)
       : program_(program), float64_(variant.float64), deterministic_(variant.deterministic) {}
 
   std::string run() && {
-    line("using Real = ", float64_ ? "double" : "float", ";");
-    line("constexpr bool kDeterministic = ", deterministic_, ";");
+    write_preamble(float64_, deterministic_);
     for (const char* header :
          {"convolution", "halo", "map", "motion", "neighbours", "pointwise", "polynomial", "results"}) {
       line("#include \"cuda/kernels/", header, ".hpp\"");
@@ -55,11 +40,6 @@ class Emitter {
   }
 
  private:
-  template <class... Parts>
-  void line(const Parts&... parts) {
-    source_ += text(parts..., "\n");
-  }
-
   // `body` may use kBackward, operands and atom.
   void functions(const std::string& body) {
     for (const bool backward : {false, true}) {
@@ -150,54 +130,17 @@ class Emitter {
   }
 
   void write_group(const Convolution& kernel, const Convolution::Group& group) {
-    const int features = 2 * group.input_degree + 1;
-    std::vector<std::string> paths;
-    std::vector<int> output_offsets;
-    std::map<int, std::vector<std::string>> by_output, by_moment;
-    int moments = 0;
-    for (const Convolution::Path& path : group.paths) {
-      unsigned long long bits[2] = {};
-      for (size_t moment = 0; moment < path.needed.size(); ++moment) {
-        if (path.needed[moment]) bits[moment / 64] |= 1ull << moment % 64;
-      }
-      paths.push_back(text("visit(Path<", paths.size(), ", ", path.edge_degree, ", ", moments, ", Moments<", features,
-                           ", ", 2 * path.edge_degree + 1, ", ", bits[0], "ull, ", bits[1], "ull>>{});"));
-      for (const Convolution::Coupling& coupling : path.couplings) {
-        const int output = int(output_offsets.size()) + coupling.component, moment = moments + coupling.moment;
-        by_output[output].push_back(text(real(coupling.factor), " * m[", moment, "]"));
-        by_moment[moment].push_back(text(real(coupling.factor), " * y[", output, "]"));
-      }
-      for (int k = 0; k < path.output_components; ++k)
-        output_offsets.push_back(path.output_offset + k * group.channels);
-      moments += int(path.needed.size());
-    }
     line("  static constexpr bool kEmbedded = ", kernel.embedding != nullptr, ";");
-    line("  static constexpr int kChannels = ", group.channels, ", kWidth = ", lane_width(group, float64_),
-         ", kPaths = ", paths.size(), ", kFirstColumn = ", group.first_column, ";");
-    line("  static constexpr int kInputWidth = ", kernel.input_width, ", kInputOffset = ", group.input_offset,
-         ", kFeatures = ", features, ", kMoments = ", moments, ", kOutputs = ", output_offsets.size(), ";");
+    line("  static constexpr int kWidth = ", lane_width(group, float64_), ", kFirstColumn = ", group.first_column,
+         ", kInputWidth = ", kernel.input_width, ";");
     line("  static constexpr int kLowestDegree = ", group.paths.front().edge_degree,
          ", kEdgeDegree = ", group.paths.back().edge_degree, ", kSlotDegree = ", kernel.edge_degree, ";");
-    line("  FRESHET_INLINE static int output_offset(int o) {");
-    line("    constexpr int kOffsets[] = {", join(output_offsets, ", ", [](int offset) { return offset; }), "};");
-    line("    return kOffsets[o];");
-    line("  }");
-    line("  template <class Visit>");
-    line("  FRESHET_INLINE static void for_each_path(Visit visit) {\n    ", join(paths, "\n    "), "\n  }");
-    line("  FRESHET_INLINE static void couple(const Real* m, Real* y) {");
-    for (int o = 0; o < int(output_offsets.size()); ++o) {
-      line("    y[", o, "] = ", by_output.count(o) ? join(by_output[o], " + ") : "0", ";");
-    }
-    line("  }");
-    line("  FRESHET_INLINE static void uncouple(const Real* y, Real* m) {");
-    for (const auto& [moment, terms] : by_moment) line("    m[", moment, "] = ", join(terms, " + "), ";");
-    line("  }");
+    write_paths(group, true, [](const Convolution::Path& path) { return path.edge_degree * path.edge_degree; });
   }
 
   const Program& program_;
   bool float64_, deterministic_;
   int kernel_ = 0;
-  std::string source_;
 };
 
 }  // namespace

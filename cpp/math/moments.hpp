@@ -10,9 +10,12 @@
 namespace freshet {
 
 // Moment (a, b) is needed if bit a * Harmonics + b of High:Low is set.
-template <int Features, int Harmonics, unsigned long long Low = ~0ull, unsigned long long High = ~0ull>
+// With UnitScalar, the harmonic of degree 0 is known to be 1.
+template <int Features, int Harmonics, unsigned long long Low = ~0ull, unsigned long long High = ~0ull,
+          bool UnitScalar = true>
 struct Moments {
   static constexpr int kFeatures = Features, kHarmonics = Harmonics, kSize = Features * Harmonics;
+  static constexpr bool kUnit = UnitScalar && Harmonics == 1;
 
   FRESHET_INLINE static constexpr bool needed(int a, int b) {
     const int bit = a * Harmonics + b;
@@ -26,14 +29,14 @@ struct Moments {
       const V weighted = weight * feature[a];
       FRESHET_UNROLL
       for (int b = 0; b < Harmonics; ++b) {
-        if (needed(a, b)) moments[a * Harmonics + b] += Harmonics == 1 ? weighted : weighted * harmonic[b];
+        if (needed(a, b)) moments[a * Harmonics + b] += kUnit ? weighted : weighted * harmonic[b];
       }
     }
   }
 
   // Adds to the adjoints of the feature and the harmonic, and returns that of the weight.
-  template <class V, class T>
-  FRESHET_INLINE static V pull_back(const V* adjoints, V weight, const V* feature, const T* harmonic,
+  template <class A, class V, class T>
+  FRESHET_INLINE static V pull_back(const A* adjoints, V weight, const V* feature, const T* harmonic,
                                     V* feature_adjoint, V* harmonic_adjoint) {
     V weight_adjoint{};
     FRESHET_UNROLL
@@ -44,17 +47,23 @@ struct Moments {
       FRESHET_UNROLL
       for (int b = 0; b < Harmonics; ++b) {
         if (!needed(a, b)) continue;
-        const V adjoint = adjoints[a * Harmonics + b];
-        const V term = Harmonics == 1 ? adjoint : adjoint * harmonic[b];
+        const A adjoint = adjoints[a * Harmonics + b];
+        const V term = kUnit ? V(adjoint) : adjoint * harmonic[b];
         sum = started ? sum + term : term;
         started = true;
-        if (Harmonics > 1) harmonic_adjoint[b] += weighted * adjoint;
+        if (!kUnit) harmonic_adjoint[b] += weighted * adjoint;
       }
       feature_adjoint[a] += weight * sum;
       weight_adjoint = a == 0 ? feature[a] * sum : weight_adjoint + feature[a] * sum;
     }
     return weight_adjoint;
   }
+};
+
+// One of a group's paths, as generated code names it.
+template <int Index, int FirstHarmonic, int FirstMoment, class Needed>
+struct Path : Needed {
+  static constexpr int kIndex = Index, kFirstHarmonic = FirstHarmonic, kFirstMoment = FirstMoment;
 };
 
 }  // namespace freshet

@@ -29,8 +29,19 @@ void add_source(Map& map, int target, const Blocks& blocks, int source, const Te
       {block_offsets(blocks)[source], channels, reserve(map, matrix, size_t(channels) * map.targets[target].channels)});
 }
 
-Convolution::Path describe_path(const Convolve& op, int index, int output_offset) {
-  const Tensor& coupling = op.paths[index].coupling;
+bool fits(const Convolution::Group& group, const Convolution::Path& path, const Machine& machine) {
+  const Convolution::Path& first = group.paths.front();
+  if (machine.one_kind_per_group && (first.edge_degree != path.edge_degree || first.diagonal != path.diagonal)) {
+    return false;
+  }
+  return moments_of(group) + path.moments() <= machine.group_moments;
+}
+
+}  // namespace
+
+int Convolution::Path::moments() const { return int(std::count(needed.begin(), needed.end(), true)); }
+
+Convolution::Path describe_path(const Tensor& coupling, int index, int output_offset) {
   const int features = coupling.shape[0], harmonics = coupling.shape[1], components = coupling.shape[2];
   Convolution::Path path{index, output_offset, components, harmonics / 2, {}, {}, features == harmonics};
   path.needed.resize(features * harmonics);
@@ -44,19 +55,20 @@ Convolution::Path describe_path(const Convolve& op, int index, int output_offset
   return path;
 }
 
-bool fits(const Convolution::Group& group, const Convolution::Path& path, const Machine& machine) {
-  const Convolution::Path& first = group.paths.front();
-  if (machine.one_kind_per_group && (first.edge_degree != path.edge_degree || first.diagonal != path.diagonal)) {
-    return false;
-  }
-  int moments = path.moments();
-  for (const Convolution::Path& member : group.paths) moments += member.moments();
-  return moments <= machine.group_moments;
+int moments_of(const Convolution::Group& group) {
+  int moments = 0;
+  for (const Convolution::Path& path : group.paths) moments += path.moments();
+  return moments;
 }
 
-}  // namespace
-
-int Convolution::Path::moments() const { return int(std::count(needed.begin(), needed.end(), true)); }
+void join_group(std::vector<Convolution::Group>& groups, const Block& source, int input_offset,
+                const Convolution::Path& path, const std::function<bool(const Convolution::Group&)>& has_room) {
+  auto group = std::find_if(groups.begin(), groups.end(), [&](const Convolution::Group& candidate) {
+    return candidate.input_offset == input_offset && has_room(candidate);
+  });
+  if (group == groups.end()) group = groups.insert(group, {input_offset, source.channels, source.degree, 0, {}});
+  group->paths.push_back(path);
+}
 
 Map describe_map(const Linear& op, int input, bool with_biases, const Layouts& layouts) {
   Map map = map_onto(layouts[op.output]);
@@ -90,15 +102,9 @@ Convolution describe(const Convolve& op, const Linear* embedding, const Layouts&
   });
   for (const int index : order) {
     const int source = op.paths[index].source;
-    const Convolution::Path path = describe_path(op, index, outputs[index]);
-    auto group = std::find_if(result.groups.begin(), result.groups.end(), [&](const Convolution::Group& candidate) {
-      return candidate.input_offset == inputs[source] && fits(candidate, path, machine);
-    });
-    if (group == result.groups.end()) {
-      const Block& block = layouts[op.input][source];
-      group = result.groups.insert(group, {inputs[source], block.channels, block.degree, 0, {}});
-    }
-    group->paths.push_back(path);
+    const Convolution::Path path = describe_path(op.paths[index].coupling, index, outputs[index]);
+    join_group(result.groups, layouts[op.input][source], inputs[source], path,
+               [&](const Convolution::Group& group) { return fits(group, path, machine); });
     result.edge_degree = std::max(result.edge_degree, path.edge_degree);
   }
   for (Convolution::Group& group : result.groups) {

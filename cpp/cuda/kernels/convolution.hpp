@@ -10,11 +10,6 @@
 
 namespace freshet::cuda {
 
-template <int Index, int EdgeDegree, int FirstMoment, class Needed>
-struct Path : Needed {
-  static constexpr int kIndex = Index, kFirstHarmonic = EdgeDegree * EdgeDegree, kFirstMoment = FirstMoment;
-};
-
 // Backward, the harmonics are replaced by their adjoints, with that of the length in place of Y_0.
 template <int L, bool Backward>
 struct alignas(16) PreparedEdge {

@@ -1,13 +1,9 @@
 // Building the neighbour list, and finding each step's edges in it.
 #pragma once
 
-#include "cuda/kernels/warp.hpp"
+#include "cuda/kernels/counting.hpp"
 
 namespace freshet::cuda {
-
-FRESHET_INLINE Offset add_to_count(Offset* count, Offset change) {
-  return Offset(atomicAdd(reinterpret_cast<unsigned long long*>(count), static_cast<unsigned long long>(change)));
-}
 
 extern "C" __global__ void count_bins(const ListBuild build) {
   const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
@@ -24,31 +20,6 @@ extern "C" __global__ void fill_bins(const ListBuild build) {
   if (atom >= build.points) return;
   const int bucket = build.grids[build.structure_of[atom]].bucket_of(build.bins[atom]);
   build.members[add_to_count(build.bucket_starts + bucket, -1) - 1] = atom;
-}
-
-FRESHET_INLINE Offset warp_running_sum(Offset value) {
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const Offset earlier = __shfl_up_sync(kAllLanes, value, distance);
-    if (lane() >= distance) value += earlier;
-  }
-  return value;
-}
-
-// In place, by one block.
-extern "C" __global__ void __launch_bounds__(kScanThreads) running_sum(Offset* values, int count) {
-  __shared__ Offset warp_totals[kScanThreads / kWarp];
-  Offset carried = 0;
-  for (int first = 0; first < count; first += kScanThreads) {
-    const int index = first + threadIdx.x;
-    const Offset within_warp = warp_running_sum(index < count ? values[index] : 0);
-    if (lane() == kWarp - 1) warp_totals[warp_in_block()] = within_warp;
-    __syncthreads();
-    const Offset total = warp_totals[lane()], through = warp_running_sum(total);
-    const Offset before = __shfl_sync(kAllLanes, through - total, warp_in_block());
-    if (index < count) values[index] = carried + before + within_warp;
-    carried += __shfl_sync(kAllLanes, through, kWarp - 1);
-    __syncthreads();
-  }
 }
 
 template <class Visit>
