@@ -12,11 +12,12 @@ from pathlib import Path
 REQUIREMENTS = {
     # MACE takes its reduced coupling tensors from cuequivariance, which is plain Python.
     "mace": ["torch==2.13.0", "mace-torch==0.3.17", "cuequivariance==0.14.0"],
-    # NequIP takes the same e3nn as SevenNet, and shares its environment.
+    # NequIP and Allegro take the same e3nn as SevenNet, and share its environment.
     "sevenn": [
         "torch==2.13.0",
         "sevenn==0.13.0",
         "nequip==0.19.1",
+        "nequip-allegro==0.8.3",
         "torch-sim-atomistic==0.3.0; python_version >= '3.11'",
     ],
 }
