@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -19,6 +20,8 @@ namespace freshet_lammps {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr uintmax_t kMostBytes = INT32_MAX;  // MPI counts them in an int
 
 // Empty if it can't be read.
 std::string read_file(const fs::path& path) {
@@ -129,6 +132,9 @@ std::string read_model(const std::string& source, const std::optional<std::strin
                        std::vector<std::string>& warnings) {
   const std::string path = expand_home(source);
   if (is_model_file(path)) {
+    if (std::error_code error; fs::file_size(path, error) > kMostBytes && !error) {
+      refuse(source, " is larger than the 2 GiB that a model may have in LAMMPS. Check that it is the right file.");
+    }
     std::string content = read_file(path);
     if (head && !holds_head(content, *head)) {
       refuse(source, " does not hold the head '", *head,

@@ -11,8 +11,15 @@ namespace freshet {
 namespace {
 
 constexpr std::string_view kSignature = R"({"__metadata__":{"format":"freshet")";
+constexpr std::string_view kVersionKey = R"(,"version":")";
 constexpr std::string_view kOldestVersion = "1", kNewestVersion = "2";
 constexpr uint64_t kMaxHeader = 8 << 20;
+
+void check_version(std::string_view version) {
+  if (version.size() == 1 && version >= kOldestVersion && version <= kNewestVersion) return;
+  fail(FRESHET_BAD_MODEL, "This .freshet file has format version ", version.substr(0, 16),
+       ", and this release reads up to version ", kNewestVersion, ". Upgrade Freshet.");
+}
 
 template <class Stored>
 std::vector<double> widen(std::string_view bytes) {
@@ -31,6 +38,11 @@ Container::Container(std::string_view content) {
   if (content.size() < 8 || content.substr(8, kSignature.size()) != kSignature) {
     fail(FRESHET_BAD_MODEL, "This is not a .freshet file. Make one with `freshet convert`.");
   }
+  // First, because a later version may change all that follows.
+  if (const std::string_view rest = content.substr(8 + kSignature.size()); rest.rfind(kVersionKey, 0) == 0) {
+    const std::string_view start = rest.substr(kVersionKey.size(), 16);
+    if (const size_t end = start.find('"'); end != start.npos) check_version(start.substr(0, end));
+  }
   uint64_t header_size;
   std::memcpy(&header_size, content.data(), 8);
   if (header_size > kMaxHeader) fail_damaged_model("its header is too large");
@@ -39,11 +51,7 @@ Container::Container(std::string_view content) {
   data_ = content.substr(8 + header_size);
 
   const Json& metadata = header_["__metadata__"];
-  const std::string& version = metadata["version"].string();
-  if (version != kOldestVersion && version != kNewestVersion) {
-    fail(FRESHET_BAD_MODEL, "This .freshet file has format version ", version.substr(0, 16),
-         ", and this release reads up to version ", kNewestVersion, ". Upgrade Freshet.");
-  }
+  check_version(metadata["version"].string());
   for (const Json& entry : header_.members()) {
     if (&entry == &metadata) continue;
     for (const Json& offset : entry["data_offsets"].array(2)) {

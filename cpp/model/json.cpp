@@ -19,7 +19,8 @@ class JsonParser {
   }
 
  private:
-  static constexpr int kMaxDepth = 16;
+  // Two bytes of text can make a value of a hundred.
+  static constexpr int kMaxDepth = 16, kMaxValues = 250'000;
 
   [[noreturn]] static void malformed() { fail_damaged_model("its header is not valid JSON"); }
 
@@ -61,7 +62,8 @@ class JsonParser {
   }
 
   Json value(const std::string& key, int depth) {
-    if (depth > kMaxDepth) malformed();
+    if (depth > kMaxDepth) fail_damaged_model("its header is nested more than ", kMaxDepth, " deep");
+    if (++values_ > kMaxValues) fail_damaged_model("its header has more than ", kMaxValues, " values");
     Json json;
     json.key_ = key;
     if (accept("{")) {
@@ -97,6 +99,7 @@ class JsonParser {
 
   std::string_view rest_;
   std::istringstream numbers_;
+  int values_ = 0;
 };
 
 Json Json::parse(std::string_view source) { return JsonParser(source).document(); }

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kAny = Container::kAny;
 constexpr int kMaxChannels = 4096, kMaxBlocks = 256, kMaxValues = 512, kMaxTerms = 4096, kMaxOrder = 8;
+// These cost a file few bytes, or none, and the planner memory in proportion.
+constexpr int64_t kMaxFeatures = 1 << 22, kMaxCoefficients = 1 << 26;
 
 void require(bool condition, const char* problem) {
   if (!condition) fail_damaged_model(problem);
@@ -31,6 +33,15 @@ int degree_of(const Json& json) {
          "; use the upstream package for this one.");
   }
   return degree;
+}
+
+int channels_of(const Json& json) {
+  const int channels = int(json.integer(1, 1 << 30));
+  if (channels > kMaxChannels) {
+    fail(FRESHET_BAD_MODEL, "The model has a feature of ", channels, " channels. Freshet runs models with up to ",
+         kMaxChannels, "; use the upstream package for this one.");
+  }
+  return channels;
 }
 
 Activation activation_of(const Json& json) {
@@ -69,12 +80,15 @@ class Loader {
             "an element is listed twice");
     model_.offsets = container_.take(graph["offsets"], {element_count()});
 
+    int64_t features = 0;
     for (const Json& value : graph["values"].array(kMaxValues)) {
       Blocks& blocks = model_.values.emplace_back();
       for (const Json& block : value.array(kMaxBlocks)) {
-        blocks.push_back({int(block["channels"].integer(1, kMaxChannels)), degree_of(block["degree"])});
+        blocks.push_back({channels_of(block["channels"]), degree_of(block["degree"])});
+        features += blocks.back().channels * blocks.back().components();
       }
     }
+    if (features > kMaxFeatures) fail_damaged_model("it has more than ", kMaxFeatures, " features for each atom");
     written_.resize(model_.values.size());
     for (const Json& json : graph["operators"].array(kMaxValues)) {
       if (json["kind"].string() == "Dispersion") {
@@ -278,7 +292,8 @@ class Loader {
     const int outputs = count_components(model_.values[output], channels);
     const Tensor monomials = container_.take(json["monomials"], {kAny, kAny});
     const int count = monomials.shape[0], order = monomials.shape[1];
-    require(count <= 200'000 && order <= kMaxOrder, "a contraction is too large");
+    coefficients_ += int64_t(count) * channels;
+    require(count <= 200'000 && order <= kMaxOrder && coefficients_ <= kMaxCoefficients, "a contraction is too large");
     const Tensor targets = container_.take(json["targets"], {count});
     const auto component = [](double value, int limit) {
       require(value >= 0 && value < limit && value == std::floor(value), "a contraction's index is out of range");
@@ -334,6 +349,7 @@ class Loader {
   Container container_;
   Model model_;
   std::vector<bool> written_;
+  int64_t coefficients_ = 0;  // of all contractions, for one element
 };
 
 }  // namespace

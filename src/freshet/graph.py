@@ -17,17 +17,29 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from freshet.errors import ModelError
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int32]
 
 # "ssp" is the shifted softplus, log(1 + e^x) - log 2. None carries a normalising constant.
 Activation = Literal["identity", "silu", "tanh", "sigmoid", "ssp", "abs"]
 
+# Importers size their arrays by a block. The core's own limits are lower, but simplifying may drop or split a block.
+_MOST_CHANNELS, _MOST_DEGREE = 8192, 12
+
 
 @dataclass(frozen=True)
 class Block:
     channels: int
     degree: int
+
+    def __post_init__(self) -> None:
+        if self.degree > _MOST_DEGREE:
+            raise ModelError(
+                f"The model has features of l = {self.degree}. Freshet runs models up to l = 4; use the upstream "
+                "package for this one."
+            )
 
 
 @dataclass
@@ -304,6 +316,11 @@ class Graph:
     layers: list[int] = field(default_factory=list)  # the node features after each layer; simplifying forgets them
 
     def add_value(self, blocks: list[Block]) -> int:
+        if (channels := max((block.channels for block in blocks), default=0)) > _MOST_CHANNELS:
+            raise ModelError(
+                f"The model has a feature of {channels:,} channels. Freshet runs models with up to 4,096; "
+                "use the upstream package for this one."
+            )
         self.values.append(list(blocks))
         return len(self.values) - 1
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import stat
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from freshet.cache import cache_folder, write_atomically
 from freshet.errors import ModelError
 from freshet.graph import Dispersion, Graph, State
 from freshet.states import States
+
+_MOST_FILE_BYTES = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -155,7 +158,7 @@ def _validate(content: bytes, origin: UpstreamFile | None = None) -> LoadedModel
         example = _validate(_fixed(content, states.example())) if states and not states.fixed else None
     except ModelError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ModelError(f"The .freshet file is damaged or truncated ({error}). Copy or convert it again.") from error
     return LoadedModel(content, example.core if example else _core.Model(content), states, example, origin)
 
@@ -180,6 +183,14 @@ def model_path(source: str | os.PathLike[str]) -> str:
 def _read(path: str, name: str) -> bytes:
     try:
         with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
+                raise ModelError(f"{name} is a device. Give the path of a model file.")
+            if status.st_size > _MOST_FILE_BYTES:
+                raise ModelError(
+                    f"{name} has {status.st_size >> 20:,} MiB, and a model file may have {_MOST_FILE_BYTES >> 20:,}. "
+                    "Check that it is the right file."
+                )
             return file.read()
     except FileNotFoundError:
         raise ModelError(

@@ -15,6 +15,7 @@ from freshet.graph import ChargeAndSpin, Dispersion, Floats, Graph, Integers, St
 _FIRST_VERSION_WITH = {"PairRadial": 2, "ChargeAndSpin": 2, "State": 2}
 _KINDS: dict[str, Any] = {name: kind for name, kind in vars(graph_module).items() if dataclasses.is_dataclass(kind)}
 _STORED_TYPES = {"F64": "<f8", "F32": "<f4", "I32": "<i4"}
+_MOST_HEADER_BYTES = 8 << 20  # as in the core
 
 # The writer puts this first, so that a file is recognised even when the rest of it is missing.
 _SIGNATURE = b'{"__metadata__":{"format":"freshet"'
@@ -73,12 +74,15 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
 
 
 def deserialise(content: bytes) -> Graph:
-    """Only the checksum is checked. The core checks the rest, once the graph is written again."""
+    """Only the checksum and the sizes are checked. The core checks the rest, once the graph is written again."""
     header, data = _split(content)
     metadata = header["__metadata__"]
     if metadata["crc32"] != str(zlib.crc32(data, zlib.crc32(metadata["graph"].encode()))):
         raise ValueError("its checksum does not match")
     graph: Graph = _decode(json.loads(metadata["graph"]), Graph, header, data)
+    values, graph.values = graph.values, []
+    for blocks in values:
+        graph.add_value(blocks)
     return graph
 
 
@@ -95,14 +99,22 @@ def read_states(content: bytes) -> ChargeAndSpin | State | None:
 
 def _split(content: bytes) -> tuple[dict[str, Any], memoryview]:
     end = 8 + int.from_bytes(content[:8], "little")
-    return json.loads(content[8:end]), memoryview(content)[end:]
+    if end > 8 + _MOST_HEADER_BYTES:
+        raise ValueError("its header is too large")
+    header, data = json.loads(content[8:end]), memoryview(content)[end:]
+    # Tensors that share bytes could make a small file fill the memory.
+    places = [entry["data_offsets"] for name, entry in header.items() if name != "__metadata__"]
+    if sum(len(data[start:stop]) for start, stop in places) > len(data):
+        raise ValueError("its tensors overlap")
+    return header, data
 
 
 def _decode(item: Any, field_type: object, header: dict[str, Any], data: memoryview) -> Any:
     if isinstance(item, list):
         return [_decode(each, field_type, header, data) for each in item]
     if isinstance(item, str) and field_type in (Floats, Integers, list[Floats]):
-        kind, shape, (begin, end) = (header[item][key] for key in ("dtype", "shape", "data_offsets"))
+        entry = header.pop(item)  # each is named once
+        kind, shape, (begin, end) = (entry[key] for key in ("dtype", "shape", "data_offsets"))
         stored = np.frombuffer(data[begin:end], _STORED_TYPES[kind]).reshape(shape)
         return stored.astype(np.int32 if kind == "I32" else np.float64)
     if isinstance(item, dict) and field_type != dict[str, str]:
