@@ -122,7 +122,7 @@ class Journal:
             stored = json.loads(self._description.read_bytes())
             kind, version = stored["format"], stored["version"]
             if (kind, version) != (_FORMAT, _VERSION):
-                return "a later release of Freshet wrote it"
+                return "a later release of Freshet wrote it, so upgrade first"
             earlier = dict(stored["run"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return f"its description {self._description} is missing or damaged"
