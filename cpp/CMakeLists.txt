@@ -32,6 +32,12 @@ add_library(freshet_core SHARED
   plan/weights.cpp
   reference/backend.cpp
   reference/operators.cpp
+  standalone/api.cpp
+  standalone/convolver.cpp
+  standalone/cpu_convolver.cpp
+  standalone/gpu_convolver.cpp
+  standalone/gpu_emitter.cpp
+  standalone/product.cpp
   cpu/backend.cpp
   cpu/instruction_sets.cpp
   cuda/backend.cpp

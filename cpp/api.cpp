@@ -6,6 +6,7 @@
 #include "dynamics.hpp"
 #include "engine.hpp"
 #include "freshet.h"
+#include "guarded.hpp"
 
 struct freshet_model {
   std::shared_ptr<const freshet::Model> model;
@@ -23,35 +24,9 @@ struct freshet_dynamics : freshet::Dynamics {
   using Dynamics::Dynamics;
 };
 
-namespace {
+using freshet::guarded;
 
-thread_local std::string latest_error;
-
-template <class Action>
-freshet_status guarded(Action action) noexcept {
-  try {
-    try {
-      action();
-      return FRESHET_OK;
-    } catch (const freshet::Error& error) {
-      latest_error = error.what();
-      return error.status;
-    } catch (const std::bad_alloc&) {
-      latest_error = "Out of memory. Free some on this device, or use one with more.";
-      return FRESHET_OUT_OF_MEMORY;
-    } catch (const std::exception& error) {
-      latest_error = freshet::text("Freshet has a fault; please report it: ", error.what());
-      return FRESHET_INTERNAL_ERROR;
-    }
-  } catch (...) {
-    latest_error = "Out of memory.";
-    return FRESHET_OUT_OF_MEMORY;
-  }
-}
-
-}  // namespace
-
-const char* freshet_error(void) { return latest_error.c_str(); }
+const char* freshet_error(void) { return freshet::latest_error.c_str(); }
 
 freshet_status freshet_model_load(const void* content, size_t size, freshet_model** model) {
   return guarded([&] {

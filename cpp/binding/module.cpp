@@ -1,5 +1,6 @@
 // freshet._core: the C API for Python. src/freshet/_core.pyi documents it.
 #include "batch.hpp"
+#include "convolution.hpp"
 #include "dynamics.hpp"
 #include "engine.hpp"
 
@@ -95,6 +96,7 @@ PYBIND11_MODULE(_core, module) {
 
   module.def("compute_committee", &Engine::compute_committee, "engines"_a, "numbers"_a, "positions"_a, "cell"_a,
              "pbc"_a, "virials"_a = false);
+  bind_convolution(module);
   module.def("instruction_sets", instruction_sets);
   module.def("gpus", gpus);
   module.def("compile_kernels", compile_kernels, "model"_a, "architecture"_a, py::kw_only(), "float64"_a = false,

@@ -6,6 +6,7 @@
 #include "dispersion/pair_work.hpp"
 #include "math/harmonics.hpp"
 #include "plan/program.hpp"
+#include "standalone/cpu_work.hpp"
 
 namespace freshet::cpu {
 
@@ -32,6 +33,8 @@ struct Kernels {
   size_t (*scratch_size)(const Kernel& kernel, int most_edges);
   void (*run)(const Kernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch);
   void (*sum_pairs)(const PairWork<T>& work, PairSums& sums);
+  void (*multiply)(const standalone::PanelProduct<T>& product);
+  void (*sweep)(const standalone::PanelSweep<T>& sweep);
 };
 
 struct InstructionSet {

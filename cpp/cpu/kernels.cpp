@@ -5,6 +5,7 @@
 #include "cpu/map.hpp"
 #include "cpu/pointwise.hpp"
 #include "cpu/polynomial.hpp"
+#include "cpu/standalone.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
 namespace {
@@ -23,8 +24,17 @@ void run_any(const Kernel& kernel, bool backward, const Operands<T>& operands, c
 
 }  // namespace
 
-const Kernels<float> kFloat32{kPanel<float>, scratch_size_of_any<float>, run_any<float>, sum_pairs_of_any_pass<float>};
-const Kernels<double> kFloat64{kPanel<double>, scratch_size_of_any<double>, run_any<double>,
-                               sum_pairs_of_any_pass<double>};
+const Kernels<float> kFloat32{kPanel<float>,
+                              scratch_size_of_any<float>,
+                              run_any<float>,
+                              sum_pairs_of_any_pass<float>,
+                              multiply_panel_rows<float>,
+                              sweep_panel<float>};
+const Kernels<double> kFloat64{kPanel<double>,
+                               scratch_size_of_any<double>,
+                               run_any<double>,
+                               sum_pairs_of_any_pass<double>,
+                               multiply_panel_rows<double>,
+                               sweep_panel<double>};
 
 }  // namespace freshet::cpu::FRESHET_ISA

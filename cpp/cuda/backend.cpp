@@ -7,8 +7,6 @@ namespace freshet {
 namespace cuda {
 namespace {
 
-constexpr int kOldestArchitecture = 70;
-
 template <class T>
 class CudaBackend final : public Backend, Resident {
  public:
@@ -16,22 +14,13 @@ class CudaBackend final : public Backend, Resident {
       : description_(text("cuda:", options.gpu, " (", device.name, ", float", 8 * sizeof(T), ")")),
         program_(lower(model, machine(Variant(options)))),
         context_(device.device) {
-    int version = 0;
-    check(driver().version(&version), "being inspected");
-    const std::string binary = compile(emit(program_, Variant(options)), device.architecture, options, version / 1000);
+    const std::string binary =
+        compile(emit(program_, Variant(options)), device.architecture, options, driver_major_version());
     const Context::Scope scope(context_);
     runner_ = std::make_unique<Runner<T>>(program_, Variant(options), binary, thread_count(options));
   }
 
-  ~CudaBackend() override {
-    try {
-      const Context::Scope scope(context_);
-      runner_.reset();
-    } catch (...) {
-      // After a fork, or as the process ends, the driver is out of reach and owns nothing of ours.
-      static_cast<void>(runner_.release());
-    }
-  }
+  ~CudaBackend() override { destroy_within(context_, runner_); }
 
   void set_atoms(const Composition& composition) override { runner()->set_atoms(composition); }
   void build_list(const Geometry& geometry, const Interrupt&) override { runner()->build_list(geometry); }
@@ -74,11 +63,7 @@ class CudaBackend final : public Backend, Resident {
 }  // namespace cuda
 
 std::unique_ptr<Backend> make_cuda_backend(const Model& model, const freshet_options& options) {
-  const cuda::DeviceInfo device = cuda::inspect_device(options.gpu);
-  if (device.architecture < cuda::kOldestArchitecture) {
-    fail(FRESHET_BAD_DEVICE, "The GPU ", device.name, " is sm_", device.architecture, ", and Freshet needs sm_",
-         cuda::kOldestArchitecture, " or later. Use the device 'cpu'.");
-  }
+  const cuda::DeviceInfo device = cuda::usable_device(options.gpu);
   if (options.float64) return std::make_unique<cuda::CudaBackend<double>>(model, options, device);
   return std::make_unique<cuda::CudaBackend<float>>(model, options, device);
 }

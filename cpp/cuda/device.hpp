@@ -29,6 +29,17 @@ class Context {
   Handle handle_ = nullptr;
 };
 
+template <class T>
+void destroy_within(const Context& context, std::unique_ptr<T>& owner) noexcept {
+  try {
+    const Context::Scope scope(context);
+    owner.reset();
+  } catch (...) {
+    // After a fork, or as the process ends, the driver is out of reach and owns nothing of ours.
+    static_cast<void>(owner.release());
+  }
+}
+
 template <auto Free>
 struct Release {
   void operator()(void* handle) const { (driver().*Free)(handle); }

@@ -100,6 +100,22 @@ DeviceInfo inspect_device(int index) {
   return info;
 }
 
+DeviceInfo usable_device(int index) {
+  constexpr int kOldestArchitecture = 70;
+  const DeviceInfo device = inspect_device(index);
+  if (device.architecture < kOldestArchitecture) {
+    fail(FRESHET_BAD_DEVICE, "The GPU ", device.name, " is sm_", device.architecture, ", and Freshet needs sm_",
+         kOldestArchitecture, " or later. Use the device 'cpu'.");
+  }
+  return device;
+}
+
+int driver_major_version() {
+  int version = 0;
+  check(driver().version(&version), "being inspected");
+  return version / 1000;
+}
+
 std::string describe_device(int index) {
   const DeviceInfo info = inspect_device(index);
   return text(info.name, ", sm_", info.architecture, ", ", info.memory >> 20, " MiB");

@@ -62,12 +62,16 @@ void check(int result, const char* doing);
 int count_devices();
 
 struct DeviceInfo {
-  int device, architecture, multiprocessors, shared_bytes;  // the most that a block may ask for
+  int device, architecture, multiprocessors;
+  int shared_bytes;  // the most that a block may ask for
   std::string name;
   size_t memory;
 };
 
 DeviceInfo inspect_device(int index);
+// Throws if it is too old.
+DeviceInfo usable_device(int index);
+int driver_major_version();
 std::string describe_device(int index);
 
 }  // namespace freshet::cuda

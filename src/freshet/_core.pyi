@@ -1,6 +1,6 @@
 """The binding of cpp/include/freshet.h. Failures raise freshet.errors' classes, MemoryError or ValueError."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -152,6 +152,55 @@ class Dynamics:
         """
     def frames(self) -> list[Frame]:
         """One for each replica. Needs a run whose first evaluation succeeded."""
+
+class Product:
+    """A tensor product, as cpp/include/freshet_convolution.h describes it.
+
+    A block is (channels, degree). A path is (input, output, first harmonic, mixes, first weight, stride, coupling).
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[tuple[int, int]],
+        outputs: Sequence[tuple[int, int]],
+        paths: Sequence[tuple[int, int, int, bool, int, int, NDArray[np.float64]]],
+        harmonics: int,
+        weights: int,
+    ) -> None: ...
+    def compile(
+        self,
+        architecture: int,
+        shared_bytes: int,
+        *,
+        float64: bool = False,
+        nvrtc: Sequence[str] = (),
+        kernel_cache: str = "",
+    ) -> int: ...
+
+class Convolution:
+    """Arrays are addresses, or 0, and are not checked. `edges` holds the fields of a freshet_edges."""
+
+    def __init__(
+        self,
+        product: Product,
+        *,
+        gpu: int = -1,
+        float64: bool = False,
+        threads: int = 0,
+        nvrtc: Sequence[str] = (),
+        kernel_cache: str = "",
+    ) -> None: ...
+    def order(self, edges: Sequence[int], senders: int, receivers: int, /) -> None: ...
+    def derive(
+        self,
+        edges: Sequence[int],
+        hidden: int,
+        factors: Sequence[int],
+        tangents: Sequence[int],
+        results: Sequence[int],
+        allocate: Callable[[int], object],
+        /,
+    ) -> None: ...
 
 def instruction_sets() -> list[str]:
     """Those of "avx512", "avx2" and "baseline" that this CPU runs, best first. FRESHET_ISA picks among them."""

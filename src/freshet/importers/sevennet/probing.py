@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from freshet import angular
 from freshet.graph import Bias, Block, Floats, GatePart, Path, PolynomialEnvelope, Radial, Term, XplorEnvelope
 from freshet.importers.assembly import Affine, Perceptron, in_graph
-from freshet.importers.sevennet import activations, angular
+from freshet.importers.sevennet import activations
 from freshet.importers.sevennet.assembly import EdgeBasis
 from freshet.importers.sevennet.interpreter import Call
 from freshet.importers.sevennet.program import Stage

@@ -1,0 +1,33 @@
+// What the host and the standalone convolution's GPU kernels must agree on.
+#pragma once
+
+#include "cuda/kernels/arguments.hpp"
+#include "math/standalone.hpp"
+
+namespace freshet::cuda {
+
+// The mean gap after a tile's row.
+constexpr int kRowGap = 9;
+constexpr int kMostStrips = 4;
+// The receivers that a block of the mixing kernels takes.
+constexpr int kMixReceivers = 128;
+
+// 32 columns of W, of which the first `valid` exist; or of the state.
+struct JobStrip {
+  int first_column, stride, valid;
+};
+
+// What a block does for each of its edges: one group of paths, from one channel on.
+struct EdgeJob {
+  int group, channel, first_harmonic, harmonics, columns;
+  JobStrip strips[kMostStrips];
+};
+
+// 32 input channels of a uvw path.
+struct MixJob {
+  JobStrip weights;
+  int first_column, column_stride;  // in the state, and from one of the output's components to the next
+  BlockPlace output;
+};
+
+}  // namespace freshet::cuda

@@ -1,0 +1,49 @@
+// What the standalone convolution's kernels are given. freshet_convolution.h defines x, Y, h, W and g.
+#pragma once
+
+#include "math/portable.hpp"
+
+namespace freshet {
+
+struct SortedEdge {
+  int edge, sender, receiver;
+};
+
+// Edges by receiver. starts[receivers] counts them, and the next entry counts those left out for a bad index.
+struct EdgeOrder {
+  Offset* starts;
+  SortedEdge* edges;
+  Offset count;
+  int senders, receivers;
+
+  FRESHET_INLINE bool holds(Offset sender, Offset receiver) const {
+    return sender >= 0 && sender < senders && receiver >= 0 && receiver < receivers;
+  }
+};
+
+// The first edge with an index out of range.
+struct BadEdge {
+  Offset found, edge, sender, receiver, senders, receivers;
+};
+
+// A block in the caller's rows, and in packed ones: those are [block][component][channel], with padded channels.
+struct BlockPlace {
+  int offset, channels, components, packed_offset, padded;
+};
+
+// x, g and their derivatives are packed. Results are added to, and null if they are not wanted.
+template <class T>
+struct Work {
+  EdgeOrder order;
+  int hidden, hidden_stride;  // the columns of h that take part, and those that it has
+  const T *x, *y, *h, *w, *g, *x_tangent, *y_tangent, *h_tangent;
+  T *dx, *dy, *dh, *dw, *output;
+
+  // For uvw paths: some receivers, and for each a matrix [column / panel][h][column % panel]. It goes to the edges as
+  // the receiver's own W, and comes back as the derivative by that.
+  int first, count;
+  T* state;
+  bool reads_state, writes_state;
+};
+
+}  // namespace freshet

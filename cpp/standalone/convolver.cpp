@@ -1,0 +1,127 @@
+#include "standalone/convolver.hpp"
+
+#include <algorithm>
+#include <climits>
+
+#include "error.hpp"
+
+namespace freshet::standalone {
+namespace {
+
+// The state takes this share of what the edges' weights would, within bounds: fewer receivers at a time cost speed.
+constexpr double kStateShare = 1.0 / 250, kFewestStateBytes = 32 << 20, kMostStateBytes = 1 << 30;
+constexpr int kFewestReceivers = 32;
+
+}  // namespace
+
+EdgeOrder order_of(const freshet_edges& edges) {
+  constexpr int64_t kMost = INT_MAX - (1 << 20);
+  if (std::min({edges.count, edges.senders, edges.receivers}) < 0 ||
+      std::max({edges.count, edges.senders, edges.receivers}) > kMost) {
+    fail(FRESHET_BAD_ARGUMENT, "A graph may have at most ", kMost, " nodes and edges. Split it into parts.");
+  }
+  Offset* starts = static_cast<Offset*>(edges.order);
+  return {starts, reinterpret_cast<SortedEdge*>(starts + edges.receivers + 2), edges.count, int(edges.senders),
+          int(edges.receivers)};
+}
+
+void fail_bad_edge(const BadEdge& bad, const char* when) {
+  fail(FRESHET_BAD_ARGUMENT, "An index is out of range", when, ": edge ", bad.edge, " runs from ", bad.sender, " to ",
+       bad.receiver, ", but there are ", bad.senders, " senders and ", bad.receivers,
+       " receivers, numbered from 0. Check the edge indices and num_receivers.");
+}
+
+template <class T>
+typename Steps<T>::Places Steps<T>::places(const freshet_edges& edges, const freshet_derivatives& call) const {
+  const size_t inputs = edges.senders * product_.inputs.packed_width;
+  const size_t outputs = edges.receivers * product_.outputs.packed_width;
+  const size_t state = product_.state_columns * std::min<size_t>(call.hidden, most_hidden_);
+  const double bytes =
+      std::clamp(kStateShare * edges.count * product_.weights * sizeof(T), kFewestStateBytes, kMostStateBytes);
+  Places at{};
+  at.receivers_in_state =
+      int(std::min<double>(edges.receivers, std::max<double>(kFewestReceivers, bytes / (state * sizeof(T) + 1))));
+  at.output = at.dx + (call.results[FRESHET_FACTOR_X] ? inputs : 0);
+  at.x = at.output + (call.results[FRESHET_FACTOR_G] ? outputs : 0);
+  at.x_tangent = at.x + inputs;
+  at.g = at.x_tangent + (call.tangents[FRESHET_FACTOR_X] ? inputs : 0);
+  at.state = at.g + (call.factors[FRESHET_FACTOR_G] ? outputs : 0);
+  at.end = at.state + at.receivers_in_state * state;
+  return at;
+}
+
+template <class T>
+size_t Steps<T>::space(const freshet_edges& edges, const freshet_derivatives& call) const {
+  return places(edges, call).end * sizeof(T);
+}
+
+template <class T>
+void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& call, void* space) {
+  const Places at = places(edges, call);
+  T* const base = static_cast<T*>(space);
+  const auto given = [](const void* array) { return static_cast<const T*>(array); };
+  const auto result = [&](int factor) { return static_cast<T*>(call.results[factor]); };
+  const auto cleared = [&](int factor, size_t count) {
+    if (result(factor)) clear(result(factor), count);
+    return result(factor);
+  };
+  Work<T> work{};
+  work.order = order_of(edges);
+  const auto packed = [&](const void* plain, bool is_output, size_t place) -> const T* {
+    if (!plain) return nullptr;
+    pack(is_output, is_output ? work.order.receivers : work.order.senders, given(plain), base + place);
+    return base + place;
+  };
+  work.hidden = work.hidden_stride = int(call.hidden);
+  work.x = packed(call.factors[FRESHET_FACTOR_X], false, at.x);
+  work.y = given(call.factors[FRESHET_FACTOR_Y]);
+  work.h = given(call.factors[FRESHET_FACTOR_H]);
+  work.w = given(call.factors[FRESHET_FACTOR_W]);
+  work.g = packed(call.factors[FRESHET_FACTOR_G], true, at.g);
+  work.x_tangent = packed(call.tangents[FRESHET_FACTOR_X], false, at.x_tangent);
+  work.y_tangent = given(call.tangents[FRESHET_FACTOR_Y]);
+  work.h_tangent = given(call.tangents[FRESHET_FACTOR_H]);
+  work.dx = result(FRESHET_FACTOR_X) ? base + at.dx : nullptr;
+  work.dy = cleared(FRESHET_FACTOR_Y, edges.count * product_.harmonics);
+  work.dh = cleared(FRESHET_FACTOR_H, edges.count * call.hidden);
+  work.dw = cleared(FRESHET_FACTOR_W, call.hidden * product_.weights);
+  work.output = result(FRESHET_FACTOR_G) ? base + at.output : nullptr;
+  work.count = at.receivers_in_state;
+  work.state = base + at.state;
+  if (at.x > 0) clear(base, at.x);
+
+  if (work.x_tangent || work.y_tangent || work.h_tangent) {
+    run(work, Order::tangent);
+  } else {
+    Work<T> forward = work, backward = work;
+    forward.dx = forward.dy = forward.dh = forward.dw = backward.output = nullptr;
+    run(forward, Order::forward);
+    run(backward, Order::backward);
+  }
+  if (work.dx) unpack(false, work.order.senders, work.dx, result(FRESHET_FACTOR_X), work.order);
+  if (work.output) unpack(true, work.order.receivers, work.output, result(FRESHET_FACTOR_G), work.order);
+}
+
+// The columns of h add up independently, so they can be taken some at a time.
+template <class T>
+void Steps<T>::run(Work<T> work, Order order) {
+  work.reads_state = work.dx || work.dy || work.dh;
+  work.writes_state = work.dw || work.output;
+  if (work.order.count == 0 || work.order.senders == 0 || !(work.reads_state || work.writes_state)) return;
+  const auto skip = [](auto*& array, Offset count) { array = array ? array + count : nullptr; };
+  for (int left = work.hidden_stride; left > 0; left -= work.hidden) {
+    work.hidden = std::min(left, most_hidden_);
+    if (!product_.members[0].empty()) convolve(work, order);
+    if (!product_.members[1].empty()) convolve_mixed(work, order);
+    skip(work.h, work.hidden);
+    skip(work.h_tangent, work.hidden);
+    skip(work.dh, work.hidden);
+    skip(work.w, Offset(work.hidden) * product_.weights);
+    skip(work.dw, Offset(work.hidden) * product_.weights);
+  }
+}
+
+template class Steps<float>;
+template class Steps<double>;
+
+}  // namespace freshet::standalone

@@ -1,0 +1,70 @@
+// The order of a standalone convolution's steps, for any device.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "standalone/product.hpp"
+
+namespace freshet::standalone {
+
+// The three shapes of a call, which have kernels of their own.
+enum class Order { forward, backward, tangent };
+
+class Convolver {
+ public:
+  virtual ~Convolver() = default;
+  virtual void order(const freshet_edges& edges, const int64_t* senders, const int64_t* receivers) = 0;
+  virtual size_t space(const freshet_edges& edges, const freshet_derivatives& call) const = 0;
+  virtual void derive(const freshet_edges& edges, const freshet_derivatives& call, void* space) = 0;
+
+  std::mutex turn;  // autograd calls from threads of its own
+};
+
+std::unique_ptr<Convolver> make_cpu_convolver(const freshet_product& product, const freshet_options& options);
+std::unique_ptr<Convolver> make_cuda_convolver(const freshet_product& product, const freshet_options& options);
+
+EdgeOrder order_of(const freshet_edges& edges);
+[[noreturn]] void fail_bad_edge(const BadEdge& bad, const char* when);
+
+template <class T>
+class Steps : public Convolver {
+ public:
+  size_t space(const freshet_edges& edges, const freshet_derivatives& call) const final;
+  void derive(const freshet_edges& edges, const freshet_derivatives& call, void* space) override;
+
+ protected:
+  Steps(Product product, int most_hidden) : product_(std::move(product)), most_hidden_(most_hidden) {}
+
+  virtual void clear(T* data, size_t count) = 0;
+  virtual void pack(bool is_output, int rows, const T* plain, T* packed) = 0;
+  virtual void unpack(bool is_output, int rows, const T* packed, T* plain, const EdgeOrder& order) = 0;
+  // The uvu paths.
+  virtual void convolve(const Work<T>& work, Order order) = 0;
+  // The uvw paths, `work.count` receivers at a time.
+  virtual void convolve_mixed(const Work<T>& work, Order order) = 0;
+
+  const Product product_;
+
+ private:
+  // In entries from the start of the work space. The results come first, so that one call clears them.
+  struct Places {
+    size_t dx, output, x, x_tangent, g, state, end;
+    int receivers_in_state;
+  };
+  Places places(const freshet_edges& edges, const freshet_derivatives& call) const;
+  void run(Work<T> work, Order order);
+
+  int most_hidden_;  // that the kernels take at once
+};
+
+// Calls step() with `work` set to each range of receivers in turn.
+template <class T, class Step>
+void for_each_state(Work<T> work, Step step) {
+  for (const int most = work.count; work.first < work.order.receivers; work.first += work.count) {
+    work.count = std::min(most, work.order.receivers - work.first);
+    step(work);
+  }
+}
+
+}  // namespace freshet::standalone

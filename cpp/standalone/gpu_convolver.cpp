@@ -1,0 +1,189 @@
+#include <optional>
+
+#include "cuda/compiler.hpp"
+#include "cuda/device.hpp"
+#include "cuda/kernels/standalone_arguments.hpp"
+#include "standalone/gpu_emitter.hpp"
+
+namespace freshet::standalone {
+namespace {
+
+using namespace cuda;
+
+// A block's edges pay for its loading of W and its adding to dW. With more, the blocks would end unevenly.
+constexpr size_t kMostRange = 2048;
+
+// Keeps the strings of options that are needed after the call that gave them.
+class Compiler {
+ public:
+  Compiler(const freshet_options& options, int architecture)
+      : architecture_(architecture), cache_(options.kernel_cache ? options.kernel_cache : "") {
+    for (const char* const* path = options.nvrtc; path && *path; ++path) libraries_.emplace_back(*path);
+  }
+
+  std::string operator()(const std::string& source) const {
+    std::vector<const char*> paths;
+    for (const std::string& library : libraries_) paths.push_back(library.c_str());
+    paths.push_back(nullptr);
+    freshet_options options{};
+    options.nvrtc = paths.data();
+    options.kernel_cache = cache_.empty() ? nullptr : cache_.c_str();
+    return compile(source, architecture_, options, driver_major_version());
+  }
+
+ private:
+  int architecture_;
+  std::string cache_;
+  std::vector<std::string> libraries_;
+};
+
+// A module's kernels, in the order of their names.
+struct Loaded {
+  Loaded(const Emitted& emitted, const Compiler& compiler, std::initializer_list<const char*> names)
+      : module(compiler(emitted.source)), jobs(emitted.jobs), shared_bytes(emitted.shared_bytes) {
+    constexpr int kMostSharedBytes = 8;
+    for (const char* name : names) {
+      functions.push_back(module[name]);
+      check(driver().function_set(functions.back(), kMostSharedBytes, emitted.shared_bytes), "loading kernels");
+    }
+  }
+
+  Module module;
+  std::vector<Handle> functions;
+  size_t jobs;
+  unsigned shared_bytes;
+};
+
+template <class T>
+class GpuConvolver final : public Steps<T> {
+ public:
+  GpuConvolver(const freshet_product& product, const freshet_options& options, const DeviceInfo& device,
+               const Tiling& tiling)
+      : Steps<T>(plan_product(product, kWarp), tiling.hidden),
+        tiling_(tiling),
+        compiler_(options, device.architecture),
+        slots_(device.multiprocessors * tiling.blocks),
+        context_(device.device),
+        held_(std::make_unique<Held>()) {
+    const Context::Scope scope(context_);
+    held_->rows.emplace(Loaded(emit_rows(product_, tiling_), compiler_,
+                               {"count_edges", "running_sum", "place_edges", "pack_rows", "unpack_rows"}));
+    held_->bad.grow(1);
+    *held_->bad.data() = {};
+  }
+
+  ~GpuConvolver() override { destroy_within(context_, held_); }
+
+  void order(const freshet_edges& edges, const int64_t* senders, const int64_t* receivers) override {
+    const Context::Scope scope(context_);
+    stream_ = edges.stream;
+    report_earlier_bad_edge();
+    const EdgeOrder order = order_of(edges);
+    const std::vector<Handle>& functions = held_->rows->functions;
+    stream().clear(order.starts, order.receivers + 2);
+    if (order.count == 0) return;
+    const Extent by_edge{blocks_for(order.count, kBlockThreads)};
+    stream().launch(functions[0], by_edge, kBlockThreads, order, senders, receivers, held_->bad.data());
+    stream().launch(functions[1], {1}, kScanThreads, order.starts, order.receivers + 1);
+    stream().launch(functions[2], by_edge, kBlockThreads, order, senders, receivers);
+  }
+
+  void derive(const freshet_edges& edges, const freshet_derivatives& call, void* space) override {
+    const Context::Scope scope(context_);
+    stream_ = edges.stream;
+    Steps<T>::derive(edges, call, space);
+  }
+
+ private:
+  using Steps<T>::product_;
+
+  struct Held {
+    std::optional<Loaded> rows, mix, edges[2][3];
+    PinnedArray<BadEdge> bad;
+  };
+
+  Stream stream() const { return Stream(stream_); }
+
+  void report_earlier_bad_edge() {
+    BadEdge& bad = *held_->bad.data();
+    if (!__atomic_load_n(&bad.found, __ATOMIC_ACQUIRE)) return;
+    const BadEdge copy = bad;
+    bad.found = 0;
+    fail_bad_edge(copy, " in an earlier call on this GPU, whose result is NaN");
+  }
+
+  void clear(T* data, size_t count) override { stream().clear(data, count); }
+
+  template <class... Arrays>
+  void move_rows(Handle function, bool is_output, int rows, Arrays... arrays) const {
+    const RowLayout& layout = is_output ? product_.outputs : product_.inputs;
+    if (rows == 0 || layout.blocks.empty()) return;
+    stream().launch(function, {blocks_for(rows, kBlockWarps), layout.blocks.size()}, kBlockThreads, rows,
+                    is_output ? int(product_.inputs.blocks.size()) : 0, layout.width, layout.packed_width, arrays...);
+  }
+
+  void pack(bool is_output, int rows, const T* plain, T* packed) override {
+    move_rows(held_->rows->functions[3], is_output, rows, plain, packed);
+  }
+
+  void unpack(bool is_output, int rows, const T* packed, T* plain, const EdgeOrder& order) override {
+    move_rows(held_->rows->functions[4], is_output, rows, packed, plain, order);
+  }
+
+  const Loaded& edge_kernel(bool mixed, Order order) {
+    std::optional<Loaded>& kernel = held_->edges[mixed][int(order)];
+    if (!kernel) kernel.emplace(Loaded(emit_edges(product_, tiling_, mixed, order), compiler_, {"convolve_edges"}));
+    return *kernel;
+  }
+
+  void launch_edges(const Loaded& kernel, const Work<T>& work, size_t ranges, size_t range) const {
+    stream().launch(kernel.functions[0], {ranges * kernel.jobs, 1, kernel.shared_bytes}, tiling_.warps * kWarp, work,
+                    int(range));
+  }
+
+  void convolve(const Work<T>& work, Order order) override {
+    const Loaded& kernel = edge_kernel(false, order);
+    const size_t edges = work.order.count, waves = blocks_for(edges * kernel.jobs, kMostRange * slots_);
+    const size_t ranges = std::max<size_t>(1, waves * slots_ / kernel.jobs);
+    const size_t range = blocks_for(blocks_for(edges, ranges), tiling_.rows) * tiling_.rows;
+    launch_edges(kernel, work, blocks_for(edges, range), range);
+  }
+
+  void convolve_mixed(const Work<T>& all, Order order) override {
+    const Loaded& kernel = edge_kernel(true, order);
+    if (!held_->mix)
+      held_->mix.emplace(Loaded(emit_mix(product_, tiling_), compiler_, {"expand_state", "collapse_state"}));
+    int channels = 0;
+    for (const Mix& mix : product_.mixes) channels = std::max(channels, mix.output.channels);
+    const auto mix = [&](int function, const Work<T>& work) {
+      const size_t blocks = blocks_for(work.hidden, tiling_.columns / kWarp) * blocks_for(work.count, kMixReceivers);
+      for (int first = 0; first < channels; first += tiling_.hidden) {
+        stream().launch(held_->mix->functions[function], {blocks, held_->mix->jobs, held_->mix->shared_bytes},
+                        tiling_.warps * kWarp, work, first);
+      }
+    };
+    for_each_state(all, [&](const Work<T>& work) {
+      if (work.reads_state) mix(0, work);
+      launch_edges(kernel, work, work.count, 0);
+      if (work.writes_state) mix(1, work);
+    });
+  }
+
+  Tiling tiling_;
+  Compiler compiler_;
+  size_t slots_;  // the blocks that the GPU holds at once
+  Context context_;
+  std::unique_ptr<Held> held_;
+  Handle stream_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Convolver> make_cuda_convolver(const freshet_product& product, const freshet_options& options) {
+  const DeviceInfo device = usable_device(options.gpu);
+  const Tiling tiling(options.float64, device.shared_bytes);
+  if (options.float64) return std::make_unique<GpuConvolver<double>>(product, options, device, tiling);
+  return std::make_unique<GpuConvolver<float>>(product, options, device, tiling);
+}
+
+}  // namespace freshet::standalone

@@ -1,0 +1,131 @@
+"""The core's convolution on torch's tensors. cpp/include/freshet_convolution.h defines x, Y, h, W, g and F."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from freshet import _core
+from freshet.cache import cache_folder
+from freshet.devices import nvrtc_libraries
+from freshet.tensor_product import from_text
+
+X, Y, H, W, G = FACTORS = range(5)
+_NAMES = "features", "harmonics", "hidden", "weight", "the output's gradient"
+_NO_TANGENTS = None, None, None
+# The public way makes a Stream object, which takes as long as a small graph's kernels.
+_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
+
+
+def order_size(edges: int, receivers: int) -> int:
+    return 2 * (receivers + 2) + 3 * edges
+
+
+def check_indices(features: Tensor, senders: Tensor, receivers: Tensor, count: int) -> None:
+    for name, indices in (("senders", senders), ("receivers", receivers)):
+        if indices.dtype not in (torch.int64, torch.int32):
+            raise TypeError(f"{name} must hold int64 or int32 indices, not {indices.dtype}.")
+        if indices.device != features.device:
+            raise ValueError(f"{name} is on {indices.device}, but features is on {features.device}. Move it there.")
+    if senders.dim() != 1 or senders.shape != receivers.shape:
+        shapes = f"{list(senders.shape)} and {list(receivers.shape)}"
+        raise ValueError(f"senders and receivers must each have the shape [edges], not {shapes}.")
+    if count < 0:
+        raise ValueError(f"num_receivers must not be negative, but is {count}.")
+
+
+def checked_shapes(product: str, factors: Sequence[Tensor | None], edges: int, receivers: int) -> list[tuple[int, int]]:
+    """Those of the five factors. The core trusts them."""
+    x, h = factors[X], factors[H]
+    assert x is not None and h is not None
+    if x.dtype not in (torch.float32, torch.float64):
+        raise TypeError(f"features must be float32 or float64, not {x.dtype}. Convert it, or turn autocast off.")
+    inputs, harmonics, weights, outputs = from_text(product).widths
+    nodes, hidden = x.shape[0] if x.dim() else 0, h.shape[-1] if h.dim() else 0
+    shapes = [(nodes, inputs), (edges, harmonics), (edges, hidden), (hidden, weights), (receivers, outputs)]
+    for name, tensor, shape in zip(_NAMES, factors, shapes, strict=True):
+        if tensor is not None:
+            _check_like(name, tensor, shape, x)
+    return shapes
+
+
+def _check_like(name: str, tensor: Tensor, shape: tuple[int, int], features: Tensor) -> None:
+    if tensor.shape != shape:
+        raise ValueError(
+            f"{name} has the shape {list(tensor.shape)}, but the irreps and the other arguments need {list(shape)}."
+        )
+    if tensor.dtype != features.dtype:
+        raise TypeError(f"{name} is {tensor.dtype}, but features is {features.dtype}. Give all the same type.")
+    if tensor.device != features.device:
+        raise ValueError(f"{name} is on {tensor.device}, but features is on {features.device}. Move it there.")
+
+
+def edges_in(order: Tensor, receivers: int) -> int:
+    return (order.shape[0] - order_size(0, receivers)) // 3
+
+
+def order_edges(product: str, features: Tensor, senders: Tensor, receivers: Tensor, count: int) -> Tensor:
+    """Sorts the edges by receiver, for `count` receivers."""
+    check_indices(features, senders, receivers, count)
+    edges, nodes = senders.shape[0], features.shape[0] if features.dim() else 0
+    senders, receivers = senders.long().contiguous(), receivers.long().contiguous()
+    order = senders.new_empty(order_size(edges, count), dtype=torch.int32)
+    core, stream = _core_for(product, features)
+    core.order((edges, nodes, count, order.data_ptr(), stream), senders.data_ptr(), receivers.data_ptr())
+    return order
+
+
+def derive(
+    product: str,
+    wanted: Sequence[int],
+    order: Tensor,
+    receivers: int,
+    factors: Sequence[Tensor | None],
+    tangents: Sequence[Tensor | None] = _NO_TANGENTS,
+) -> list[Tensor]:
+    """F's derivatives by the `wanted` factors, or, on a GPU, their changes along tangents of x, Y and h."""
+    edges = edges_in(order, receivers)
+    shapes = checked_shapes(product, factors, edges, receivers)
+    x = factors[X]
+    assert x is not None
+    if order.device != x.device or (factors[G] is None and list(wanted) != [G]):
+        raise ValueError("Call this operator through freshet.torch.Convolution.")
+    for factor, tangent in enumerate(tangents):
+        if tangent is not None:
+            _check_like(f"The gradient for {_NAMES[factor]}", tangent, shapes[factor], x)
+    dense = [None if tensor is None else tensor.contiguous() for tensor in (*factors, *tangents)]
+    given = [0 if tensor is None else tensor.data_ptr() for tensor in dense]
+    results = [x.new_empty(shapes[factor]) for factor in wanted]
+    places = [0] * len(FACTORS)
+    for factor, result in zip(wanted, results, strict=True):
+        places[factor] = result.data_ptr()
+    core, stream = _core_for(product, x)
+    graph = edges, shapes[X][0], receivers, order.data_ptr(), stream
+    allocate = functools.partial(x.new_empty, dtype=torch.uint8)
+    core.derive(graph, shapes[W][0], given[: len(FACTORS)], given[len(FACTORS) :], places, allocate)
+    return results
+
+
+def _core_for(product: str, tensor: Tensor) -> tuple[_core.Convolution, int]:
+    """With the stream to run on."""
+    float64 = tensor.dtype == torch.float64
+    if tensor.is_cpu:
+        return _make_core(product, -1, float64, torch.get_num_threads()), 0
+    if not tensor.is_cuda or torch.version.hip:
+        raise ValueError(f"The convolution runs on a CPU or an NVIDIA GPU, not on {tensor.device}.")
+    gpu = tensor.get_device()
+    return _make_core(product, gpu, float64, 0), _current_stream(gpu)
+
+
+# Never dropped, since a CUDA graph may go on using its kernels.
+@functools.cache
+def _make_core(product: str, gpu: int, float64: bool, threads: int) -> _core.Convolution:
+    return _core.Convolution(
+        from_text(product).for_core(),
+        gpu=gpu,
+        float64=float64,
+        threads=threads,
+        nvrtc=nvrtc_libraries() if gpu >= 0 else (),
+        kernel_cache=str(cache_folder("kernels")) if gpu >= 0 else "",
+    )

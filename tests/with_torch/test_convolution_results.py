@@ -1,0 +1,143 @@
+"""The operator gives e3nn's results, at three orders."""
+
+import pytest
+import torch
+from convolutions import SMALL, Case, assert_close, e3nn_product, random_case, random_description
+
+from freshet import _core
+from freshet.torch import Convolution, kernels
+
+DTYPES = [torch.float32, torch.float64]
+
+
+def compare(case, device, **options):
+    expected = case.three_orders(case.by_e3nn, **options)
+    for dtype in DTYPES:
+        assert_close(case.three_orders(case.by_freshet, device, dtype, **options), expected, dtype)
+
+
+@pytest.mark.parametrize("seed, hidden", [(0, 64), (1, 7), (2, 100)])
+@pytest.mark.parametrize("modes", [["uvu"], ["uvw"], ["uvu", "uvw"]], ids="+".join)
+def test_random_irreps_and_graphs(device, modes, seed, hidden):
+    compare(random_case(random_description(seed + 10 * len(modes), modes), seed, hidden=hidden), device)
+
+
+@pytest.mark.parametrize("mode", ["uvu", "uvw"])
+def test_a_wide_layer(device, mode):
+    outputs = [(0, 0), (0, 1), (1, 1), (1, 0), (1, 2)]
+    pairs = [(0, 0), (0, 1), (1, 0), (1, 1), (1, 1)]
+    irreps = "+".join(f"{128 if mode == 'uvu' else 20}x{degree}{'eo'[degree % 2]}" for _, degree in outputs)
+    instructions = [(*pair, index, mode, True) for index, pair in enumerate(pairs)]
+    compare(random_case(("128x0e+128x1o", "0e+1o", irreps, instructions), edges=400, hidden=64), device)
+
+
+GRAPHS = {
+    "no edges": ([], [], 3, 3),
+    "no nodes": ([], [], 0, 0),
+    "isolated nodes": ([1, 4], [4, 1], 6, 6),
+    "repeated edges and loops": ([0, 0, 0, 2, 2], [1, 1, 1, 2, 2], 3, 3),
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_odd_graphs(device, name):
+    senders, receivers, nodes, outputs = GRAPHS[name]
+    case = Case(SMALL, *(torch.tensor(each, dtype=torch.int32) for each in (senders, receivers)), nodes, outputs)
+    if senders:
+        compare(case, device)
+    else:
+        results = case.three_orders(case.by_freshet, device)
+        assert results[0].shape == (outputs, 15)
+        assert not any(result.any() for result in results)
+
+
+def test_one_node_with_100000_edges(device):
+    case = random_case(SMALL, nodes=50, outputs=3, edges=100_100)
+    case.receivers[:100_000] = 1
+    compare(case, device)
+
+
+def test_more_receivers_than_the_state_holds(device):
+    description = ("32x0e+32x2e", "2e", "4x2e+4x4e", [(0, 0, 0, "uvw", True), (1, 0, 1, "uvw", True)])
+    compare(random_case(description, nodes=20, outputs=700, edges=1500, hidden=64), device)
+
+
+def test_more_hidden_columns_than_any_kernel_takes(device):
+    compare(random_case(SMALL, hidden=300), device)
+
+
+@pytest.mark.parametrize("pushed", [(0,), (1, 2), (0, 2), (0, 1)], ids=str)
+def test_some_gradients_alone_are_differentiated(device, pushed):
+    compare(random_case(SMALL), device, pushed=pushed)
+
+
+@pytest.mark.parametrize("factor", range(4))
+def test_one_input_alone_needs_a_gradient(device, factor):
+    case = random_case(SMALL)
+
+    def gradient(function, device):
+        *factors, adjoint = (each.to(device) for each in case.factors())
+        factors[factor].requires_grad_()
+        function(*factors).backward(adjoint)
+        return [factors[factor].grad.cpu()]
+
+    assert_close(gradient(case.by_freshet, device), gradient(case.by_e3nn, "cpu"), torch.float64)
+
+
+def test_the_third_derivative(device):
+    case = random_case(SMALL, edges=20)
+
+    def third(function, device):
+        factors = [each.to(device).requires_grad_() for each in case.factors()[:4]]
+        results = [function(*factors)]
+        for _ in range(3):
+            results = torch.autograd.grad(
+                sum((each / 30).square().sum() for each in results), factors, create_graph=True
+            )
+        return [each.detach().cpu() for each in results]
+
+    assert_close(third(case.by_freshet, device), third(case.by_e3nn, "cpu"), torch.float64)
+
+
+def test_arrays_that_are_strided_or_not_aligned(device):
+    case = random_case(SMALL, hidden=8)
+    expected = case.three_orders(case.by_e3nn)
+
+    def shifted(tensor):
+        return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view_as(tensor)
+
+    for change in (shifted, lambda tensor: tensor.T.contiguous().T):
+        results = case.three_orders(lambda *each, f=change: case.by_freshet(*map(f, each)), device, torch.float32)
+        assert_close(results, expected, torch.float32)
+
+
+@pytest.mark.parametrize("by_irrep, by_path", [("norm", "path"), ("none", "none"), ("component", "path")])
+def test_normalisations(by_irrep, by_path):
+    options = {"irrep_normalization": by_irrep, "path_normalization": by_path}
+    case = random_case(random_description(5, ["uvu", "uvw"], channels=(2, 3), most_degree=1, paths=9))
+    case.product = e3nn_product(*case.description, **options)
+    factors = case.factors()[:4]
+    for convolution in (Convolution(*case.description, **options), Convolution.from_e3nn(case.product)):
+        case.convolution = convolution
+        assert case.convolution.weight_numel == case.product.weight_numel
+        assert_close([case.by_freshet(*factors)], [case.by_e3nn(*factors)], torch.float64)
+
+
+def test_from_e3nn_follows_the_signs_of_the_coupling_tensors():
+    case = random_case(SMALL)
+    coupling = case.product._compiled_main_left_right._w3j_1_1_1
+    coupling.neg_()
+    case.convolution = Convolution.from_e3nn(case.product)
+    factors = case.factors()[:4]
+    assert_close([case.by_freshet(*factors)], [case.by_e3nn(*factors)], torch.float64)
+    coupling.mul_(2)
+    with pytest.raises(ValueError, match="_w3j_1_1_1"):
+        Convolution.from_e3nn(case.product)
+
+
+@pytest.mark.parametrize("name", _core.instruction_sets())
+def test_each_instruction_set_on_several_threads(name, monkeypatch):
+    monkeypatch.setenv("FRESHET_ISA", name)
+    monkeypatch.setattr(kernels, "_make_core", kernels._make_core.__wrapped__)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    compare(random_case(random_description(7, ["uvu", "uvw"], channels=(3, 33), paths=4)), "cpu")
