@@ -56,6 +56,9 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
     assert compile_kernels(tiny_model(), kernel_cache=str(tmp_path / "file" / "kernels")) > 0
 
 
-def test_an_architecture_that_nvrtc_lacks():
-    with pytest.raises(DeviceError, match=r"sm_999.*can't compile for it"):
-        compile_kernels(tiny_model(), 999)
+@pytest.mark.parametrize(
+    "architecture, message", [(999, "too old.*upgrade nvidia-cuda-nvrtc`"), (30, "too new.*nvidia-cuda-nvrtc-cu12`")]
+)
+def test_an_architecture_that_nvrtc_lacks(architecture, message):
+    with pytest.raises(DeviceError, match=f"sm_{architecture}.*{message}"):
+        compile_kernels(tiny_model(), architecture)

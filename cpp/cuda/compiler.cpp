@@ -29,14 +29,25 @@ struct Nvrtc {
   int (*binary)(void*, char*) = library["nvrtcGetCUBIN"];
   int major = 0, minor = 0;
 
-  bool supports(int architecture) const {
+  // In rising order.
+  std::vector<int> architectures() const {
     int count = 0;
     count_architectures(&count);
-    std::vector<int> architectures(count);
-    list_architectures(architectures.data());
-    return std::count(architectures.begin(), architectures.end(), architecture) > 0;
+    std::vector<int> all(count);
+    list_architectures(all.data());
+    return all;
   }
 };
+
+// The [cuda] extra is no remedy by itself: any release of 12 satisfies it, such as the one that torch has pinned.
+const char* how_to_get_nvrtc(int architecture, int newest_major) {
+  if (newest_major < 12) return "Upgrade the driver to one for CUDA 12 or later";
+  // CUDA 12 ends at sm_121, and never knew sm_88 or sm_110.
+  if (architecture > 121 || architecture == 88 || architecture == 110) {
+    return "Run `pip install --upgrade nvidia-cuda-nvrtc`, with a driver for CUDA 13 or later";
+  }
+  return "Run `pip install --upgrade nvidia-cuda-nvrtc-cu12`, which is the [cuda] extra's package";
+}
 
 Nvrtc find_nvrtc(int architecture, const freshet_options& options, int newest_major) {
   std::vector<std::string> paths;
@@ -48,13 +59,17 @@ Nvrtc find_nvrtc(int architecture, const freshet_options& options, int newest_ma
     if (!library) continue;
     Nvrtc nvrtc{library};
     nvrtc.version(&nvrtc.major, &nvrtc.minor);
-    if (nvrtc.major <= newest_major && nvrtc.supports(architecture)) return nvrtc;
-    rejected += text("NVRTC ", nvrtc.major, ".", nvrtc.minor,
-                     nvrtc.major > newest_major ? " is newer than NVIDIA's driver here. " : " can't compile for it. ");
+    const std::vector<int> known = nvrtc.architectures();
+    if (nvrtc.major <= newest_major && std::count(known.begin(), known.end(), architecture) > 0) return nvrtc;
+    const char* reason = "is too old, and can't compile for it";
+    if (!known.empty() && architecture < known.front()) reason = "is too new, and can't compile for it";
+    if (nvrtc.major > newest_major) reason = "is newer than NVIDIA's driver here";
+    const std::string sentence = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, " ", reason, ". ");
+    if (rejected.find(sentence) == rejected.npos) rejected += sentence;
   }
   fail(FRESHET_BAD_DEVICE, "The GPU (sm_", architecture, ") needs CUDA's compiler library, NVRTC. ",
-       rejected.empty() ? "It is not installed. " : rejected,
-       "Install Freshet with its [cuda] extra and a driver for CUDA 12 or later, or use the device 'cpu'.");
+       rejected.empty() ? "It is not installed. " : rejected, how_to_get_nvrtc(architecture, newest_major),
+       ", or use the device 'cpu'.");
 }
 
 std::string run_nvrtc(const Nvrtc& nvrtc, const std::string& source, const std::vector<std::string>& flags) {

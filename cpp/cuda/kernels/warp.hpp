@@ -70,7 +70,7 @@ struct alignas(N * sizeof(Real) < 16 ? N * sizeof(Real) : 16) Pack {
   FRESHET_INLINE void store(Real* address) const { *reinterpret_cast<Pack*>(address) = *this; }
 
   FRESHET_INLINE void add_atomically(Real* address) const {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201
     if constexpr (sizeof(Real) == 4 && N > 1) {
       if constexpr (N == 4) {
         asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(float(of[0])),
