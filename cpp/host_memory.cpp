@@ -1,6 +1,7 @@
 #include "host_memory.hpp"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -34,9 +35,10 @@ size_t room(size_t limit, size_t used) { return limit - std::min(limit, used); }
 }  // namespace
 
 size_t free_host_memory() {
-  constexpr size_t kPlenty = SIZE_MAX / 4096;
+  // Without /proc, as on macOS, only the machine's whole memory is known.
+  const size_t all_kib = size_t(sysconf(_SC_PHYS_PAGES)) * (size_t(sysconf(_SC_PAGESIZE)) / 1024);
   size_t free =
-      1024 * (read_number("/proc/meminfo", "MemAvailable:", kPlenty) + read_number("/proc/meminfo", "SwapFree:", 0));
+      1024 * (read_number("/proc/meminfo", "MemAvailable:", all_kib) + read_number("/proc/meminfo", "SwapFree:", 0));
   if (rlimit limit; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
     free = std::min(free, room(limit.rlim_cur, 1024 * read_number("/proc/self/status", "VmSize:", 0)));
   }

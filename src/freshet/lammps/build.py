@@ -53,8 +53,10 @@ def _compile(headers: Headers, output: Path) -> None:
         *(f"-I{folder}" for folder in (source / "stand_ins", package / "include", headers.folder)),
         *(str(path) for path in sorted(source.glob("*.cpp")) if path.name != "loader.cpp"),
         *(f"-L{package}", "-lfreshet", "-ldl", "-o", str(output)),
-        *(["-Wl,-undefined,dynamic_lookup"] if sys.platform == "darwin" else []),
     ]
+    if sys.platform == "darwin":
+        # There the core is known as @rpath/libfreshet.dylib, even once it is loaded.
+        command += ["-Wl,-undefined,dynamic_lookup", "-Xlinker", "-rpath", "-Xlinker", str(package)]
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:
