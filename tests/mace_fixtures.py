@@ -1,5 +1,6 @@
 """What the comparisons with mace-torch share."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -31,6 +32,13 @@ on_every_backend = pytest.mark.parametrize(
         pytest.param("cuda", "float32", FLOAT32, id="cuda-float32", marks=pytest.mark.gpu),
     ],
 )
+
+
+def parity_models():
+    """The folder that generate_mace.py fills, kept for as long as that stays the same."""
+    scripts = [Path(__file__).parent / "upstream" / name for name in ("generate_mace.py", "mace_weights.py")]
+    generate = functools.partial(environments.run, "mace", scripts[0])
+    return environments.cached("mace-models", "mace", scripts, generate)
 
 
 def generated(script, *packages):

@@ -1,13 +1,17 @@
 """The MACE importer against mace-torch itself, on generated models in which every tensor matters."""
 
-import functools
-from pathlib import Path
 
 import numpy as np
 import pytest
 from fake_archives import archive_of
-from mace_fixtures import assert_every_tensor_matters, assert_matches, on_every_backend, references, tensors
-from upstream import environments
+from mace_fixtures import (
+    assert_every_tensor_matters,
+    assert_matches,
+    on_every_backend,
+    parity_models,
+    references,
+    tensors,
+)
 
 from freshet import FreshetCalculator
 from freshet.errors import ModelError
@@ -16,8 +20,6 @@ from freshet.importers import import_model, mace
 from freshet.importers.archive import Archive
 
 pytestmark = pytest.mark.upstream
-
-SCRIPTS = [Path(__file__).parent / "upstream" / name for name in ("generate_mace.py", "mace_weights.py")]
 
 # The file, the head asked for, and the head whose results it must give.
 CASES = [
@@ -48,9 +50,7 @@ BOTH_PARITIES = ("both_parities.model", None, "Default")
 
 @pytest.fixture(scope="module")
 def models():
-    """The folder of generated files, kept for as long as their generator stays the same."""
-    generate = functools.partial(environments.run, "mace", SCRIPTS[0])
-    return environments.cached("mace-models", "mace", SCRIPTS, generate)
+    return parity_models()
 
 
 @on_every_backend
