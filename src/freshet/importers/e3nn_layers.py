@@ -19,6 +19,7 @@ _ACTIVATIONS: dict[str, Activation] = {
     "abs": "abs",
     "nequip.nn.nonlinearities.shifted_softplus": "ssp",
     "nequip.nn.nonlinearities.ShiftedSoftPlus": "ssp",
+    "sevenn.nn.activation.ShiftedSoftPlus": "ssp",
     "shifted softplus": "ssp",
 }
 _TRACED_NUMBER = r"(CONSTANTS\.c\d+|[-+.\de]+)"
@@ -89,7 +90,7 @@ def add_element_linear(graph: Graph, module: Module, value: int, attributes: Flo
         raise module.refusal("multiplies by more than the element")
     inputs = blocks(module, "irreps_in1")
     sources = _match_blocks(module, inputs, graph.values[value])
-    instructions = _product_instructions(module, "uvw")
+    instructions = product_instructions(module, "uvw")
     weights = _split(module, "weight", [instruction.shape for instruction in instructions])
     linear = Linear(graph.add_value(blocks(module, "irreps_out")), [])
     for instruction, weight in zip(instructions, weights, strict=True):
@@ -104,18 +105,27 @@ def add_element_linear(graph: Graph, module: Module, value: int, attributes: Flo
 
 def convolution_paths(module: Module, inputs: list[Block]) -> tuple[list[Path], list[int]]:
     """A channel-wise product's paths in the order of its outputs, and the radial network's columns in that order."""
-    module.expect("e3nn.TensorProduct").ignore("output_mask")
+    instructions = product_instructions(module.expect("e3nn.TensorProduct"), "uvu")
+    paths = product_paths(module, inputs, instructions)
+    if sorted(each.target for each in instructions) != list(range(len(blocks(module, "irreps_out")))):
+        raise module.refusal("is not a convolution with one output for each path")
+    starts = np.cumsum([0, *(inputs[instruction.source].channels for instruction in instructions)])
+    order = sorted(range(len(paths)), key=lambda index: instructions[index].target)
+    columns = [column for index in order for column in range(starts[index], starts[index + 1])]
+    return [paths[index] for index in order], columns
+
+
+def product_paths(module: Module, inputs: list[Block], instructions: list[_ProductInstruction]) -> list[Path]:
+    """A path for each instruction of a product of features and harmonics."""
+    module.ignore("output_mask")
     harmonics, outputs = blocks(module, "irreps_in2"), blocks(module, "irreps_out")
-    instructions = _product_instructions(module, "uvu")
     if blocks(module, "irreps_in1") != inputs or any(block.channels != 1 for block in harmonics):
         raise module.refusal("does not fit its inputs")
-    if module.tensor("weight").size or sorted(each.target for each in instructions) != list(range(len(outputs))):
-        raise module.refusal("is not a convolution with one output for each path")
+    if module.tensor("weight").size:
+        raise module.refusal("has weights of its own, where a convolution takes each edge's")
     couplings = _generated_module(module).attributes
-    starts = np.cumsum([0, *(inputs[instruction.source].channels for instruction in instructions)])
     paths = []
-    columns: list[int] = []
-    for index, instruction in sorted(enumerate(instructions), key=lambda pair: pair[1].target):
+    for instruction in instructions:
         ends = inputs[instruction.source], harmonics[instruction.other], outputs[instruction.target]
         degrees = [block.degree for block in ends]
         shape = [2 * degree + 1 for degree in degrees]
@@ -128,8 +138,7 @@ def convolution_paths(module: Module, inputs: list[Block]) -> tuple[list[Path], 
         else:
             raise module.refusal(f"lacks the coupling tensor {name}")
         paths.append(Path(instruction.source, instruction.scale * coupling))
-        columns += range(starts[index], starts[index + 1])
-    return paths, columns
+    return paths
 
 
 def network(module: Module) -> tuple[list[Floats], Activation]:
@@ -216,10 +225,10 @@ def _generated_module(module: Module) -> Any:
     return Archive(content).data if form == "torchscript" else unpickle_alone(content)
 
 
-def _product_instructions(module: Module, mode: str) -> list[_ProductInstruction]:
+def product_instructions(module: Module, *modes: str) -> list[_ProductInstruction]:
     instructions = [_ProductInstruction(*fields) for fields in _tuples(module.setting("instructions"))]
-    if not all(instruction.mode == mode and instruction.has_weight for instruction in instructions):
-        raise module.refusal(f"has paths that are not weighted {mode} paths")
+    if not all(instruction.mode in modes and instruction.has_weight for instruction in instructions):
+        raise module.refusal(f"has paths that are not weighted {' or '.join(modes)} paths")
     return instructions
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from freshet.graph import Block, Convolve, Density, Floats, Graph, Linear, Normalise, Radial
 from freshet.importers.assembly import add_sum
+from freshet.importers.e3nn_convolution import add_fully_connected_convolution, is_fully_connected
 from freshet.importers.mace.gate import add_gate
 from freshet.importers.mace.layers import add_element_linear, add_linear, convolution_paths
 from freshet.importers.mace.pair_functions import RadialEmbedding
@@ -74,8 +75,10 @@ def _element_rows(graph: Graph, module: Module) -> Floats:
 
 
 def _add_convolution(graph: Graph, interaction: Module, radial: Radial, value: int) -> int:
-    inputs = graph.values[value]
-    paths, columns = convolution_paths(interaction.child("conv_tp"), inputs)
+    inputs, product = graph.values[value], interaction.child("conv_tp")
+    if is_fully_connected(product):
+        return add_fully_connected_convolution(graph, product, value, radial, reversed_edges=True)
+    paths, columns = convolution_paths(product, inputs)
     for path in paths:
         # MACE's edge vector points from the sender to the receiver, which flips the odd harmonics.
         path.coupling *= (-1) ** (path.coupling.shape[1] // 2)

@@ -7,6 +7,7 @@ import numpy as np
 
 from freshet.graph import Convolve, Floats, Graph, Linear, Term
 from freshet.importers.assembly import Perceptron, add_sum
+from freshet.importers.e3nn_convolution import add_fully_connected_convolution, is_fully_connected
 from freshet.importers.e3nn_gate import add_gate
 from freshet.importers.e3nn_layers import add_element_linear, add_linear, blocks, convolution_paths, network
 from freshet.importers.module import Module
@@ -54,10 +55,12 @@ class Interactions:
     def _add_convolution(self, block: Module, value: int) -> int:
         owner = block.child("tp_scatter", "nequip.TensorProductScatter") if "tp_scatter" in block else block
         product = owner.child("tp")
-        paths, columns = convolution_paths(product, self.graph.values[value])
         weights = (
             read_perceptron(block.child("edge_mlp")) if "edge_mlp" in block else Perceptron(*network(block.child("fc")))
         )
+        if is_fully_connected(product):
+            return add_fully_connected_convolution(self.graph, product, value, self.basis.radial(weights))
+        paths, columns = convolution_paths(product, self.graph.values[value])
         if weights.layers[-1].shape[1] != len(columns):
             raise block.refusal("has a radial network that does not fit its paths")
         weights.layers[-1] = weights.layers[-1][:, columns]
