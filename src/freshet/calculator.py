@@ -16,7 +16,7 @@ from freshet.descriptors import Describer, check_layer_count
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
 from freshet.graph import State
-from freshet.loading import ModelChoice
+from freshet.loading import ModelChoice, ModelSource, name_of
 from freshet.snapshot import Snapshot
 
 
@@ -39,8 +39,8 @@ class FreshetCalculator(Calculator):
     """Energies, forces and stresses from an equivariant potential.
 
     Args:
-        model: The path of a SevenNet, MACE or `.freshet` file, or a name such as "7net-0". A list of them is a
-            committee, which gives their mean and spread.
+        model: The path of a model file, a name such as "7net-0", or upstream's torch module, whose weights are copied
+            as they are now. A list of them is a committee, which gives their mean and spread.
         device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if one works. "reference" is a slow float64 check.
         dtype: The arithmetic, "float32" or "float64". Results are float64 arrays either way.
         head: Which head to use, for a model that has several.
@@ -54,7 +54,7 @@ class FreshetCalculator(Calculator):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        model: ModelSource | Sequence[ModelSource],
         device: str = "auto",
         dtype: str = "float32",
         head: str | None = None,
@@ -76,7 +76,7 @@ class FreshetCalculator(Calculator):
         super().__init__()  # type: ignore[no-untyped-call]
         self.parameters.update(choices[0].parameters(dtype))
         if self._is_committee:
-            self.parameters["model"] = list(map(os.fspath, sources))
+            self.parameters["model"] = list(map(name_of, sources))
             self.implemented_properties = [*self.implemented_properties, *committee.PROPERTIES]
         # A device that can't be used fails here, not in the first step.
         self._process.engines = [make_engine(model.core, self._settings) for model in self._models]

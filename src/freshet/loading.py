@@ -1,14 +1,16 @@
-"""From a path or a name to a model that the core has accepted. Upstream files are converted once, then cached."""
+"""From a path, a name or a torch module to a model that the core has accepted. A file's conversion is cached."""
 
 import contextlib
 import functools
 import hashlib
 import os
 import stat
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Protocol
 
 from ase import Atoms
 
@@ -19,6 +21,13 @@ from freshet.graph import Dispersion, Graph, State
 from freshet.states import States
 
 _MOST_FILE_BYTES = 4 << 30
+
+
+class TorchModule(Protocol):
+    def state_dict(self) -> Any: ...
+
+
+ModelSource = str | os.PathLike[str] | TorchModule
 
 
 @dataclass(frozen=True)
@@ -38,12 +47,22 @@ class UpstreamFile:
 
 
 @dataclass(frozen=True)
+class LiveModel:
+    """As it was when it was read. Training may have changed the module since."""
+
+    layers: Graph
+
+    def graph(self) -> Graph:
+        return self.layers
+
+
+@dataclass(frozen=True)
 class LoadedModel:
     content: bytes  # a `.freshet` file
     core: _core.Model
     states: States | None = None  # if it depends on charge and spin
     example: "LoadedModel | None" = None  # if they are not fixed: the model in one state, whose core is `core`
-    origin: UpstreamFile | None = None  # has what the conversion drops
+    origin: UpstreamFile | LiveModel | None = None  # has what the conversion drops
 
     def state_of(self, atoms: Atoms) -> State | None:
         return self.states.of(atoms) if self.states else None
@@ -78,14 +97,17 @@ class LoadedModel:
 class ModelChoice:
     """All that a user says about the potential."""
 
-    source: str | os.PathLike[str]
+    source: ModelSource
     head: str | None = None
     dispersion: str | None = None
     xc: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.source, str | os.PathLike):
-            raise TypeError(f"model must be a path or a name such as '7net-0', not a {type(self.source).__name__}.")
+        torch = sys.modules.get("torch")
+        if not (isinstance(self.source, str | os.PathLike) or (torch and isinstance(self.source, torch.nn.Module))):
+            raise TypeError(
+                f"model must be a path, a name such as '7net-0' or a torch module, not a {type(self.source).__name__}."
+            )
         if not isinstance(self.head, str | None):
             raise TypeError(f"head must be the name of one of the model's heads, or None, not {self.head!r}.")
         if self.dispersion is None and self.xc is not None:
@@ -106,27 +128,34 @@ class ModelChoice:
 
     def parameters(self, dtype: str) -> dict[str, str | None]:
         """What trajectories and databases record of a calculator."""
-        return {"model": os.fspath(self.source), "dtype": dtype, "head": self.head, **self.correction()}
+        return {"model": name_of(self.source), "dtype": dtype, "head": self.head, **self.correction()}
+
+
+def name_of(source: ModelSource) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return f"the {getattr(source, 'original_name', type(source).__name__)} in memory"
 
 
 def load_model(
-    source: str | os.PathLike[str],
+    source: ModelSource,
     head: str | None = None,
     types: Mapping[str, str] | None = None,
     energy_unit: str | None = None,
     *,
     with_states: bool = False,
 ) -> LoadedModel:
-    """Load the file at `source` or, if there is none, the published model of that name.
+    """Load a torch module, or the file at `source` or, if there is none, the published model of that name.
 
     `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit. Only a caller that
     goes on to use `state_of` and `in_state` may pass `with_states`. For the others, a model that depends on charge and
     spin is refused.
     """
-    model = _load(os.fspath(source), head, types, energy_unit)
+    name, is_file = name_of(source), isinstance(source, str | os.PathLike)
+    model = _load(name, head, types, energy_unit) if is_file else _load_live(source, name, head)
     if model.states and not with_states:
         raise ModelError(
-            f"{source} depends on each structure's total charge and spin, which can't be given here. Run it with "
+            f"{name} depends on each structure's total charge and spin, which can't be given here. Run it with "
             "FreshetCalculator, freshet.evaluate, freshet.relax or freshet.md."
         )
     return model
@@ -151,7 +180,18 @@ def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_u
     return model
 
 
-def _validate(content: bytes, origin: UpstreamFile | None = None) -> LoadedModel:
+def _load_live(module: object, name: str, head: str | None) -> LoadedModel:
+    """Not cached, since a model in training is never the same twice."""
+    from freshet.importers import import_live
+
+    simplified, layers = import_live(module, name, head)
+    try:
+        return _validate(model_file.serialise(simplified), LiveModel(layers))
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+
+
+def _validate(content: bytes, origin: UpstreamFile | LiveModel | None = None) -> LoadedModel:
     try:
         source = model_file.read_states(content)
         states = States(source) if source else None

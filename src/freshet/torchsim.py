@@ -1,6 +1,5 @@
 """A model for TorchSim. Importing this needs the extra [torchsim]."""
 
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from freshet import _core
 from freshet.batches.jobs import Job, Values, feed
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
-from freshet.loading import ModelChoice
+from freshet.loading import ModelChoice, ModelSource
 from freshet.snapshot import cell_volume
 
 try:
@@ -31,14 +30,14 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
     """Energies, forces and stresses for TorchSim's integrators and optimisers.
 
     Args:
-        model: A path or a name. This and the arguments from `head` on are as for FreshetCalculator.
+        model: This and the arguments from `head` on are as for FreshetCalculator.
         device: Where the tensors are and the model runs. By default the current GPU if torch has one, or else the CPU.
         dtype: Of the tensors and the arithmetic: `torch.float32` or `torch.float64`.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: ModelSource,
         device: "torch.device | str | None" = None,
         dtype: "torch.dtype" = torch.float32,
         *,

@@ -1,7 +1,6 @@
 """`freshet.relax` and `freshet.evaluate`."""
 
 import functools
-import os
 from collections.abc import Iterable, Iterator
 
 from ase import Atoms
@@ -13,12 +12,12 @@ from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Relaxation, Task, strain_mask
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
-from freshet.loading import ModelChoice
+from freshet.loading import ModelChoice, ModelSource
 
 
 def relax(
     structures: Atoms | Iterable[Atoms],
-    model: str | os.PathLike[str],
+    model: ModelSource,
     fmax: float = 0.05,
     cell: bool = False,
     steps: int = 500,
@@ -40,7 +39,7 @@ def relax(
     Args:
         structures: They are not changed. FixAtoms, FixCartesian and FixSymmetry apply, and so does a FixScaled that
             fixes Cartesian coordinates.
-        model: A path or a name. This and the arguments from `device` to `xc` are as for FreshetCalculator.
+        model: This and the arguments from `device` to `xc` are as for FreshetCalculator.
         fmax: A structure has converged when every force is below this, in eV/A.
         cell: Also relax the cell of periodic structures, as ASE's FrechetCellFilter does.
         steps: The most steps for each structure.
@@ -56,7 +55,7 @@ def relax(
 
 def evaluate(
     structures: Atoms | Iterable[Atoms],
-    model: str | os.PathLike[str],
+    model: ModelSource,
     *,
     device: str = "auto",
     dtype: str = "float32",

@@ -11,12 +11,12 @@ from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run, naming_replica
 from freshet.dynamics.settings import Request
-from freshet.loading import ModelChoice
+from freshet.loading import ModelChoice, ModelSource
 
 
 def md(
     structures: Atoms | Iterable[Atoms],
-    model: str | os.PathLike[str],
+    model: ModelSource,
     steps: int | None = None,
     *,
     ensemble: str | None = None,
@@ -46,7 +46,7 @@ def md(
     Args:
         structures: One, or replicas that run together. They are not changed. FixAtoms and FixCartesian apply,
             and so does a FixScaled that fixes Cartesian coordinates.
-        model: A path or a name. This and the arguments from `device` to `xc` are as for FreshetCalculator.
+        model: This and the arguments from `device` to `xc` are as for FreshetCalculator.
         steps: The length of the whole run [1000].
         ensemble: "nve", "langevin" or "npt" ["nve"].
         temperature: In K, of new velocities and the thermostat; one value, or one for each replica [300, but a

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -199,9 +200,12 @@ def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
 
 def _fingerprints(model: ModelChoice, loaded: LoadedModel) -> list[str]:
     """The conversion's matches a converted copy of the model. The file's still matches if a release converts anew."""
+    of_conversion = hashlib.sha256(loaded.content).hexdigest()
+    if not isinstance(model.source, str | os.PathLike):
+        return [of_conversion]
     source = Path(model_path(model.source)).read_bytes()
     of_file = hashlib.sha256(source).hexdigest() + ("" if model.head is None else f":{model.head}")
     of_file += "".join(f"+{word}" for word in model.correction().values())
     if loaded.states:
         of_file += f":{loaded.states.example().as_info()}"
-    return sorted({hashlib.sha256(loaded.content).hexdigest(), of_file})
+    return sorted({of_conversion, of_file})

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from freshet.errors import ModelError
 from freshet.graph import Graph
-from freshet.importers import mace, nequip, sevennet
+from freshet.importers import live, mace, nequip, sevennet
 from freshet.importers.archive import Archive
 from freshet.importers.refusals import explain_foreign, refuse_other_containers, refuse_other_exports
 from freshet.importers.units import state_energy_unit
@@ -25,7 +25,7 @@ def import_model(
     `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit.
     """
     with _explained(name):
-        graph = _import_graph(content, head, types)
+        graph = _import_graph(_open(content), head, types)
         if energy_unit is not None:
             state_energy_unit(graph, energy_unit)
         return simplify(graph)
@@ -34,7 +34,14 @@ def import_model(
 def import_layers(content: bytes, name: str, head: str | None) -> Graph:
     """The graph as its importer wrote it, which still has each layer's features."""
     with _explained(name):
-        return _import_graph(content, head, None)
+        return _import_graph(_open(content), head, None)
+
+
+def import_live(model: object, name: str, head: str | None) -> tuple[Graph, Graph]:
+    """What `import_model` and `import_layers` give, for a torch module."""
+    with _explained(name):
+        graph = _import_graph(live.archive_of(model), head, None)
+        return simplify(graph), graph
 
 
 @contextlib.contextmanager
@@ -50,9 +57,12 @@ def _explained(name: str) -> Iterator[None]:
         ) from error
 
 
-def _import_graph(content: bytes, head: str | None, types: Mapping[str, str] | None) -> Graph:
+def _open(content: bytes) -> Archive:
     refuse_other_containers(content)
-    archive = Archive(content)
+    return Archive(content)
+
+
+def _import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | None) -> Graph:
     refuse_other_exports(archive)
     if types is not None:
         if not nequip.recognises(archive):

@@ -21,7 +21,7 @@ from freshet.importers.sevennet.state import State
 
 def import_checkpoint(configuration: dict[str, Any], tensors: dict[object, object], head: str | None) -> Graph:
     architecture = read_architecture(configuration)
-    head = _choose_head(architecture.heads, head)
+    head = choose_head(architecture.heads, head)
     graph = _Builder(architecture, State(tensors), head).build()
     graph.about = {"family": "SevenNet", "source": f"checkpoint of sevenn {architecture.version}"}
     if head is not None:
@@ -29,7 +29,7 @@ def import_checkpoint(configuration: dict[str, Any], tensors: dict[object, objec
     return graph
 
 
-def _choose_head(heads: Heads, head: str | None) -> str | None:
+def choose_head(heads: Heads, head: str | None) -> str | None:
     names = list(heads.indices)
     if head is None and len(names) <= 1:
         return names[0] if names else None
