@@ -1,4 +1,4 @@
-"""The core's run of a graph of features. test_descriptors.py compares real models' with upstream."""
+"""The core's run of a graph of features. with_torch/test_live_*.py compare real models' with upstream."""
 
 import numpy as np
 import pytest
