@@ -13,8 +13,13 @@ __all__ = ["Archive", "StandIn"]
 
 # Far above any published potential, yet a zip bomb can't exhaust the memory.
 MOST_UNPACKED_BYTES = 4 << 30
+MOST_MEMBERS = 100_000
+MOST_TEXT_BYTES = 2 << 20
+# Weights hardly compress. Code and sparse coupling tensors do, but they are small.
+_MOST_COMPRESSION, _SPARE_BYTES = 20, 64 << 20
 
 _REMEDY = "Download or copy it again."
+_WRONG_FILE = "Check that it is the right file."
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
@@ -25,17 +30,22 @@ class Archive:
     """
 
     def __init__(self, content: bytes) -> None:
+        # zipfile makes an object for each entry of the directory, before anything can be checked.
+        if content.count(b"PK\x01\x02") > MOST_MEMBERS:
+            raise ModelError(f"The archive has more than {MOST_MEMBERS:,} members, unlike any model. {_WRONG_FILE}")
         try:
             self._zip = zipfile.ZipFile(io.BytesIO(content))
         except _ZIP_ERRORS as error:
             raise ModelError(f"The zip archive is truncated or damaged, as by half a download. {_REMEDY}") from error
         members = [member for member in self._zip.infolist() if not member.is_dir()]
         size = sum(member.file_size for member in members)
-        if size > MOST_UNPACKED_BYTES:
+        allowed = min(MOST_UNPACKED_BYTES, _SPARE_BYTES + _MOST_COMPRESSION * len(content))
+        if size > allowed:
             raise ModelError(
-                f"The archive would unpack to {size / 2**30:.1f} GiB, more than the {MOST_UNPACKED_BYTES >> 30} GiB "
-                "allowed for a model. Check that it is the right file."
+                f"The archive would unpack to {size >> 20:,} MiB, more than the {allowed >> 20:,} MiB allowed for a "
+                f"model file of its size. {_WRONG_FILE}"
             )
+        self.size = len(content)
         self._members = {member.filename.split("/", 1)[-1]: member for member in members}
 
     @property
@@ -74,6 +84,8 @@ class Archive:
         raise ModelError(f"The archive lacks the code of {instance.kind}. Export the model again.")
 
     def text(self, name: str) -> str:
+        if name in self._members and self._members[name].file_size > MOST_TEXT_BYTES:
+            raise ModelError(f"The archive's {name!r} has more than {MOST_TEXT_BYTES >> 20} MiB of text. {_WRONG_FILE}")
         return self.read(name).decode(errors="replace")
 
     def read(self, name: str) -> bytes:
@@ -98,4 +110,4 @@ class Archive:
                 storages[key] = Storage.decode(kind, self.read(storage_name.format(key)), big_endian)
             return storages[key]
 
-        return unpickle(self.read(name), load_storage)
+        return unpickle(self.read(name), load_storage, self.size)

@@ -1,5 +1,6 @@
 """An unpickler that imports and calls nothing: each name in the pickle becomes a new class that only holds data."""
 
+import copy
 import io
 import math
 import pickle
@@ -13,9 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freshet.errors import ModelError
+from freshet.importers.pickle_limits import beyond_limit, check_pickle
 
-# A view with zero strides can be far larger than its storage.
-MOST_TENSOR_ENTRIES = 1 << 29
+# Views can repeat a storage, and zeros compress, so a small file's tensors can be huge once an importer copies them.
+_SPARE_ENTRIES, _ENTRIES_A_BYTE = 1 << 24, 2
+MOST_CLASSES = 10_000
 
 _STORAGE_TYPES = {
     "DoubleStorage": "f8",
@@ -91,11 +94,14 @@ class Storage:
         raise ValueError("a storage has no state")
 
 
-def unpickle(content: bytes, load_storage: Callable[[str, str], Storage]) -> Any:
+def unpickle(content: bytes, load_storage: Callable[[str, str], Storage], file_size: int) -> Any:
     """`load_storage` takes the name of a storage's class and its key."""
     try:
-        _check_opcodes(content)
-        return _Unpickler(content, load_storage).load()
+        check_pickle(content)
+        loaded = _Unpickler(content, load_storage).load()
+        if _count_entries(loaded, {}) > _SPARE_ENTRIES + _ENTRIES_A_BYTE * file_size:
+            raise beyond_limit("has tensors too large for the size of its file")
+        return loaded
     except (ModelError, MemoryError):
         raise
     except Exception as error:
@@ -109,16 +115,37 @@ def unpickle_alone(content: bytes) -> Any:
     def refuse(kind: str, key: str) -> Storage:
         raise ValueError("it refers to a tensor outside itself")
 
-    return unpickle(content, refuse)
+    return unpickle(content, refuse, len(content))
+
+
+def _count_entries(item: object, counted: dict[int, int]) -> int:
+    """Of each tensor that it holds, as often as it holds it."""
+    if isinstance(item, np.ndarray):
+        return item.size
+    if not isinstance(item, StandIn | dict | list | tuple):
+        return 0
+    if id(item) not in counted:
+        counted[id(item)] = total = 0  # for a child that refers back to it
+        for part in (
+            vars(item).values() if isinstance(item, StandIn) else item.values() if isinstance(item, dict) else item
+        ):
+            total += _count_entries(part, counted)
+        counted[id(item)] = total
+    return counted[id(item)]
 
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, content: bytes, load_storage: Callable[[str, str], Storage]) -> None:
         super().__init__(io.BytesIO(content))
         self._load_storage = load_storage
+        self._classes: dict[tuple[str, str], type[StandIn]] = {}
 
     def find_class(self, module: str, name: str) -> type[StandIn]:
-        return type("StandIn", (StandIn,), {"kind": f"{module}.{name}", "name": name})
+        if (module, name) not in self._classes:
+            if len(self._classes) == MOST_CLASSES:
+                raise beyond_limit(f"names more than {MOST_CLASSES:,} classes")
+            self._classes[module, name] = type("StandIn", (StandIn,), {"kind": f"{module}.{name}", "name": name})
+        return self._classes[module, name]
 
     def persistent_load(self, identity: Any) -> Storage:
         # The device is ignored, so a file saved on a GPU opens anywhere.
@@ -126,19 +153,11 @@ class _Unpickler(pickle.Unpickler):
         return self._load_storage(storage_class.name, str(key))
 
 
-def _check_opcodes(content: bytes) -> None:
-    for opcode, argument, _ in pickletools.genops(content):
-        if opcode.name.startswith("EXT"):
-            raise ValueError("it uses the extension registry")  # whose cache bypasses find_class
-        if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
-            raise ValueError("a memo index is out of range")  # and the memo would grow to reach it
-
-
 def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any) -> NDArray[Any]:
     entries = storage.entries
     if not all(type(number) is int and number >= 0 for number in (offset, *shape, *strides)):
         raise ValueError("a tensor has a negative offset, size or stride")
-    if math.prod(shape) > MOST_TENSOR_ENTRIES:
+    if math.prod(shape) > len(entries) + _SPARE_ENTRIES:
         raise ValueError("a tensor is too large")
     if 0 in shape:
         return np.empty(shape, entries.dtype)
@@ -151,8 +170,8 @@ def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tupl
 def _embedded_storage(content: bytes) -> Storage:
     """torch's oldest format: five pickles, whose only class is the storage's, then a count and the entries."""
     stream = io.BytesIO(content)
-    opcodes = [opcode for _ in range(5) for opcode in pickletools.genops(stream)]
-    (name,) = [str(argument) for opcode, argument, _ in opcodes if opcode.name == "GLOBAL"]
+    opcodes = (opcode for _ in range(5) for opcode in pickletools.genops(stream))
+    (name,) = (str(argument) for opcode, argument, _ in opcodes if opcode.name == "GLOBAL")
     return Storage.decode(name.removeprefix("torch "), stream.read()[8:], big_endian=False)
 
 
@@ -182,12 +201,19 @@ class _Dictionary(dict[Any, Any]):
 
 
 def _first(item: Any, *_: Any) -> Any:
-    return item
+    # check_pickle takes each call's result for a new object.
+    return copy.copy(item) if isinstance(item, list | dict | set) else item
+
+
+def _listed(members: Any) -> Any:
+    if not isinstance(members, list | tuple):
+        raise ValueError("a set or dictionary is not made from a list")
+    return members
 
 
 # The calls that stand for plain data.
 _DECODERS: dict[str, Callable[..., Any]] = {
-    "collections.OrderedDict": _Dictionary,
+    "collections.OrderedDict": lambda pairs=(): _Dictionary(_listed(pairs)),
     "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
     "torch.storage._load_from_bytes": _embedded_storage,
     "torch._utils._rebuild_tensor": _tensor,
@@ -198,7 +224,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     **{f"torch.jit._pickle.build_{kind}list": _first for kind in ("int", "double", "bool", "tensor")},
 }
 for _builtins in ("builtins", "__builtin__"):
-    _DECODERS[f"{_builtins}.set"] = lambda members=(): set(members)
+    _DECODERS[f"{_builtins}.set"] = lambda members=(): set(_listed(members))
     _DECODERS[f"{_builtins}.bytes"] = lambda: b""
 for _numpy in ("numpy.core.multiarray", "numpy._core.multiarray"):
     _DECODERS[f"{_numpy}._reconstruct"] = lambda *_: _PickledArray(0)

@@ -1,6 +1,7 @@
 """Evaluates the syntax tree of frozen TorchScript. Calls reach only the table in operations.py."""
 
 import ast
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from freshet.errors import ModelError
 from freshet.importers.sevennet.operations import OPERATIONS, Tensor
+from freshet.importers.sevennet.room import most_entries
 
 REMEDY = "Pass the checkpoint that it was made from instead."
 
@@ -33,15 +35,23 @@ def dotted_name(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else "(...)"
 
 
+def _is_small(constant: object) -> bool:
+    """numpy would compute with a larger integer as an object of any size."""
+    return not isinstance(constant, int) or abs(constant) < 1 << 63
+
+
 def _not_understood(node: ast.stmt | ast.expr, why: str = "") -> ModelError:
     return ModelError(f"Freshet doesn't understand `{ast.unparse(node):.160}` in the SevenNet export{why}. {REMEDY}")
 
 
 class Interpreter:
-    def __init__(self, constants: dict[str, Tensor], variables: dict[str, Any], observer: Observer | None = None):
+    def __init__(
+        self, constants: dict[str, Tensor], room: int, variables: dict[str, Any], observer: Observer | None = None
+    ):
         self._constants = constants
         self._variables = variables
         self._observer = observer
+        self._room = room  # for the entries of new tensors
 
     def run(self, statements: Sequence[ast.stmt], in_loop: bool = False) -> None:
         for statement in statements:
@@ -69,23 +79,31 @@ class Interpreter:
                 case _:
                     raise _not_understood(statement)
 
+    def copy_of(self, tensor: Tensor, origin: ast.stmt) -> Tensor:
+        self._room -= tensor.size
+        if self._room < 0:
+            raise _not_understood(origin, " (its result is too large)")
+        return np.array(tensor)
+
     def _evaluate(self, node: ast.expr) -> Any:
         match node:
             case ast.Name(id=name) if name in self._variables:
                 return self._variables[name]
-            case ast.Constant(value=value):
+            case ast.Constant(value=value) if _is_small(value):
                 return value
-            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)) if _is_small(number):
                 return -number
             case ast.List(elts=items):
-                return [self._evaluate(item) for item in items]
+                values = [self._evaluate(item) for item in items]
+                if not any(isinstance(value, list | dict | str) for value in values):
+                    return values
             case ast.Attribute(value=ast.Name(id="CONSTANTS"), attr=name) if name in self._constants:
                 return self._constants[name]
             case ast.Subscript(value=value, slice=index):
-                try:
-                    return self._evaluate(value)[self._evaluate(index)]
-                except (LookupError, TypeError) as error:
-                    raise _not_understood(node) from error
+                container = self._evaluate(value)
+                with contextlib.suppress(LookupError, TypeError):
+                    if isinstance(container, list | dict):
+                        return container[self._evaluate(index)]
             case ast.Call(func=ast.Name(id="annotate"), args=[_, value]):
                 return self._evaluate(value)
             case ast.Call() if (name := dotted_name(node.func)) in OPERATIONS:
@@ -95,11 +113,21 @@ class Interpreter:
     def _call(self, name: str, node: ast.Call) -> Any:
         arguments = [self._evaluate(argument) for argument in node.args]
         keywords = {str(keyword.arg): self._evaluate(keyword.value) for keyword in node.keywords}
+        if any(isinstance(value, np.ndarray | list) for value in keywords.values()):
+            raise _not_understood(node)
         try:
+            if most_entries(name, arguments) > self._room:
+                raise ValueError("its result is too large")
             with np.errstate(all="ignore"):
                 call = Call(name, arguments, OPERATIONS[name](*arguments, **keywords))
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise _not_understood(node, f" ({error})") from error
+        if isinstance(call.result, np.ndarray | np.generic):
+            if call.result.dtype.kind not in "biuf":
+                raise _not_understood(node, ", whose result holds no numbers")
+            source = arguments[0] if arguments else None
+            if not (isinstance(source, np.ndarray) and np.may_share_memory(call.result, source)):
+                self._room -= call.result.size
         if self._observer:
             self._observer(call)
         return call.result

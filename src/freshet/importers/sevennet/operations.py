@@ -1,6 +1,6 @@
 """The closed set of TorchScript operations in SevenNet's exports, in numpy. All floats are float64."""
 
-import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,25 +11,16 @@ from freshet.importers.sevennet.activations import FUNCTIONS
 
 Tensor = NDArray[Any]
 
-# Far above what any probe needs, yet a damaged size can't exhaust the memory.
-MOST_ENTRIES = 1 << 27
-
-
-def _bounded(shape: list[int] | tuple[int, ...]) -> tuple[int, ...]:
-    if math.prod(shape) > MOST_ENTRIES:
-        raise ValueError(f"a tensor of shape {tuple(shape)} is too large")
-    return tuple(shape)
-
 
 def _zeros(shape: list[int], **_placement: object) -> Tensor:
-    return np.zeros(_bounded(shape))
+    return np.zeros(shape)
 
 
 def _add(left: Any, right: Any) -> Any:
     if isinstance(left, list):
         if len(left) + len(right) > 64:
             raise ValueError("a shape has too many axes")
-        return left + list(right)
+        return left + list.copy(right)
     return np.add(left, right)
 
 
@@ -44,9 +35,7 @@ def _slice(source: Any, *bounds: int | None) -> Any:
 
 def _expand(tensor: Tensor, shape: list[int]) -> Tensor:
     old = [1] * (len(shape) - tensor.ndim) + list(tensor.shape)
-    return np.broadcast_to(
-        tensor, _bounded([was if size == -1 else size for was, size in zip(old, shape, strict=True)])
-    )
+    return np.broadcast_to(tensor, [was if size == -1 else size for was, size in zip(old, shape, strict=True)])
 
 
 def _norm(tensor: Tensor, order: float | None, axes: list[int], keep: bool = False) -> Any:
@@ -72,7 +61,6 @@ def _scatter_sum(target: Tensor, axis: int, index: Tensor, source: Tensor, reduc
 
 
 def _one_hot(index: Tensor, classes: int) -> Tensor:
-    _bounded((index.size, classes))
     return np.asarray(index[..., None] == np.arange(classes), np.float64)
 
 
@@ -151,7 +139,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "torch.broadcast_tensors": lambda tensors: list(np.broadcast_arrays(*tensors)),
     "torch.slice": _slice,
     "torch.narrow": lambda tensor, axis, start, length: _slice(tensor, axis, start, start + length),
-    "torch.select": lambda tensor, axis, index: np.moveaxis(tensor, axis, 0)[index],
+    "torch.select": lambda tensor, axis, index: np.moveaxis(tensor, axis, 0)[operator.index(index)],
     "torch.index": lambda tensor, indices: tensor[tuple(indices)],
     "torch.cat": lambda tensors, axis=0: np.concatenate(tensors, axis),
     "torch.stack": lambda tensors, axis=0: np.stack(tensors, axis),

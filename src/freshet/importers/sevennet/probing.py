@@ -102,6 +102,7 @@ def linear_map(stage: Stage, value: int, inputs: list[Block], outputs: list[Bloc
             affine.biases.append(Bias(index, constant[:, target.first_components]))
 
     random = np.random.default_rng(0)
+    stage.require_room(max(len(sources), *(block.channels for block in inputs)), sources[-1].stop)
     noise = np.zeros((len(sources), sources[-1].stop))
     for row, span in zip(noise, sources, strict=True):
         row[span.first_components] = random.normal(size=span.block.channels)
@@ -111,6 +112,7 @@ def linear_map(stage: Stage, value: int, inputs: list[Block], outputs: list[Bloc
         rows = np.zeros((max(inputs[source].channels for source in batch), sources[-1].stop))
         for source in batch:
             np.fill_diagonal(rows[:, sources[source].first_components], 1.0)
+        stage.require_room(len(tables), len(rows), targets[-1].stop)
         responses = np.stack([run(rows, element) - constant for element in tables])
         for source in batch:
             for index in sorted(reached[source]):
@@ -154,6 +156,7 @@ def convolution(stage: Stage, inputs: list[Block], basis: EdgeBasis) -> tuple[li
     sources = spans_of(inputs)
     columns = [source.start + component for source in sources for component in range(source.components)]
     harmonics = (basis.highest_degree + 1) ** 2
+    stage.require_room(len(columns), harmonics, sources[-1].stop + harmonics + radial.layers[-1].shape[1])
     edges = np.arange(len(columns) * harmonics)
     features = np.zeros((len(edges), sources[-1].stop))
     features[edges, np.repeat(columns, harmonics)] = 1
@@ -204,6 +207,7 @@ def readout_network(stage: Stage) -> Perceptron:
 def gate(stage: Stage, outputs: list[Block]) -> tuple[list[Block], list[GatePart]]:
     """The input's blocks, and the part that gives each output."""
     width = stage.data["x"].shape[1]
+    stage.require_room(width, width)
     responses = stage.run(x=1 + np.vstack([np.zeros(width), np.eye(width)]))
     depends = responses[1:] != responses[0]  # [input, output]
     samples = np.linspace(-3, 3, 16)

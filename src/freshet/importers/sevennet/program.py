@@ -4,6 +4,7 @@ Freezing inlines every module, but each still ends by storing its result in the 
 """
 
 import ast
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +14,12 @@ from freshet.errors import ModelError
 from freshet.importers.archive import Archive, StandIn
 from freshet.importers.sevennet.interpreter import REMEDY, Call, Interpreter, Observer, dotted_name
 from freshet.importers.sevennet.operations import Tensor
+from freshet.importers.sevennet.room import room_for
 
 # Storing one of these ends a stage.
 _RESULTS = ("edge_attr", "x", "self_cont_tmp", "scaled_atomic_energy", "atomic_energy", "inferred_total_energy")
+
+_MOST_STAGES = 512  # a layer has six
 
 # Older exports end by differentiating the energy, which the core does by itself.
 _DERIVATIVES = {"inferred_force", "inferred_stress"}
@@ -36,6 +40,7 @@ class Stage:
     writes: str
     reads: set[str]
     constants: dict[str, Tensor]
+    room: int
     argument: str  # the data dictionary's name in the code
     data: dict[str, Tensor] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
@@ -43,13 +48,18 @@ class Stage:
 
     def run(self, observer: Observer | None = None, **inputs: Tensor) -> Tensor:
         data = self.data | inputs
-        Interpreter(self.constants, self.variables | {self.argument: data}, observer).run(self.statements)
+        Interpreter(self.constants, self.room, self.variables | {self.argument: data}, observer).run(self.statements)
         return data[self.writes]
 
     def calls(self, **inputs: Tensor) -> list[Call]:
         calls: list[Call] = []
         self.run(calls.append, **inputs)
         return calls
+
+    def require_room(self, *shape: int) -> None:
+        """For a probe of this shape, before it is made."""
+        if math.prod(shape) > self.room:
+            raise self.unexpected("as narrow as its weights imply, or a part of SevenNet")
 
     def unexpected(self, expectation: str) -> ModelError:
         return ModelError(
@@ -67,6 +77,7 @@ class Program:
             for index, tensor in enumerate(archive.constants)
             if isinstance(tensor, np.ndarray)
         }
+        self._room = room_for(self._constants, archive.size)
         self.stages: list[Stage] = []
         pending: list[ast.stmt] = []
         last_write = 0
@@ -76,19 +87,22 @@ class Program:
                 continue
             if key in _RESULTS and not self._prepares_input(pending[last_write:]):
                 number, reads = len(self.stages) + 1, self._keys_read(pending)
-                self.stages.append(Stage(number, pending, key, reads, self._constants, self._argument))
+                self.stages.append(Stage(number, pending, key, reads, self._constants, self._room, self._argument))
                 pending = []
             last_write = len(pending)
+        if len(self.stages) > _MOST_STAGES:
+            raise ModelError(f"The SevenNet export has more than {_MOST_STAGES} stages. {REMEDY}")
         self._check_ending(pending)
 
     def run(self, inputs: dict[str, Tensor]) -> None:
         """Run all stages in turn. Each keeps what it saw and what it gave."""
         data = dict(inputs)
         variables = {self._argument: data}
+        interpreter = Interpreter(self._constants, self._room, variables)
         for stage in self.stages:
             stage.data, stage.variables = dict(data), dict(variables)
-            Interpreter(self._constants, variables).run(stage.statements)
-            stage.result = np.array(data[stage.writes])
+            interpreter.run(stage.statements)
+            stage.result = interpreter.copy_of(data[stage.writes], stage.statements[-1])
 
     def _prepares_input(self, statements: list[ast.stmt]) -> bool:
         """Whether these make the element one-hot or append the head's, for the linear map that follows."""
