@@ -126,6 +126,14 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
+// LAMMPS drops the first byte of each letter in a deck that is not ASCII, and keeps the others.
+bool has_mangled_letter(const std::string& word) {
+  for (size_t i = 0; i < word.size(); ++i) {
+    if ((word[i] & 0xC0) == 0x80 && (i == 0 || !(word[i - 1] & 0x80))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string read_model(const std::string& source, const std::optional<std::string>& head,
@@ -141,6 +149,10 @@ std::string read_model(const std::string& source, const std::optional<std::strin
              "'. A .freshet file has one head at most, so leave `head` out, ", "or give pair_coeff the upstream file.");
     }
     return content;
+  }
+  if (std::error_code error; has_mangled_letter(source) && !fs::exists(path, error)) {
+    refuse("LAMMPS garbles letters that are not ASCII in a deck, and the model's path has some. Start LAMMPS with ",
+           "`-var model PATH`, and write ${model} in pair_coeff.");
   }
   try {
     return convert(source, head, warnings);

@@ -162,6 +162,7 @@ void PairFreshet::init_style() {
           "The model's file does not say whether it is in eV or kcal/mol, which `units real` needs to know. Run "
           "`freshet convert MODEL --energy-unit UNIT -o model.freshet`, and use that file.");
     }
+    check_box(*lmp, freshet_model_cutoff(model_.get()));
     if (atom->mass && !masses_checked_) {
       masses_checked_ =
           std::all_of(atom->mass_setflag + 1, atom->mass_setflag + 1 + atom->ntypes, [](int set) { return set; });

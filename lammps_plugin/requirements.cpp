@@ -1,7 +1,11 @@
 #include "requirements.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "atom.h"
 #include "comm.h"
+#include "domain.h"
 #include "force.h"
 #include "neighbor.h"
 #include "refusal.hpp"
@@ -31,6 +35,24 @@ double electron_volt(const LAMMPS& lammps) {
   if (units == "metal") return 1;
   if (units == "real") return utils::get_conversion_factor(utils::ENERGY, utils::METAL2REAL);
   refuse("Models work in eV and Angstrom, so `units ", units, "` can't be used. Use `units metal` or `units real`.");
+}
+
+void check_box(const LAMMPS& lammps, double reach) {
+  // Eight times what the core takes, since a cube is about twice its sphere, and some atoms may be another style's.
+  constexpr double kMostInCube = 65536;
+  const Domain& domain = *lammps.domain;
+  const double* inverse = domain.h_inv;  // in Voigt order
+  const double per_height[3] = {domain.triclinic ? std::hypot(inverse[0], inverse[5], inverse[4]) : inverse[0],
+                                domain.triclinic ? std::hypot(inverse[1], inverse[3]) : inverse[1], inverse[2]};
+  double atoms = double(lammps.atom->natoms), images = 1;
+  for (int k = 0; k < 3; ++k) {
+    const double boxes = 2 * reach * per_height[k];
+    atoms *= std::min(boxes, 1.0);
+    if (domain.periodicity[k]) images *= std::max(boxes, 1.0);
+  }
+  if (std::max(atoms, 1.0) * images <= kMostInCube) return;
+  refuse("The box is only ", 1 / *std::max_element(per_height, per_height + 3),
+         " A thick, which gives an atom thousands of neighbours. Check that it is in Angstrom and has not collapsed.");
 }
 
 void check_requirements(const LAMMPS& lammps) {

@@ -9,6 +9,9 @@ namespace freshet_lammps {
 // One eV in the deck's units. Refuses units whose length is not the Angstrom.
 double electron_volt(const LAMMPS_NS::LAMMPS& lammps);
 
+// Refuses a box so small that LAMMPS would fill the memory with ghosts before the core could count their neighbours.
+void check_box(const LAMMPS_NS::LAMMPS& lammps, double reach);
+
 // Refuses, on all ranks alike, the settings that the pair style would otherwise ignore. The core finds neighbours by
 // itself, so it can't obey anything that edits LAMMPS's list, and it needs every ghost within the cutoff.
 void check_requirements(const LAMMPS_NS::LAMMPS& lammps);
