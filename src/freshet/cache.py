@@ -29,7 +29,10 @@ def write_atomically(path: Path, content: bytes) -> None:
     # tempfile would ignore the umask, and so hide a shared cache from the rest of the group.
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # or else a crash of the machine could leave half of it under its name
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
