@@ -115,7 +115,7 @@ Evaluator::Evaluator(std::shared_ptr<const Model> model, const freshet_options& 
       element_of_(kLastElement + 1, -1),
       geometry_(model_->cutoff) {
   for (size_t e = 0; e < model_->elements.size(); ++e) element_of_[model_->elements[e]] = int(e);
-  if (model_->dispersion) dispersion_ = make_d3(*model_->dispersion, options);
+  if (model_->dispersion && options.backend != FRESHET_CUDA) dispersion_ = make_d3(*model_->dispersion, options);
 }
 
 freshet_engine_state Evaluator::inspect() const {
@@ -137,8 +137,8 @@ void Evaluator::set_atoms(const int32_t* numbers, size_t count) {
 }
 
 Resident* Evaluator::lend_device() {
-  // Exact sums and dispersion are finished on the host.
-  Resident* device = deterministic_ || dispersion_ || composition_.owned == 0 ? nullptr : backend_->resident();
+  // Exact sums are finished on the host.
+  Resident* device = deterministic_ || composition_.owned == 0 ? nullptr : backend_->resident();
   if (device) backend_ready_ = false;
   return device;
 }
@@ -286,7 +286,7 @@ std::vector<char> Evaluator::needed_elements() const {
     if (number < 0 || number > kLastElement || element_of_[number] < 0) {
       fail_unknown_element(*model_, structure_of(p), label(p), number);
     }
-    if (dispersion_ && model_->dispersion->reference_count(element_of_[number]) == 0) {
+    if (model_->dispersion && model_->dispersion->reference_count(element_of_[number]) == 0) {
       fail_structure(structure_of(p), "Atom ", label(p), " is ", element_symbol(number),
                      ", for which D3 has no parameters. Leave the dispersion out.");
     }

@@ -17,10 +17,15 @@ from synthetic import Builder, natural
 import freshet
 from freshet import FreshetCalculator, ModelError, StructureError, _core
 from freshet.cli import main
+from freshet.devices import nvrtc_libraries
+from freshet.loading import ModelChoice
 from freshet.model_file import serialise
 
 DAMPINGS = {"d3bj": RationalDampingParam, "d3zero": ZeroDampingParam}
 PBE = {"dispersion": "d3bj", "xc": "pbe"}
+# Of the largest entry. C6 is steep in the coordination number, so the CPU's float32 is up to 4e-5 off too.
+FLOAT32 = 1e-4
+on_each_device = pytest.mark.parametrize("device", DEVICES)
 on_each_damping = pytest.mark.parametrize("dispersion", DAMPINGS)
 
 
@@ -66,6 +71,12 @@ def every_element():
     return Atoms(atoms, pbc=False)
 
 
+def far_apart():
+    atoms = molecule("H2O") + molecule("NH3")
+    atoms.positions[3:] += 1e5
+    return atoms
+
+
 STRUCTURES = {
     "molecule": molecule("CH3CONH2"),
     "crystal": perovskite(),
@@ -75,27 +86,34 @@ STRUCTURES = {
     "long": rattled(bulk("NaCl", "rocksalt", a=5.6).repeat((1, 1, 22))),
     "every element": every_element(),
     "atom": Atoms("Ar"),
+    "far apart": far_apart(),
+    "wire": Atoms("CN", [(0, 0, 0), (1.2, 0.1, 0)], cell=[2.6, 60, 60], pbc=True),
 }
 
 
+@on_each_device
 @on_each_damping
 @pytest.mark.parametrize("name", STRUCTURES)
-def test_results_equal_those_of_dftd3(no_model, name, dispersion):
-    atoms = STRUCTURES[name]
-    assert_results(exact(no_model, dispersion=dispersion, xc="pbe"), atoms, dftd3(atoms, dispersion))
+def test_results_equal_those_of_dftd3(no_model, name, dispersion, device):
+    atoms, expected = STRUCTURES[name], dftd3(STRUCTURES[name], dispersion)
+    assert_results(FreshetCalculator(no_model, device, "float64", dispersion=dispersion, xc="pbe"), atoms, expected)
 
 
 @on_each_damping
-@pytest.mark.parametrize("instruction_set", _core.instruction_sets())
-def test_each_instruction_set_and_precision(no_model, monkeypatch, dispersion, instruction_set):
+@pytest.mark.parametrize(
+    ("device", "instruction_set"),
+    [*(("cpu", name) for name in _core.instruction_sets()), pytest.param("cuda", "", marks=pytest.mark.gpu)],
+)
+def test_each_instruction_set_and_precision(no_model, monkeypatch, dispersion, device, instruction_set):
     monkeypatch.setenv("FRESHET_ISA", instruction_set)
     far_away = perovskite()
     far_away.positions += 10_000
     for dtype, floor in (("float32", 3e-6), ("float64", 1e-13)):
-        calculator = FreshetCalculator(no_model, "cpu", dtype, dispersion=dispersion, xc="pbe")
+        calculator = FreshetCalculator(no_model, device, dtype, dispersion=dispersion, xc="pbe")
         assert_results(calculator, far_away, dftd3(perovskite(), dispersion), floor)
         touching = Atoms("CsCs", [(0, 0, 0), (0, 0, 1e-3)])
         assert_results(calculator, touching, dftd3(touching, dispersion), floor)
+        assert_results(calculator, far_apart(), dftd3(far_apart(), dispersion), floor)
 
 
 @on_each_damping
@@ -111,8 +129,9 @@ def test_every_functional_has_the_parameters_of_dftd3(tmp_path, dispersion):
         assert energy == pytest.approx(dftd3(atoms, dispersion, xc)["energy"], rel=1e-6), xc
 
 
-def test_an_untidy_cell_gives_the_tidy_ones_results_as_atoms_move(no_model):
-    calculator, tidy = exact(no_model, **PBE), perovskite()
+@on_each_device
+def test_an_untidy_cell_gives_the_tidy_ones_results_as_atoms_move(no_model, device):
+    calculator, tidy = FreshetCalculator(no_model, device, "float64", **PBE), perovskite()
     for _ in range(2):
         atoms = tidy.copy()
         atoms.cell = np.array([[1, 0, 0], [7, -1, 0], [3, 5, 1]]) @ tidy.cell
@@ -128,7 +147,7 @@ def test_atoms_shares_sum_to_the_totals_and_do_not_depend_on_threads(no_model):
         np.testing.assert_allclose(one.results[part].sum(axis=0), one.results[total], atol=1e-13)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@on_each_device
 def test_it_adds_to_the_model_in_the_calculator_in_batches_and_in_md(small_model, device):
     def assert_sum(calculator, atoms):
         sums = {name: exact(small_model).get_property(name, atoms) + d3 for name, d3 in dftd3(atoms).items()}
@@ -140,6 +159,90 @@ def test_it_adds_to_the_model_in_the_calculator_in_batches_and_in_md(small_model
     results += freshet.relax(structures, small_model, cell=True, steps=3, **options)
     for atoms in [result.atoms for result in results] + freshet.md(structures, small_model, 3, **options):
         assert_sum(atoms.calc, atoms)
+
+
+def random_structure(rng, most_atoms):
+    """Up to four elements on a rattled, sheared lattice, periodic in any of its directions."""
+    repeats = rng.integers(1, round(most_atoms ** (1 / 3)) + 1, 3)
+    lattice = rng.uniform(2.3, 4) * np.eye(3) + rng.normal(0, 0.2, (3, 3))
+    sites = np.array(list(np.ndindex(*repeats))) @ lattice
+    numbers = rng.choice(rng.integers(1, 104, rng.integers(1, 5)), len(sites))
+    positions = sites + rng.normal(0, 0.2, sites.shape)
+    return Atoms(numbers, positions, cell=np.diag(repeats) @ lattice, pbc=rng.random(3) < 0.7)
+
+
+def assert_same_as_on_the_cpu(calculator, on_cpu, atoms, tolerance):
+    for name in ("energies", "forces", "stresses", "stress"):
+        wanted = on_cpu.get_property(name, atoms)
+        error = tolerance * max(np.abs(wanted).max(), 1 if name == "forces" else 0.01)
+        np.testing.assert_allclose(calculator.get_property(name, atoms), wanted, rtol=0, atol=error, err_msg=name)
+
+
+@pytest.mark.gpu
+@on_each_damping
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", FLOAT32), ("float64", 1e-11)])
+def test_a_gpu_follows_the_cpu_as_atoms_and_cells_move(no_model, dispersion, deterministic, dtype, tolerance):
+    options, rng = {"dispersion": dispersion, "xc": "pbe"}, np.random.default_rng(0)
+    on_gpu = FreshetCalculator(no_model, "cuda", dtype, deterministic=deterministic, **options)
+    on_cpu = exact(no_model, **options)
+    for most_atoms in (1, 8, 8, 64, 64, 500, 500, 8000):
+        atoms = random_structure(rng, most_atoms)
+        for distance in (0, 0.01, 0.02, 0.1, 0.01):
+            atoms.set_cell(atoms.cell @ (np.eye(3) + rng.normal(0, distance / 10, (3, 3))), scale_atoms=True)
+            atoms.positions += rng.normal(0, distance, (len(atoms), 3)) + distance
+            assert_same_as_on_the_cpu(on_gpu, on_cpu, atoms, tolerance)
+
+
+@pytest.mark.gpu
+def test_a_large_crystal_on_a_gpu_repeats_its_cell(no_model):
+    cell, on_gpu = perovskite((1, 1, 1)), FreshetCalculator(no_model, "cuda", "float64", **PBE)
+    for name in ("energies", "forces"):
+        wanted = exact(no_model, **PBE).get_property(name, cell)
+        repeated = on_gpu.get_property(name, cell.repeat((30, 28, 26))).reshape(-1, *wanted.shape)
+        assert np.abs(repeated - wanted).max() < 1e-11
+
+
+@pytest.mark.gpu
+def test_deterministic_bits_on_a_gpu_depend_neither_on_the_batch_nor_on_earlier_calls(no_model):
+    rng, options = np.random.default_rng(1), {"device": "cuda", "deterministic": True, **PBE}
+    structures = [random_structure(rng, 100) for _ in range(60)]
+    alone, on_cpu = FreshetCalculator(no_model, **options), exact(no_model, **PBE)
+    for atoms, result in zip(structures, freshet.evaluate(structures, no_model, **options), strict=True):
+        assert_same_as_on_the_cpu(alone, on_cpu, atoms, FLOAT32)
+        for name, value in result.atoms.calc.results.items():
+            np.testing.assert_array_equal(value, alone.get_property(name, atoms), err_msg=name)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("ensemble", ["nve", "npt"])
+def test_md_on_a_gpu_follows_the_cpu_through_several_lists(no_model, ensemble):
+    replicas = [perovskite(), perovskite((1, 1, 1))]
+    options = {"ensemble": ensemble, "temperature": 3000, "seed": 0, "dtype": "float64", **PBE}
+    on_gpu, on_cpu = (freshet.md(replicas, no_model, 40, device=device, **options) for device in ("cuda", "cpu"))
+    for start, atoms, expected in zip(replicas, on_gpu, on_cpu, strict=True):
+        assert np.abs(atoms.positions - start.positions).max() > 0.5
+        np.testing.assert_allclose(atoms.positions, expected.positions, rtol=0, atol=1e-9)
+        assert_results(atoms.calc, atoms, dftd3(atoms))
+
+
+@on_each_device
+def test_each_member_of_a_committee_adds_it(no_model, small_model, device):
+    committee, atoms = FreshetCalculator([small_model, no_model], device, "float64", **PBE), perovskite((1, 1, 1))
+    for distance in (0.01, 0.6):
+        atoms.positions += distance
+        mean = {name: exact(small_model).get_property(name, atoms) / 2 + d3 for name, d3 in dftd3(atoms).items()}
+        assert_results(committee, atoms, mean)
+
+
+@pytest.mark.skipif(not nvrtc_libraries(), reason="needs the [cuda] extra")
+@pytest.mark.parametrize(("dispersion", "float64"), [("d3bj", False), ("d3zero", True)])
+def test_the_gpus_kernels_compile(no_model, tmp_path, dispersion, float64):
+    model = ModelChoice(no_model, dispersion=dispersion, xc="pbe").load().core
+    options = {"float64": float64, "deterministic": float64, "kernel_cache": str(tmp_path)}
+    _core.compile_kernels(model, 90, nvrtc=nvrtc_libraries(), **options)
+    (entry,) = tmp_path.iterdir()
+    assert b".text.d3_energy" in entry.read_bytes()
 
 
 def test_the_commands(small_model, tmp_path, monkeypatch):

@@ -22,33 +22,19 @@ FRESHET_INLINE Vector<T> exponentials(Vector<T> x) {
   return sum * Vector<T>((Bits(rounded) + kBias) << kFractionBits);
 }
 
-// How much a neighbour adds to a coordination number. Here and below, the slope is by r, and over r.
 template <class T>
-FRESHET_INLINE void count_bond(T bond, Vector<T> square, Vector<T>& count, Vector<T>& slope) {
-  const Vector<T> inverse_square = 1 / square;
-  Vector<T> steepness;
-  for (int lane = 0; lane < kLanes<T>; ++lane) steepness[lane] = 16 * bond * square_root(inverse_square[lane]);
-  const Vector<T> power = exponentials<T>(steepness < 96 ? 16 - steepness : T(-80));
-  count = 1 / (1 + power);
-  slope = -count * count * power * steepness * inverse_square;
-}
+struct VectorMath {
+  using Scalar = T;
+  using Value = Vector<T>;
 
-template <class T>
-FRESHET_INLINE void damp(const PairDamping& damping, Vector<T> r2, Vector<T>& energy, Vector<T>& slope) {
-  Vector<T> fall = Vector<T>{} + 1, fall_slope{};
-  if (damping.zero) {
-    // Nothing is left of the energy this close, and float32 would overflow.
-    r2 = r2 > T(1e-4) ? r2 : T(1e-4);
-    const Vector<T> inverse = 1 / r2;
-    fall = (inverse * inverse) * (inverse * inverse);
-    fall_slope = -8 * fall * inverse;
+  FRESHET_INLINE static Value reciprocal(Value x) { return 1 / x; }
+  FRESHET_INLINE static Value exponential(Value x) { return exponentials<T>(x); }
+  FRESHET_INLINE static Value inverse_root(Value x) {
+    x = 1 / x;
+    for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = square_root(x[lane]);
+    return x;
   }
-  const T wall6 = T(damping.wall6), wall8 = T(damping.wall8);
-  const Vector<T> r4 = r2 * r2, r6 = r4 * r2, over6 = 1 / (r6 + wall6 * fall), over8 = 1 / (r4 * r4 + wall8 * fall);
-  const Vector<T> term6 = T(damping.weight6) * over6, term8 = T(damping.weight8) * over8;
-  energy = -term6 - term8;
-  slope = term6 * (over6 * (6 * r4 + wall6 * fall_slope)) + term8 * (over8 * (8 * r6 + wall8 * fall_slope));
-}
+};
 
 template <class T, PairPass Pass>
 void sum_pairs(const PairWork<T>& work, PairSums& sums) {
@@ -71,25 +57,16 @@ void sum_pairs(const PairWork<T>& work, PairSums& sums) {
         c6 += c6_with[b] * block[3 + b];
         c6_slope += c6_slope_with[b] * block[3 + b];
       }
-      damp<T>(*work.damping, square, value, slope);
+      damp<VectorMath<T>>(work.pair, work.zero_damping, square, value, slope);
       by_coordination += inside ? c6_slope * value : zero;
       value *= c6;
       slope *= c6;
     } else {
-      count_bond<T>(work.bond, square, value, slope);
+      count_bond<VectorMath<T>>(work.pair.bond, square, value, slope);
       if constexpr (Pass == PairPass::chain) slope *= work.by_coordination + block[3];
     }
     total += inside ? value : zero;
-    if constexpr (Pass != PairPass::coordination) {
-      slope = inside ? slope : zero;
-      FRESHET_UNROLL
-      for (int a = 0; a < 3; ++a) {
-        const Vector<T> along = slope * to[a];
-        force[a] += along;
-        virial[a] += along * to[a];
-        virial[3 + (a + 2) % 3] += along * to[(a + 1) % 3];
-      }
-    }
+    if constexpr (Pass != PairPass::coordination) add_pull<Vector<T>>(inside ? slope : zero, to, force, virial);
   }
   if constexpr (Pass == PairPass::coordination) sums.coordination += sum_of_lanes<T>(total);
   if constexpr (Pass == PairPass::energy) sums.energy += sum_of_lanes<T>(total) / 2;

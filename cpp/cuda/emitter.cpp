@@ -30,6 +30,10 @@ class Emitter : Source {
          {"convolution", "halo", "map", "motion", "neighbours", "pointwise", "polynomial", "results"}) {
       line("#include \"cuda/kernels/", header, ".hpp\"");
     }
+    if (const auto& dispersion = program_.model->dispersion) {
+      line("constexpr bool kZeroDamping = ", dispersion->zero_damping, ";");
+      line("#include \"cuda/kernels/dispersion.hpp\"");
+    }
     line("namespace freshet::cuda {");
     for (const Kernel& kernel : program_.kernels) {
       std::visit([&](const auto& each) { write(each); }, kernel);

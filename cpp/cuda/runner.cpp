@@ -29,7 +29,9 @@ Runner<T>::Runner(const Program& program, const Variant& variant, const std::str
       host_threads_(host_threads),
       plan_(program, sizeof(T), 0),
       module_(binary),
-      launcher_(program, variant, module_, stream_) {}
+      launcher_(program, variant, module_, stream_) {
+  if (program.model->dispersion) dispersion_.emplace(*program.model->dispersion, stream_);
+}
 
 template <class T>
 void Runner<T>::set_atoms(const Composition& composition) {
@@ -55,6 +57,7 @@ void Runner<T>::set_atoms(const Composition& composition) {
   arrays_.staged_geometry.grow(geometry_size_);
   arrays_.list.set_atoms(int(composition.species.size()), composition.owned, int(tile_rows_));
   arrays_.halo.set_atoms(stream_, composition);
+  if (dispersion_) arrays_.dispersion.set_atoms(composition.owned);
   stream_.assign(arrays_.species, composition.species);
   stream_.assign(arrays_.originals, composition.originals);
   stream_.assign(arrays_.structure_of, composition.structure_of);
@@ -67,12 +70,14 @@ void Runner<T>::build_list(const Geometry& geometry) {
   upload_geometry();
   arrays_.list.set_grids(stream_, geometry.grids());
   list_neighbours();
+  sites_are_due_ = true;
 }
 
 // The owner has waited for its stream at the end of its evaluation, so the list is complete.
 template <class T>
 void Runner<T>::borrow_list(const Runner& owner) {
   if (arrays_.list.borrow(owner.arrays_.list)) allocate();
+  sites_are_due_ = true;
 }
 
 template <class T>
@@ -80,6 +85,12 @@ void Runner<T>::list_neighbours() {
   if (arrays_.list.count(module_, stream_, arrays_.structure_of.data(), positions(), arrays_.species.data()))
     allocate();
   arrays_.list.fill(module_, stream_);
+}
+
+template <class T>
+void Runner<T>::arrange_sites(const double* positions, const std::vector<Grid>& grids) {
+  if (arrays_.dispersion.arrange(stream_, SiteOrder(*composition_, positions, grids))) forget_replay();
+  sites_are_due_ = false;
 }
 
 template <class T>
@@ -139,7 +150,8 @@ size_t Runner<T>::result_size(bool with_virials) const {
 template <class T>
 size_t Runner<T>::per_atom_bytes() const {
   return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.originals.bytes() + arrays_.seeds.bytes() +
-         arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() + arrays_.motion.memory();
+         arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() + arrays_.motion.memory() +
+         arrays_.dispersion.memory();
 }
 
 template <class T>
@@ -168,6 +180,7 @@ void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Outpu
   with_virials_ = with_virials;
   arrays_.results.grow(result_size(with_virials));
   arrays_.staged_results.grow(result_size(with_virials));
+  if (dispersion_ && sites_are_due_) arrange_sites(geometry.positions(), geometry.grids());
   stage(geometry);
   run(call_replay_, !request.seeds && !request.exchange, [&] {
     upload_geometry();
@@ -203,6 +216,10 @@ void Runner<T>::relist(const std::vector<Grid>& grids) {
   arrays_.list.set_grids(stream_, grids);
   stream_.launch(module_["wrap_replicas"], {grids.size()}, kMotionThreads, resident_motion());
   list_neighbours();
+  if (!dispersion_) return;
+  stream_.download(arrays_.staged_geometry.data(), positions(), 3 * size_t(composition_->owned));
+  stream_.wait();
+  arrange_sites(arrays_.staged_geometry.data(), grids);
 }
 
 template <class T>
@@ -250,6 +267,9 @@ void Runner<T>::enqueue_forces(const Request& request) {
   for (const Pass& pass : schedule_->passes) enqueue_pass(pass, request);
   stream_.launch(module_["collect_energies"], {blocks_for(owned, kBlockThreads)}, kBlockThreads, owned,
                  whole_rows(program_.energy), sums(arrays_.results.data()).energies);
+  if (dispersion_) {
+    arrays_.dispersion.add(module_, stream_, *dispersion_, cells(), positions(), sums(arrays_.results.data()));
+  }
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend.hpp"
+#include "cuda/device_dispersion.hpp"
 #include "cuda/device_halo.hpp"
 #include "cuda/device_list.hpp"
 #include "cuda/device_motion.hpp"
@@ -34,6 +35,7 @@ class Runner {
     DeviceList<T> list;
     DeviceHalo<T> halo;
     DeviceMotion motion;
+    DeviceDispersion<T> dispersion;
     DeviceArray<T> whole, tile;
     DeviceArray<double> exact, geometry, seeds, results;
     PinnedArray<double> staged_geometry, staged_results;
@@ -42,6 +44,7 @@ class Runner {
   };
 
   void list_neighbours();
+  void arrange_sites(const double* positions, const std::vector<Grid>& grids);
   void allocate();
   size_t exact_size(const Schedule& schedule) const;
   int virial_copies() const;
@@ -75,6 +78,7 @@ class Runner {
   Module module_;
   Stream stream_;
   Launcher launcher_;
+  std::optional<DispersionTables<T>> dispersion_;
   std::vector<int> packed_elements_;
   WeightIndex weight_index_;
   DeviceArray<T> reals_;
@@ -85,7 +89,7 @@ class Runner {
   std::vector<Run> runs_;
   Arrays arrays_;
   Replay call_replay_, step_replay_;
-  bool repeated_ = false, with_virials_ = false;
+  bool repeated_ = false, with_virials_ = false, sites_are_due_ = false;
 };
 
 }  // namespace freshet::cuda

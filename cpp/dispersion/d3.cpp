@@ -4,47 +4,13 @@
 #include <cmath>
 
 #include "cpu/instruction_sets.hpp"
+#include "dispersion/element_pairs.hpp"
 #include "dispersion/far_pairs.hpp"
 #include "host_memory.hpp"
 #include "thread_pool.hpp"
 
 namespace freshet {
 namespace {
-
-ReferenceShares weigh_references(double coordination, const double* references, int count) {
-  // Measured from the nearest reference, so that the Gaussians can't all underflow.
-  double nearest = HUGE_VAL, sum = 0, mean_slope = 0;
-  for (int a = 0; a < count; ++a) nearest = std::min(nearest, std::abs(coordination - references[a]));
-  ReferenceShares shares{};
-  for (int a = 0; a < count; ++a) {
-    const double gap = coordination - references[a];
-    shares.value[a] = std::exp(4 * (nearest * nearest - gap * gap));
-    shares.slope[a] = -8 * gap;
-    sum += shares.value[a];
-    mean_slope += shares.value[a] * shares.slope[a];
-  }
-  for (int a = 0; a < count; ++a) {
-    // Anything less would be subnormal in float32, and slow.
-    shares.value[a] = shares.value[a] > 1e-20 ? shares.value[a] / sum : 0;
-    shares.slope[a] = shares.value[a] * (shares.slope[a] - mean_slope / sum);
-  }
-  return shares;
-}
-
-// An atom's C6 with each reference system of another element. `c6` is [own reference][other reference].
-ReferenceShares c6_with_references(const ReferenceShares& own, const double* c6) {
-  ReferenceShares result{};
-  for (int i = 0; i < kReferences * kReferences; ++i) {
-    result.value[i % kReferences] += own.value[i / kReferences] * c6[i];
-    result.slope[i % kReferences] += own.slope[i / kReferences] * c6[i];
-  }
-  return result;
-}
-
-PairDamping damping_of(bool zero, const double* weights, const double* radii) {
-  if (zero) return {true, weights[0], weights[1], 6 * std::pow(radii[0], 14), 6 * std::pow(radii[1], 16)};
-  return {false, weights[0], weights[1], std::pow(radii[0], 6), std::pow(radii[1], 8)};
-}
 
 template <class T>
 class VectorD3 : public D3 {
@@ -55,12 +21,8 @@ class VectorD3 : public D3 {
         lanes_(kernels.panel / 2),
         elements_(tables.bonds.shape[0]),
         pool_(threads),
-        workers_(threads) {
-    for (size_t pair = 0; pair < tables.bonds.values.size(); ++pair) {
-      dampings_.push_back(
-          damping_of(tables.zero_damping, &tables.weights.values[2 * pair], &tables.radii.values[2 * pair]));
-    }
-  }
+        workers_(threads),
+        element_pairs_(element_pairs<T>(tables)) {}
 
   void add(const Geometry& geometry, const Composition& composition, const Interrupt& interrupt,
            Output& output) override {
@@ -86,7 +48,7 @@ class VectorD3 : public D3 {
   // Each pass reads of other atoms only what an earlier one wrote.
   struct Site {
     int element;
-    ReferenceShares shares;
+    ReferenceShares<double> shares;
     double by_coordination;
     PairSums sums;
   };
@@ -107,6 +69,7 @@ class VectorD3 : public D3 {
     work.pass = pass;
     const double range = pass == PairPass::energy ? tables_.cutoff : tables_.coordination_cutoff;
     work.range = T(range);
+    work.zero_damping = tables_.zero_damping;
     pairs_.gather(bin, range, worker.own, worker.near);
     group_by_element(pass, worker);
     for (const FarPairs::Point& point : worker.own) {
@@ -117,20 +80,18 @@ class VectorD3 : public D3 {
         const Group& group = worker.groups[element];
         if (group.count == 0) continue;
         const size_t pair = size_t(site.element) * elements_ + element;
-        ReferenceShares c6{};
+        ReferenceShares<double> c6{};
         if (pass == PairPass::energy)
           c6 = c6_with_references(site.shares, &tables_.c6.values[pair * kReferences * kReferences]);
         work.neighbours = group.block;
         work.blocks = group.blocks;
         work.values = group.values;
-        work.bond = T(tables_.bonds.values[pair]);
-        work.damping = &dampings_[pair];
+        work.pair = element_pairs_[pair];
         work.c6 = &c6;
         kernels_.sum_pairs(work, site.sums);
       }
       if (pass == PairPass::coordination) {
-        site.shares = weigh_references(site.sums.coordination, tables_.references.slice(site.element),
-                                       tables_.reference_count(site.element));
+        site.shares = weigh_references(site.sums.coordination, tables_.references.slice(site.element));
       }
       if (pass == PairPass::energy) site.by_coordination = site.sums.by_coordination;
     }
@@ -177,7 +138,7 @@ class VectorD3 : public D3 {
   int lanes_, elements_;
   ThreadPool pool_;
   std::vector<Worker> workers_;
-  std::vector<PairDamping> dampings_;
+  std::vector<ElementPair<T>> element_pairs_;
   FarPairs pairs_;
   std::vector<Site> sites_;
 };

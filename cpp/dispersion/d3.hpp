@@ -6,7 +6,7 @@
 namespace freshet {
 
 // Adds a model's dispersion to a back end's output, on the host. Each atom sums its own pairs, so the bits do not
-// depend on the threads.
+// depend on the threads. The CUDA back end adds its own.
 class D3 {
  public:
   virtual ~D3() = default;
