@@ -19,8 +19,13 @@ FLOAT32 = {"energy": 2e-5, "energies": 2e-5, "forces": 2e-4, "stress": 2e-5}
 
 on_each_back_end = pytest.mark.parametrize(
     ("device", "dtype", "tolerances"),
-    [("reference", "float64", FLOAT64), ("cpu", "float64", FLOAT64), ("cpu", "float32", FLOAT32)],
-    ids=["reference", "cpu-float64", "cpu-float32"],
+    [
+        pytest.param("reference", "float64", FLOAT64, id="reference"),
+        pytest.param("cpu", "float64", FLOAT64, id="cpu-float64"),
+        pytest.param("cpu", "float32", FLOAT32, id="cpu-float32"),
+        pytest.param("cuda", "float64", FLOAT64, id="cuda-float64", marks=pytest.mark.gpu),
+        pytest.param("cuda", "float32", FLOAT32, id="cuda-float32", marks=pytest.mark.gpu),
+    ],
 )
 
 
