@@ -72,6 +72,13 @@ def test_a_blank_line_between_frames_hides_none(tmp_path):
         ("a.xyz", lambda text: "0\n\n\n0\nnothing\n", "no atoms"),
         ("POSCAR", lambda text: text[: len(text) // 2], "can't be read"),
         ("a.cif", lambda text: re.sub(r"1\.0000\n", "0.5000\n", text, count=1), "partial occupancies"),
+        ("a.cif", lambda text: re.sub(r"1\.0000\n", "0,5\n", text, count=1), "occupancy is '0,5'"),
+        (
+            "a.cif",
+            lambda text: re.sub(r"_cell_length_c.*\n", "", text),
+            "fractional coordinates, but no _cell_length_c",
+        ),
+        ("a.cif", lambda text: re.sub(r"1\.0000\n", "'0.5'\n", text, count=1), "partial occupancies"),
         ("a.cif", lambda text: text[:-30], "can't be read"),
         ("a.xyz", lambda text: text + "\0", "not text"),
         ("a.pdb", lambda text: text.replace("  1.00  0.00", "  0.50  0.00", 1), "partial occupancies"),
@@ -104,6 +111,18 @@ def test_a_cif_label_names_the_element_unless_it_is_ambiguous(tmp_path, label, s
     else:
         with pytest.raises(StructureError, match="could be S or Si"):
             read_structure(path)
+
+
+@pytest.mark.parametrize(("free", "fixed"), [("T", "F"), ("t", "f"), (".T.", ".F."), (".true.", "False"), ("1", "0")])
+def test_selective_dynamics_in_any_of_fortrans_spellings(tmp_path, free, fixed):
+    sites = f"0 0 0 {fixed} {fixed} {fixed} ! first\n.5 .5 .5 {free} {free} {free}\n"
+    path = tmp_path / "POSCAR"
+    path.write_text(f"title\n1\n3 0 0\n0 3 0\n0 0 3\nTi O\n1 1\nselective dynamics\ndirect\n{sites}")
+    if free == "1":
+        with pytest.raises(StructureError, match="line 10 should have T or F"):
+            read_structure(path)
+    else:
+        assert [list(constraint.index) for constraint in read_structure(path).constraints] == [[0]]
 
 
 def test_an_unknown_format(tmp_path):

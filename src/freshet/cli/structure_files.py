@@ -94,7 +94,7 @@ def _readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
         found = True
         yield read
     if not found:
-        raise ValueError("it lists no atom sites")
+        raise ValueError(f"it lists no atom sites in the format that its name suggests, ASE's {kind!r}")
 
 
 def _xyz_readers(path: Path, only_last: bool) -> Iterator[Reader]:
@@ -133,7 +133,7 @@ def _tidy_copy(path: Path, kind: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, plain_name(path))
         with copy.open("wb") as file:
-            file.writelines([_capitalise_poscar(b"".join(tidy_blocks(path)))] if kind == "vasp" else tidy_blocks(path))
+            file.writelines([_tidy_poscar(b"".join(tidy_blocks(path)))] if kind == "vasp" else tidy_blocks(path))
         yield copy
 
 
@@ -174,7 +174,24 @@ def _cif_atoms(block: Any, tag: str) -> Atoms:
     sites = np.atleast_1d(block[tag]).astype(str).tolist()
     capitalise = _capitalise_label if tag == "_atom_site_label" else str.capitalize
     # ASE would read SI as sulphur.
-    return CIFBlock(block.name, {**block, tag: list(map(capitalise, sites))}).get_atoms()
+    return CIFBlock(block.name, {**block, **_cif_numbers(block), tag: list(map(capitalise, sites))}).get_atoms()
+
+
+def _cif_numbers(block: Any) -> dict[str, Any]:
+    """Those of the geometry. ASE keeps as text what is quoted or is no number."""
+    if "_atom_site_fract_x" in block and (missing := [tag for tag in block.cell_tags if tag not in block]):
+        raise ValueError(f"it has fractional coordinates, but no {missing[0]}")  # ASE would take them for Angstrom
+
+    def number(tag: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [number(tag, each) for each in value]
+        try:
+            return value if tag.endswith("occupancy") and value in ("?", ".") else float(value)
+        except ValueError:
+            raise ValueError(f"its {tag} is {value!r}, which is not a number") from None
+
+    tags = [*block.cell_tags, *(f"_atom_site_{name}" for name in ("fract_x", "fract_y", "fract_z", "occupancy"))]
+    return {tag: number(tag, block[tag]) for tag in tags if tag in block}
 
 
 def _capitalise_label(label: str) -> str:
@@ -186,12 +203,25 @@ def _capitalise_label(label: str) -> str:
     return first + label[1:]
 
 
-def _capitalise_poscar(content: bytes) -> bytes:
+def _tidy_poscar(content: bytes) -> bytes:
     if is_binary(content):
         raise ValueError("it is not text")
     lines = content.decode().split("\n")
     lines[5:6] = [re.sub(r"(?<!\S)[A-Za-z]{1,2}\b", lambda symbol: symbol[0].capitalize(), line) for line in lines[5:6]]
+    if any(line.lstrip()[:1] in ("s", "S") for line in lines[6:8]):  # selective dynamics
+        lines[7:] = [_tidy_flags(line, number) for number, line in enumerate(lines[7:], 8)]
     return "\n".join(lines).encode()
+
+
+def _tidy_flags(line: str, number: int) -> str:
+    """VASP reads Fortran's logicals, such as f and .FALSE., but ASE frees a coordinate for all but F."""
+    words = line.split()
+    if len(words) < 6 or not words[0][-1].isdigit():
+        return line
+    flags = [word.removeprefix(".")[:1].upper() for word in words[3:6]]
+    if not set(flags) <= {"T", "F"}:
+        raise ValueError(f"line {number} should have T or F for each coordinate, but has {' '.join(words[3:6])!r}")
+    return " ".join(words[:3] + flags)
 
 
 def _explain(error: Exception) -> str:
