@@ -2,7 +2,7 @@
 
     python tests/stress/sanitize.py address|thread [pytest's arguments]
 
-It needs Linux and GCC. With no arguments for pytest, it runs the tests that give that sanitizer most to see.
+It needs Linux and GCC. Unless pytest is told which tests to run, it gets those that give that sanitizer most to see.
 """
 
 import hashlib
@@ -81,9 +81,10 @@ def main(sanitizer, *arguments):
         "TSAN_OPTIONS": "halt_on_error=1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    tests = arguments or [f"{TESTS}/{name}" for name in _DEFAULT_TESTS[sanitizer]]
+    only_flags = all(argument.startswith("-") for argument in arguments)
+    tests = [f"{TESTS}/{name}" for name in _DEFAULT_TESTS[sanitizer] if only_flags]
     # A report ends the process, so pytest must not be holding it back.
-    command = [sys.executable, "-m", "pytest", "--capture=sys", "-m", "not gpu", *tests]
+    command = [sys.executable, "-m", "pytest", "--capture=sys", "-m", "not gpu", *tests, *arguments]
     return subprocess.run(command, env=os.environ | variables).returncode
 
 
