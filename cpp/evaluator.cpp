@@ -79,7 +79,7 @@ std::vector<int> choose_elements(const Model& model, const std::vector<int>& ear
   const std::vector<int> both = indices_of(flags);
   if (both.size() <= std::max(earlier.size(), kFewElements)) return both;
   // With a network for each pair, no two share a table, and all of them take gigabytes.
-  const bool pair_networks = any_radial_has(model, &Radial::pair_network);
+  const bool pair_networks = model.pair_basis || any_radial_has(model, &Radial::pair_network);
   const bool varied = (earlier.size() > kFewElements && !pair_networks) || 2 * both.size() > flags.size();
   if (is_batch && varied) return indices_of(std::vector<char>(flags.size(), true));
   return (pair_networks || any_radial_has(model, &Radial::transform)) && !is_batch ? needed : both;

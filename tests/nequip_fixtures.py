@@ -122,22 +122,26 @@ UNSUPPORTED = {
 VARIANTS = PACKAGES | DEPLOYED | {name: variant | {"results": False} for name, variant in UNSUPPORTED.items()}
 
 
-@functools.cache
-def generated_folder():
+def generate_models(name, variants, old_releases, *recipe):
     """Has a folder for each variant."""
 
     def generate(folder):
         ase.io.write(folder / "structures.traj", structures())
-        (folder / "variants.json").write_text(json.dumps(VARIANTS))
+        (folder / "variants.json").write_text(json.dumps(variants))
         with tempfile.TemporaryDirectory() as releases:
-            for release, packages in OLD_RELEASES.items():
+            for release, packages in old_releases.items():
                 options = "--no-deps", "--no-compile", "--target", Path(releases) / release
                 environments.run("sevenn", "-m", "pip", "install", *options, *packages)
             environments.run("sevenn", GENERATOR, folder, releases)
 
-    recipe = [GENERATOR, GENERATOR.with_name("e3nn_weights.py"), Path(__file__)]
+    recipe = [*recipe, GENERATOR, GENERATOR.with_name("e3nn_weights.py"), Path(__file__)]
     recipe.append(Path(__file__).with_name("sevennet_fixtures.py"))
-    return environments.cached("nequip-models", "sevenn", recipe, generate)
+    return environments.cached(name, "sevenn", recipe, generate)
+
+
+@functools.cache
+def generated_folder():
+    return generate_models("nequip-models", VARIANTS, OLD_RELEASES)
 
 
 def package(variant):

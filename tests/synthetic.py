@@ -1,6 +1,7 @@
 """Small random models that are exactly equivariant and need no upstream package.
 
 "contract" is shaped like MACE, "gate" like SevenNet, and "exotic" holds every option that those two leave out.
+"edges" has values of edges, like Allegro.
 Channel counts are deliberately not multiples of any vector width.
 """
 
@@ -14,9 +15,11 @@ from numpy.polynomial import Legendre
 from freshet import graph as g
 from freshet.model_file import serialise
 
-STYLES = ("contract", "gate", "exotic")
+STYLES = ("contract", "gate", "exotic", "edges")
 ELEMENTS = [1, 8, 22, 38]
 CUTOFF = 4.0
+# They differ between the two directions of a pair. Some are the model's, and one is a hair short of it.
+PAIR_CUTOFFS = np.array([[1.9, 3.1, 4.0, 2.6], [2.8, 3.5, 3.5, 4.0], [4.0, 4.0, 3.0, 4.0], [2.2, 4.0 - 1e-9, 4.0, 3.7]])
 
 
 def harmonics(degree, directions):
@@ -148,6 +151,34 @@ class Builder:
         targets = np.array([term[1] for term in terms], dtype=np.int32)
         return self.add(natural(channels, highest_degree), g.Contract, value, monomials, targets, basis, weights)
 
+    def on_edges(self, channels, kind, *fields):
+        output = self.add([(channels, 0, 1)], kind, *fields)
+        self.graph.values[output] = [g.EdgeBlock(channels)]
+        return output
+
+    def from_pair_basis(self, columns):
+        functions = self.graph.pair_basis.layers[-1].shape[1]
+        return self.rng.normal(0, functions**-0.5, (functions, columns))
+
+    def edge_layer(self, channels, activation, inputs=(), tabulated=True):
+        mixed = self.linear(natural(channels, 0), shared=inputs) if inputs else None
+        if inputs:
+            self.graph.values[mixed] = [g.EdgeBlock(channels)]
+        weight = self.from_pair_basis(channels) if tabulated else None
+        return self.on_edges(channels, g.EdgeLayer, mixed, weight, activation)
+
+    def gather(self, value, channels, degree, scale):
+        """The sums over edges, mapped to these channels."""
+        sums = self.add(natural(self.irreps[value][0][0], degree), g.Gather, value)
+        output = self.linear(natural(channels, degree), per_element=[sums])
+        for term in self.graph.operators[-1].terms:
+            term.weight *= scale
+        return output
+
+    def project(self, value):
+        channels = self.irreps[value][0][0]
+        return self.on_edges(channels, g.Project, value, self.from_pair_basis(channels * len(self.irreps[value])))
+
 
 def natural(channels, highest_degree):
     return [(channels, degree, (-1) ** degree) for degree in range(highest_degree + 1)]
@@ -192,9 +223,8 @@ def exotic_layers(b):
     later = b.add(wanted, g.Normalise, later, density, 1.0, 1.0)
     # `features` feeds two convolutions and a linear map, so its adjoint has several writers.
     messages = [b.convolve(value, 4, wanted[:1], **radial) for value in (features, later)]
-    # Cutoffs that differ between the two directions of a pair. Some are the model's, and one is a hair short of it.
-    cutoffs = np.array([[1.9, 3.1, 4.0, 2.6], [2.8, 3.5, 3.5, 4.0], [4.0, 4.0, 3.0, 4.0], [2.2, 4.0 - 1e-9, 4.0, 3.7]])
-    messages.append(b.convolve(later, 2, wanted[:1], activation="sigmoid", transform=g.PairCutoffs(cutoffs), **radial))
+    cutoffs = g.PairCutoffs(PAIR_CUTOFFS)
+    messages.append(b.convolve(later, 2, wanted[:1], activation="sigmoid", transform=cutoffs, **radial))
     positive = b.gated(natural(4, 0), ["sigmoid"], shared=messages)
     magnitudes = b.add(natural(4, 0), g.Gate, positive, [g.GatePart(0, None, "abs", 2.0)])
     # A network that reads the elements, and a division straight after the convolution.
@@ -203,9 +233,28 @@ def exotic_layers(b):
     return [features, magnitudes, b.add(b.irreps[message], g.Normalise, message, density, 2.0, 0.5)]
 
 
+def bessel_pairs(b):
+    receivers, senders = b.rng.normal(0, 0.1, (2, len(ELEMENTS), 5, 9))
+    return g.BesselPairs(np.arange(1, 6) * np.pi, 5, receivers, senders)
+
+
+def edge_layers(b, embedding=bessel_pairs):
+    b.graph.pair_basis = g.PairBasis(PAIR_CUTOFFS, embedding(b), [b.rng.normal(0, 0.4, (9, 11))], "silu")
+    two_body = b.edge_layer(10, "identity")
+    environment = b.gather(two_body, 37, 2, 0.8)
+    # `environment`, `projected` and `hidden` have several readers, so their adjoints have several writers.
+    projected = b.project(environment)
+    hidden = b.edge_layer(70, "silu", [projected, b.project(b.contract(environment, 1))])
+    deeper = b.edge_layer(5, "gelu", [hidden], tabulated=False)
+    last = b.edge_layer(33, "mish", [hidden, b.project(b.gather(deeper, 3, 4, 0.6))])
+    direct = b.on_edges(37, g.EdgeLayer, projected, None, "tanh")
+    return [b.gather(value, 4, 0, 0.5) for value in (last, hidden, direct)]
+
+
 def make_graph(style="contract", seed=0):
     builder = Builder(seed)
-    readouts = {"contract": contract_layers, "gate": gate_layers, "exotic": exotic_layers}[style](builder)
+    layers = {"contract": contract_layers, "gate": gate_layers, "exotic": exotic_layers, "edges": edge_layers}
+    readouts = layers[style](builder)
     builder.graph.energy = builder.linear(natural(1, 0), per_element=readouts, biased=True)
     return builder.graph
 

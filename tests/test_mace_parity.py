@@ -1,6 +1,5 @@
 """The MACE importer against mace-torch itself, on generated models in which every tensor matters."""
 
-
 import numpy as np
 import pytest
 from fake_archives import archive_of

@@ -57,13 +57,14 @@ def test_one_changed_bit(place):
 
 
 def test_a_newer_format():
-    with pytest.raises(ModelError, match=r"version 3.*Upgrade"):
-        _core.Model(CONTENT.replace(b'"version":"1"', b'"version":"3"'))
+    with pytest.raises(ModelError, match=r"version 9.*Upgrade"):
+        _core.Model(CONTENT.replace(b'"version":"1"', b'"version":"9"'))
 
 
 def test_only_a_file_with_new_parts_is_closed_to_older_releases():
     assert read_outline(CONTENT)["version"] == 1
     assert read_outline(serialise(make_graph("exotic")))["version"] == 2
+    assert read_outline(serialise(make_graph("edges")))["version"] == 3
 
 
 @pytest.mark.parametrize("field", ["norms", "receivers", "senders", "last_bias"])
@@ -108,7 +109,7 @@ def test_a_radial_network_with_kinks_is_refused_and_not_approximated():
         compute(Backend("cpu", "float32").engine(load(graph)), disordered())
 
 
-@pytest.mark.parametrize("style", ["contract", "gate"])
+@pytest.mark.parametrize("style", ["contract", "gate", "edges"])
 def test_a_wrong_index_or_size_is_refused_or_runs_the_same_everywhere(style):
     content, rng, atoms = serialise(make_graph(style)), np.random.default_rng(0), disordered((1, 1, 2))
 

@@ -80,9 +80,9 @@ def tensors_in(owner, path=""):
             yield from tensors_in(item, f"{path}.{key}")
 
 
-@pytest.mark.parametrize(("file", "variant"), FILES)
-def test_every_tensor_matters(file, variant, tmp_path, monkeypatch):
-    archive, expected = Archive(file(variant).read_bytes()), upstream_results(variant)
+def find_idle_tensors(file, expected, tmp_path, monkeypatch):
+    """The paths of all tensors, and of those that can change by 5% without failing the comparison."""
+    archive = Archive(file.read_bytes())
     saved = archive.data or archive.packaged("model/eager_model.pkl")
     monkeypatch.setattr(archive, "packaged", lambda _: saved)
     monkeypatch.setattr(e3nn_layers, "unpickle_alone", functools.cache(e3nn_layers.unpickle_alone))
@@ -97,13 +97,19 @@ def test_every_tensor_matters(file, variant, tmp_path, monkeypatch):
 
     assert passes()
     tensors, idle = list(tensors_in(saved)), []
-    assert len(tensors) > 12
-    if variant in ("parity", "degree-4", "pair-cutoffs", "release-0.6"):  # with paths between tensors
-        assert any("_w3j_1_1_" in path for *_, path in tensors)
     for entries, key, path in tensors:
         original, entries[key] = entries[key], np.asarray(1.05 * entries[key])
         if passes():
             idle.append(path)
         entries[key] = original
+    return [path for *_, path in tensors], idle
+
+
+@pytest.mark.parametrize(("file", "variant"), FILES)
+def test_every_tensor_matters(file, variant, tmp_path, monkeypatch):
+    tensors, idle = find_idle_tensors(file(variant), upstream_results(variant), tmp_path, monkeypatch)
+    assert len(tensors) > 12
+    if variant in ("parity", "degree-4", "pair-cutoffs", "release-0.6"):  # with paths between tensors
+        assert any("_w3j_1_1_" in path for path in tensors)
     # Release 0.6 computes tensors in its last layer, and then reads only the scalars.
     assert not [path for path in idle if variant != "release-0.6" or not re.search(r"layer2_convnet.*_w3j_", path)]

@@ -49,7 +49,7 @@ def test_an_unsupported_layer_is_named(variant, message):
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
-        ("allegro.nn.Allegro_Module", r"mixer \(Allegro_Module\) is a layer of Allegro"),
+        ("allegro.nn.Mixer", r"Allegro model's model\.mixer \(Mixer\) is not a supported.*with nequip-allegro"),
         ("mine.ConvNetLayer", r"mixer \(ConvNetLayer\) is not a supported"),
         ("nequip.nn.OpenEquivarianceTensorProductScatter", "OpenEquivariance.*nequip.zip"),
     ],

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import allegro_fixtures
 import ase.io
 import mace_fixtures
 import nequip_fixtures
@@ -32,6 +33,8 @@ FILES = {
     "nequip old export": "nequip release-0.6/deployed.pth --dtype float64",
     "nequip old package": "nequip release-0.14/model.nequip.zip --dtype float64",
     "nequip kilocalories": "nequip kilocalories/model.nequip.zip --types O=1,Hf=2,H=3",
+    "allegro package": "allegro pair-cutoffs/model.nequip.zip --dtype float64",
+    "allegro export": "allegro float32/model.nequip.pth",
 }
 
 
@@ -41,7 +44,7 @@ def arguments(request):
 
     def expand(text):
         family, file, *rest = text.split()
-        fixtures = {"sevennet": sevennet_fixtures, "nequip": nequip_fixtures}
+        fixtures = {"sevennet": sevennet_fixtures, "nequip": nequip_fixtures, "allegro": allegro_fixtures}
         folder = request.getfixturevalue("mace_models") if family == "mace" else fixtures[family].generated_folder()
         python = environments.interpreter("mace" if family == "mace" else "sevenn")
         return ["verify", str(folder / file), *rest, "--python", str(python), "--device=cpu"]

@@ -14,12 +14,14 @@ namespace {
 
 // Enough atoms to share the reading of a matrix, and few enough that their messages stay in cache.
 constexpr int kTileAtoms = 12;
+// The same for values of edges.
+constexpr int kTileAtomsWithEdgeValues = 2;
 constexpr int kRowsPerTask = 64;
 
 // Each species runs through space along the same curve. Ordered by how far along it they are, the tiles that one
 // thread takes lie together, so that it mostly reads and writes its own atoms' rows.
-std::vector<Run> cut_into_tiles(const Composition& composition, int threads) {
-  const int longest = std::clamp(composition.owned / (4 * threads), 1, kTileAtoms);
+std::vector<Run> cut_into_tiles(const Composition& composition, int threads, int most_atoms) {
+  const int longest = std::clamp(composition.owned / (4 * threads), 1, most_atoms);
   std::vector<Run> tiles = cut_into_runs(composition.species, composition.owned, longest);
   const auto begin = composition.species.begin();
   const auto progress = [&](const Run& tile) {
@@ -41,6 +43,7 @@ class CpuBackend : public Backend {
         // A cache line between rows keeps those whose width is a power of two out of the same cache sets.
         plan_(program_, sizeof(T), 64 / sizeof(T)),
         pool_(threads),
+        tile_atoms_(model.pair_basis ? kTileAtomsWithEdgeValues : kTileAtoms),
         deterministic_(deterministic) {}
 
   void set_atoms(const Composition& composition) override {
@@ -51,7 +54,7 @@ class CpuBackend : public Backend {
     }
     rows_ = composition.rows;
     schedule_ = nullptr;
-    tiles_ = cut_into_tiles(composition, pool_.size());
+    tiles_ = cut_into_tiles(composition, pool_.size(), tile_atoms_);
     grow(arrays_.counts, rows_);
     if (arrays_.locks.size() < rows_) arrays_.locks = std::vector<std::atomic<bool>>(rows_);
   }
@@ -107,13 +110,17 @@ class CpuBackend : public Backend {
     size_t bytes = bytes_of(weights_.reals) + arrays_.list.memory() + bytes_of(arrays_.whole) +
                    bytes_of(arrays_.counts) + bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) +
                    bytes_of(arrays_.adjoints) + bytes_of(arrays_.exact);
-    for (const Worker& worker : arrays_.workers) bytes += bytes_of(worker.tile) + bytes_of(worker.scratch);
+    for (const Worker& worker : arrays_.workers) {
+      bytes +=
+          bytes_of(worker.tile) + bytes_of(worker.scratch) + bytes_of(worker.edge_values) + bytes_of(worker.edge_rows);
+    }
     return bytes;
   }
 
  private:
   struct Worker {
-    AlignedVector<T> tile, scratch;
+    AlignedVector<T> tile, edge_values, scratch;
+    std::vector<EdgeRow<T>> edge_rows;
     std::vector<cpu::PreparedEdge<T>> edges;
   };
   struct Arrays {
@@ -127,8 +134,18 @@ class CpuBackend : public Backend {
     std::vector<T> halo;
   };
 
-  Arenas<T> arenas(T* tile) {
-    return {arrays_.whole.data(), tile, deterministic_ ? arrays_.exact.data() : nullptr, rows_, kTileAtoms};
+  size_t most_edge_rows() const {
+    return program_.model->pair_basis ? size_t(tile_atoms_) * list_->most_neighbours() : 0;
+  }
+
+  Arenas<T> arenas(T* tile, T* edge_values = nullptr) {
+    return {arrays_.whole.data(),
+            tile,
+            deterministic_ ? arrays_.exact.data() : nullptr,
+            rows_,
+            size_t(tile_atoms_),
+            edge_values,
+            most_edge_rows()};
   }
   Rows<T> whole_rows(int buffer) { return arenas(nullptr).rows(schedule_->buffers[buffer], 0); }
 
@@ -147,7 +164,9 @@ class CpuBackend : public Backend {
     if (!schedule_ || size_t(list.size()) > arrays_.senders.size()) allocate();
     arrays_.workers.resize(pool_.size());
     for (Worker& worker : arrays_.workers) {
-      grow(worker.tile, size_t(kTileAtoms) * schedule_->tile_width);
+      grow(worker.tile, size_t(tile_atoms_) * schedule_->tile_width);
+      grow(worker.edge_values, most_edge_rows() * schedule_->edge_width);
+      grow(worker.edge_rows, most_edge_rows());
       grow(worker.scratch, scratch_size());
       grow(worker.edges, list.most_neighbours());
     }
@@ -157,7 +176,9 @@ class CpuBackend : public Backend {
     const size_t edges = list_->size();
     const MemoryPlan::Choice choice =
         plan_.choose(*composition_, memory(), free_host_memory, [&](const Schedule& schedule) {
-          const size_t worker = sizeof(T) * with_headroom(kTileAtoms * schedule.tile_width + scratch_size());
+          const size_t worker = sizeof(T) * with_headroom(tile_atoms_ * schedule.tile_width + scratch_size() +
+                                                          most_edge_rows() * schedule.edge_width) +
+                                sizeof(EdgeRow<T>) * with_headroom(most_edge_rows());
           constexpr size_t kEdgeBytes = sizeof(Neighbour) + sizeof(int) + 2 * sizeof(Edge<T>);
           return Footprint{bytes_of(weights_.reals) + pool_.size() * worker,
                            arrays_.list.index_bytes() + bytes_of(arrays_.counts) + with_headroom(edges) * kEdgeBytes +
@@ -219,10 +240,13 @@ class CpuBackend : public Backend {
     operands.species = composition_->species.data();
     operands.seeds = seeds;
     operands.edges = edges;
+    Span spans[kTileAtomsWithEdgeValues];
+    int edge_count = 0;
+    operands.edge_rows = {worker.edge_rows.data(), spans, &edge_count, int(most_edge_rows())};
     const cpu::Scratch<T> scratch{worker.edges.data(), worker.scratch.data(),
                                   pool_.size() > 1 || deterministic_ ? arrays_.locks.data() : nullptr};
     for (const Step& step : pass.steps) {
-      arenas(worker.tile.data()).bind(*schedule_, step, operands);
+      arenas(worker.tile.data(), worker.edge_values.data()).bind(*schedule_, step, operands);
       weights_.index.bind(step.kernel, weights_.reals.data(), weights_.spans.data(), operands);
       kernels_.run(program_.kernels[step.kernel], step.backward, operands, scratch);
     }
@@ -233,6 +257,7 @@ class CpuBackend : public Backend {
   Program program_;
   MemoryPlan plan_;
   ThreadPool pool_;
+  int tile_atoms_;
   bool deterministic_;
   std::vector<int> packed_elements_;
   PackedWeights<T> weights_;

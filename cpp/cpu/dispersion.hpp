@@ -8,20 +8,6 @@ namespace freshet::cpu::FRESHET_ISA {
 FRESHET_INLINE float square_root(float x) { return sqrtf(x); }
 FRESHET_INLINE double square_root(double x) { return sqrt(x); }
 
-// For x above -80: a power of two, times a series in what is left.
-template <class T>
-FRESHET_INLINE Vector<T> exponentials(Vector<T> x) {
-  constexpr bool kSingle = sizeof(T) == 4;
-  constexpr int kFractionBits = kSingle ? 23 : 52, kBias = kSingle ? 127 : 1023;
-  constexpr T kRounder = T(3ull << (kFractionBits - 1));
-  using Bits = decltype(x < x);
-  const Vector<T> rounded = x * T(M_LOG2E) + kRounder, rest = x - (rounded - kRounder) * T(M_LN2);
-  Vector<T> sum = Vector<T>{} + 1;
-  FRESHET_UNROLL
-  for (int k = kSingle ? 7 : 13; k > 0; --k) sum = 1 + sum * (rest * T(1.0 / k));
-  return sum * Vector<T>((Bits(rounded) + kBias) << kFractionBits);
-}
-
 template <class T>
 struct VectorMath {
   using Scalar = T;

@@ -2,6 +2,7 @@
 // standard-library function, from any of them, so kernels use that library only to read sizes and pointers.
 #include "cpu/convolution.hpp"
 #include "cpu/dispersion.hpp"
+#include "cpu/edge_values.hpp"
 #include "cpu/map.hpp"
 #include "cpu/pointwise.hpp"
 #include "cpu/polynomial.hpp"

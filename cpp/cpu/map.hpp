@@ -1,4 +1,4 @@
-// Linear maps: a matrix product whose rows are the tile's atoms times a block's components.
+// Linear maps: a matrix product whose rows are the tile's atoms times a block's components, or its edges.
 #pragma once
 
 #include "cpu/vector.hpp"
@@ -57,7 +57,8 @@ void multiply_rows(const Map& map, const Map::Target& target, const Operands<T>&
 }
 
 template <class T>
-void run(const Map& map, bool, const Operands<T>& operands, const Scratch<T>&) {
+void run(const Map& map, bool, Operands<T> operands, const Scratch<T>&) {
+  if (map.on_edges) operands.first = 0, operands.count = *operands.edge_rows.count;
   constexpr int kMostRows = kRegisters == 32 ? 8 : 6;
   for (const Map::Target& target : map.targets) {
     if (operands.accumulate && target.sources.empty() && target.biases.empty()) continue;

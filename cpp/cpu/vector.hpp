@@ -50,6 +50,20 @@ FRESHET_INLINE T sum_of_lanes(Vector<T> vector) {
   return parts[0][0] + parts[0][1];
 }
 
+// For x within 80 of zero: a power of two, times a series in what is left.
+template <class T>
+FRESHET_INLINE Vector<T> exponentials(Vector<T> x) {
+  constexpr bool kSingle = sizeof(T) == 4;
+  constexpr int kFractionBits = kSingle ? 23 : 52, kBias = kSingle ? 127 : 1023;
+  constexpr T kRounder = T(3ull << (kFractionBits - 1));
+  using Bits = decltype(x < x);
+  const Vector<T> rounded = x * T(M_LOG2E) + kRounder, rest = x - (rounded - kRounder) * T(M_LN2);
+  Vector<T> sum = Vector<T>{} + 1;
+  FRESHET_UNROLL
+  for (int k = kSingle ? 7 : 13; k > 0; --k) sum = 1 + sum * (rest * T(1.0 / k));
+  return sum * Vector<T>((Bits(rounded) + kBias) << kFractionBits);
+}
+
 template <class T>
 FRESHET_INLINE void clear(T* data, size_t count) {
   __builtin_memset(static_cast<void*>(data), 0, count * sizeof(T));

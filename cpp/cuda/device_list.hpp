@@ -70,6 +70,8 @@ class DeviceList {
     return changed;
   }
 
+  int places_per_atom() const { return stride_; }
+
   // What memory() will be after allocate(): for the tile, and for all atoms.
   size_t tile_bytes() const {
     return with_headroom(size_t(tile_rows_) * stride_) * (sizeof(int) + 2 * sizeof(Edge<T>));

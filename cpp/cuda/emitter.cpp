@@ -34,6 +34,7 @@ class Emitter : Source {
       line("constexpr bool kZeroDamping = ", dispersion->zero_damping, ";");
       line("#include \"cuda/kernels/dispersion.hpp\"");
     }
+    if (program_.model->pair_basis) line("#include \"cuda/kernels/edge_values.hpp\"");
     line("namespace freshet::cuda {");
     for (const Kernel& kernel : program_.kernels) {
       std::visit([&](const auto& each) { write(each); }, kernel);
@@ -61,6 +62,21 @@ class Emitter : Source {
   void write(const Map&) {}
   void write(const Seed&) { functions("seed(operands, atom);"); }
   void write(const PairSum&) { functions("sum_pairs<kBackward>(operands, atom);"); }
+
+  void write(const EdgeSetup& kernel) {
+    functions(text("set_up_edges<", kernel.degree, ", kBackward>(operands, atom);"));
+  }
+  void write(const Gathering& kernel) { with_harmonics("gather", kernel.channels, kernel.degree); }
+  void write(const Tabulated<Projection>& kernel) { with_harmonics("project", kernel.channels, kernel.degree); }
+
+  void with_harmonics(const char* name, int channels, int degree) {
+    functions(text(name, "<", degree, ", kBackward>(operands, atom, {", channels, ", ", degree, "});"));
+  }
+
+  void write(const Tabulated<Activating>& kernel) {
+    functions(text("activate_edges<kBackward>(operands, atom, {", kernel.channels, ", Activation(",
+                   int(kernel.activation), "), ", kernel.has_input, ", ", kernel.tabulated, "});"));
+  }
 
   void write(const Scaling& kernel) {
     functions(text("normalise<kBackward>(operands, atom, ", real(kernel.offset), ", ", real(kernel.slope), ", ",
@@ -154,13 +170,18 @@ Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(va
 std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
 
 std::string function_name(const Program& program, int kernel, bool backward) {
-  constexpr const char* kKinds[] = {"map", "convolution", "gate", "polynomial", "scaling", "pair_sum", "seed"};
+  constexpr const char* kKinds[] = {"map",  "convolution", "gate",       "polynomial", "scaling", "pair_sum",
+                                    "seed", "edge_setup",  "edge_layer", "gather",     "project"};
   static_assert(std::size(kKinds) == std::variant_size_v<Kernel>);
   return text(kKinds[program.kernels[kernel].index()], "_", kernel, backward ? "_backward" : "_forward");
 }
 
 int slices(const Kernel& kernel, bool backward, const Variant& variant) {
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return polynomial->channels / kWarp;
+  if (const auto* gathering = std::get_if<Gathering>(&kernel))
+    return backward ? kEdgeShares : gathering->channels / kWarp;
+  if (std::holds_alternative<Tabulated<Projection>>(kernel)) return backward ? 1 : kEdgeShares;
+  if (std::holds_alternative<Tabulated<Activating>>(kernel)) return kEdgeShares;
   const auto* convolution = std::get_if<Convolution>(&kernel);
   if (!convolution || (backward && variant.deterministic)) return 1;
   int count = 0;

@@ -43,7 +43,8 @@ Launcher::Launcher(const Program& program, const Variant& variant, const Module&
       const std::vector<MapJob> own = cut_into_jobs(*map, sources);
       const size_t with_sources =
           std::count_if(own.begin(), own.end(), [](const MapJob& job) { return job.sources > 0; });
-      entries_.push_back({true, {module["linear_map"], nullptr}, {own.size(), with_sources}, jobs.size()});
+      entries_.push_back(
+          {true, {module["linear_map"], nullptr}, {own.size(), with_sources}, jobs.size(), map->on_edges});
       jobs.insert(jobs.end(), own.begin(), own.end());
     } else {
       const auto function = [&](bool backward) {

@@ -22,7 +22,8 @@ class Launcher {
       return;
     }
     const size_t jobs = entry.slices[step.accumulate];
-    stream.launch(entry.functions[0], {size_t(run_count), jobs}, kBlockThreads, operands, runs,
+    const size_t blocks = entry.on_edges ? blocks_for(operands.edge_rows.capacity, kMapRows) : run_count;
+    stream.launch(entry.functions[0], {blocks, jobs}, kBlockThreads, operands, entry.on_edges ? nullptr : runs,
                   jobs_.data() + entry.first_job, sources_.data());
   }
 
@@ -32,6 +33,7 @@ class Launcher {
     Handle functions[2];
     size_t slices[2];  // forward and backward; for a map, its jobs and those of them that have sources
     size_t first_job;
+    bool on_edges = false;
   };
   std::vector<Entry> entries_;
   DeviceArray<MapJob> jobs_;

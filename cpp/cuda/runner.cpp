@@ -8,6 +8,8 @@ namespace {
 
 // Enough atoms to fill a large GPU with each kernel.
 constexpr int kTileRuns = 128;
+// The same for values of edges, which are wide. It counts all the places that the list has for a tile.
+constexpr int kTileEdges = 1 << 18;
 // The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
 constexpr int kTilesBetweenPolls = 16;
 constexpr int kVirialCopies = 32;
@@ -96,23 +98,29 @@ void Runner<T>::arrange_sites(const double* positions, const std::vector<Grid>& 
 template <class T>
 void Runner<T>::allocate() {
   forget_replay();
+  const int places = program_.model->pair_basis ? arrays_.list.places_per_atom() : 0;
+  tile_runs_ = std::clamp(kTileEdges / std::max(1, kMapRows * places), 1, kTileRuns);
+  const size_t tile_atoms = std::min(tile_rows_, tile_runs_ * kMapRows), edge_rows = tile_atoms * places;
   const MemoryPlan::Choice choice =
       plan_.choose(*composition_, memory(), free_device_memory, [&](const Schedule& schedule) {
         const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
-        return Footprint{reals_.bytes(),
-                         per_atom_bytes() + arrays_.list.list_bytes() +
-                             with_headroom(rows_ * schedule.whole_width) * sizeof(T) + doubles * sizeof(double),
-                         arrays_.list.tile_bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
-                         double(tile_rows_) / composition_->owned};
+        const size_t edge_bytes = places ? DeviceEdgeValues<T>::bytes(tile_atoms, edge_rows, schedule.edge_width) : 0;
+        return Footprint{
+            reals_.bytes(),
+            per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
+                doubles * sizeof(double),
+            arrays_.list.tile_bytes() + edge_bytes + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
+            double(tile_rows_) / composition_->owned};
       });
   schedule_ = choice.schedule;
   if (choice.tight) {
     arrays_.list.deallocate();
-    free_arrays(arrays_.whole, arrays_.tile, arrays_.exact, arrays_.results);
+    free_arrays(arrays_.whole, arrays_.tile, arrays_.edge_values, arrays_.exact, arrays_.results);
   }
   arrays_.list.allocate();
   arrays_.whole.grow(rows_ * schedule_->whole_width);
   arrays_.tile.grow(tile_rows_ * schedule_->tile_width);
+  if (places) arrays_.edge_values.allocate(tile_atoms, edge_rows, schedule_->edge_width);
   arrays_.exact.grow(exact_size(*schedule_));
 }
 
@@ -157,7 +165,7 @@ size_t Runner<T>::per_atom_bytes() const {
 template <class T>
 size_t Runner<T>::memory() const {
   return reals_.bytes() + per_atom_bytes() + arrays_.list.memory() + arrays_.whole.bytes() + arrays_.tile.bytes() +
-         arrays_.exact.bytes() + arrays_.results.bytes();
+         arrays_.edge_values.memory() + arrays_.exact.bytes() + arrays_.results.bytes();
 }
 
 template <class T>
@@ -195,7 +203,7 @@ void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Outpu
 template <class T>
 template <class Enqueue>
 void Runner<T>::run(Replay& replay, bool repeatable, Enqueue enqueue) {
-  if (repeated_ && repeatable && runs_.size() <= kTileRuns) {
+  if (repeated_ && repeatable && runs_.size() <= tile_runs_) {
     if (!replay) replay = stream_.record(enqueue);
     stream_.play(replay);
   } else {
@@ -251,8 +259,8 @@ void Runner<T>::upload_geometry() {
 
 template <class T>
 Arenas<T> Runner<T>::arenas() const {
-  return {arrays_.whole.data(), arrays_.tile.data(), deterministic_ ? arrays_.exact.data() : nullptr, rows_,
-          tile_rows_};
+  return {arrays_.whole.data(), arrays_.tile.data(),          deterministic_ ? arrays_.exact.data() : nullptr, rows_,
+          tile_rows_,           arrays_.edge_values.values(), size_t(arrays_.edge_values.rows().capacity)};
 }
 
 // From the device's positions to its results. With one tile and no exchange, it never waits.
@@ -277,7 +285,7 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
   for (const int buffer : pass.cleared) stream_.clear(whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
   if (deterministic_ && !pass.returned.empty()) stream_.clear(arrays_.exact.data(), exact_size(*schedule_));
   exchange(pass.received, FRESHET_FEATURES, request);
-  for (size_t first = 0, left = blocks_for(runs_.size(), kTileRuns); left > 0; --left) {
+  for (size_t first = 0, left = blocks_for(runs_.size(), tile_runs_); left > 0; --left) {
     const size_t count = (runs_.size() - first) / left;
     enqueue_tile(pass, first, count, request.seeds ? arrays_.seeds.data() : nullptr);
     first += count;
@@ -303,6 +311,8 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   operands.species = arrays_.species.data();
   operands.seeds = seeds;
   operands.edges = arrays_.list.edges();
+  operands.edge_rows = arrays_.edge_values.rows();
+  if (program_.model->pair_basis) stream_.clear(operands.edge_rows.count, 1);
   const Extent by_warp{blocks_for(operands.count, kBlockWarps)};
   const Sums results = sums(arrays_.results.data());
   const int* structure_of = arrays_.structure_of.data();

@@ -2,6 +2,7 @@
 
 #include "backend.hpp"
 #include "cuda/device_dispersion.hpp"
+#include "cuda/device_edge_values.hpp"
 #include "cuda/device_halo.hpp"
 #include "cuda/device_list.hpp"
 #include "cuda/device_motion.hpp"
@@ -33,6 +34,7 @@ class Runner {
  private:
   struct Arrays {
     DeviceList<T> list;
+    DeviceEdgeValues<T> edge_values;
     DeviceHalo<T> halo;
     DeviceMotion motion;
     DeviceDispersion<T> dispersion;
@@ -84,7 +86,7 @@ class Runner {
   DeviceArray<T> reals_;
   DeviceArray<SplineSpan> spans_;
   const Composition* composition_ = nullptr;
-  size_t rows_ = 0, geometry_size_ = 0, tile_rows_ = 0;
+  size_t rows_ = 0, geometry_size_ = 0, tile_rows_ = 0, tile_runs_ = 0;
   const Schedule* schedule_ = nullptr;
   std::vector<Run> runs_;
   Arrays arrays_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "math/edge.hpp"
+#include "math/harmonics.hpp"
 #include "math/repulsion.hpp"
 #include "math/spline.hpp"
 
@@ -30,12 +31,35 @@ struct Edges {
   Edge<T>*vectors, *adjoints;
 };
 
+// What the operators on values of edges share about one edge.
+template <class T>
+struct alignas(16) EdgeRow {
+  SplinePoint<T> point;
+  int place;  // among its receiver's edges
+  alignas(16) T harmonics[kMaxHarmonics];
+  alignas(16) T adjoints[kMaxHarmonics];  // of the harmonics, with that of the length in place of Y_0
+};
+
+struct Span {
+  int begin, end;
+};
+
+// A tile's edges that have values, in the order of those values' rows.
+template <class T>
+struct EdgeRows {
+  EdgeRow<T>* rows;
+  Span* spans;  // of each of the tile's atoms
+  int* count;
+  int capacity;
+};
+
 template <class T>
 struct Operands {
   int first, count;
   const int* species;   // of every atom
   const double* seeds;  // the adjoint of each atom's energy; null for ones
   Edges<T> edges;
+  EdgeRows<T> edge_rows;
 
   Rows<T> input, output, divisor, input_adjoint, output_adjoint, divisor_adjoint;
   // If deterministic, where a convolution adds instead: a row's coarse ExactParts, and then its fine ones.
@@ -45,6 +69,8 @@ struct Operands {
 
   const T* weights;
   RadialTable<T> table;
+
+  FRESHET_INLINE Span rows_of(int receiver) const { return edge_rows.spans[receiver - first]; }
 };
 
 template <class T, class V>

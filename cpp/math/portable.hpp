@@ -26,6 +26,7 @@ struct Sloped {
   FRESHET_INLINE float name(float x) { return function##f(x); } \
   FRESHET_INLINE double name(double x) { return function(x); }
 FRESHET_BY_TYPE(exponential, exp)
+FRESHET_BY_TYPE(complementary_error, erfc)
 FRESHET_BY_TYPE(hyperbolic_tangent, tanh)
 FRESHET_BY_TYPE(log_of_one_plus, log1p)
 #undef FRESHET_BY_TYPE

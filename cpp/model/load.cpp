@@ -47,7 +47,8 @@ int channels_of(const Json& json) {
 Activation activation_of(const Json& json) {
   static const std::map<std::string, Activation> known{
       {"identity", Activation::identity}, {"silu", Activation::silu}, {"tanh", Activation::tanh},
-      {"sigmoid", Activation::sigmoid},   {"ssp", Activation::ssp},   {"abs", Activation::abs}};
+      {"sigmoid", Activation::sigmoid},   {"ssp", Activation::ssp},   {"abs", Activation::abs},
+      {"gelu", Activation::gelu},         {"mish", Activation::mish}};
   const auto found = known.find(json.string());
   require(found != known.end(), "an activation is unknown");
   return found->second;
@@ -80,13 +81,23 @@ class Loader {
             "an element is listed twice");
     model_.offsets = container_.take(graph["offsets"], {element_count()});
 
+    for (const Json& member : graph.members()) {
+      if (member.key() == "pair_basis") model_.pair_basis = pair_basis(member);
+    }
+
     int64_t features = 0;
     for (const Json& value : graph["values"].array(kMaxValues)) {
       Blocks& blocks = model_.values.emplace_back();
+      bool on_edges = false;
       for (const Json& block : value.array(kMaxBlocks)) {
+        on_edges |= block["kind"].string() == "EdgeBlock";
         blocks.push_back({channels_of(block["channels"]), degree_of(block["degree"])});
         features += blocks.back().channels * blocks.back().components();
       }
+      require(!on_edges || model_.pair_basis, "it has values of edges, and no pair basis");
+      require(!on_edges || (blocks.size() == 1 && blocks[0].degree == 0),
+              "a value of edges is not one block of scalars");
+      model_.on_edges.push_back(on_edges);
     }
     if (features > kMaxFeatures) fail_damaged_model("it has more than ", kMaxFeatures, " features for each atom");
     written_.resize(model_.values.size());
@@ -117,10 +128,15 @@ class Loader {
  private:
   int element_count() const { return int(model_.elements.size()); }
 
-  int input(const Json& json) const {
+  int placed(int value, bool on_edges) const {
+    require(model_.on_edges[value] == on_edges, "values of atoms and of edges are mixed up");
+    return value;
+  }
+
+  int input(const Json& json, bool on_edges = false) const {
     const int value = index_into(json, model_.values.size());
     require(written_[value], "a value is read before it is written");
-    return value;
+    return placed(value, on_edges);
   }
 
   int scalar(int value) const {
@@ -146,6 +162,10 @@ class Loader {
   Operator read_operator(const Json& json, int output) {
     const std::string& kind = json["kind"].string();
     if (kind == "Linear") return linear(json, output);
+    if (kind == "EdgeLayer") return edge_layer(json, placed(output, true));
+    if (kind == "Project") return project(json, placed(output, true));
+    placed(output, false);
+    if (kind == "Gather") return gather(json, output);
     if (kind == "Convolve") return convolve(json, output);
     if (kind == "Gate") return gate(json, output);
     if (kind == "Contract") return contract(json, output);
@@ -178,8 +198,7 @@ class Loader {
     result.activation = activation_of(json["activation"]);
     int width = result.frequencies.shape[0];
     for (const Json& layer : json["layers"].array(16)) {
-      require(width > 0 && width <= 1024, "a radial layer is empty or wider than 1024");
-      result.layers.push_back(container_.take(layer, {width, kAny}));
+      result.layers.push_back(container_.take(layer, {radial_width(width), kAny}));
       width = result.layers.back().shape[1];
     }
     require(!result.layers.empty() && width == outputs, "a radial network has the wrong number of outputs");
@@ -216,9 +235,77 @@ class Loader {
     }
     require(json["kind"].string() == "PairCutoffs", "a distance transform is unknown");
     require(envelope == Radial::Envelope::polynomial, "cutoffs for each pair need a polynomial envelope");
-    Tensor lengths = pair_lengths(json["lengths"]);
+    return {PairTransform::Kind::cutoffs, pair_cutoffs(json["lengths"])};
+  }
+
+  Tensor pair_cutoffs(const Json& name) {
+    Tensor lengths = pair_lengths(name);
     for (const double length : lengths.values) require(length <= model_.cutoff, "a pair's cutoff exceeds the model's");
-    return {PairTransform::Kind::cutoffs, std::move(lengths)};
+    return lengths;
+  }
+
+  PairBasis pair_basis(const Json& json) {
+    PairBasis result{pair_cutoffs(json["cutoffs"]), {}, {}, activation_of(json["activation"]), 0};
+    const Json& embedding = json["embedding"];
+    const int count = element_count();
+    if (embedding["kind"].string() == "BesselPairs") {
+      Tensor frequencies = container_.take(embedding["frequencies"], {kAny});
+      Tensor receivers = container_.take(embedding["receivers"], {count, radial_width(frequencies.shape[0]), kAny});
+      result.functions = radial_width(receivers.shape[2]);
+      Tensor senders = container_.take(embedding["senders"], {count, frequencies.shape[0], result.functions});
+      result.embedding = PairBasis::Bessels{std::move(frequencies), envelope_power(embedding["power"]),
+                                            std::move(receivers), std::move(senders)};
+    } else {
+      require(embedding["kind"].string() == "BumpPairs", "an embedding of pairs is unknown");
+      Tensor starts = container_.take(embedding["starts"], {kAny});
+      Tensor weights = container_.take(embedding["weights"], {count * count, radial_width(starts.shape[0]), kAny});
+      result.functions = radial_width(weights.shape[2]);
+      result.embedding = PairBasis::Bumps{std::move(starts), positive(embedding["width"]), std::move(weights)};
+    }
+    for (const Json& layer : json["layers"].array(16)) {
+      result.layers.push_back(container_.take(layer, {result.functions, kAny}));
+      result.functions = radial_width(result.layers.back().shape[1]);
+    }
+    return result;
+  }
+
+  // The number of degrees in a value of atoms that meets the harmonics, and this value of edges.
+  int degrees_of(int value, int of_edges) const {
+    const Blocks& blocks = model_.values[value];
+    for (size_t degree = 0; degree < blocks.size(); ++degree) {
+      require(same(blocks[degree], {model_.values[of_edges][0].channels, int(degree)}),
+              "a value does not match the harmonics of its edges");
+    }
+    return int(blocks.size());
+  }
+
+  EdgeLayer edge_layer(const Json& json, int output) {
+    EdgeLayer result{output, -1, {}, activation_of(json["activation"])};
+    const Block& block = model_.values[output][0];
+    if (!json["input"].is_null()) {
+      result.input = input(json["input"], true);
+      require(same(model_.values[result.input][0], block), "a layer on edges changes the number of channels");
+    }
+    if (!json["weight"].is_null()) {
+      result.weight = container_.take(json["weight"], {model_.pair_basis->functions, block.channels});
+    }
+    return result;
+  }
+
+  Gather gather(const Json& json, int output) {
+    const Gather result{output, input(json["input"], true)};
+    degrees_of(output, result.input);
+    return result;
+  }
+
+  Project project(const Json& json, int output) {
+    const int value = input(json["input"]), columns = degrees_of(value, output) * model_.values[output][0].channels;
+    return {output, value, container_.take(json["weight"], {model_.pair_basis->functions, columns})};
+  }
+
+  static int radial_width(int width) {
+    require(width > 0 && width <= 1024, "a radial layer is empty or wider than 1024");
+    return width;
   }
 
   static double envelope_power(const Json& json) {
@@ -229,23 +316,28 @@ class Loader {
   Linear linear(const Json& json, int output) {
     Linear result{output, {}, {}};
     const Blocks& targets = model_.values[output];
+    const bool on_edges = model_.on_edges[output];
     for (const Json& term : json["terms"].array(kMaxTerms)) {
-      const int value = input(term["input"]);
+      const int value = input(term["input"], on_edges);
       const int source = index_into(term["source"], model_.values[value].size());
       const int target = index_into(term["target"], targets.size());
       const Block &from = model_.values[value][source], &to = targets[target];
       require(from.degree == to.degree, "a linear map mixes degrees");
       result.terms.push_back({value, source, target, per_element(term["weight"], {kAny, from.channels, to.channels})});
+      require(!on_edges || result.terms.back().weight.shape[0] == 1, "a linear map on edges depends on the element");
     }
     for (const Json& bias : json["biases"].array(kMaxTerms)) {
       const int target = index_into(bias["target"], targets.size());
       require(targets[target].degree == 0, "a bias is not a scalar");
+      require(!on_edges, "a linear map on edges has a bias");
       result.biases.push_back({target, per_element(bias["weight"], {kAny, targets[target].channels})});
     }
     return result;
   }
 
   Convolve convolve(const Json& json, int output) {
+    // Values of edges would have to outlive their tile.
+    require(!model_.pair_basis, "it has both a convolution and a pair basis");
     Convolve result{output, input(json["input"]), {}, {}, json["solid_harmonics"].boolean()};
     const Blocks &sources = model_.values[result.input], &targets = model_.values[output];
     const std::vector<Json>& paths = json["paths"].array(kMaxBlocks);

@@ -59,6 +59,24 @@ struct Radial {
   Activation activation;
 };
 
+struct PairBasis {
+  struct Bessels {
+    Tensor frequencies;
+    double power;
+    Tensor receivers, senders;
+  };
+  struct Bumps {
+    Tensor starts;
+    double width;
+    Tensor weights;
+  };
+  Tensor cutoffs;
+  std::variant<Bessels, Bumps> embedding;
+  std::vector<Tensor> layers;
+  Activation activation;
+  int functions;
+};
+
 struct Linear {
   struct Term {
     int input, source, target;
@@ -133,7 +151,23 @@ struct Repulsion {
   }
 };
 
-using Operator = std::variant<Linear, Convolve, Gate, Contract, Density, Normalise, Repulsion>;
+struct EdgeLayer {
+  int output, input;  // input is -1 for none
+  std::optional<Tensor> weight;
+  Activation activation;
+};
+
+struct Gather {
+  int output, input;
+};
+
+struct Project {
+  int output, input;
+  Tensor weight;
+};
+
+using Operator =
+    std::variant<Linear, Convolve, Gate, Contract, Density, Normalise, Repulsion, EdgeLayer, Gather, Project>;
 
 constexpr int kReferences = 7;
 
@@ -154,10 +188,12 @@ struct Model {
   std::vector<int32_t> elements;
   Tensor offsets;
   std::vector<Blocks> values;
+  std::vector<bool> on_edges;  // by value
   std::vector<Operator> operators;
   int energy;
   int features = 0;  // if not 0, value `energy` is so many features of each atom, and has no adjoint
   bool unit_is_assumed = false;
+  std::optional<PairBasis> pair_basis;
   std::optional<Dispersion> dispersion;
 };
 

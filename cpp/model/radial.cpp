@@ -66,14 +66,62 @@ void normalise(Jet& jet, const PairNetwork::Norm& norm) {
   add(jet, norm.shift.values.data());
 }
 
-Jet hidden_before_last_envelope(const Radial& radial, const RadialPair& pair, double r) {
-  const Sloped<double> t = transformed(radial, pair, r);
+void activate_all(Jet& jet, Activation activation) {
+  for (size_t i = 0; i < jet.value.size(); ++i) {
+    const Sloped<double> activated = activate(activation, jet.value[i]);
+    jet.value[i] = activated.value;
+    jet.slope[i] *= activated.slope;
+  }
+}
+
+Jet bessel_functions(const Tensor& frequencies, Sloped<double> t) {
   Jet jet;
-  for (const double frequency : radial.frequencies.values) {
+  for (const double frequency : frequencies.values) {
     const Sloped<double> wave = sinc(frequency * t.value);
     jet.value.push_back(frequency * wave.value);
     jet.slope.push_back(frequency * frequency * wave.slope * t.slope);
   }
+  return jet;
+}
+
+void add_product(Jet& result, const Jet& jet, const double* matrix) {
+  const size_t outputs = result.value.size();
+  for (size_t i = 0; i < jet.value.size(); ++i) {
+    const double* row = matrix + i * outputs;
+    const double value = jet.value[i], slope = jet.slope[i];
+    for (size_t o = 0; o < outputs; ++o) {
+      result.value[o] += value * row[o];
+      result.slope[o] += slope * row[o];
+    }
+  }
+}
+
+Jet zeros(size_t size) { return {std::vector<double>(size), std::vector<double>(size)}; }
+
+Jet embed(const PairBasis::Bessels& bessels, int, const RadialPair& pair, double r) {
+  Jet waves = bessel_functions(bessels.frequencies, {r / pair.length, 1 / pair.length});
+  scale(waves, 0, waves.value.size(), polynomial_envelope(r, pair.length, bessels.power));
+  Jet result = zeros(bessels.receivers.shape[2]);
+  add_product(result, waves, bessels.receivers.slice(pair.receiver));
+  add_product(result, waves, bessels.senders.slice(pair.sender));
+  return result;
+}
+
+Jet embed(const PairBasis::Bumps& bumps, int elements, const RadialPair& pair, double r) {
+  Jet jet;
+  for (const double start : bumps.starts.values) {
+    const double phase = M_PI * (r / pair.length - start) / bumps.width;
+    const double sine = phase > 0 && phase < M_PI ? std::sin(phase) : 0, cube = sine * sine * sine;
+    jet.value.push_back(cube * sine);
+    jet.slope.push_back(4 * cube * std::cos(phase) * M_PI / (pair.length * bumps.width));
+  }
+  Jet result = zeros(bumps.weights.shape[2]);
+  add_product(result, jet, bumps.weights.slice(pair.receiver * elements + pair.sender));
+  return result;
+}
+
+Jet hidden_before_last_envelope(const Radial& radial, const RadialPair& pair, double r) {
+  Jet jet = bessel_functions(radial.frequencies, transformed(radial, pair, r));
   if (!radial.envelope_last) scale(jet, 0, jet.value.size(), envelope(radial, pair, r));
   const std::optional<PairNetwork>& network = radial.pair_network;
   for (size_t layer = 0; layer + 1 < radial.layers.size(); ++layer) {
@@ -83,11 +131,7 @@ Jet hidden_before_last_envelope(const Radial& radial, const RadialPair& pair, do
       add(jet, network->senders.slice(pair.sender));
     }
     if (network) normalise(jet, network->norms[layer]);
-    for (size_t i = 0; i < jet.value.size(); ++i) {
-      const Sloped<double> activated = activate(radial.activation, jet.value[i]);
-      jet.value[i] = activated.value;
-      jet.slope[i] *= activated.slope;
-    }
+    activate_all(jet, radial.activation);
   }
   if (network) {  // for the last layer's bias
     jet.value.push_back(1);
@@ -107,17 +151,22 @@ double pair_cutoff(const Radial& radial, const RadialPair& pair) {
   return radial.transform && radial.transform->kind == PairTransform::Kind::cutoffs ? pair.length : radial.cutoff;
 }
 
-Jet multiply(const Jet& jet, const Tensor& matrix) {
-  const size_t outputs = matrix.shape[1];
-  Jet result{std::vector<double>(outputs), std::vector<double>(outputs)};
-  for (size_t i = 0; i < jet.value.size(); ++i) {
-    const double* row = matrix.values.data() + i * outputs;
-    const double value = jet.value[i], slope = jet.slope[i];
-    for (size_t o = 0; o < outputs; ++o) {
-      result.value[o] += value * row[o];
-      result.slope[o] += slope * row[o];
-    }
+RadialPair radial_pair(const PairBasis& basis, int receiver, int sender) {
+  return {basis.cutoffs.slice(receiver)[sender], receiver, sender};
+}
+
+Jet radial_hidden(const PairBasis& basis, const RadialPair& pair, double r) {
+  Jet jet = std::visit([&](const auto& each) { return embed(each, basis.cutoffs.shape[0], pair, r); }, basis.embedding);
+  for (const Tensor& layer : basis.layers) {
+    jet = multiply(jet, layer);
+    activate_all(jet, basis.activation);
   }
+  return jet;
+}
+
+Jet multiply(const Jet& jet, const Tensor& matrix) {
+  Jet result = zeros(matrix.shape[1]);
+  add_product(result, jet, matrix.values.data());
   return result;
 }
 

@@ -30,6 +30,11 @@ double pair_cutoff(const Radial& radial, const RadialPair& pair);
 // What enters the last layer, for r > 0, times the envelope if that comes last.
 Jet radial_hidden(const Radial& radial, const RadialPair& pair, double r);
 
+// The same three for a pair basis, whose pairs all differ.
+RadialPair radial_pair(const PairBasis& basis, int receiver, int sender);
+inline double pair_cutoff(const PairBasis&, const RadialPair& pair) { return pair.length; }
+Jet radial_hidden(const PairBasis& basis, const RadialPair& pair, double r);
+
 // `matrix` is [inputs, outputs].
 Jet multiply(const Jet& jet, const Tensor& matrix);
 

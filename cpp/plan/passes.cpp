@@ -58,7 +58,7 @@ std::set<int> cheap_values(const Program& program, size_t stage) {
     const auto at_hand = [&](int buffer) {
       return kept.count(buffer) || (cheap.count(buffer) && !costly.count(buffer));
     };
-    const bool local = !is<Convolution>(program, step) && !is<PairSum>(program, step);
+    const bool local = !reads_edges(program.kernels[step.kernel]);
     (local && at_hand(step.input) && at_hand(step.divisor) ? cheap : costly).insert(step.output);
   }
   for (const std::set<int>* excluded : {&kept, &costly}) {
@@ -73,10 +73,10 @@ void add_once(std::vector<int>& buffers, int buffer) {
 
 void note_edge_work(const Program& program, Pass& pass) {
   for (const Step& step : pass.steps) {
-    if (!is<Convolution>(program, step) && !is<PairSum>(program, step)) continue;
+    if (!reads_edges(program.kernels[step.kernel])) continue;
     pass.reads_edges = true;
     pass.writes_edge_adjoints |= step.backward;
-    if (step.input < 0) continue;
+    if (step.input < 0 || !is<Convolution>(program, step)) continue;
     add_once(step.backward ? pass.returned : pass.received, step.backward ? step.input_adjoint : step.input);
   }
 }

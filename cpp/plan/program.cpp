@@ -40,10 +40,13 @@ class Lowering {
   }
 
   Program run() && {
+    const int setup = program_.model->pair_basis ? add_kernel(EdgeSetup{0}) : -1;
+    if (setup >= 0) program_.stages.push_back({{Step{setup}}, {}});
     for (const Operator& op : program_.model->operators) std::visit([&](const auto& each) { add(each); }, op);
     read(program_.model->energy);
     if (!program_.model->features) seed_energy_adjoint();
     for (auto link = links_.rbegin(); link != links_.rend(); ++link) add_adjoint(*link);
+    if (setup >= 0 && !program_.model->features) program_.stages[0].backward.push_back({setup, true});
     return std::move(program_);
   }
 
@@ -80,8 +83,8 @@ class Lowering {
   Step& add_step(int stage, Kernel kernel, int input, int output, int divisor = -1, const Linear* linear = nullptr) {
     Facts& facts = facts_[output];
     facts.stage = std::max(facts.stage, stage);
-    facts.moves |= std::holds_alternative<Convolution>(kernel) || std::holds_alternative<PairSum>(kernel) ||
-                   moves(input) || moves(divisor);
+    facts.moves |= reads_edges(kernel) || moves(input) || moves(divisor);
+    if (auto* map = std::get_if<Map>(&kernel)) map->on_edges = program_.model->on_edges[output];
     Step step{add_kernel(std::move(kernel))};
     step.output = buffer_of(output);
     if (input >= 0) step.input = buffer_of(input);
@@ -116,6 +119,31 @@ class Lowering {
   void add(const Density& op) { add_step(0, PairSum{&op, nullptr}, -1, op.output); }
   void add(const Repulsion& op) { add_step(0, PairSum{nullptr, &op}, -1, op.output); }
 
+  // A model with values of edges has no convolution, and so only one stage.
+  void add(const EdgeLayer& op) {
+    if (op.input >= 0) read(op.input);
+    const Activating kernel{layouts_[op.output][0].channels, op.activation, op.input >= 0, op.weight.has_value()};
+    add_step(0, Tabulated<Activating>{kernel, op.weight ? &*op.weight : nullptr, 1}, op.input, op.output);
+  }
+
+  void add(const Gather& op) {
+    read(op.input);
+    add_step(0, Gathering{layouts_[op.input][0].channels, need_harmonics_of(op.output)}, op.input, op.output);
+  }
+
+  void add(const Project& op) {
+    read(op.input);
+    const Projection kernel{layouts_[op.output][0].channels, need_harmonics_of(op.input)};
+    add_step(0, Tabulated<Projection>{kernel, &op.weight, kernel.degree + 1}, op.input, op.output);
+  }
+
+  // Returns the value's highest degree.
+  int need_harmonics_of(int value) {
+    int& degree = std::get<EdgeSetup>(program_.kernels.front()).degree;
+    degree = std::max(degree, layouts_[value].back().degree);
+    return layouts_[value].back().degree;
+  }
+
   void add(const Normalise& op) {
     int stage = std::max(read(op.input).stage, read(op.divisor).stage);
     // In the stage after a value is sent, other tiles add to its adjoint, so this step must not.
@@ -139,7 +167,9 @@ class Lowering {
     if (!facts_[link.output].has_adjoint || !moves(link.output) || (link.linear && !moves(link.input))) return;
     Step step{link.kernel, !link.linear};
     if (link.linear) {
-      step.kernel = add_kernel(describe_adjoint_map(*link.linear, link.input, layouts_));
+      Map map = describe_adjoint_map(*link.linear, link.input, layouts_);
+      map.on_edges = program_.model->on_edges[link.input];
+      step.kernel = add_kernel(std::move(map));
       step.input = buffer_of(link.output) + 1;
       step.output = adjoint_to_write(link.input);
     } else {
@@ -176,6 +206,12 @@ void mark_accumulation(Program& program) {
 }
 
 }  // namespace
+
+bool reads_edges(const Kernel& kernel) {
+  return !std::holds_alternative<Map>(kernel) && !std::holds_alternative<Gating>(kernel) &&
+         !std::holds_alternative<Polynomial>(kernel) && !std::holds_alternative<Scaling>(kernel) &&
+         !std::holds_alternative<Seed>(kernel);
+}
 
 Blocks padded(Blocks blocks, int panel) {
   for (Block& block : blocks) block.channels = (block.channels + panel - 1) / panel * panel;

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "math/edge_values.hpp"
 #include "math/pointwise.hpp"
 #include "model/model.hpp"
 
@@ -34,7 +35,7 @@ struct Map {
     std::vector<Weight> biases;
   };
   std::vector<Target> targets;
-  bool transposed = false;
+  bool transposed = false, on_edges = false;
   size_t shared_size = 0, species_size = 0;
 
   size_t locate(const Weight& weight, int species) const {
@@ -103,7 +104,15 @@ struct PairSum {
 // Starts the backward sweep by writing the energy's adjoint.
 struct Seed {};
 
-using Kernel = std::variant<Map, Convolution, Gating, Polynomial, Scaling, PairSum, Seed>;
+// A kernel whose table is the pair basis times a matrix, which has `blocks` groups of columns, or is null.
+template <class Arithmetic>
+struct Tabulated : Arithmetic {
+  const Tensor* matrix;
+  int blocks;
+};
+
+using Kernel = std::variant<Map, Convolution, Gating, Polynomial, Scaling, PairSum, Seed, EdgeSetup,
+                            Tabulated<Activating>, Gathering, Tabulated<Projection>>;
 
 // Operands are buffers, or -1. A map's adjoint is another map, which runs forward from one adjoint to another.
 struct Step {
@@ -140,6 +149,8 @@ struct Program {
   int energy;                     // a buffer
   std::vector<Packing> packings;  // of values
 };
+
+bool reads_edges(const Kernel& kernel);
 
 Blocks padded(Blocks blocks, int panel);
 

@@ -42,13 +42,13 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
       const Life &a = lives[id], &b = lives[other];
       const bool apart = buffer.whole ? a.last_pass < b.first_pass || b.last_pass < a.first_pass
                                       : a.last_step < b.first_step || b.last_step < a.first_step;
-      if (apart || buffers[other].whole != buffer.whole) continue;
+      if (apart || buffers[other].whole != buffer.whole || buffers[other].on_edges != buffer.on_edges) continue;
       if (buffer.offset + buffer.stride <= buffers[other].offset) break;
       buffer.offset = std::max(buffer.offset, buffers[other].offset + buffers[other].stride);
     }
     const auto is_lower = [&](int a, int b) { return buffers[a].offset < buffers[b].offset; };
     placed.insert(std::upper_bound(placed.begin(), placed.end(), id, is_lower), id);
-    int& width = buffer.whole ? schedule.whole_width : schedule.tile_width;
+    int& width = buffer.whole ? schedule.whole_width : buffer.on_edges ? schedule.edge_width : schedule.tile_width;
     width = std::max(width, buffer.offset + buffer.stride);
   }
 }
@@ -60,7 +60,8 @@ Schedule make_schedule(const Program& program, Recompute recompute, int padding)
   std::vector<int> widths = program.widths;
   schedule.passes = order_steps(program, recompute, widths);
   const std::vector<Life> lives = find_lives(program, schedule.passes, widths.size());
-  for (const int width : widths) schedule.buffers.push_back({false, 0, width + padding});
+  for (const int width : widths) schedule.buffers.push_back({false, false, 0, width + padding});
+  for (size_t id = 0; id < program.widths.size(); ++id) schedule.buffers[id].on_edges = program.model->on_edges[id / 2];
   for (const Pass& pass : schedule.passes) {
     int exact_width = 0;
     for (const int id : pass.returned) {

@@ -6,9 +6,9 @@
 namespace freshet {
 
 // A buffer that outlives its pass has a row for every atom; the others have rows for one tile.
-// Buffers whose lives do not overlap share their place.
+// Values of edges have a row for each edge of one tile. Buffers whose lives do not overlap share their place.
 struct Buffer {
-  bool whole = false;
+  bool whole = false, on_edges = false;
   int offset = 0, stride = 0;  // the buffer starts at offset * the number of rows in its arena
   int exact_offset = -1;       // the same for the exact sums of an adjoint that edges add to
 };
@@ -16,7 +16,7 @@ struct Buffer {
 struct Schedule {
   std::vector<Pass> passes;
   std::vector<Buffer> buffers;
-  int whole_width = 0, tile_width = 0, exact_width = 0;
+  int whole_width = 0, tile_width = 0, edge_width = 0, exact_width = 0;
 };
 
 // Rows are spread by `padding` entries.
@@ -28,9 +28,12 @@ struct Arenas {
   T *whole, *tile;
   double* exact;  // null unless deterministic
   size_t atoms, tile_rows;
+  T* edge = nullptr;
+  size_t edge_rows = 0;
 
   Rows<T> rows(const Buffer& buffer, int first_of_tile) const {
     if (buffer.whole) return {whole + buffer.offset * atoms, 0, buffer.stride};
+    if (buffer.on_edges) return {edge + buffer.offset * edge_rows, 0, buffer.stride};
     return {tile + buffer.offset * tile_rows, first_of_tile, buffer.stride};
   }
 

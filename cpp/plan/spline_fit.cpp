@@ -133,7 +133,7 @@ std::vector<double> respace(const std::vector<double>& bounds, const std::vector
 }  // namespace
 
 Spline fit_spline(const Curve& curve, bool float64) {
-  const double tolerance = float64 ? kTolerance64 : kTolerance32;
+  const double tolerance = (float64 ? kTolerance64 : kTolerance32) / curve.strictness;
   Mesh mesh{{0, curve.end}};
   if (curve.joint > 0) mesh = {{0, curve.joint}, {curve.joint, curve.end}};
   for (std::vector<double>& bounds : mesh) {

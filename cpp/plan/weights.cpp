@@ -44,6 +44,36 @@ Tensor last_layer(const Convolution& kernel, const Model& model) {
   return result;
 }
 
+// The matrices that kernels apply to the pair basis, side by side and with padded channels.
+struct PairColumns {
+  Tensor matrix;
+  std::vector<int> groups;  // the columns of each kernel that has a table
+
+  explicit PairColumns(const Program& program) {
+    const int functions = program.model->pair_basis->functions;
+    std::vector<std::vector<double>> rows(functions);
+    const auto append = [&](const auto* kernel) {
+      if (!kernel || !kernel->matrix) return;
+      const int channels = kernel->matrix->shape[1] / kernel->blocks;
+      groups.push_back(kernel->blocks * kernel->channels);
+      require_host_memory(4 * sizeof(double) * functions * (rows[0].size() + groups.back()));
+      for (int f = 0; f < functions; ++f) {
+        for (int block = 0; block < kernel->blocks; ++block) {
+          const double* first = kernel->matrix->slice(f) + block * channels;
+          rows[f].insert(rows[f].end(), first, first + channels);
+          rows[f].resize(rows[f].size() + kernel->channels - channels);
+        }
+      }
+    };
+    for (const Kernel& kernel : program.kernels) {
+      append(std::get_if<Tabulated<Activating>>(&kernel));
+      append(std::get_if<Tabulated<Projection>>(&kernel));
+    }
+    matrix.shape = {functions, int(rows[0].size())};
+    for (const std::vector<double>& row : rows) matrix.values.insert(matrix.values.end(), row.begin(), row.end());
+  }
+};
+
 Tensor times_transpose(const Tensor& matrix) {
   const int rows = matrix.shape[0], columns = matrix.shape[1];
   Tensor result{{rows, rows}, std::vector<double>(size_t(rows) * rows)};
@@ -140,7 +170,7 @@ class Packer {
     const Tensor layer = last_layer(kernel, *program_.model);
     std::vector<int> groups;
     for (const Convolution::Group& group : kernel.groups) groups.push_back(group.columns());
-    tabulate(kernel.op->radial, layer, groups,
+    tabulate(kernel.op->radial, kernel.op->radial.onset, layer, groups,
              [&](const RadialPair& pair, double r) { return hidden_vector(kernel, pair, r); });
     if (kernel.embedding) embed(*kernel.embedding, kernel.input_width);
   }
@@ -158,7 +188,7 @@ class Packer {
 
   void pack(const PairSum& kernel) {
     if (kernel.density) {
-      tabulate(kernel.density->radial, {{1, 1}, {1}}, {1},
+      tabulate(kernel.density->radial, kernel.density->radial.onset, {{1, 1}, {1}}, {1},
                [&](const RadialPair& pair, double r) { return edge_density(*kernel.density, pair, r); });
       return;
     }
@@ -169,13 +199,38 @@ class Packer {
     }
   }
 
+  // One spline serves all kernels, so that an edge finds its place in it once.
+  void pack(const EdgeSetup&) {
+    const PairBasis& basis = *program_.model->pair_basis;
+    T* cutoffs = append(entry().weights, size_t(species_) * species_);
+    for (const int receiver : elements_) {
+      for (const int sender : elements_) *cutoffs++ = T(basis.cutoffs.slice(receiver)[sender]);
+    }
+    const PairColumns columns(program_);
+    tabulate(basis, 0, columns.matrix, columns.groups,
+             [&](const RadialPair& pair, double r) { return radial_hidden(basis, pair, r); });
+    next_pair_table_ = entry();
+  }
+
+  template <class Arithmetic>
+  void pack(const Tabulated<Arithmetic>& kernel) {
+    if (!kernel.matrix) return;
+    entry() = next_pair_table_;
+    next_pair_table_.coefficients += size_t(entry().rows) * kernel.blocks * kernel.channels;
+  }
+
+  void pack(const Gathering&) {}
   void pack(const Gating&) {}
   void pack(const Scaling&) {}
   void pack(const Seed&) {}
 
   // Tabulates functions(pair, r) * layer, in groups of columns. Pairs with equal functions share their rows.
-  template <class Functions>
-  void tabulate(const Radial& radial, const Tensor& layer, const std::vector<int>& groups, Functions functions) {
+  template <class Network, class Functions>
+  void tabulate(const Network& radial, double joint, const Tensor& layer, const std::vector<int>& groups,
+                Functions functions) {
+    const double cutoff = program_.model->cutoff;
+    // An error in a pair basis enters every layer, and does not average out among them.
+    const double strictness = std::is_same_v<Network, PairBasis> ? 4 : 1;
     std::map<RadialPair, int> places;
     std::vector<RadialPair> pairs;
     std::vector<int> place_of_pair;
@@ -190,9 +245,9 @@ class Packer {
     std::vector<Spline> splines(pairs.size());
     pool_.run(int(pairs.size()), {}, [&](int i, int) {
       const double end = pair_cutoff(radial, pairs[i]);
-      const Curve curve{[&](double r) { return functions(pairs[i], r); }, metric, end, radial.onset};
+      const Curve curve{[&](double r) { return functions(pairs[i], r); }, metric, end, joint, strictness};
       splines[i] = fit_spline(curve, sizeof(T) == 8);
-      if (end < radial.cutoff) continue_with_zeros(splines[i], radial.cutoff);
+      if (end < cutoff) continue_with_zeros(splines[i], cutoff);
     });
 
     std::vector<SplineSpan> spans;
@@ -222,6 +277,7 @@ class Packer {
   ThreadPool& pool_;
   int species_;
   PackedWeights<T> packed_;
+  WeightIndex::Entry next_pair_table_;
 };
 
 }  // namespace

@@ -34,7 +34,9 @@ class ReferenceBackend : public Backend {
       for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
     }
     (model_.features ? output.features : output.energies) =
-        reference::Evaluation(model_, std::move(elements), links, request.interrupt).run();
+        model_.pair_basis
+            ? evaluate_each_alone(elements, links, request.interrupt)
+            : reference::Evaluation(model_, std::move(elements), geometry.atoms(), links, request.interrupt).run();
     for (const reference::Link& link : links) {
       add_edge_force(EdgeForce(link.edge, link.adjoint), composition_->structure_of[link.receiver], link.receiver,
                      link.sender, output);
@@ -47,6 +49,25 @@ class ReferenceBackend : public Backend {
   size_t memory() const override { return own_list_.memory(); }
 
  private:
+  // With a pair basis no atom reads another's values, so values of edges are held for one receiver at a time.
+  std::vector<double> evaluate_each_alone(const std::vector<int>& elements, std::vector<reference::Link>& links,
+                                          const Interrupt& interrupt) const {
+    std::vector<double> results;
+    auto link = links.begin();
+    for (int atom = 0; atom < int(elements.size()); ++atom) {
+      std::vector<int> nearby{elements[atom]};
+      std::vector<reference::Link> own;
+      for (auto next = link; next != links.end() && next->receiver == atom; ++next) {
+        own.push_back({0, int(nearby.size()), next->edge, {}});
+        nearby.push_back(elements[next->sender]);
+      }
+      const std::vector<double> result = reference::Evaluation(model_, std::move(nearby), 1, own, interrupt).run();
+      results.insert(results.end(), result.begin(), result.end());
+      for (const reference::Link& finished : own) link++->adjoint = finished.adjoint;
+    }
+    return results;
+  }
+
   const Model& model_;
   const Composition* composition_ = nullptr;
   HostList own_list_;

@@ -1,25 +1,47 @@
 #include "reference/operators.hpp"
 
+#include <cmath>
+
 #include "host_memory.hpp"
 #include "math/harmonics.hpp"
 #include "math/repulsion.hpp"
-#include "model/radial.hpp"
 
 namespace freshet::reference {
+namespace {
 
-Evaluation::Evaluation(const Model& model, std::vector<int> elements, std::vector<Link>& links,
+// A link's harmonics, and their adjoints.
+struct Angular {
+  Harmonics<kMaxDegree, double> factors;
+  double values[kMaxHarmonics], adjoints[kMaxHarmonics] = {};
+
+  explicit Angular(const Link& link) : factors(link.edge.direction[0], link.edge.direction[1], link.edge.direction[2]) {
+    factors.evaluate(values);
+  }
+
+  void pull_back(Link& link) const {
+    double gradient[3];
+    factors.pull_back(adjoints, gradient);
+    for (int a = 0; a < 3; ++a) link.adjoint.direction[a] += gradient[a];
+  }
+};
+
+}  // namespace
+
+Evaluation::Evaluation(const Model& model, std::vector<int> elements, int atoms, std::vector<Link>& links,
                        const Interrupt& interrupt)
-    : model_(model),
-      elements_(std::move(elements)),
-      atoms_(int(elements_.size())),
-      links_(links),
-      interrupt_(interrupt) {
+    : model_(model), elements_(std::move(elements)), atoms_(atoms), links_(links), interrupt_(interrupt) {
   for (const Blocks& blocks : model.values) {
     offsets_.push_back(block_offsets(blocks));
-    const size_t size = size_t(atoms_) * offsets_.back().back();
+    const size_t size = size_t(rows_of(int(values_.size()))) * offsets_.back().back();
     require_host_memory(2 * size * sizeof(double));
     values_.emplace_back(size);
     adjoints_.emplace_back(size);
+  }
+  if (!model.pair_basis) return;
+  for (const Link& link : links) {
+    const RadialPair pair = radial_pair(*model.pair_basis, elements_[link.receiver], elements_[link.sender]);
+    const bool within = link.edge.length < pair_cutoff(*model.pair_basis, pair);
+    pair_bases_.push_back(within ? radial_hidden(*model.pair_basis, pair, link.edge.length) : Jet{});
   }
 }
 
@@ -40,10 +62,10 @@ Evaluation::Channels Evaluation::at(int value, int atom, int block, int componen
 }
 
 void Evaluation::apply(const Linear& op, Sweep sweep) {
-  for (int atom = 0; atom < atoms_; ++atom) {
+  for (int atom = 0; atom < rows_of(op.output); ++atom) {
     interrupt_.poll();
     for (const Linear::Term& term : op.terms) {
-      const double* weight = term.weight.slice(elements_[atom]);
+      const double* weight = term.weight.slice(model_.on_edges[op.output] ? 0 : elements_[atom]);
       const int inputs = term.weight.shape[1], outputs = term.weight.shape[2];
       for (int m = 0; m < model_.values[op.output][term.target].components(); ++m) {
         const Channels in = at(term.input, atom, term.source, m), out = at(op.output, atom, term.target, m);
@@ -69,10 +91,8 @@ void Evaluation::apply(const Linear& op, Sweep sweep) {
 void Evaluation::apply(const Convolve& op, Sweep sweep) {
   for (Link& link : links_) {
     interrupt_.poll();
-    const double* u = link.edge.direction;
-    const Harmonics<kMaxDegree, double> factors(u[0], u[1], u[2]);
-    double harmonics[kMaxHarmonics], harmonic_adjoints[kMaxHarmonics] = {};
-    factors.evaluate(harmonics);
+    Angular angular(link);
+    const double* harmonics = angular.values;
     const RadialPair pair = radial_pair(op.radial, elements_[link.receiver], elements_[link.sender]);
     if (link.edge.length >= pair_cutoff(op.radial, pair)) continue;
     Jet weights = multiply(radial_hidden(op.radial, pair, link.edge.length), op.radial.layers.back());
@@ -96,16 +116,14 @@ void Evaluation::apply(const Convolve& op, Sweep sweep) {
           } else {
             const double pull = coupling * out.adjoint[c];
             in.adjoint[c] += pull * weight[c] * harmonics[b];
-            harmonic_adjoints[b] += pull * weight[c] * in.value[c];
+            angular.adjoints[b] += pull * weight[c] * in.value[c];
             link.adjoint.length += pull * slope[c] * in.value[c] * harmonics[b];
           }
         }
       }
       first += channels;
     }
-    double gradient[3];
-    factors.pull_back(harmonic_adjoints, gradient);
-    for (int a = 0; a < 3; ++a) link.adjoint.direction[a] += gradient[a];
+    angular.pull_back(link);
   }
 }
 
@@ -199,6 +217,69 @@ void Evaluation::apply(const Repulsion& op, Sweep sweep) {
     const auto repulsion = op.between<double>(elements_[link.receiver], elements_[link.sender]);
     add_pair_term(op.output, link, repulsion(link.edge.length), sweep);
   }
+}
+
+template <class Visit>
+void Evaluation::for_each_pair(Visit visit) {
+  for (int e = 0; e < int(links_.size()); ++e) {
+    interrupt_.poll();
+    if (!pair_bases_[e].value.empty()) visit(e, links_[e], pair_bases_[e]);
+  }
+}
+
+void Evaluation::apply(const EdgeLayer& op, Sweep sweep) {
+  for_each_pair([&](int e, Link& link, const Jet& basis) {
+    const Jet radial = op.weight ? multiply(basis, *op.weight) : Jet{};
+    const Channels in = op.input < 0 ? Channels{} : at(op.input, e, 0), out = at(op.output, e, 0);
+    for (int c = 0; c < model_.values[op.output][0].channels; ++c) {
+      const Sloped<double> result =
+          activate(op.activation, (in.value ? in.value[c] : 0) + (op.weight ? radial.value[c] : 0));
+      if (sweep == Sweep::forward) {
+        out.value[c] = result.value;
+      } else {
+        if (in.value) in.adjoint[c] += out.adjoint[c] * result.slope;
+        if (op.weight) link.adjoint.length += out.adjoint[c] * result.slope * radial.slope[c];
+      }
+    }
+  });
+}
+
+void Evaluation::apply(const Gather& op, Sweep sweep) {
+  const int channels = model_.values[op.input][0].channels;
+  for_each_pair([&](int e, Link& link, const Jet&) {
+    Angular angular(link);
+    const Channels in = at(op.input, e, 0), out = at(op.output, link.receiver, 0);
+    for (int i = 0; i < offsets_[op.output].back(); ++i) {
+      const int b = i / channels, c = i % channels;
+      if (sweep == Sweep::forward) {
+        out.value[i] += in.value[c] * angular.values[b];
+      } else {
+        in.adjoint[c] += out.adjoint[i] * angular.values[b];
+        angular.adjoints[b] += out.adjoint[i] * in.value[c];
+      }
+    }
+    angular.pull_back(link);
+  });
+}
+
+void Evaluation::apply(const Project& op, Sweep sweep) {
+  const int channels = model_.values[op.output][0].channels;
+  for_each_pair([&](int e, Link& link, const Jet& basis) {
+    Angular angular(link);
+    const Jet weights = multiply(basis, op.weight);
+    const Channels in = at(op.input, link.receiver, 0), out = at(op.output, e, 0);
+    for (int i = 0; i < offsets_[op.input].back(); ++i) {
+      const int b = i / channels, c = i % channels, w = int(std::sqrt(b)) * channels + c;
+      if (sweep == Sweep::forward) {
+        out.value[c] += weights.value[w] * in.value[i] * angular.values[b];
+      } else {
+        in.adjoint[i] += out.adjoint[c] * weights.value[w] * angular.values[b];
+        angular.adjoints[b] += out.adjoint[c] * weights.value[w] * in.value[i];
+        link.adjoint.length += out.adjoint[c] * weights.slope[w] * in.value[i] * angular.values[b];
+      }
+    }
+    angular.pull_back(link);
+  });
 }
 
 }  // namespace freshet::reference

@@ -7,6 +7,9 @@ named by their index in `Graph.values`; each is written by one operator, and ope
 An edge runs from a sender j to a receiver i, with r = |r_j - r_i| below the cutoff and u = (r_j - r_i) / r.
 Y_l(u) are e3nn's harmonics with "component" normalisation: Y_0 = 1 and Y_1 = sqrt(3) (x, y, z).
 
+A graph with a `pair_basis` has no convolution, but may have values of every edge: each is one EdgeBlock. Only edges
+within their pair's cutoff have them.
+
 In shapes, E is the number of elements, and "E|1" is an axis of length 1 where all elements share the entry.
 Units are eV and Angstrom. Field names are the model file's keys: renaming one changes the format.
 """
@@ -24,6 +27,8 @@ Integers = NDArray[np.int32]
 
 # "ssp" is the shifted softplus, log(1 + e^x) - log 2. None carries a normalising constant.
 Activation = Literal["identity", "silu", "tanh", "sigmoid", "ssp", "abs"]
+# "gelu" is x times the normal distribution function, and "mish" is x tanh(log(1 + e^x)).
+EdgeActivation = Activation | Literal["gelu", "mish"]
 
 # Importers size their arrays by a block. The core's own limits are lower, but simplifying may drop or split a block.
 _MOST_CHANNELS, _MOST_DEGREE = 8192, 12
@@ -40,6 +45,13 @@ class Block:
                 f"The model has features of l = {self.degree}. Freshet runs models up to l = 4; use the upstream "
                 "package for this one."
             )
+
+
+@dataclass(frozen=True)
+class EdgeBlock(Block):
+    """Scalars of every edge."""
+
+    degree: int = 0
 
 
 @dataclass
@@ -123,6 +135,45 @@ class PairRadial(Radial):
 
 
 @dataclass
+class BesselPairs:
+    """sin(f x) / x * envelope(x) @ (receivers[receiver's element] + senders[sender's element]).
+
+    The envelope is a PolynomialEnvelope of `power` that ends at x = 1.
+    """
+
+    frequencies: Floats  # [basis]
+    power: float
+    receivers: Floats  # [E, basis, outputs]
+    senders: Floats
+
+
+@dataclass
+class BumpPairs:
+    """bumps(x) @ weights[receiver's element * E + sender's element].
+
+    A bump is sin(pi (x - start) / width)^4 from its start to start + width, which is at most 1, and 0 elsewhere.
+    """
+
+    starts: Floats  # [basis]
+    width: float
+    weights: Floats  # [E * E, basis, outputs]
+
+
+@dataclass
+class PairBasis:
+    """The functions g of an edge's length and two elements, which EdgeLayer and Project read.
+
+    They are a network on an embedding of x = r / cutoffs[receiver's element, sender's element]. The activation follows
+    every layer. No cutoff is above the graph's.
+    """
+
+    cutoffs: Floats  # [E, E]
+    embedding: BesselPairs | BumpPairs
+    layers: list[Floats]  # each [inputs, outputs]; there may be none
+    activation: EdgeActivation
+
+
+@dataclass
 class Term:
     """Block `source` of value `input`, mixed over channels into block `target`, which has the same degree."""
 
@@ -140,7 +191,10 @@ class Bias:
 
 @dataclass
 class Linear:
-    """The sum of its terms and biases. With biases alone it is an embedding of the element."""
+    """The sum of its terms and biases. With biases alone it is an embedding of the element.
+
+    It may also map values of edges to one of edges, with no biases and weights that all elements share.
+    """
 
     output: int
     terms: list[Term]
@@ -240,6 +294,39 @@ class Repulsion:
 
 
 @dataclass
+class EdgeLayer:
+    """activation(input + g @ weight), for each edge. A part that is None adds nothing."""
+
+    output: int
+    input: int | None
+    weight: Floats | None  # [functions g, channels]
+    activation: EdgeActivation
+
+
+@dataclass
+class Gather:
+    """output_i[l][m, c] = sum over edges of input[c] Y_l[m](u), from a value of edges.
+
+    The output's blocks have the input's channels, and the degrees 0, 1, 2 and so on.
+    """
+
+    output: int
+    input: int
+
+
+@dataclass
+class Project:
+    """output[c] = sum over l and m of w[l][c] input_i[l][m, c] Y_l[m](u), for each edge, where w = g @ weight.
+
+    The input's blocks have the output's channels, and the degrees 0, 1, 2 and so on.
+    """
+
+    output: int
+    input: int
+    weight: Floats  # [functions g, degrees * channels]
+
+
+@dataclass
 class Lookup:
     """A row for each whole number from `first` on."""
 
@@ -284,7 +371,8 @@ class State:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion | ChargeAndSpin
+EdgeOperator = EdgeLayer | Gather | Project
+Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion | ChargeAndSpin | EdgeOperator
 
 
 @dataclass
@@ -314,6 +402,7 @@ class Graph:
     about: dict[str, str] = field(default_factory=dict)  # family, source, head and unit; none changes a result
     state: State | None = None  # if the weights hold for this one only
     layers: list[int] = field(default_factory=list)  # the node features after each layer; simplifying forgets them
+    pair_basis: PairBasis | None = None
 
     def add_value(self, blocks: list[Block]) -> int:
         if (channels := max((block.channels for block in blocks), default=0)) > _MOST_CHANNELS:

@@ -12,7 +12,7 @@ from freshet.errors import ModelError
 from freshet.graph import ChargeAndSpin, Dispersion, Floats, Graph, Integers, State
 
 # A file gets the lowest version that has all its parts, so that older releases open what they can and no more.
-_FIRST_VERSION_WITH = {"PairRadial": 2, "ChargeAndSpin": 2, "State": 2}
+_FIRST_VERSION_WITH = {"PairRadial": 2, "ChargeAndSpin": 2, "State": 2, "PairBasis": 3}
 _KINDS: dict[str, Any] = {name: kind for name, kind in vars(graph_module).items() if dataclasses.is_dataclass(kind)}
 _STORED_TYPES = {"F64": "<f8", "F32": "<f4", "I32": "<i4"}
 _MOST_HEADER_BYTES = 8 << 20  # as in the core
@@ -58,8 +58,9 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         if isinstance(item, Graph):
             del fields["layers"]
-            if item.state is None:
-                del fields["state"]  # version 1 has no such key
+            for name in ("state", "pair_basis"):
+                if fields[name] is None:
+                    del fields[name]  # version 1 has no such key
         return {"kind": type(item).__name__, **fields}
 
     try:
@@ -112,7 +113,7 @@ def _split(content: bytes) -> tuple[dict[str, Any], memoryview]:
 def _decode(item: Any, field_type: object, header: dict[str, Any], data: memoryview) -> Any:
     if isinstance(item, list):
         return [_decode(each, field_type, header, data) for each in item]
-    if isinstance(item, str) and field_type in (Floats, Integers, list[Floats]):
+    if isinstance(item, str) and field_type in (Floats, Floats | None, Integers, list[Floats]):
         entry = header.pop(item)  # each is named once
         kind, shape, (begin, end) = (entry[key] for key in ("dtype", "shape", "data_offsets"))
         stored = np.frombuffer(data[begin:end], _STORED_TYPES[kind]).reshape(shape)

@@ -10,13 +10,16 @@ from freshet.graph import (
     Block,
     Contract,
     Convolve,
+    EdgeLayer,
     Gate,
+    Gather,
     Graph,
     Integers,
     Linear,
     Normalise,
     Operator,
     PairRadial,
+    Project,
     Radial,
     Term,
 )
@@ -67,6 +70,8 @@ def blocks_read(graph: Graph, operator: Operator, outputs: set[int] | None = Non
             }
         case Normalise() if outputs:
             return {(operator.divisor, 0)} | {(operator.input, block) for block in outputs}
+        case EdgeLayer() | Gather() | Project() if outputs and operator.input is not None:
+            return {(operator.input, block) for block in range(len(graph.values[operator.input]))}
     return set()
 
 
@@ -140,6 +145,9 @@ def _live_blocks(graph: Graph, operators: list[Operator]) -> list[set[int]]:
         if isinstance(operator, Normalise) and live[operator.output]:
             # Its output mirrors its input, of which other operators may read more.
             live[operator.output] |= live[operator.input]
+        elif isinstance(operator, Gather):
+            # It writes every degree up to its highest.
+            live[operator.output].update(range(max(live[operator.output], default=0)))
     return live
 
 
@@ -186,6 +194,8 @@ class _Numbering:
                 return replace(
                     operator, output=output, input=self.values[operator.input], divisor=self.values[operator.divisor]
                 )
+            case EdgeLayer() | Gather() | Project() if operator.input is not None:
+                return replace(operator, output=output, input=self.values[operator.input])
         return replace(operator, output=output)
 
     def _rewrite_convolution(self, convolve: Convolve) -> Convolve:

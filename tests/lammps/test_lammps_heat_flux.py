@@ -9,7 +9,7 @@ from frames import assert_near, calculator_of
 from structures import cluster, crystal, two_atom_cell
 from synthetic import CUTOFF, STYLES
 
-LAYERS = {"contract": 2, "gate": 3, "exotic": 4}  # how many cutoffs an atom's energy reaches
+LAYERS = {"contract": 2, "gate": 3, "exotic": 4, "edges": 1}  # how many cutoffs an atom's energy reaches
 STEP = 1e-4  # A
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}  # the first is that of the differences
 TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])

@@ -1,5 +1,6 @@
 """However the box is split among ranks, the results are the calculator's."""
 
+import allegro_fixtures
 import numpy as np
 import pytest
 from calculator_helpers import DEVICES
@@ -46,6 +47,12 @@ def test_sevennet_0(deck, ranks):
 def test_mace(deck, mace_models, ranks):
     deck.model = mace_models / "density.model-lammps.pt"
     run_hard_geometries(deck, ranks, ("H", "O", "Si"))
+
+
+@pytest.mark.upstream
+def test_allegro(deck):
+    deck.model = allegro_fixtures.export("pair-cutoffs")
+    run_hard_geometries(deck, 3, ("H", "O", "Hf"))
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

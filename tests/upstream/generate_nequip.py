@@ -1,4 +1,4 @@
-"""Writes small NequIP models and what nequip computes with them. Runs in sevenn's environment.
+"""Writes small NequIP or Allegro models and what nequip computes with them. Runs in sevenn's environment.
 
 generate_nequip.py FOLDER RELEASES
 
@@ -9,6 +9,7 @@ imported inside the functions, because the release changes as the script runs.
 import contextlib
 import json
 import logging
+import pkgutil
 import sys
 import warnings
 from pathlib import Path
@@ -40,12 +41,18 @@ def even_out_scalar_layer(layer, inputs, output):
     return layer.forward(*inputs)
 
 
+def even_out_allegro_product(product, inputs, output):
+    product.weights.data /= size_of(output[..., 0])
+    return product.forward(*inputs)
+
+
 def enliven(model, calculator, structure):
     """Rescale the random weights on one structure, until every tensor matters."""
     hooks = {
         "Linear": even_out_linear_map,
         "FullyConnectedNet": even_out_radial_network,
         "ScalarLinearLayer": even_out_scalar_layer,
+        "Contracter": even_out_allegro_product,
     }
     for name, parameter in model.named_parameters():
         if name.endswith("bessel_weights"):
@@ -97,7 +104,6 @@ def write_export(model, folder):
 def generate(folder, variant, structures):
     from e3nn import set_optimization_defaults
     from nequip.data.transforms import ChemicalSpeciesToAtomTypeMapper, NeighborListTransform
-    from nequip.model import NequIPGNNModel
     from nequip.utils.global_state import set_global_state
 
     if "release" in variant:
@@ -108,7 +114,7 @@ def generate(folder, variant, structures):
     set_global_state()
     set_optimization_defaults(optimize_einsums=False)  # which takes most of the time, and changes no saved tensor
     settings = COMMON | {"type_names": ELEMENTS} | variant["settings"]
-    model = NequIPGNNModel(**settings).eval()
+    model = pkgutil.resolve_name(variant.get("builder", "nequip.model:NequIPGNNModel"))(**settings).eval()
     if "release" in variant:
         mapper = {"chemical_symbols": ELEMENTS}
     else:

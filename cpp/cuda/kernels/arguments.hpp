@@ -14,6 +14,9 @@ constexpr int kScanThreads = 1024, kMotionThreads = 256;
 // A block of a linear map computes up to this many atoms of one species, and channels of one component.
 constexpr int kMapRows = 64, kMapColumns = 64;
 
+// The warps among which a kernel on values of edges divides a receiver's edges, if it can.
+constexpr int kEdgeShares = 4;
+
 // Weights are at `shared`, or at that plus the species times `per_species`.
 struct MapWeights {
   Offset shared, per_species;

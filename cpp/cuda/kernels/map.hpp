@@ -9,7 +9,10 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
     linear_map(const Operands<Real> operands, const Run* runs, const MapJob* jobs, const MapSource* sources) {
   constexpr int kDepth = 32, kPanels = kMapColumns / kWarp, kLoads = kMapRows * kDepth / 4 / kBlockThreads;
   __shared__ Pack<4> inputs[kMapRows][kDepth / 4 + 1], matrix[kPanels][kDepth][kWarp / 4];
-  const Run run = runs[blockIdx.x];
+  // With no runs, the rows are those of the tile's edges, whose number only the GPU knows.
+  const int first = blockIdx.x * kMapRows;
+  const Run run = runs ? runs[blockIdx.x] : Run{first, min(kMapRows, *operands.edge_rows.count - first), 0};
+  if (run.count <= 0) return;
   const MapJob job = jobs[blockIdx.y];
   const int panel = warp_in_block() % kPanels, pack = lane() % 8,
             first_row = warp_in_block() / kPanels * 32 + lane() / 8;

@@ -9,7 +9,7 @@ from pathlib import Path
 from freshet.errors import FreshetError
 from freshet.loading import ModelChoice
 
-MODEL_HELP = "a MACE, SevenNet, NequIP or .freshet file, or a name such as 7net-0"
+MODEL_HELP = "a MACE, SevenNet, NequIP, Allegro or .freshet file, or a name such as 7net-0"
 
 
 def add_head(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ _ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 
 _USABLE = (
     "Use a MACE *.model, *_compiled.model or *-lammps.pt, a SevenNet checkpoint or deployed_serial.pt, "
-    "a NequIP *.nequip.zip, *.nequip.pth or deployed.pth, or a .freshet file."
+    "a NequIP or Allegro *.nequip.zip, *.nequip.pth or deployed.pth, or a .freshet file."
 )
 _ORIGINAL = "Use the MACE *.model, SevenNet checkpoint or *.nequip.zip that it was made from."
 
@@ -59,7 +59,7 @@ def explain_foreign(archive: Archive) -> ModelError:
     if archive.data is None:
         return ModelError(f"It is a zip archive, but not one of torch's. If a model is inside, unpack it. {_USABLE}")
     held = archive.data.kind if isinstance(archive.data, StandIn) else "plain data"
-    return ModelError(f"It is a torch file that holds {held}, not a MACE, SevenNet or NequIP model. {_USABLE}")
+    return ModelError(f"It is a torch file that holds {held}, not a MACE, SevenNet, NequIP or Allegro model. {_USABLE}")
 
 
 def _is_nequip_checkpoint(archive: Archive) -> bool:

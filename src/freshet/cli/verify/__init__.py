@@ -20,7 +20,11 @@ from freshet.model_file import is_model_file, read_outline
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a MACE, SevenNet or NequIP file that you trust, or a name such as 7net-0")
+    add(
+        "model",
+        metavar="MODEL",
+        help="a MACE, SevenNet, NequIP or Allegro file that you trust, or a name such as 7net-0",
+    )
     add(
         "structure",
         metavar="STRUCTURE",

@@ -15,7 +15,7 @@ from freshet.cli.verify.agreement import Results
 from freshet.errors import FreshetError
 
 _SCRIPT = Path(__file__).with_name("upstream_script.py")
-_DISTRIBUTIONS = {"MACE": "mace-torch", "SevenNet": "sevenn", "NequIP": "nequip"}
+_DISTRIBUTIONS = {"MACE": "mace-torch", "SevenNet": "sevenn", "NequIP": "nequip", "Allegro": "nequip-allegro"}
 _LINES_SHOWN = 12
 
 

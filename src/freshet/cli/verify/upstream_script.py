@@ -202,7 +202,7 @@ def _answer(distribution: str, is_double: bool, values: dict[str, Any]) -> dict[
 
 def main(folder: Path) -> None:
     request = Request(**json.loads((folder / "request.json").read_text()))
-    run = {"MACE": run_mace, "SevenNet": run_sevennet, "NequIP": run_nequip}[request.family]
+    run = {"MACE": run_mace, "SevenNet": run_sevennet, "NequIP": run_nequip, "Allegro": run_nequip}[request.family]
     try:
         import torch
         from ase import Atoms

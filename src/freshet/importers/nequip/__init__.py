@@ -1,12 +1,13 @@
-"""NequIP: packages (`*.nequip.zip`), and TorchScript from `nequip-compile` or the older `nequip-deploy`."""
+"""NequIP and Allegro: packages (`*.nequip.zip`), and TorchScript from `nequip-compile` or the older `nequip-deploy`."""
 
 from collections.abc import Mapping
 
 from freshet.errors import ModelError
 from freshet.graph import Graph
 from freshet.importers.archive import Archive, StandIn
-from freshet.importers.nequip.model import build_graph, unwrap
-from freshet.importers.nequip.module import NequipModule
+from freshet.importers.nequip.allegro import AllegroBuilder
+from freshet.importers.nequip.model import NequipBuilder, unwrap
+from freshet.importers.nequip.module import AllegroModule, NequipModule
 from freshet.importers.nequip.species import choose_species
 from freshet.importers.units import assume_electron_volts
 
@@ -29,10 +30,13 @@ def import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | 
     head = _choose_head(list(models), head)
     top = NequipModule(models[head] if head else next(iter(models.values())), archive)
     names = archive.extra["type_names"].split() if "type_names" in archive.extra else top.setting("type_names")
+    if is_allegro := any(layer.package == "allegro" for layer in unwrap(top)[0]):
+        top = AllegroModule(top.saved, archive)
     layers, scale = unwrap(top)
-    graph = build_graph(layers, choose_species(names, types, archive, layers), scale)
+    species = choose_species(names, types, archive, layers)
+    graph = (AllegroBuilder if is_allegro else NequipBuilder)(species, scale).build(layers)
     top.require_all_read()
-    graph.about = {"family": "NequIP", "source": "TorchScript" if archive.is_torchscript else "package"}
+    graph.about = {"family": top.family, "source": "TorchScript" if archive.is_torchscript else "package"}
     if not any(layer.kind == "nequip.ZBL" for layer in layers):
         assume_electron_volts(graph)
     if head:

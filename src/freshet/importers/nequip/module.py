@@ -9,12 +9,17 @@ class NequipModule(Module):
     upstream = "nequip"
 
     def expect(self, *kinds: str) -> Module:
-        if self.saved.name.startswith(("OpenEquivariance", "CuEquivariance")):
+        if self.saved.name.startswith(("OpenEquivariance", "CuEquivariance", "Triton")):
             raise ModelError(
-                f"The NequIP model was exported with {self.saved.name} layers ({self.path}). Use the *.nequip.zip "
-                "that nequip-package makes, or export it without --modifiers."
+                f"The {self.family} model was exported with {self.saved.name} layers ({self.path}). Use the "
+                "*.nequip.zip that nequip-package makes, or export it without --modifiers."
             )
         return super().expect(*kinds)
+
+
+class AllegroModule(NequipModule):
+    family = "Allegro"
+    upstream = "nequip-allegro"
 
 
 def require(module: Module, **settings: object) -> None:

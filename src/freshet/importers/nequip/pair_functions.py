@@ -54,21 +54,21 @@ def read_cutoffs(module: Module, species: Species) -> Floats:
 
 def read_basis(module: Module, cutoffs: Floats) -> EdgeBasis:
     require(module, norm_length_field="normed_edge_lengths", edge_invariant_field="edge_embedding")
-    return EdgeBasis(cutoffs, math.pi * module.tensor("bessel_weights").ravel(), 1 / math.pi, _envelope_power(module))
+    return EdgeBasis(cutoffs, math.pi * module.tensor("bessel_weights").ravel(), 1 / math.pi, envelope_power(module))
 
 
 def read_old_basis(module: Module, species: Species) -> EdgeBasis:
     """Before release 0.7, one module had the cutoff and the basis."""
     require(module, out_field="edge_embedding")
     bessel = module.child("basis", "nequip.BesselBasis")
-    cutoff, power = bessel.number("r_max"), _envelope_power(module)
+    cutoff, power = bessel.number("r_max"), envelope_power(module)
     if not math.isclose(cutoff * module.child("cutoff").number("_factor"), 1, rel_tol=1e-12):
         raise module.refusal("has an envelope that does not end at its cutoff")
     cutoffs = np.full((len(species.elements),) * 2, cutoff)
     return EdgeBasis(cutoffs, bessel.tensor("bessel_weights"), bessel.number("prefactor") / cutoff, power)
 
 
-def add_repulsion(graph: Graph, module: Module, basis: EdgeBasis, species: Species) -> int:
+def add_repulsion(graph: Graph, module: Module, cutoffs: Floats, power: float, species: Species) -> int:
     require(module, per_atom_energy_field="atomic_energy")
     if "_zbl" in module:
         module.child("_zbl", "nequip._ZBL")
@@ -78,10 +78,10 @@ def add_repulsion(graph: Graph, module: Module, basis: EdgeBasis, species: Speci
         output=graph.add_value([Block(1, 0)]),
         strength=module.number("_qqr2exesquare") * np.outer(charges, charges),
         length=_SCREENING_LENGTH / np.add.outer(screening, screening),
-        reach=basis.cutoffs,
+        reach=cutoffs,
         coefficients=np.array(_COEFFICIENTS),
         exponents=np.array(_EXPONENTS),
-        power=_envelope_power(module) if "cutoff" in module else basis.power,  # shared before release 0.17
+        power=power,
     )
     graph.operators.append(repulsion)
     return repulsion.output
@@ -96,5 +96,5 @@ def energy_unit(repulsion: Module, scale: float) -> float:
     raise repulsion.refusal(f"has a Coulomb constant in neither {' nor '.join(_COULOMB_CONSTANTS)}")
 
 
-def _envelope_power(module: Module) -> float:
+def envelope_power(module: Module) -> float:
     return module.child("cutoff", "nequip.PolynomialCutoff").number("p")
