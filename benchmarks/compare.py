@@ -1,21 +1,36 @@
 """Time Freshet beside its peers: whole, warmed ASE calls (energy, forces and stress) in float32 on hot SrTiO3.
 
 Each engine runs in a process of its own. A peer that is not installed is reported, and Freshet is timed alone.
+A speed-up is over the fastest peer in the rows above it.
 """
 
 import argparse
 import hashlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from engines import FRESHET, SEVENN, SEVENN_OEQ, SYMMETRIX, thread_settings
+from engines import (
+    FRESHET,
+    MACE,
+    MACE_CUEQ,
+    MACE_HYBRID,
+    MACE_OEQ,
+    NEQUIP,
+    NEQUIP_OEQ,
+    SEVENN,
+    SEVENN_OEQ,
+    SYMMETRIX,
+    thread_settings,
+)
 from hot_crystal import nearest_size
 from measure import Job, Measurement
 
@@ -23,10 +38,10 @@ from freshet import _core
 from freshet.cache import cache_folder
 
 _HERE = Path(__file__).parent
-_MACE, _SEVENNET = "mace-medium", "7net-0"
+_MACE, _NEQUIP, _SEVENNET = "mace-medium", "nequip-m", "7net-0"
 # Large enough that the atoms' memory stands out from the allocator's steps.
 _MEMORY_SIZES = {"cpu": [8640, 20480], "cuda": [20480, 69120]}
-_ROW = "{:<6} {:<11} {:>8} {:<25} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
+_ROW = "{:<6} {:<11} {:>8} {:<29} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
 
 
 @dataclass(frozen=True)
@@ -34,14 +49,19 @@ class Case:
     device: str
     model: str
     sizes: tuple[int, ...]
-    peer: str
+    peers: tuple[str, ...]
+    with_memory: bool = True
 
 
 _CASES = [
-    Case("cuda", _MACE, (40, 320, 1080, 5000, 20480, 320000), SYMMETRIX),
-    Case("cuda", _SEVENNET, (40, 320, 1080, 5000, 20480), SEVENN_OEQ),
-    Case("cpu", _MACE, (1080,), SYMMETRIX),
-    Case("cpu", _SEVENNET, (320,), SEVENN),
+    Case("cuda", _MACE, (40, 320, 1080, 5000, 20480, 320000), (SYMMETRIX,)),
+    Case("cuda", _MACE, (5000,), (MACE_CUEQ, MACE_OEQ, MACE_HYBRID), with_memory=False),
+    Case("cuda", _SEVENNET, (40, 320, 1080, 5000, 20480), (SEVENN_OEQ,)),
+    Case("cuda", _NEQUIP, (5000,), (NEQUIP_OEQ,)),
+    Case("cpu", _MACE, (1080,), (SYMMETRIX,)),
+    Case("cpu", _MACE, (320,), (MACE,), with_memory=False),
+    Case("cpu", _SEVENNET, (320,), (SEVENN,)),
+    Case("cpu", _NEQUIP, (320, 1080), (NEQUIP,)),
 ]
 
 
@@ -50,12 +70,11 @@ class Runner:
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._threads = options.threads
-        sevenn = (options.sevenn_python, options.sevenn_path)
         self._homes: dict[str, tuple[str, str | None]] = {
             FRESHET: (sys.executable, None),
             SYMMETRIX: (options.symmetrix_python, options.symmetrix_path),
-            SEVENN: sevenn,
-            SEVENN_OEQ: sevenn,
+            **dict.fromkeys([MACE, MACE_CUEQ, MACE_OEQ, MACE_HYBRID], (options.mace_python, options.mace_path)),
+            **dict.fromkeys([SEVENN, SEVENN_OEQ, NEQUIP, NEQUIP_OEQ], (options.sevenn_python, options.sevenn_path)),
         }
 
     def run(self, engine: str, *arguments: str | Path) -> bool:
@@ -78,19 +97,36 @@ class Runner:
         return {measurement.atoms: measurement for measurement in measurements}
 
 
-def _mace_medium(runner: Runner, given: Path | None) -> Path | None:
-    if given:
-        return given
-    path = cache_folder("benchmarks") / "mace-medium.model"
+def _cached(name: str, make: Callable[[Path], bool]) -> Path | None:
+    path = cache_folder("benchmarks") / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path if path.exists() or runner.run(SYMMETRIX, _HERE / "make_mace_medium.py", path) else None
+    return path if path.exists() or make(path) else None
 
 
-def _symmetrix_json(runner: Runner, model: Path) -> Path | None:
-    path = cache_folder("benchmarks") / f"symmetrix-{hashlib.sha256(model.read_bytes()).hexdigest()}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    extract = ["-m", "symmetrix.cli.extract_mace", "--chemical-symbols", "O", "Ti", "Sr"]
-    return path if path.exists() or runner.run(SYMMETRIX, *extract, "--model", model, "--output", path) else None
+def _model_file(model: str, runner: Runner, options: argparse.Namespace) -> Path | None:
+    def made(name: str, script: str, *engines: str) -> Path | None:
+        return _cached(name, lambda path: any(runner.run(engine, _HERE / script, path) for engine in engines))
+
+    if model == _MACE:
+        return options.mace_medium or made("mace-medium.model", "make_mace_medium.py", MACE, SYMMETRIX)
+    if model == _NEQUIP:
+        return options.nequip or made("medium.nequip.zip", "make_nequip_medium.py", NEQUIP)
+    return Path(options.sevennet)
+
+
+def _file_for_peer(peer: str, device: str, model: Path, runner: Runner, options: argparse.Namespace) -> Path | None:
+    def converted(ending: str, *command: str | Path) -> Path | None:
+        name = f"{hashlib.sha256(model.read_bytes()).hexdigest()}{ending}"
+        return _cached(name, lambda path: runner.run(peer, *command, path))
+
+    if peer == SYMMETRIX:
+        extract = ["-m", "symmetrix.cli.extract_mace", "--chemical-symbols", "O", "Ti", "Sr"]
+        return options.symmetrix_json or converted(".json", *extract, "--model", model, "--output")
+    if peer in (NEQUIP, NEQUIP_OEQ):
+        kernels = ["--modifiers", "enable_OpenEquivariance"] if peer == NEQUIP_OEQ else []
+        settings = ["--mode", "aotinductor", "--target", "ase", "--device", device]
+        return converted(f"-{device}.nequip.pt2", "-m", "nequip.scripts.compile", *kernels, *settings, model)
+    return model
 
 
 def _print_row(case: Case, engine: str, measured: Measurement, peer: Measurement | None = None) -> None:
@@ -118,33 +154,37 @@ def _print_memory(case: Case, model: str, runner: Runner, sizes: list[int]) -> b
 
 def _compare(case: Case, runner: Runner, options: argparse.Namespace) -> bool:
     """Print the case's rows, and return whether Freshet ran at every size."""
-    model = peer_model = options.sevennet
-    if case.model == _MACE:
-        if (model := _mace_medium(runner, options.mace_medium)) is None:
-            print(f"Skipping {_MACE}: give --mace-medium, or a --symmetrix-python with mace-torch.", file=sys.stderr)
-            return False
-        peer_model = None if options.no_peers else options.symmetrix_json or _symmetrix_json(runner, model)
+    if (model := _model_file(case.model, runner, options)) is None:
+        print(f"Skipping {case.model}: give its file, or an interpreter with its package.", file=sys.stderr)
+        return False
     sizes = sorted({nearest_size(size) for size in options.atoms or case.sizes})
 
     def timings(engine: str, source: str | Path) -> dict[int, Measurement]:
-        return runner.measure(Job(engine, str(source), case.device, sizes, options.calls, options.seconds))
+        job = Job(engine, str(source), case.device, sizes, options.calls, options.seconds, options.cpu_time)
+        return runner.measure(job)
 
     ours = timings(FRESHET, model)
-    theirs = timings(case.peer, peer_model) if peer_model and not options.no_peers else {}
+    peers = [] if options.no_peers else case.peers
+    files = {peer: _file_for_peer(peer, case.device, model, runner, options) for peer in peers}
+    theirs = {peer: timings(peer, file) for peer, file in files.items() if file}
     for size in sizes:
-        if size in theirs:
-            _print_row(case, case.peer, theirs[size])
+        rows = {peer: measured[size] for peer, measured in theirs.items() if size in measured}
+        for peer, measured in rows.items():
+            _print_row(case, peer, measured)
         if size in ours:
-            _print_row(case, FRESHET, ours[size], theirs.get(size))
+            fastest = min(rows.values(), key=lambda row: statistics.median(row.call_seconds), default=None)
+            _print_row(case, FRESHET, ours[size], fastest)
     memory_sizes = options.memory_atoms or _MEMORY_SIZES[case.device]
-    return len(ours) == len(sizes) and (options.no_memory or _print_memory(case, str(model), runner, memory_sizes))
+    skip_memory = options.no_memory or not case.with_memory
+    return len(ours) == len(sizes) and (skip_memory or _print_memory(case, str(model), runner, memory_sizes))
 
 
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], help="default: the CPU, and the GPU if there is one")
-    add("--model", choices=[_MACE, _SEVENNET], help="default: both")
+    add("--model", choices=sorted({case.model for case in _CASES}), help="default: all")
+    add("--peers", metavar="PATTERN", default="", help="only those whose names match this regular expression")
     add(
         "--atoms",
         type=int,
@@ -156,14 +196,18 @@ def _parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=20, help="stop timing an engine at a size after this long (default: 20)")
     add("--memory-atoms", type=int, nargs=2, metavar=("SMALL", "LARGE"), help="sizes for the slope of memory")
     add("--no-memory", action="store_true", help="do not measure memory")
+    add("--cpu-time", action="store_true", help="count the process's CPU time, which other programs disturb less")
     add("--no-peers", action="store_true", help="time Freshet alone")
     add("--mace-medium", type=Path, metavar="FILE", help="default: made by make_mace_medium.py, and cached")
     add("--symmetrix-json", type=Path, metavar="FILE", help="default: extracted from that model, and cached")
+    add("--nequip", type=Path, metavar="FILE", help="a package (default: made by make_nequip_medium.py, and cached)")
     add("--sevennet", default=_SEVENNET, metavar="FILE", help="SevenNet-0's checkpoint (default: found by name)")
-    for peer in ("symmetrix", "sevenn"):
+    for peer in ("symmetrix", "mace", "sevenn"):  # nequip shares sevenn's environment
         add(f"--{peer}-python", default=sys.executable, metavar="PYTHON", help="its interpreter (default: this one)")
         add(f"--{peer}-path", metavar="FOLDERS", help="put first on its PYTHONPATH")
     options = parser.parse_args()
+    if options.cpu_time and (options.device, options.threads) != ("cpu", 1):
+        parser.error("--cpu-time needs --device cpu and --threads 1")
     if options.calls < 1 or options.threads < 1:
         parser.error("--calls and --threads must be at least 1")
     if options.memory_atoms and len(set(map(nearest_size, options.memory_atoms))) == 1:
@@ -181,7 +225,8 @@ def main() -> int:
     sys.stdout.flush()
     runner = Runner(options)
     cases = [case for case in _CASES if case.device in devices and options.model in (None, case.model)]
-    succeeded = [_compare(case, runner, options) for case in cases]
+    cases = [replace(case, peers=tuple(filter(re.compile(options.peers).search, case.peers))) for case in cases]
+    succeeded = [_compare(case, runner, options) for case in cases if case.peers]
     return 0 if all(succeeded) else 1
 
 

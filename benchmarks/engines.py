@@ -4,11 +4,18 @@ A peer runs in an environment of its own, so nothing is imported until it is nee
 """
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 FRESHET = "Freshet"
 SYMMETRIX = "Symmetrix-XL"
+MACE = "mace-torch"
+MACE_CUEQ = "mace-torch + cuEquivariance"
+MACE_OEQ = "mace-torch + OpenEquivariance"
+MACE_HYBRID = "mace-torch + both"
+NEQUIP = "nequip, compiled"
+NEQUIP_OEQ = "nequip + OpenEquivariance"
 SEVENN = "sevenn"
 SEVENN_OEQ = "sevenn + OpenEquivariance"
 
@@ -36,6 +43,18 @@ def _symmetrix(model: str, device: str) -> Any:
     return symmetrix.Symmetrix(model, dtype="float32", execution_profile="speed")
 
 
+def _mace(model: str, device: str, **kernels: bool) -> Any:
+    if kernels.get("enable_cueq"):
+        import_module("cuequivariance_ops_torch")  # without which it would fall back to slow kernels
+    return import_module("mace.calculators").MACECalculator(model, device=device, default_dtype="float32", **kernels)
+
+
+def _nequip(compiled: str, device: str) -> Any:
+    return import_module("nequip.integrations.ase").NequIPCalculator.from_compiled_model(
+        compiled, device, chemical_species_to_atom_type_map=True, neighborlist_backend="vesin"
+    )
+
+
 def _sevenn(model: str, device: str) -> Any:
     return import_module("sevenn.calculator").SevenNetCalculator(model, device=device)
 
@@ -51,6 +70,12 @@ def _sevenn_oeq(model: str, device: str) -> Any:
 CALCULATORS: dict[str, Callable[[str, str], Any]] = {
     FRESHET: _freshet,
     SYMMETRIX: _symmetrix,
+    MACE: _mace,
+    MACE_CUEQ: partial(_mace, enable_cueq=True),
+    MACE_OEQ: partial(_mace, enable_oeq=True),
+    MACE_HYBRID: partial(_mace, enable_cueq=True, enable_oeq=True),
+    NEQUIP: _nequip,
+    NEQUIP_OEQ: _nequip,
     SEVENN: _sevenn,
     SEVENN_OEQ: _sevenn_oeq,
 }

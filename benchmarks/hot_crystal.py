@@ -1,6 +1,7 @@
 """The benchmarks' structure: cubic SrTiO3 whose atoms move as in hot MD, along paths that no engine's forces change."""
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 from ase import Atoms, units
@@ -40,11 +41,11 @@ class HotCrystal:
         phases = self._frequencies * femtoseconds * units.fs
         self.atoms.positions = self._sites + self._cosine * np.cos(phases) + self._sine * np.sin(phases)
 
-    def timed_call(self, femtoseconds: float) -> float:
+    def timed_call(self, femtoseconds: float, clock: Callable[[], float] = time.perf_counter) -> float:
         """The seconds that ASE takes for the energy, forces and stress at this time."""
         self.move_to(femtoseconds)
-        started = time.perf_counter()
+        started = clock()
         self.atoms.get_potential_energy()
         self.atoms.get_forces()
         self.atoms.get_stress()
-        return time.perf_counter() - started
+        return clock() - started

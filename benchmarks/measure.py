@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ class Job:
     sizes: list[int]
     calls: int  # the most to time at each size; with none, memory is measured instead
     seconds: float  # stop timing a size after this long
+    cpu_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,10 @@ def _measure(job: Job, calculator: Any, size: int) -> Measurement:
     if job.calls == 0:
         return Measurement(len(crystal.atoms), [], [], used_bytes(job.device))
     forces = crystal.atoms.get_forces()
+    clock = time.process_time if job.cpu_time else time.perf_counter
     seconds: list[float] = []
     while len(seconds) < job.calls and (len(seconds) < _FEWEST_CALLS or sum(seconds) < job.seconds):
-        seconds.append(crystal.timed_call(_WARMING_CALLS + len(seconds)))
+        seconds.append(crystal.timed_call(_WARMING_CALLS + len(seconds), clock))
     return Measurement(len(crystal.atoms), seconds, forces.tolist(), 0)
 
 

@@ -17,18 +17,25 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()
     table = options.table.read_text()
-    curves: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
-    for model, atoms, engine, microseconds in _ROW.findall(table):
-        curves[model][engine].append((int(atoms), float(microseconds)))
+    curves: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    rows = _ROW.findall(table)
+    first_sizes = {(model, engine): atoms for model, atoms, engine, _ in reversed(rows)}
+    swept = {(model, engine) for model, atoms, engine, _ in rows if atoms != first_sizes[model, engine]}
+    for model, atoms, engine, microseconds in rows:
+        if (model, engine) not in swept:
+            continue
+        curves[model][engine].setdefault(int(atoms), float(microseconds))
     gpu = re.search(r"GPU: ([^,]+)", table)
     if not (curves and gpu):
-        parser.error(f"{options.table} holds no GPU timings")
+        parser.error(f"{options.table} holds no GPU timings at several sizes")
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     panels = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
     for axes, (model, engines) in zip(panels, curves.items(), strict=True):
         for engine, points in engines.items():
-            axes.loglog(*zip(*points, strict=True), "o-", label=engine, color="C0" if engine == FRESHET else "0.5")
+            axes.loglog(
+                *zip(*points.items(), strict=True), "o-", label=engine, color="C0" if engine == FRESHET else "0.5"
+            )
         axes.set(title=f"{model} on one {gpu[1]}", xlabel="atoms")
         axes.grid(alpha=0.3)
         axes.legend()

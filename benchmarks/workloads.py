@@ -4,6 +4,8 @@ The model needs H, O, Sr and the alloy's elements: "7net-0", or `make_mace_mediu
 """
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,20 +77,23 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--atoms", type=int, default=5000)
     parser.add_argument("--calls", type=int, default=20)
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the cases with this in their names")
     options = parser.parse_args()
     cutoff = load_model(options.model).core.cutoff
-    cases: list[tuple[str, Atoms, dict[str, Any]]] = [
-        ("SrTiO3", strontium_titanate(options.atoms), {}),
-        ("liquid water", _water(options.atoms, options.device), {}),
-        ("ten-element alloy", _alloy(options.atoms), {}),
-        ("cluster in a 1 um box", _cluster(options.atoms), {}),
-        ("atoms in random order", _shuffled(options.atoms), {}),
-        ("deterministic", strontium_titanate(options.atoms), {"deterministic": True}),
-        ("with D3", strontium_titanate(options.atoms), {"dispersion": "d3bj", "xc": "pbe"}),
+    cases: list[tuple[str, Callable[[int], Atoms], dict[str, Any]]] = [
+        ("liquid water", partial(_water, device=options.device), {}),
+        ("ten-element alloy", _alloy, {}),
+        ("cluster in a 1 um box", _cluster, {}),
+        ("atoms in random order", _shuffled, {}),
+        ("deterministic", strontium_titanate, {"deterministic": True}),
+        ("with D3, BJ damping", strontium_titanate, {"dispersion": "d3bj", "xc": "pbe"}),
+        ("with D3, zero damping", strontium_titanate, {"dispersion": "d3zero", "xc": "pbe"}),
     ]
+    cases = [("SrTiO3", strontium_titanate, {}), *(case for case in cases if options.only in case[0])]
     print(f"{options.model} on {options.device}\n{'':<22} {'atoms':>7} {'us/atom':>9} {'ns/edge':>9} {'ratio':>6}")
     per_edge = []
-    for name, atoms, settings in cases:
+    for name, make, settings in cases:
+        atoms = make(options.atoms)
         crystal = HotCrystal(atoms)
         calculator = FreshetCalculator(options.model, device=options.device, **settings)
         seconds = median_seconds(crystal, calculator, options.calls)
