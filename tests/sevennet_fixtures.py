@@ -22,6 +22,28 @@ LIKE_SEVENNET_0 = {
     "self_connection_type": "linear",
 }
 TWO_LAYERS = {"num_convolution_layer": 2}
+OMNI_HEADS = [
+    *("omat24", "mpa", "omol25_low", "omol25_high", "matpes_pbe", "matpes_r2scan", "mp_r2scan"),
+    *("oc20", "oc22", "spice", "qcml", "odac23", "pet_mad"),
+]
+
+
+def with_heads(*heads):
+    """The settings that MF-ompa and Omni share."""
+    return {
+        "lmax": 3,
+        "cutoff_function": XPLOR,
+        "use_modality": True,
+        "_modal_map": {head: index for index, head in enumerate(heads)},
+        "_number_of_modalities": len(heads),
+        "use_modal_self_inter_intro": True,
+        "use_modal_self_inter_outro": True,
+        "use_modal_output_block": True,
+        "use_modal_wise_shift": True,
+        "use_modal_wise_scale": False,
+        "shift": 0.0,
+    }
+
 
 # "settings" go into sevenn's configuration. The export is of the last head.
 GENERATED = {
@@ -78,10 +100,10 @@ GENERATED = {
         },
         "heads": ["r2scan", "pbe"],
     },
-    # MF-ompa's preset with few channels. Omni has the same degree, depth and parity, and more heads.
+    # sevenn's preset for MF-ompa, with few channels.
     "like-mf-ompa": {
-        "settings": {
-            "lmax": 3,
+        "settings": with_heads("omat24", "mp r2scan", "mpa")
+        | {
             "num_convolution_layer": 5,
             "irreps_manual": [
                 "3x0e",
@@ -91,18 +113,15 @@ GENERATED = {
                 "3x0e+2x1o+1x2e+1x3o",
                 "3x0e",
             ],
-            "cutoff_function": XPLOR,
-            "use_modality": True,
-            "_modal_map": {"omat24": 0, "mp r2scan": 1, "mpa": 2},
-            "_number_of_modalities": 3,
-            "use_modal_self_inter_intro": True,
-            "use_modal_self_inter_outro": True,
-            "use_modal_output_block": True,
-            "use_modal_wise_shift": True,
-            "use_modal_wise_scale": False,
-            "shift": 0.0,
         },
         "heads": ["mp r2scan"],
+        "export": False,
+    },
+    # Omni-i12's settings on Matbench Discovery, with few channels, and two of its ten alike inner layers.
+    "like-omni": {
+        "settings": with_heads(*OMNI_HEADS)
+        | {"num_convolution_layer": 4, "irreps_manual": ["3x0e", *["3x0e+2x1o+2x2e+1x3o"] * 3, "3x0e"]},
+        "heads": ["matpes_r2scan"],
         "export": False,
     },
     "accelerated": {"settings": LIKE_SEVENNET_0, "layout": "accelerated", "export": False},

@@ -90,6 +90,11 @@ def passes_parity(archive, head, expected, folder, tolerances=FLOAT32):
     return not disagreements(FreshetCalculator(path, device="reference"), expected, tolerances)
 
 
+def degree_sum(name):
+    """Of a coupling tensor, and 0 for any other."""
+    return sum(map(int, name.partition("_w3j_")[2][::2]))
+
+
 @pytest.mark.parametrize(("variant", "head"), heads_of(GENERATED))
 def test_every_tensor_of_a_checkpoint_matters(variant, head, tmp_path):
     archive, expected = Archive(checkpoint(variant).read_bytes()), upstream_results(variant, head)
@@ -104,7 +109,9 @@ def test_every_tensor_of_a_checkpoint_matters(variant, head, tmp_path):
             if passes_parity(archive, head, expected, tmp_path, tolerances):
                 idle.append(name)
             state[name] = tensor
-    assert not idle
+    # Omni's features have the parity of their degree, so sevenn computes the other paths and then drops them.
+    dropped = [name for name in state if variant == "like-omni" and degree_sum(name) % 2]
+    assert idle == dropped
 
 
 def test_every_tensor_of_an_export_matters(tmp_path):

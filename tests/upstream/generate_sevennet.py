@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import ase.io
+import e3nn
 import numpy as np
 import sevenn
 import sevenn._const
@@ -127,6 +128,9 @@ def record(model, head, structures, path):
 
 def generate(folder, variant, structures):
     folder.mkdir()
+    # Optimising e3nn's code takes most of the time, and shows only in an export.
+    is_exported = variant.get("export", True)
+    e3nn.set_optimization_defaults(optimize_einsums=is_exported, jit_mode="script" if is_exported else "eager")
     heads = variant.get("heads", [None])
     checkpoint = variant.get("published")
     if checkpoint is None:
@@ -139,7 +143,7 @@ def generate(folder, variant, structures):
         torch.save({"config": configuration, "model_state_dict": state}, checkpoint)
     for head in heads:
         record(checkpoint, head, structures, folder / f"results-{head}.npz")
-    if variant.get("export", True):
+    if is_exported:
         deploy(checkpoint, str(folder / "deployed_serial.pt"), modal=heads[-1])
     if variant.get("parallel"):
         deploy_parallel(checkpoint, str(folder))
