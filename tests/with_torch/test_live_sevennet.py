@@ -55,7 +55,7 @@ OTHER_OPTIONS = {
     "self_connection_type": "linear",
     "act_radial": "ssp",
     "readout_as_fcn": True,
-    "readout_fcn_activation": "tanh",
+    "readout_fcn_activation": "relu",
 }
 
 

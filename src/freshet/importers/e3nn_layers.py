@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _ACTIVATIONS: dict[str, Activation] = {
     "sevenn.nn.activation.ShiftedSoftPlus": "ssp",
     "shifted softplus": "ssp",
 }
+_Name = TypeVar("_Name", bound=str)
 _TRACED_NUMBER = r"(CONSTANTS\.c\d+|[-+.\de]+)"
 
 # A tensor product's generated code. Its meaning follows from the instructions and the coupling tensors.
@@ -143,10 +144,21 @@ def product_paths(module: Module, inputs: list[Block], instructions: list[_Produ
 
 def network(module: Module) -> tuple[list[Floats], Activation]:
     """A FullyConnectedNet's matrices, and the plain activation that goes between them."""
+    matrices, function = _network(module, activation)
+    return matrices, function or "identity"
+
+
+def readout_network(module: Module) -> tuple[list[Floats], str]:
+    """As `network`, but a readout may also use "relu"."""
+    matrices, function = _network(module, _relu_or_activation)
+    return matrices, function or "identity"
+
+
+def _network(module: Module, read: Callable[[Module], tuple[_Name, float]]) -> tuple[list[Floats], _Name | None]:
     module.expect("e3nn.FullyConnectedNet")
     layers = [module.child(name, "e3nn._Layer") for name in module.child_names()]
     matrices = []
-    activations: set[Activation] = set()
+    activations: set[_Name] = set()
     carried = 1.0  # the factor on a layer's output, which goes into the next matrix
     for layer in layers:
         if ("act" in layer) == (layer is layers[-1]):
@@ -154,30 +166,44 @@ def network(module: Module) -> tuple[list[Floats], Activation]:
         matrices.append(carried * layer.tensor("weight") / math.sqrt(layer.number("h_in") * layer.number("var_in")))
         carried = math.sqrt(layer.number("var_out"))
         if "act" in layer:
-            function, constant = activation(layer.child("act"))
+            function, constant = read(layer.child("act"))
             activations.add(function)
             carried *= constant
     matrices[-1] *= carried
     if len(activations) > 1:
         raise module.refusal("mixes activations")
-    return matrices, activations.pop() if activations else "identity"
+    return matrices, activations.pop() if activations else None
+
+
+def _relu_or_activation(module: Module) -> tuple[str, float]:
+    if "cst" in module and _function_name(module.setting("f")) == "relu":
+        return "relu", _constant(module.expect("e3nn.normalize2mom"))
+    return activation(module)
 
 
 def activation(module: Module) -> tuple[Activation, float]:
     """A normalised activation's function and constant."""
     module.expect("e3nn.normalize2mom")
     if "cst" in module:
-        return named_activation(module, module.setting("f")), 1.0 if module.setting("_is_id") else module.number("cst")
+        return named_activation(module, module.setting("f")), _constant(module)
     name, constant = _traced_activation(module)
     return _known_activation(module, name), constant
 
 
+def _constant(module: Module) -> float:
+    return 1.0 if module.setting("_is_id") else module.number("cst")
+
+
 def named_activation(module: Module, function: Any) -> Activation:
     """A function that a pickled module holds."""
+    return _known_activation(module, _function_name(function))
+
+
+def _function_name(function: Any) -> str:
     # torch's built-in functions are pickled as getattr(class, name).
     name = function.arguments[1] if function.name == "getattr" else function.name
     owner = function.arguments[0] if function.name == "getattr" else function
-    return _known_activation(module, name.lower() if owner.kind.startswith("torch.") else owner.kind)
+    return str(name.lower() if owner.kind.startswith("torch.") else owner.kind)
 
 
 def _known_activation(module: Module, name: str) -> Activation:

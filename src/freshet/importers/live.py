@@ -22,13 +22,8 @@ def archive_of(model: Any) -> Archive:
     model = _unwrapped(model)
     content = io.BytesIO()
     if isinstance(model, torch.jit.ScriptModule):
-        if getattr(model, "original_name", None) == "AtomGraphSequential":
-            raise ModelError(
-                "SevenNet keeps an export's elements and cutoff beside the module, and torch.jit.load drops them. "
-                "Pass the export's path, or the model that the checkpoint builds."
-            )
         torch.jit.save(model, content)
-        return Archive(content.getvalue())
+        return _with_elements(Archive(content.getvalue()))
     for module in model.modules():
         _require_own_forward(module)
     if type(model).__module__.startswith("mace."):
@@ -41,6 +36,15 @@ def archive_of(model: Any) -> Archive:
     zipfile.ZipFile(content, "w").close()
     archive = Archive(content.getvalue())
     archive.data = _described(model)
+    return archive
+
+
+def _with_elements(archive: Archive) -> Archive:
+    package = archive.data.kind.removeprefix("__torch__.").partition(".")[0]
+    if package == "sevenn" or (package == "nequip" and "type_names" not in archive.data.attributes):
+        raise ModelError(
+            "Its export keeps the elements beside the module, and torch.jit.load drops them. Pass the export's path."
+        )
     return archive
 
 

@@ -137,7 +137,7 @@ class _Builder:
         if not self._next_is("FCN_e3nn"):
             return self._add_linear(self._add_linear(value), "scaled_atomic_energy")
         module = self._take("FCN_e3nn", key_input="x", key_output="scaled_atomic_energy")
-        return add_perceptron(self._graph, value, Perceptron(*e3nn_layers.network(module.child("fcn"))))
+        return add_perceptron(self._graph, value, Perceptron(*e3nn_layers.readout_network(module.child("fcn"))))
 
     def _add_rescaling(self, value: int) -> None:
         kinds = "Rescale", "SpeciesWiseRescale", "ModalWiseRescale"
