@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--model", default="7net-0", help="a SevenNet checkpoint, or sevenn's name for one")
     parser.add_argument("--head")
     parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
-    parser.add_argument("--structures", type=int, nargs="+", default=[32, 128], help="in a batch")
+    parser.add_argument("--structures", type=int, nargs="+", default=[32, 128, 256], help="in a batch")
     parser.add_argument("--atoms", type=int, default=40, help="in each structure")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--sides", nargs="+", default=_SIDES, choices=_SIDES)
