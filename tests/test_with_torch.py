@@ -14,7 +14,7 @@ FOLDER = Path(__file__).with_name("with_torch")
 # Each run's environment and files. Torch is slow to start, so SevenNet and NequIP share a run.
 RUNS = {path.stem: ("sevenn", [path]) for path in sorted(FOLDER.glob("test_*.py")) if "_live_" not in path.name} | {
     "test_live_mace": ("mace", [FOLDER / "test_live_mace.py"]),
-    "test_live_others": ("sevenn", [FOLDER / "test_live_sevennet.py"]),
+    "test_live_others": ("sevenn", [FOLDER / "test_live_sevennet.py", FOLDER / "test_live_nequip.py"]),
 }
 # That environment borrows pytest and Freshet from this one, and prefers its own packages.
 SCRIPT = "import os, sys; sys.path += sys.argv[1].split(os.pathsep); import pytest; sys.exit(pytest.main(sys.argv[2:]))"

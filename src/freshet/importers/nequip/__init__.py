@@ -1,4 +1,4 @@
-"""NequIP and Allegro: packages (`*.nequip.zip`), and TorchScript from `nequip-compile` or the older `nequip-deploy`."""
+"""NequIP and Allegro: packages (`*.nequip.zip`), modules, and TorchScript from `nequip-compile` or `nequip-deploy`."""
 
 from collections.abc import Mapping
 
@@ -15,14 +15,14 @@ _PACKAGED_MODELS = "model/eager_model.pkl"
 
 
 def recognises(archive: Archive) -> bool:
-    if not archive.is_torchscript:
-        return _PACKAGED_MODELS in archive.names
-    return isinstance(archive.data, StandIn) and archive.data.kind.startswith("__torch__.nequip.")
+    if _is_package(archive):
+        return True
+    return isinstance(archive.data, StandIn) and archive.data.kind.startswith(("nequip.", "__torch__.nequip."))
 
 
 def import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
     """`types` gives the model's type name for each element symbol."""
-    if archive.is_torchscript:
+    if not _is_package(archive):
         models = {"": archive.data}
     else:
         container = NequipModule(archive.packaged(_PACKAGED_MODELS), archive)
@@ -36,12 +36,17 @@ def import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | 
     species = choose_species(names, types, archive, layers)
     graph = (AllegroBuilder if is_allegro else NequipBuilder)(species, scale).build(layers)
     top.require_all_read()
-    graph.about = {"family": top.family, "source": "TorchScript" if archive.is_torchscript else "package"}
+    source = "package" if _is_package(archive) else "TorchScript" if archive.is_torchscript else "module"
+    graph.about = {"family": top.family, "source": source}
     if not any(layer.kind == "nequip.ZBL" for layer in layers):
         assume_electron_volts(graph)
     if head:
         graph.about["head"] = head
     return graph
+
+
+def _is_package(archive: Archive) -> bool:
+    return not archive.is_torchscript and _PACKAGED_MODELS in archive.names
 
 
 def _choose_head(models: list[str], head: str | None) -> str | None:
