@@ -12,10 +12,8 @@ _T = TypeVar("_T")
 
 
 def full_copy(atoms: Atoms) -> Atoms:
-    """As `atoms.copy()`."""
-    if type(atoms) is not Atoms:
-        return atoms.copy()  # type: ignore[no-any-return]
-    new = bare_copy(atoms)
+    """As `atoms.copy()`, but `info` shares nothing with the original, as it would in older ASE."""
+    new: Atoms = bare_copy(atoms) if type(atoms) is Atoms else atoms.copy()
     new.info = {key: _copy_value(value) for key, value in atoms.info.items()}
     # A file gives a structure one FixCartesian or FixScaled for each atom.
     new.constraints = [

@@ -9,6 +9,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from numpy.typing import NDArray
 
 from freshet import _core
+from freshet.batches.copies import full_copy
 from freshet.constraints import fixed_coordinates
 from freshet.input_values import keep_input_values, take_input_values
 from freshet.snapshot import cell_volume
@@ -63,7 +64,7 @@ class Replica:
         view.info, view.arrays = dict(given.info), dict(given.arrays)
         if isinstance(view.calc, _FrameResults):
             view.calc = None
-        atoms: Atoms = given.copy()
+        atoms = full_copy(given)
         keep_input_values(view, atoms)
         self.atoms = atoms
         fixed = fixed_coordinates(atoms.constraints, atoms)
@@ -89,7 +90,7 @@ class Replica:
         return self.as_given()._replace(momenta=momenta)
 
     def at(self, frame: _core.Frame) -> Atoms:
-        atoms: Atoms = self.atoms.copy()
+        atoms = full_copy(self.atoms)
         # Set directly, because ASE's setters would apply the constraints a second time.
         atoms.arrays.update(positions=frame.positions.copy(), momenta=frame.momenta.copy())
         atoms.cell.array[:] = frame.cell
