@@ -45,8 +45,10 @@ def test_an_edge_costs_less_than_64_bytes(backend, style):
 
 @on_fast_devices
 def test_values_of_edges_exist_for_one_tile_only(backend):
+    side = 11 if backend.device == "cuda" else 4  # enough to fill a tile
+
     def edges_and_memory(repeats):
-        atoms, engine = disordered().repeat((11, 11, repeats)), backend.engine(model_of("edges"))
+        atoms, engine = disordered().repeat((side, side, repeats)), backend.engine(model_of("edges"))
         compute(engine, atoms)
         return len(atoms) ** 2 / atoms.get_volume() * 4 / 3 * np.pi * 4.5**3, engine.memory
 
@@ -74,7 +76,7 @@ def test_near_the_limit_time_is_traded_for_memory_and_the_bits_stay(backend, sty
     cramped = backend.engine(model_of(style), deterministic=True, megabytes=needed + 1)
     result = compute(cramped, atoms)
     assert cramped.memory <= (needed + 1) * 1e6
-    assert cramped.memory < roomy.memory or style in ("exotic", "edges")
+    assert cramped.memory < roomy.memory or style == "exotic" or (style, backend.device) == ("edges", "cpu")
     assert_repeats(result, compute(shared_engine(REFERENCE, style), cell), backend.tolerance)
     np.testing.assert_array_equal(result.forces, expected.forces)
 

@@ -5,22 +5,27 @@
 
 namespace freshet::cuda {
 
-// The rows and values of one tile's edges.
+// The size of a tile that has values of edges. It has a row for each place that the list has for its atoms.
 template <class T>
-class DeviceEdgeValues {
- public:
-  // What memory() will be after allocate().
-  static size_t bytes(size_t atoms, size_t rows, int width) {
+struct EdgeTile {
+  size_t runs, atoms = 0, rows = 0;
+  int width = 0;
+
+  size_t bytes() const {
     return with_headroom(atoms) * sizeof(Span) + with_headroom(rows) * sizeof(EdgeRow<T>) +
            with_headroom(rows * width) * sizeof(T);
   }
+};
 
-  void allocate(size_t atoms, size_t rows, int width) {
+template <class T>
+class DeviceEdgeValues {
+ public:
+  void allocate(const EdgeTile<T>& tile) {
     count_.grow(1);
-    spans_.grow(atoms);
-    rows_.grow(rows);
-    values_.grow(rows * width);
-    capacity_ = int(rows);
+    spans_.grow(tile.atoms);
+    rows_.grow(tile.rows);
+    values_.grow(tile.rows * tile.width);
+    capacity_ = int(tile.rows);
   }
 
   EdgeRows<T> rows() const { return {rows_.data(), spans_.data(), count_.data(), capacity_}; }

@@ -8,8 +8,8 @@ namespace {
 
 // Enough atoms to fill a large GPU with each kernel.
 constexpr int kTileRuns = 128;
-// The same for values of edges, which are wide. It counts all the places that the list has for a tile.
-constexpr int kTileEdges = 1 << 18;
+// Values of edges are wide, so a tile with them is cut down to this, or further if memory is short.
+constexpr size_t kEdgeTileBytes = size_t(1) << 30;
 // The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
 constexpr int kTilesBetweenPolls = 16;
 constexpr int kVirialCopies = 32;
@@ -95,23 +95,43 @@ void Runner<T>::arrange_sites(const double* positions, const std::vector<Grid>& 
   sites_are_due_ = false;
 }
 
+// Without values of edges it has no rows, and leaves the tile as large as it can be.
+template <class T>
+EdgeTile<T> Runner<T>::edge_tile(const Schedule& schedule, size_t most_bytes) const {
+  if (!program_.model->pair_basis) return {kTileRuns};
+  const size_t places = arrays_.list.places_per_atom();
+  const size_t run_bytes = kMapRows * places * (sizeof(EdgeRow<T>) + schedule.edge_width * sizeof(T));
+  const size_t runs = std::clamp<size_t>(most_bytes / run_bytes, 1, kTileRuns),
+               atoms = std::min(tile_rows_, runs * kMapRows);
+  return {runs, atoms, atoms * places, schedule.edge_width};
+}
+
+// Also sets the tile that goes with it.
+template <class T>
+MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const {
+  try {
+    return plan_.choose(*composition_, memory(), free_device_memory, [&](const Schedule& schedule) {
+      tile = edge_tile(schedule, edge_tile_bytes);
+      const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
+      return Footprint{
+          reals_.bytes(),
+          per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
+              doubles * sizeof(double),
+          arrays_.list.tile_bytes() + tile.bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
+          double(tile_rows_) / composition_->owned};
+    });
+  } catch (const Shortage&) {
+    if (tile.rows == 0 || tile.runs == 1) throw;
+    return choose_schedule(edge_tile_bytes / 2, tile);
+  }
+}
+
 template <class T>
 void Runner<T>::allocate() {
   forget_replay();
-  const int places = program_.model->pair_basis ? arrays_.list.places_per_atom() : 0;
-  tile_runs_ = std::clamp(kTileEdges / std::max(1, kMapRows * places), 1, kTileRuns);
-  const size_t tile_atoms = std::min(tile_rows_, tile_runs_ * kMapRows), edge_rows = tile_atoms * places;
-  const MemoryPlan::Choice choice =
-      plan_.choose(*composition_, memory(), free_device_memory, [&](const Schedule& schedule) {
-        const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
-        const size_t edge_bytes = places ? DeviceEdgeValues<T>::bytes(tile_atoms, edge_rows, schedule.edge_width) : 0;
-        return Footprint{
-            reals_.bytes(),
-            per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
-                doubles * sizeof(double),
-            arrays_.list.tile_bytes() + edge_bytes + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
-            double(tile_rows_) / composition_->owned};
-      });
+  EdgeTile<T> tile{};
+  const MemoryPlan::Choice choice = choose_schedule(kEdgeTileBytes, tile);
+  tile_runs_ = tile.runs;
   schedule_ = choice.schedule;
   if (choice.tight) {
     arrays_.list.deallocate();
@@ -120,7 +140,7 @@ void Runner<T>::allocate() {
   arrays_.list.allocate();
   arrays_.whole.grow(rows_ * schedule_->whole_width);
   arrays_.tile.grow(tile_rows_ * schedule_->tile_width);
-  if (places) arrays_.edge_values.allocate(tile_atoms, edge_rows, schedule_->edge_width);
+  if (tile.rows > 0) arrays_.edge_values.allocate(tile);
   arrays_.exact.grow(exact_size(*schedule_));
 }
 

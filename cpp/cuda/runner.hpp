@@ -47,6 +47,8 @@ class Runner {
 
   void list_neighbours();
   void arrange_sites(const double* positions, const std::vector<Grid>& grids);
+  EdgeTile<T> edge_tile(const Schedule& schedule, size_t most_bytes) const;
+  MemoryPlan::Choice choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const;
   void allocate();
   size_t exact_size(const Schedule& schedule) const;
   int virial_copies() const;
