@@ -25,7 +25,9 @@ from engines import (
     MACE_HYBRID,
     MACE_OEQ,
     NEQUIP,
+    NEQUIP_CUEQ,
     NEQUIP_OEQ,
+    NEQUIP_TRITON,
     SEVENN,
     SEVENN_OEQ,
     SYMMETRIX,
@@ -38,7 +40,14 @@ from freshet import _core
 from freshet.cache import cache_folder
 
 _HERE = Path(__file__).parent
-_MACE, _NEQUIP, _SEVENNET = "mace-medium", "nequip-m", "7net-0"
+_MACE, _NEQUIP, _SEVENNET, _ALLEGRO = "mace-medium", "nequip-m", "7net-0", "allegro"
+# What nequip-compile is told for each peer that it makes.
+_NEQUIP_MODIFIERS = {
+    NEQUIP: None,
+    NEQUIP_OEQ: "enable_OpenEquivariance",
+    NEQUIP_CUEQ: "enable_CuEquivarianceContracter",
+    NEQUIP_TRITON: "enable_TritonContracter",
+}
 # Large enough that the atoms' memory stands out from the allocator's steps.
 _MEMORY_SIZES = {"cpu": [8640, 20480], "cuda": [20480, 69120]}
 _ROW = "{:<6} {:<11} {:>8} {:<29} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
@@ -58,10 +67,12 @@ _CASES = [
     Case("cuda", _MACE, (5000,), (MACE_CUEQ, MACE_OEQ, MACE_HYBRID), with_memory=False),
     Case("cuda", _SEVENNET, (40, 320, 1080, 5000, 20480), (SEVENN_OEQ,)),
     Case("cuda", _NEQUIP, (5000,), (NEQUIP_OEQ,)),
+    Case("cuda", _ALLEGRO, (5000,), (NEQUIP, NEQUIP_CUEQ, NEQUIP_TRITON)),
     Case("cpu", _MACE, (1080,), (SYMMETRIX,)),
     Case("cpu", _MACE, (320,), (MACE,), with_memory=False),
     Case("cpu", _SEVENNET, (320,), (SEVENN,)),
     Case("cpu", _NEQUIP, (320, 1080), (NEQUIP,)),
+    Case("cpu", _ALLEGRO, (5000,), (NEQUIP,)),
 ]
 
 
@@ -74,7 +85,7 @@ class Runner:
             FRESHET: (sys.executable, None),
             SYMMETRIX: (options.symmetrix_python, options.symmetrix_path),
             **dict.fromkeys([MACE, MACE_CUEQ, MACE_OEQ, MACE_HYBRID], (options.mace_python, options.mace_path)),
-            **dict.fromkeys([SEVENN, SEVENN_OEQ, NEQUIP, NEQUIP_OEQ], (options.sevenn_python, options.sevenn_path)),
+            **dict.fromkeys([SEVENN, SEVENN_OEQ, *_NEQUIP_MODIFIERS], (options.sevenn_python, options.sevenn_path)),
         }
 
     def run(self, engine: str, *arguments: str | Path) -> bool:
@@ -111,6 +122,11 @@ def _model_file(model: str, runner: Runner, options: argparse.Namespace) -> Path
         return options.mace_medium or made("mace-medium.model", "make_mace_medium.py", MACE, SYMMETRIX)
     if model == _NEQUIP:
         return options.nequip or made("medium.nequip.zip", "make_nequip_medium.py", NEQUIP)
+    if model == _ALLEGRO:
+        script = _HERE / "make_nequip_medium.py"
+        return options.allegro or _cached(
+            "allegro.nequip.zip", lambda path: runner.run(NEQUIP, script, "--allegro", path)
+        )
     return Path(options.sevennet)
 
 
@@ -122,10 +138,11 @@ def _file_for_peer(peer: str, device: str, model: Path, runner: Runner, options:
     if peer == SYMMETRIX:
         extract = ["-m", "symmetrix.cli.extract_mace", "--chemical-symbols", "O", "Ti", "Sr"]
         return options.symmetrix_json or converted(".json", *extract, "--model", model, "--output")
-    if peer in (NEQUIP, NEQUIP_OEQ):
-        kernels = ["--modifiers", "enable_OpenEquivariance"] if peer == NEQUIP_OEQ else []
+    if peer in _NEQUIP_MODIFIERS:
+        kernels = ["--modifiers", modifier] if (modifier := _NEQUIP_MODIFIERS[peer]) else []
         settings = ["--mode", "aotinductor", "--target", "ase", "--device", device]
-        return converted(f"-{device}.nequip.pt2", "-m", "nequip.scripts.compile", *kernels, *settings, model)
+        ending = "-".join(["", device, *kernels[1:]]) + ".nequip.pt2"
+        return converted(ending, "-m", "nequip.scripts.compile", *kernels, *settings, model)
     return model
 
 
@@ -201,6 +218,7 @@ def _parse_options() -> argparse.Namespace:
     add("--mace-medium", type=Path, metavar="FILE", help="default: made by make_mace_medium.py, and cached")
     add("--symmetrix-json", type=Path, metavar="FILE", help="default: extracted from that model, and cached")
     add("--nequip", type=Path, metavar="FILE", help="a package (default: made by make_nequip_medium.py, and cached)")
+    add("--allegro", type=Path, metavar="FILE", help="a package (default: made by the same script, and cached)")
     add("--sevennet", default=_SEVENNET, metavar="FILE", help="SevenNet-0's checkpoint (default: found by name)")
     for peer in ("symmetrix", "mace", "sevenn"):  # nequip shares sevenn's environment
         add(f"--{peer}-python", default=sys.executable, metavar="PYTHON", help="its interpreter (default: this one)")

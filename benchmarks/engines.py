@@ -16,6 +16,8 @@ MACE_OEQ = "mace-torch + OpenEquivariance"
 MACE_HYBRID = "mace-torch + both"
 NEQUIP = "nequip, compiled"
 NEQUIP_OEQ = "nequip + OpenEquivariance"
+NEQUIP_CUEQ = "nequip + cuEquivariance"
+NEQUIP_TRITON = "nequip + Triton"
 SEVENN = "sevenn"
 SEVENN_OEQ = "sevenn + OpenEquivariance"
 
@@ -55,6 +57,12 @@ def _nequip(compiled: str, device: str) -> Any:
     )
 
 
+def _nequip_cueq(compiled: str, device: str) -> Any:
+    for name in ("cuequivariance_ops_torch", "cuequivariance_torch"):  # which define the compiled model's operators
+        import_module(name)
+    return _nequip(compiled, device)
+
+
 def _sevenn(model: str, device: str) -> Any:
     return import_module("sevenn.calculator").SevenNetCalculator(model, device=device)
 
@@ -76,6 +84,8 @@ CALCULATORS: dict[str, Callable[[str, str], Any]] = {
     MACE_HYBRID: partial(_mace, enable_cueq=True, enable_oeq=True),
     NEQUIP: _nequip,
     NEQUIP_OEQ: _nequip,
+    NEQUIP_CUEQ: _nequip_cueq,
+    NEQUIP_TRITON: _nequip,
     SEVENN: _sevenn,
     SEVENN_OEQ: _sevenn_oeq,
 }

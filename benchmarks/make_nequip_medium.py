@@ -1,4 +1,4 @@
-"""Write a package with nequip's preset M and seeded weights, for timing. Runs where nequip is installed."""
+"""Write a package of NequIP or Allegro with seeded weights, for timing. Runs where nequip is installed."""
 
 import argparse
 import sys
@@ -18,6 +18,15 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "upstream
 
 _ELEMENTS = ["O", "Ti", "Sr"]
 _CUTOFF = 6.0
+_COMMON = {"type_names": _ELEMENTS, "r_max": _CUTOFF, "avg_num_neighbors": 78.0, "model_dtype": "float32", "seed": 0}
+
+
+def _allegro() -> torch.nn.Module:
+    """All else is the default, which includes two layers, 64 scalars and one hidden layer in each network."""
+    from allegro.model import AllegroModel
+
+    bessels = {"_target_": "allegro.nn.TwoBodyBesselScalarEmbed"}
+    return AllegroModel(l_max=2, num_tensor_features=32, radial_chemical_embed=bessels, **_COMMON)
 
 
 def main() -> None:
@@ -25,11 +34,10 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the *.nequip.zip file to write")
-    output = parser.parse_args().output
+    parser.add_argument("--allegro", action="store_true", help="Allegro with l = 2, in place of NequIP's preset M")
+    options = parser.parse_args()
     set_global_state()
-    model = PresetNequIPGNNModel(
-        preset="M", type_names=_ELEMENTS, r_max=_CUTOFF, avg_num_neighbors=78.0, model_dtype="float32", seed=0
-    ).eval()
+    model = (_allegro() if options.allegro else PresetNequIPGNNModel(preset="M", **_COMMON)).eval()
     mapper = {"model_type_names": _ELEMENTS, "chemical_species_to_atom_type_map": {name: name for name in _ELEMENTS}}
     transforms = [ChemicalSpeciesToAtomTypeMapper(**mapper), NeighborListTransform(r_max=_CUTOFF)]
     calculator, crystal = NequIPCalculator(model, device="cpu", transforms=transforms), HotCrystal(40)
@@ -44,7 +52,7 @@ def main() -> None:
 
     with tempfile.NamedTemporaryFile(suffix=".ckpt") as run, mock.patch.object(package, "load_saved_model", load):
         torch.save({"hyper_parameters": {"info_dict": {"versions": {}, "data": {"transforms": [mapper]}}}}, run.name)
-        package.main(["build", run.name, str(output)])
+        package.main(["build", run.name, str(options.output)])
 
 
 if __name__ == "__main__":
