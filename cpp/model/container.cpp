@@ -21,6 +21,18 @@ void check_version(std::string_view version) {
        ", and this release reads up to version ", kNewestVersion, ". Upgrade Freshet.");
 }
 
+const char* remedy_for(std::string_view foreign) {
+  const std::string_view start = foreign.substr(0, 1024);
+  const auto has = [&](std::string_view text) { return start.find(text) != start.npos; };
+  if (start.empty()) return "It is empty. Download or copy it again.";
+  if (has("version https://git-lfs")) return "It is a Git LFS pointer. Run `git lfs pull` in its repository.";
+  if (has("<!DOCTYPE") || has("<!doctype") || has("<html") || has("<?xml")) {
+    return "It is an HTML or XML page, such as a server's error page. Download it again, from the link to the raw "
+           "file.";
+  }
+  return "Make one with `freshet convert`.";
+}
+
 template <class Stored>
 std::vector<double> widen(std::string_view bytes) {
   std::vector<double> values(bytes.size() / sizeof(Stored));
@@ -36,7 +48,7 @@ std::vector<double> widen(std::string_view bytes) {
 
 Container::Container(std::string_view content) {
   if (content.size() < 8 || content.substr(8, kSignature.size()) != kSignature) {
-    fail(FRESHET_BAD_MODEL, "This is not a .freshet file. Make one with `freshet convert`.");
+    fail(FRESHET_BAD_MODEL, "This is not a .freshet file. ", remedy_for(content));
   }
   // First, because a later version may change all that follows.
   if (const std::string_view rest = content.substr(8 + kSignature.size()); rest.rfind(kVersionKey, 0) == 0) {

@@ -23,6 +23,10 @@ class States:
 
     source: ChargeAndSpin | State
 
+    def __post_init__(self) -> None:
+        if isinstance(self.source, State) and None in map(_number, self.source.as_info().values()):
+            raise ValueError("its charge or spin is not a number")
+
     @property
     def fixed(self) -> bool:
         return isinstance(self.source, State)

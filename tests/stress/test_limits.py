@@ -89,6 +89,12 @@ def with_values(*values):
     return parts.joined()
 
 
+def with_state(charge):
+    parts = Parts(CHARGED.with_name("version-2-fixed.freshet").read_bytes())
+    parts.graph["state"]["charge"] = charge
+    return parts.joined()
+
+
 def sharing_bytes(entries):
     end = max(entry["data_offsets"][1] for entry in entries.values())
     entries.update({f"copy{n}": {"dtype": "F32", "shape": [end // 4], "data_offsets": [0, end]} for n in range(9)})
@@ -96,13 +102,14 @@ def sharing_bytes(entries):
 
 CHARGED = Path(__file__).parents[1] / "stored_formats" / "version-2.freshet"
 CONVERTED = {
-    "degree": (lambda: with_values([{"channels": 1, "degree": 5}]), "l = 5.*up to l = 4"),
-    "channels": (lambda: with_values([{"channels": 4097, "degree": 0}]), "4097 channels.*up to 4096"),
-    "features": (lambda: with_values([{"channels": 4096, "degree": 4}] * 256), "4194304 features"),
+    "degree": (lambda: with_values([{"kind": "Block", "channels": 1, "degree": 5}]), "l = 5.*up to l = 4"),
+    "channels": (lambda: with_values([{"kind": "Block", "channels": 4097, "degree": 0}]), "4097 channels.*up to 4096"),
+    "features": (lambda: with_values([{"kind": "Block", "channels": 4096, "degree": 4}] * 256), "4194304 features"),
     "values": (lambda: with_values(*[[]] * 512), "more than 512 entries"),
     "nesting": (lambda: with_values([[[[[[[[[[[[[[[[[0]]]]]]]]]]]]]]]]]), "nested more than 16 deep"),
     "JSON values": (lambda: with_values([0] * 250_000), "more than 250000 values"),
     "header": (lambda: with_values(" " * (8 << 20)), "header is too large"),
+    "a state of text": (lambda: with_state("one"), "charge or spin is not a number"),
     "shared bytes": (lambda: Parts(CHARGED.read_bytes()).joined(sharing_bytes), "tensors overlap"),
 }
 
