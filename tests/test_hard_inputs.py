@@ -1,5 +1,6 @@
 """Awkward structures and model files, through every front end but LAMMPS, whose tests have their own."""
 
+import ctypes
 import shutil
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from backends import disordered
 from batch_helpers import slab
-from calculator_helpers import water
-from front_ends import COMMANDS, FUNCTIONS, c_api, calculator, committee, md_command
+from calculator_helpers import DEVICES, water
+from front_ends import COMMANDS, FUNCTIONS, c_api, calculator, committee, md, md_command, relax
 from synthetic import CUTOFF, make_graph, write_model
 from test_recognition import FILES
 from test_structure_errors import FAULTS
@@ -68,12 +69,10 @@ STRUCTURES = {
 }
 
 
-@on_each_device
-@pytest.mark.parametrize("name", STRUCTURES)
-def test_float32_has_the_reference_results_of_the_tidy_structure(front_end, device, name, small_model, reference):
+def assert_as_the_tidy_structure(front_end, device, name, model, reference):
     given, tidy = STRUCTURES[name]
     atoms = given.copy()
-    last = front_end(atoms, small_model, device=device, threads=1)
+    last = front_end(atoms, model, device=device, threads=1)
     assert atoms == given
     np.testing.assert_array_equal(last.cell, given.cell)
     expected = (tidy or given).copy()
@@ -86,6 +85,20 @@ def test_float32_has_the_reference_results_of_the_tidy_structure(front_end, devi
     if given.cell.rank < 3:
         with pytest.raises((NotImplementedError, FreshetError)):
             last.get_stress()
+
+
+@on_each_device
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_float32_has_the_reference_results_of_the_tidy_structure(front_end, device, name, small_model, reference):
+    assert_as_the_tidy_structure(front_end, device, name, small_model, reference)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("front_end", [calculator, relax, md])
+def test_the_same_for_a_model_with_values_of_edges(front_end, device):
+    model = write_model(Path("edges.freshet"), "edges")
+    for name in STRUCTURES:
+        assert_as_the_tidy_structure(front_end, device, name, model, FreshetCalculator(model, device="reference"))
 
 
 @on_each_device
@@ -162,6 +175,14 @@ def test_a_file_in_place_of_a_model(front_end, name):
         front_end(water(), "my.model")
 
 
+@pytest.mark.parametrize("name", ["empty", "lfs", "html", "xml", "checkpoint"])
+def test_a_file_in_place_of_a_model_in_c(name):
+    content, message = FILES[name]
+    Path("my.freshet").write_bytes(content)
+    with pytest.raises(FreshetError, match="freshet convert" if name == "checkpoint" else message):
+        c_api(water(), "my.freshet")
+
+
 @everywhere
 def test_a_model_under_any_name_and_then_another_in_its_place(front_end, small_model, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -170,3 +191,16 @@ def test_a_model_under_any_name_and_then_another_in_its_place(front_end, small_m
         last = front_end(water(), Path("~/mon modèle.pt"), device="cpu")
         expected = FreshetCalculator(source, device="reference").get_potential_energy(last.copy())
         assert last.get_potential_energy() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.gpu
+def test_another_librarys_cuda_context_stays_current(small_model):
+    cuda, theirs, current = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    assert cuda.cuInit(0) == cuda.cuCtxCreate_v2(ctypes.byref(theirs), 0, 0) == 0
+    try:
+        for front_end in FUNCTIONS:
+            front_end(water(), small_model, device="cuda")
+            assert cuda.cuCtxGetCurrent(ctypes.byref(current)) == 0
+            assert current.value == theirs.value
+    finally:
+        cuda.cuCtxDestroy_v2(theirs)

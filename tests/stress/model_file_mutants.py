@@ -119,7 +119,7 @@ def _change_a_size_throughout(rng, parts):
 
 
 def _add_unused_values(rng, parts):
-    block = {"channels": rng.choice([1, 4096]), "degree": rng.choice([0, 4])}
+    block = {"kind": "Block", "channels": rng.choice([1, 4096]), "degree": rng.choice([0, 4])}
     parts.graph["values"] += [[block] * rng.choice([0, 1, 256])] * rng.choice([1, 40])
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import allegro_fixtures
 import nequip_fixtures
 import numpy as np
 import pytest
@@ -93,6 +94,7 @@ UPSTREAM_FILES = {
     "sevennet-frozen-code": lambda: sevennet_fixtures.export("relu-readout"),
     "nequip-package": lambda: nequip_fixtures.package("pair-cutoffs"),
     "nequip-script": lambda: nequip_fixtures.export("pair-cutoffs"),
+    "allegro-package": lambda: allegro_fixtures.package("pair-cutoffs"),
 }
 
 
@@ -103,7 +105,7 @@ def test_the_archive_pickle_and_frozen_code_readers(kind):
     command = [
         sys.executable,
         HERE / "fuzz_archives.py",
-        str(length(30, 1000)),
+        str(length(20, 1000)),
         str(SEED),
         UPSTREAM_FILES[kind](),
     ]

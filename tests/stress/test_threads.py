@@ -45,6 +45,18 @@ def test_a_batch(model, optimizer):
     assert_same_results(*(freshet.relax(mixture() * 8, model, threads=n, **options) for n in (4, 1)))
 
 
+def test_a_batch_over_a_pool_of_threads(model):
+    with ThreadPoolExecutor(3) as executor:
+        pooled = freshet.relax(mixture() * 4, model, steps=3, executor=executor, **EXACT)
+    assert_same_results(pooled, freshet.relax(mixture() * 4, model, steps=3, threads=1, **EXACT))
+
+
+def test_a_committee_over_one_list(model):
+    atoms = disordered((5, 5, 5))
+    one, four = (freshet.FreshetCalculator([model, model], threads=n, **EXACT) for n in (1, 4))
+    assert_close(four.get_forces(atoms), one.get_forces(atoms))
+
+
 def test_replicas(model):
     replicas, options = [perovskite(seed=seed) for seed in range(8)], {"ensemble": "npt", "seed": 0, **EXACT}
     for frames in zip(*(freshet.md(replicas, model, 5, threads=n, **options) for n in (4, 1)), strict=True):

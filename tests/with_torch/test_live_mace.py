@@ -63,6 +63,16 @@ def plain(_settings):
     return copy.deepcopy(_usual_model())
 
 
+def test_the_calculator_leaves_torchs_settings_alone(plain):
+    def settings():
+        return torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled(), torch.cuda.is_initialized()
+
+    before, random_state = settings(), torch.get_rng_state()
+    freshet.FreshetCalculator(plain, "cpu", "float32", threads=3).get_forces(CRYSTAL)
+    assert settings() == before
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
 def test_training_is_upstreams_and_streams(plain, device):
     model = live.assert_accelerates(plain.to(device), run, 2)
     live.assert_streams(model, plain, run)
