@@ -10,16 +10,17 @@ from freshet.torch import Convolution, kernels
 DTYPES = [torch.float32, torch.float64]
 
 
-def compare(case, device, **options):
+def compare(case, device, dtypes=DTYPES, **options):
     expected = case.three_orders(case.by_e3nn, **options)
-    for dtype in DTYPES:
+    for dtype in dtypes:
         assert_close(case.three_orders(case.by_freshet, device, dtype, **options), expected, dtype)
 
 
 @pytest.mark.parametrize("seed, hidden", [(0, 64), (1, 7), (2, 100)])
 @pytest.mark.parametrize("modes", [["uvu"], ["uvw"], ["uvu", "uvw"]], ids="+".join)
-def test_random_irreps_and_graphs(device, modes, seed, hidden):
-    compare(random_case(random_description(seed + 10 * len(modes), modes), seed, hidden=hidden), device)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_random_irreps_and_graphs(device, modes, seed, hidden, dtype):
+    compare(random_case(random_description(seed + 10 * len(modes), modes), seed, hidden=hidden), device, [dtype])
 
 
 @pytest.mark.parametrize("mode", ["uvu", "uvw"])
