@@ -139,7 +139,9 @@ class CacheEntry {
 
 std::string compile(const std::string& source, int architecture, const freshet_options& options, int newest_major) {
   const Nvrtc nvrtc = find_nvrtc(architecture, options, newest_major);
-  const std::vector<std::string> flags{text("--gpu-architecture=sm_", architecture), "--std=c++17",
+  // The suffix adds Hopper's own matrix instructions.
+  const char* suffix = architecture == 90 && !std::getenv("T_PLAIN90") ? "a" : "";
+  const std::vector<std::string> flags{text("--gpu-architecture=sm_", architecture, suffix), "--std=c++17",
                                        "--device-as-default-execution-space"};
   std::string recipe = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, "\n");
   for (const std::string& flag : flags) recipe += flag + "\n";

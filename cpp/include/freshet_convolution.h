@@ -39,7 +39,7 @@ typedef struct freshet_product {
 /* Arrays are dense and on the convolution's device. On a GPU, work is only queued on `stream`. */
 typedef struct freshet_edges {
   int64_t count, senders, receivers;
-  void* order; /* 8 * (receivers + 2) + 12 * count bytes */
+  void* order; /* 8 * (receivers + 2) + 12 * (count + 3 * receivers) bytes */
   void* stream;
 } freshet_edges;
 

@@ -9,7 +9,7 @@ struct SortedEdge {
   int edge, sender, receiver;
 };
 
-// Edges by receiver. starts[receivers] counts them, and the next entry counts those left out for a bad index.
+// Edges by receiver, padded on a GPU. The entry after starts[receivers] counts those left out for a bad index.
 struct EdgeOrder {
   Offset* starts;
   SortedEdge* edges;

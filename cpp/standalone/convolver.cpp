@@ -15,10 +15,11 @@ constexpr int kFewestReceivers = 32;
 }  // namespace
 
 EdgeOrder order_of(const freshet_edges& edges) {
-  constexpr int64_t kMost = INT_MAX - (1 << 20);
+  constexpr int64_t kMost = INT_MAX - (1 << 24);
   if (std::min({edges.count, edges.senders, edges.receivers}) < 0 ||
-      std::max({edges.count, edges.senders, edges.receivers}) > kMost) {
-    fail(FRESHET_BAD_ARGUMENT, "A graph may have at most ", kMost, " nodes and edges. Split it into parts.");
+      std::max(edges.count + 3 * edges.receivers, edges.senders) > kMost) {
+    fail(FRESHET_BAD_ARGUMENT, "A graph may have at most ", kMost,
+         " edges, less three for each node. Split it into parts.");
   }
   Offset* starts = static_cast<Offset*>(edges.order);
   return {starts, reinterpret_cast<SortedEdge*>(starts + edges.receivers + 2), edges.count, int(edges.senders),

@@ -40,7 +40,10 @@ class Compiler {
 // A module's kernels, in the order of their names.
 struct Loaded {
   Loaded(const Emitted& emitted, const Compiler& compiler, std::initializer_list<const char*> names)
-      : module(compiler(emitted.source)), jobs(emitted.jobs), shared_bytes(emitted.shared_bytes) {
+      : module(compiler(emitted.source)),
+        jobs(emitted.jobs),
+        blocks(emitted.blocks),
+        shared_bytes(emitted.shared_bytes) {
     constexpr int kMostSharedBytes = 8;
     for (const char* name : names) {
       functions.push_back(module[name]);
@@ -50,7 +53,7 @@ struct Loaded {
 
   Module module;
   std::vector<Handle> functions;
-  size_t jobs;
+  size_t jobs, blocks;
   unsigned shared_bytes;
 };
 
@@ -58,16 +61,16 @@ template <class T>
 class GpuConvolver final : public Steps<T> {
  public:
   GpuConvolver(const freshet_product& product, const freshet_options& options, const DeviceInfo& device,
-               const Tiling& tiling)
-      : Steps<T>(plan_product(product, kWarp), tiling.hidden),
-        tiling_(tiling),
+               const Target& target)
+      : Steps<T>(plan_product(product, kWarp), target.side),
+        target_(target),
         compiler_(options, device.architecture),
-        slots_(device.multiprocessors * tiling.blocks),
+        multiprocessors_(device.multiprocessors),
         context_(device.device),
         held_(std::make_unique<Held>()) {
     const Context::Scope scope(context_);
-    held_->rows.emplace(Loaded(emit_rows(product_, tiling_), compiler_,
-                               {"count_edges", "running_sum", "place_edges", "pack_rows", "unpack_rows"}));
+    held_->rows.emplace(Loaded(emit_rows(product_, target_), compiler_,
+                               {"count_edges", "find_ends", "place_edges", "pack_rows", "unpack_rows"}));
     held_->bad.grow(1);
     *held_->bad.data() = {};
   }
@@ -80,11 +83,13 @@ class GpuConvolver final : public Steps<T> {
     report_earlier_bad_edge();
     const EdgeOrder order = order_of(edges);
     const std::vector<Handle>& functions = held_->rows->functions;
-    stream().clear(order.starts, order.receivers + 2);
+    const SortedEdge* end = order.edges + order.count + Offset(kEdgeMultiple - 1) * order.receivers;
+    stream().clear(static_cast<char*>(edges.order),
+                   reinterpret_cast<const char*>(end) - static_cast<char*>(edges.order));
     if (order.count == 0) return;
     const Extent by_edge{blocks_for(order.count, kBlockThreads)};
     stream().launch(functions[0], by_edge, kBlockThreads, order, senders, receivers, held_->bad.data());
-    stream().launch(functions[1], {1}, kScanThreads, order.starts, order.receivers + 1);
+    stream().launch(functions[1], {1}, kScanThreads, order);
     stream().launch(functions[2], by_edge, kBlockThreads, order, senders, receivers);
   }
 
@@ -132,46 +137,49 @@ class GpuConvolver final : public Steps<T> {
 
   const Loaded& edge_kernel(bool mixed, Order order) {
     std::optional<Loaded>& kernel = held_->edges[mixed][int(order)];
-    if (!kernel) kernel.emplace(Loaded(emit_edges(product_, tiling_, mixed, order), compiler_, {"convolve_edges"}));
+    if (!kernel) kernel.emplace(Loaded(emit_edges(product_, target_, mixed, order), compiler_, {"convolve_edges"}));
     return *kernel;
   }
 
-  void launch_edges(const Loaded& kernel, const Work<T>& work, size_t ranges, size_t range) const {
-    stream().launch(kernel.functions[0], {ranges * kernel.jobs, 1, kernel.shared_bytes}, tiling_.warps * kWarp, work,
-                    int(range));
+  void launch_edges(const Loaded& kernel, const Work<T>& work, size_t ranges) const {
+    stream().launch(kernel.functions[0], {ranges * kernel.jobs, 1, kernel.shared_bytes}, target_.threads(), work);
   }
 
   void convolve(const Work<T>& work, Order order) override {
     const Loaded& kernel = edge_kernel(false, order);
-    const size_t edges = work.order.count, waves = blocks_for(edges * kernel.jobs, kMostRange * slots_);
-    const size_t ranges = std::max<size_t>(1, waves * slots_ / kernel.jobs);
-    const size_t range = blocks_for(blocks_for(edges, ranges), tiling_.rows) * tiling_.rows;
-    launch_edges(kernel, work, blocks_for(edges, range), range);
+    const size_t slots = multiprocessors_ * kernel.blocks;
+    const size_t waves = blocks_for(work.order.count * kernel.jobs, kMostRange * slots);
+    launch_edges(kernel, work, std::max<size_t>(1, waves * slots / kernel.jobs));
   }
 
   void convolve_mixed(const Work<T>& all, Order order) override {
     const Loaded& kernel = edge_kernel(true, order);
-    if (!held_->mix)
-      held_->mix.emplace(Loaded(emit_mix(product_, tiling_), compiler_, {"expand_state", "collapse_state"}));
+    if (!held_->mix) {
+      held_->mix.emplace(
+          Loaded(emit_mix(product_, target_), compiler_, {"expand_state", "collapse_state", "collapse_and_sum"}));
+    }
     int channels = 0;
     for (const Mix& mix : product_.mixes) channels = std::max(channels, mix.output.channels);
     const auto mix = [&](int function, const Work<T>& work) {
-      const size_t blocks = blocks_for(work.hidden, tiling_.columns / kWarp) * blocks_for(work.count, kMixReceivers);
-      for (int first = 0; first < channels; first += tiling_.hidden) {
-        stream().launch(held_->mix->functions[function], {blocks, held_->mix->jobs, held_->mix->shared_bytes},
-                        tiling_.warps * kWarp, work, first);
+      const size_t blocks =
+          blocks_for(work.hidden, kSquares * target_.side / kWarp) * blocks_for(work.count, kMixReceivers);
+      const unsigned bytes =
+          function == 2 ? held_->mix->shared_bytes : (kSquares * target_.side + 2) * target_.side * sizeof(T);
+      for (int first = 0; first < channels; first += target_.side) {
+        stream().launch(held_->mix->functions[function], {blocks, held_->mix->jobs, bytes}, target_.threads(), work,
+                        first);
       }
     };
     for_each_state(all, [&](const Work<T>& work) {
       if (work.reads_state) mix(0, work);
-      launch_edges(kernel, work, work.count, 0);
-      if (work.writes_state) mix(1, work);
+      launch_edges(kernel, work, work.count);
+      if (work.writes_state) mix(work.dw ? 2 : 1, work);
     });
   }
 
-  Tiling tiling_;
+  Target target_;
   Compiler compiler_;
-  size_t slots_;  // the blocks that the GPU holds at once
+  size_t multiprocessors_;
   Context context_;
   std::unique_ptr<Held> held_;
   Handle stream_ = nullptr;
@@ -181,9 +189,9 @@ class GpuConvolver final : public Steps<T> {
 
 std::unique_ptr<Convolver> make_cuda_convolver(const freshet_product& product, const freshet_options& options) {
   const DeviceInfo device = usable_device(options.gpu);
-  const Tiling tiling(options.float64, device.shared_bytes);
-  if (options.float64) return std::make_unique<GpuConvolver<double>>(product, options, device, tiling);
-  return std::make_unique<GpuConvolver<float>>(product, options, device, tiling);
+  const Target target(options.float64, device.architecture, device.shared_bytes);
+  if (options.float64) return std::make_unique<GpuConvolver<double>>(product, options, device, target);
+  return std::make_unique<GpuConvolver<float>>(product, options, device, target);
 }
 
 }  // namespace freshet::standalone

@@ -30,8 +30,8 @@ std::string job_strip(int first_column, int stride, int channels, int first_chan
 
 class Emitter : Source {
  public:
-  Emitter(const Product& product, const Tiling& tiling) : product_(product), tiling_(tiling) {
-    write_preamble(tiling.float64, false);
+  Emitter(const Product& product, const Target& target) : product_(product), target_(target) {
+    write_preamble(target.float64, false);
     line(
         "#include \"cuda/kernels/standalone_arguments.hpp\"\n#include \"math/dual.hpp\"\n#include "
         "\"math/moments.hpp\"");
@@ -45,7 +45,7 @@ class Emitter : Source {
     }
     places.push_back("{}");
     line("__device__ const BlockPlace kPlaces[] = {", join(places, ", "), "};");
-    return finish("rows", 0, 0);
+    return {finish("rows"), 0, 0, 0};
   }
 
   Emitted mix() && {
@@ -56,122 +56,127 @@ class Emitter : Source {
                             mix.first_column + channel, ", ", mix.padded, ", ", initialiser(mix.output), "}"));
       }
     }
-    write_sizes(0);
+    const int shared_bytes = write_squares(true, true, 0);
     line("__device__ const MixJob kMixJobs[] = {", join(jobs, ",\n"), "};");
-    return finish("mix", int(jobs.size()), tiling_.shared_bytes(0));
+    return {finish("mix"), int(jobs.size()), shared_bytes, 0};
   }
 
   Emitted edges(bool mixed, Order order) && {
-    // What registers hold beside the products' sums. A uvw path's moments are constants, and need none.
-    const int budget = mixed ? 1000
-                             : tune("T_MOMENTS", 80) / (tiling_.float64 ? 2 : 1) *
-                                   (order == Order::tangent ? tune("T_TANGENT", 6) : 10) / 10;
+    const bool forward = order == Order::forward, tangent = order == Order::tangent;
+    const int words = target_.float64 ? 2 : 1, strips = kSquares * target_.side / kWarp;
+    // What registers hold. A uvw path's moments are constants, and need none.
+    const int moments = mixed ? 1000
+                              : (tangent   ? tune("T_TM", 48)
+                                 : forward ? tune("T_FM", 80)
+                                           : tune("T_BM", 80)) /
+                                    words;
+    const int loads = (tangent ? tune("T_TL", 4) : forward ? tune("T_FL", 12) : tune("T_BL", 10)) / words;
     std::vector<std::string> names, jobs;
-    int most_moments = 1, most_harmonics = 1;
-    for (const Convolution::Group& group : group_paths(product_, mixed, tiling_.columns / kWarp, budget)) {
+    int most_moments = 1, most_harmonics = 1, most_loads = 1;
+    for (const Convolution::Group& group : group_paths(product_, mixed, strips, moments)) {
       const int paths = int(group.paths.size()), first_harmonic = strip(group.paths[0]).first_harmonic;
-      int width = tiling_.columns / kWarp / paths, harmonics = 0;
-      while (width > 1 && (group.channels % (width * kWarp) != 0 || width * moments_of(group) > budget)) --width;
+      const int features = 2 * group.input_degree + 1;
+      int width = strips / paths, harmonics = 0, at_once = forward ? kEdgeMultiple : tune("T_ONCE", 2);
+      while (width > 1 && (group.channels % (width * kWarp) != 0 || width * moments_of(group) > moments)) --width;
+      while (at_once > 1 && at_once * width * features > loads) at_once /= 2;
       for (const Convolution::Path& path : group.paths) {
         harmonics = std::max(harmonics, strip(path).first_harmonic + strip(path).harmonics - first_harmonic);
       }
       for (int channel = 0; channel < group.channels; channel += width * kWarp) {
         jobs.push_back(text("{", names.size(), ", ", channel, ", ", first_harmonic, ", ", harmonics, ", ",
-                            paths * width * kWarp, ", {", job_strips(group, channel, width), "}}"));
+                            paths * width * kWarp, ", ", job_strips(group, channel, width), "}"));
       }
       names.push_back(text("Group", names.size()));
       line("struct ", names.back(), " {");
-      line("  static constexpr int kWidth = ", width, ", kHarmonics = ", harmonics, ";");
+      line("  static constexpr int kWidth = ", width, ", kHarmonics = ", harmonics, ", kAtOnce = ", at_once, ";");
       write_paths(group, false,
                   [&](const Convolution::Path& path) { return strip(path).first_harmonic - first_harmonic; });
       line("};");
       most_moments = std::max(most_moments, mixed ? 0 : width * moments_of(group));
       most_harmonics = std::max(most_harmonics, harmonics);
+      most_loads = std::max(most_loads, at_once * width * features);
     }
-    write_sizes(most_harmonics);
-    line("constexpr bool kMixed = ", mixed, ", kForward = ", order == Order::forward,
-         ", kTangent = ", order == Order::tangent, ";");
-    line("using Number = ", order == Order::tangent ? "Dual<Real>" : "Real", ";");
-    line("constexpr int kMostMoments = ", most_moments, ", kHarmonicFours = ", (most_harmonics + 3) / 4,
+    const int fours = (most_harmonics + 3) / 4,
+              shared_bytes = write_squares(!(mixed && forward), mixed || !forward, 4 * fours);
+    const int warps = forward && !target_.float64 ? (mixed ? tune("T_MW", 12) : tune("T_FW", 12)) : 8;
+    const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, warps * kWarp / target_.threads());
+    line("constexpr bool kMixed = ", mixed, ", kForward = ", forward, ", kTangent = ", tangent,
+         ", kFetchesEarly = ", forward && !mixed && tune("T_EARLY", 0), ";");
+    line("using Number = ", tangent ? "Dual<Real>" : "Real", ";");
+    line("constexpr int kMostMoments = ", most_moments, ", kMostFeatures = ", most_loads, ", kHarmonicFours = ", fours,
          ", kEdgeJobCount = ", jobs.size(), ";");
     line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs, ",\n"), "};");
-    Emitted emitted = finish("edges", int(jobs.size()), tiling_.shared_bytes(most_harmonics));
-    emitted.source +=
-        text("namespace freshet::cuda {\nextern \"C\" __global__ void __launch_bounds__(kWarps * kWarp, kBlocks) ",
-             "convolve_edges(const Work<Real> work, int range) {\n  EdgeBlock<", join(names, ", "),
-             ">(work, range).run();\n}\n}\n");
-    return emitted;
+    return {text(finish("edges"), "extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks,
+                 ") convolve_edges(const freshet::Work<Real> work) {\n  using namespace freshet::cuda;\n  EdgeBlock<",
+                 join(names, ", "), ">(work).run();\n}\n"),
+            int(jobs.size()), shared_bytes, blocks};
   }
 
  private:
   const Strip& strip(const Convolution::Path& path) const { return product_.strips[path.index]; }
 
   std::string job_strips(const Convolution::Group& group, int first_channel, int width) const {
-    std::vector<std::string> strips;
+    std::vector<std::string> strips, outputs;
     for (const Convolution::Path& path : group.paths) {
       const Strip& whole = strip(path);
-      for (int v = 0; v < width; ++v)
-        strips.push_back(job_strip(whole.first_column, whole.stride, whole.channels, first_channel + v * kWarp));
+      for (int channel = first_channel; channel < first_channel + width * kWarp; channel += kWarp) {
+        strips.push_back(job_strip(whole.first_column, whole.stride, whole.channels, channel));
+        for (int k = 0; k < path.output_components && outputs.size() < kWarp; ++k) {
+          outputs.push_back(text(path.output_offset + k * group.channels + channel));
+        }
+      }
     }
-    return join(strips, ", ");
+    return text("{", join(strips, ", "), "}, ", outputs.size(), ", {", join(outputs, ", "), "}");
   }
 
-  void write_sizes(int harmonics) {
-    line("constexpr int kRows = ", tiling_.rows, ", kColumns = ", tiling_.columns, ", kHidden = ", tiling_.hidden,
-         ", kWarps = ", tiling_.warps, ", kBlocks = ", tiling_.blocks,
-         ", kSharedBytes = ", tiling_.shared_bytes(harmonics), ";");
-    line("constexpr int kDepthUnroll = ", tune("T_DEPTH", 2), ", kEdgeUnroll = ", tune("T_EDGE", 2), ";");
+  // Returns the bytes of a block's shared memory.
+  int write_squares(bool matrix, bool narrow, int harmonics) {
+    const int side = target_.side, squares = (matrix + 1) * kSquares + narrow;
+    const int bytes = (squares * side * side + (harmonics + 2) * side) * (target_.float64 ? 8 : 4);
+    line("constexpr bool kHoldsMatrix = ", matrix, ", kHoldsNarrow = ", narrow, ";");
+    line("constexpr int kSide = ", side, ", kSquares = ", kSquares, ", kSharedBytes = ", bytes, ";");
     line("constexpr int kInputWidth = ", product_.inputs.packed_width,
          ", kOutputWidth = ", product_.outputs.packed_width, ", kHarmonicWidth = ", product_.harmonics,
          ", kWeights = ", product_.weights, ", kStateColumns = ", product_.state_columns, ";");
+    line("}\n#include \"cuda/kernels/", target_.tensor_cores ? "split" : "plain", "_products.hpp\"");
+    line("namespace freshet::cuda {");
+    return bytes;
   }
 
-  Emitted finish(const char* kernels, int jobs, int shared_bytes) {
+  std::string finish(const char* kernels) {
     line("}\n#include \"cuda/kernels/standalone_", kernels, ".hpp\"");
-    return {std::move(source_), jobs, shared_bytes};
+    return std::move(source_);
   }
 
   const Product& product_;
-  const Tiling& tiling_;
+  const Target& target_;
 };
 
 }  // namespace
 
-Tiling::Tiling(bool float64, int most_bytes)
+Target::Target(bool float64, int architecture, int shared_bytes)
     : float64(float64),
-      rows(tune("T_ROWS", 64)),
-      columns(tune("T_COLUMNS", kMostStrips * kWarp)),
-      hidden(64),
-      warps(tune("T_WARPS", 4)) {
-  // Two blocks on a multiprocessor keep its tensor cores and its other units busy at once.
-  const auto fits = [&](int count) { return count * shared_bytes(kMaxHarmonics) <= most_bytes; };
-  if (float64 || !fits(1)) columns /= 2;
-  if (!fits(1)) hidden /= 2;
-  if (!fits(1)) columns /= 2;
-  blocks = tune("T_BLOCKS", fits(2) ? 2 : 1);
-}
+      tensor_cores(!float64 && architecture >= 80 && !tune("T_FMA", 0)),
+      side(tensor_cores ? 64 : 32),
+      shared_bytes(shared_bytes) {}
 
-int Tiling::shared_bytes(int harmonics) const {
-  const int entries =
-      rows * (hidden + kRowGap) + (rows + hidden) * (columns + kRowGap) + rows * ((harmonics + 3) / 4 * 4);
-  return entries * (float64 ? 8 : 4) + rows * int(sizeof(int));
-}
+int Target::threads() const { return side / kSlabRows * kWarp; }
 
-Emitted emit_rows(const Product& product, const Tiling& tiling) { return Emitter(product, tiling).rows(); }
-Emitted emit_mix(const Product& product, const Tiling& tiling) { return Emitter(product, tiling).mix(); }
-Emitted emit_edges(const Product& product, const Tiling& tiling, bool mixed, Order order) {
-  return Emitter(product, tiling).edges(mixed, order);
+Emitted emit_rows(const Product& product, const Target& target) { return Emitter(product, target).rows(); }
+Emitted emit_mix(const Product& product, const Target& target) { return Emitter(product, target).mix(); }
+Emitted emit_edges(const Product& product, const Target& target, bool mixed, Order order) {
+  return Emitter(product, target).edges(mixed, order);
 }
 
 size_t compile_all_kernels(const freshet_product& given, const freshet_options& options, int architecture,
                            int shared_bytes) {
   const Product product = plan_product(given, kWarp);
-  const Tiling tiling(options.float64, shared_bytes);
-  std::vector<Emitted> modules{emit_rows(product, tiling)};
-  if (!product.mixes.empty()) modules.push_back(emit_mix(product, tiling));
+  const Target target(options.float64, architecture, shared_bytes);
+  std::vector<Emitted> modules{emit_rows(product, target)};
+  if (!product.mixes.empty()) modules.push_back(emit_mix(product, target));
   for (const bool mixed : {false, true}) {
     for (const Order order : {Order::forward, Order::backward, Order::tangent}) {
-      if (!product.members[mixed].empty()) modules.push_back(emit_edges(product, tiling, mixed, order));
+      if (!product.members[mixed].empty()) modules.push_back(emit_edges(product, target, mixed, order));
     }
   }
   size_t size = 0;

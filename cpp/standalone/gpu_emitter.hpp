@@ -7,25 +7,29 @@
 
 namespace freshet::standalone {
 
-// The sizes of a block's tiles, which fit the GPU's shared memory.
-struct Tiling {
+// What the kernels are made for.
+struct Target {
   bool float64;
-  int rows, columns, hidden, warps;
-  int blocks;  // that a multiprocessor should hold
+  bool tensor_cores;
+  int side;          // of the square matrices that a block multiplies
+  int shared_bytes;  // the most that a block can have
 
-  Tiling(bool float64, int shared_bytes);
-  int shared_bytes(int harmonics) const;
+  Target(bool float64, int architecture, int shared_bytes);
+  int threads() const;
 };
 
-// A module's source, and the blocks that its kernels have for each range of edges or receivers.
+// The squares across a block's part of W.
+constexpr int kSquares = 2;
+
 struct Emitted {
   std::string source;
-  int jobs, shared_bytes;
+  int jobs;                  // the blocks for each range of edges or receivers
+  int shared_bytes, blocks;  // of a block, and those that a multiprocessor should hold
 };
 
-Emitted emit_rows(const Product& product, const Tiling& tiling);
-Emitted emit_edges(const Product& product, const Tiling& tiling, bool mixed, Order order);
-Emitted emit_mix(const Product& product, const Tiling& tiling);
+Emitted emit_rows(const Product& product, const Target& target);
+Emitted emit_edges(const Product& product, const Target& target, bool mixed, Order order);
+Emitted emit_mix(const Product& product, const Target& target);
 
 // Returns their size.
 size_t compile_all_kernels(const freshet_product& product, const freshet_options& options, int architecture,

@@ -17,21 +17,27 @@ FRESHET_INLINE Offset warp_running_sum(Offset value) {
   return value;
 }
 
-// In place, by one block.
-extern "C" __global__ void __launch_bounds__(kScanThreads) running_sum(Offset* values, int count) {
+// In place, by one block. Each value counts towards later ones as the next multiple of kMultiple.
+template <int kMultiple>
+FRESHET_INLINE void sum_up(Offset* values, int count) {
   __shared__ Offset warp_totals[kScanThreads / kWarp];
   Offset carried = 0;
   for (int first = 0; first < count; first += kScanThreads) {
     const int index = first + threadIdx.x;
-    const Offset within_warp = warp_running_sum(index < count ? values[index] : 0);
+    const Offset value = index < count ? values[index] : 0, padding = -value & kMultiple - 1;
+    const Offset within_warp = warp_running_sum(value + padding);
     if (lane() == kWarp - 1) warp_totals[warp_in_block()] = within_warp;
     __syncthreads();
     const Offset total = warp_totals[lane()], through = warp_running_sum(total);
     const Offset before = __shfl_sync(kAllLanes, through - total, warp_in_block());
-    if (index < count) values[index] = carried + before + within_warp;
+    if (index < count) values[index] = carried + before + within_warp - padding;
     carried += __shfl_sync(kAllLanes, through, kWarp - 1);
     __syncthreads();
   }
+}
+
+extern "C" __global__ void __launch_bounds__(kScanThreads) running_sum(Offset* values, int count) {
+  sum_up<1>(values, count);
 }
 
 }  // namespace freshet::cuda

@@ -6,11 +6,11 @@
 
 namespace freshet::cuda {
 
-// The mean gap after a tile's row.
-constexpr int kRowGap = 9;
-constexpr int kMostStrips = 4;
+constexpr int kSlabRows = 16, kMostStrips = 4;
+// Each receiver's edges are padded to a multiple of this, so that a warp can take several at once.
+constexpr int kEdgeMultiple = 4;
 // The receivers that a block of the mixing kernels takes.
-constexpr int kMixReceivers = 128;
+constexpr int kMixReceivers = 256;
 
 // 32 columns of W, of which the first `valid` exist; or of the state.
 struct JobStrip {
@@ -21,6 +21,7 @@ struct JobStrip {
 struct EdgeJob {
   int group, channel, first_harmonic, harmonics, columns;
   JobStrip strips[kMostStrips];
+  int outputs, output_offsets[kWarp];  // the first few, to be fetched ahead
 };
 
 // 32 input channels of a uvw path.

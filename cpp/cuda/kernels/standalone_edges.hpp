@@ -1,5 +1,5 @@
 // The standalone convolution's work on edges. A block does one job for a range of them, and holds that job's columns
-// of W. For each tile, tensor cores make the weights h W, the warps sweep their edges, and the weights' derivatives go
+// of W. For each tile, a warp makes its edges' weights h W, sweeps the edges, and puts the weights' derivatives
 // straight into dh and dW. So no weight leaves shared memory. Each warp has a stretch of the range to itself, so that
 // a receiver's moments stay in its registers from tile to tile.
 //
@@ -13,163 +13,207 @@ namespace freshet::cuda {
 template <class... Groups>
 class EdgeBlock {
  public:
-  FRESHET_INLINE EdgeBlock(const Work<Real>& work, int range)
+  FRESHET_INLINE explicit EdgeBlock(const Work<Real>& work)
       : work_(work),
         job_(kEdgeJobs[blockIdx.x % kEdgeJobCount]),
-        tiles_(shared_memory<EdgeTiles>()),
-        part_(blockIdx.x / kEdgeJobCount),
+        tile_(shared_memory<EdgeTile>()),
+        range_(blockIdx.x / kEdgeJobCount),
+        squares_((job_.columns + kSide - 1) / kSide),
+        weighs_(kHoldsMatrix && (!kMixed || work.reads_state)),
+        sums_(kMixed ? work.writes_state : kPulls && work.dw),
         aligned_((work.hidden | work.hidden_stride) % 4 == 0 && is_aligned(work.h) && is_aligned(work.h_tangent) &&
                  is_aligned(work.dh)) {
     const Offset* starts = work.order.starts;
-    const int begin = kMixed ? int(starts[work.first + part_]) : part_ * range;
-    const int end =
-        kMixed ? int(starts[work.first + part_ + 1]) : min(begin + range, int(starts[work.order.receivers]));
-    stretch_ = (end - begin + kWarps - 1) / kWarps;
-    next_ = begin + warp_in_block() * stretch_;
+    const int begin = kMixed ? int(starts[work.first + range_]) : 0;
+    const int end = int(starts[kMixed ? work.first + range_ + 1 : work.order.receivers]);
+    const int warps = kWarps * (kMixed ? 1 : gridDim.x / kEdgeJobCount), step = kMixed ? kEdgeMultiple : kWarpEdges;
+    stretch_ = (end - begin + warps * step - 1) / (warps * step) * step;
+    const int first = begin + (kMixed ? 0 : range_ * kWarps * stretch_);
+    next_ = first + warp_in_block() * stretch_;
     end_ = min(next_ + stretch_, end);
+    stretch_ = min(stretch_, end - first);
   }
 
   FRESHET_INLINE void run() {
-    const bool weighs = kWeighs && (!kMixed || work_.reads_state),
-               sums = kMixed ? work_.writes_state : kPulls && work_.dw;
-    OuterSum sum(job_.columns, sums ? work_.hidden : 0);
+    if (!kMixed && stretch_ <= 0) return;
     look_ahead();
-    if (weighs && stretch_ > 0) load_matrix();
-    for (int left = stretch_; left > 0; left -= kWarpEdges) {
-      const int slots = min(left, kWarpEdges) * kWarps;
-      load_edges();
-      with_group<Groups...>([](auto sweep) { sweep.announce(); });
-      if (weighs) {
-        __syncthreads();
-        widen(tiles_, slots * kParts, job_.columns, work_.hidden,
-              [&](int row, int column, const Four& four) { four.store(tiles_.wide[row] + column); });
-        __syncthreads();
-      } else {
-        clear_unused_rows(slots);
-      }
-      with_group<Groups...>([](auto sweep) { sweep.run(); });
-      if constexpr (kLeavesDerivatives) {
-        __syncthreads();
-        if (kPulls && work_.dh) add_to_dh(slots);
-        sum.add(tiles_, slots * kParts);
-        __syncthreads();
-      }
+    if (weighs_) matrix_units_ = tile_.load_matrix([&](int s, Slab& slab) { load_matrix(s, slab); });
+    Slab total[kSquares];
+    fetch_rows(ahead_.edge - 1, 0);
+    for (; stretch_ > 0; stretch_ -= kWarpEdges) {
+      advance();
+      const Units h_units = make_weights();
+      if (kFetchesEarly) fetch_rows(run_.own.edge, kWarpEdges);
+      __syncwarp();
+      sweep<Groups...>();
+      __syncwarp();
+      const Units pull_units = kHoldsNarrow ? take_pulls() : Units{};
+      if (!kFetchesEarly) fetch_rows(run_.own.edge, kWarpEdges);
+      if (sums_) add_to_total(total, h_units * pull_units);
     }
-    if constexpr (kLeavesDerivatives) hand_over(sum);
+    if (sums_) hand_over(total);
   }
 
  private:
-  template <class Group, class... Later, class Visit>
-  FRESHET_INLINE void with_group(Visit visit) {
+  template <class Group, class... Later>
+  FRESHET_INLINE void sweep() {
     if constexpr (sizeof...(Later) > 0) {
-      if (job_.group != sizeof...(Groups) - sizeof...(Later) - 1) return with_group<Later...>(visit);
+      if (job_.group != sizeof...(Groups) - sizeof...(Later) - 1) return sweep<Later...>();
     }
-    visit(GroupSweep<Group>(work_, job_, run_));
+    GroupSweep<Group>(work_, job_, run_).run();
   }
 
-  FRESHET_INLINE Real* state(int h, int column) const {
-    const Offset first = Offset(part_) * kStateColumns + job_.strips[column / kWarp].first_column;
-    return work_.state + first * work_.hidden + h * kWarp + column % kWarp;
+  // Calls visit(place, how many of the four exist, aligned, stride, four) for a slab of W, or of the state.
+  template <class Visit>
+  FRESHET_INLINE void for_each_in_matrix(int s, Slab& slab, Visit visit) const {
+    FRESHET_UNROLL
+    for (int i = 0; i < kSide / kWarp; ++i) {
+      const JobStrip strip = job_.strips[s * kSide / kWarp + i];
+      const bool aligned = kMixed || (strip.stride == 1 && (kWeights | strip.first_column | strip.valid) % 4 == 0 &&
+                                      is_aligned(work_.w) && is_aligned(work_.dw));
+      const auto take = [&](bool aligned) {
+        FRESHET_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          const int h = axis_row(j % 2), column = j / 2 * 16 + 4 * (lane() % 4);
+          const int count = h >= work_.hidden ? 0 : kMixed ? strip.valid : strip.valid - column;
+          const Offset place =
+              kMixed ? (Offset(range_) * kStateColumns + strip.first_column) * work_.hidden + h * kWarp + column
+                     : Offset(h) * kWeights + strip.first_column + column * strip.stride;
+          visit(place, count, aligned, strip.stride, slab.of[j % 2][2 * i + j / 2]);
+        }
+      };
+      by_alignment(aligned, take);
+    }
   }
 
-  FRESHET_INLINE void load_matrix() {
-    fill_tile(tiles_.matrix, [&](int h, int column) {
-      Four four{};
-      if (h >= work_.hidden || column >= job_.columns) return four;
-      if constexpr (kMixed) return Four::load(state(h, column));
-      const JobStrip strip = job_.strips[column / kWarp];
-      const Real* first = work_.w + Offset(h) * kWeights + strip.first_column + column % kWarp * strip.stride;
-      for (int i = 0; i < 4; ++i) four.of[i] = column % kWarp + i < strip.valid ? __ldg(first + i * strip.stride) : 0;
-      return four;
+  FRESHET_INLINE void load_matrix(int s, Slab& slab) const {
+    for_each_in_matrix(s, slab, [&](Offset place, int count, bool aligned, int stride, Four& four) {
+      four = load_some((kMixed ? work_.state : work_.w) + place, count, aligned, stride);
     });
   }
 
-  FRESHET_INLINE void hand_over(OuterSum& sum) const {
-    sum.for_each_part([&](const OuterSum::Part& part, int first_h, int first_column) {
-      const JobStrip strip = job_.strips[first_column / kWarp];
-      const bool aligned =
-          strip.stride == 1 && (kWeights | strip.first_column | strip.valid) % 4 == 0 && is_aligned(work_.dw);
-      part.for_each([&](int row, int column, const Four& four) {
-        const int h = first_h + row;
-        if (h >= work_.hidden) return;
-        if constexpr (kMixed) return four.store(state(h, first_column) + column);
-        add_some(work_.dw + Offset(h) * kWeights + strip.first_column + column * strip.stride, four,
-                 strip.valid - column, aligned, strip.stride);
+  FRESHET_INLINE void hand_over(Slab (&total)[kSquares]) const {
+    FRESHET_UNROLL
+    for (int s = 0; s < kSquares; ++s) {
+      for_each_in_matrix(s, total[s], [&](Offset place, int count, bool aligned, int stride, const Four& four) {
+        if (!kMixed) return add_some(work_.dw + place, four, count, aligned, stride);
+        if (count > 0) four.store(work_.state + place);
+      });
+    }
+  }
+
+  FRESHET_INLINE void look_ahead() {
+    ahead_ = next_ + lane() < end_ ? work_.order.edges[next_ + lane()] : SortedEdge{0, 0, -1};
+  }
+
+  FRESHET_INLINE void advance() {
+    // Padding borrows a real edge's nodes, so that it can spread no NaN to others.
+    const int source = ahead_.edge > 0 ? lane() : lane() / kEdgeMultiple * kEdgeMultiple;
+    run_.own = {ahead_.edge - 1, __shfl_sync(kAllLanes, ahead_.sender, source),
+                __shfl_sync(kAllLanes, ahead_.receiver, source)};
+    run_.count = max(0, min(end_ - next_, kWarpEdges));
+    const unsigned lasts =
+        __ballot_sync(kAllLanes, __shfl_down_sync(kAllLanes, run_.own.receiver, 1) != run_.own.receiver);
+    run_.lasts = lasts & (1 << run_.count) - 1;
+    next_ += kWarpEdges;
+    look_ahead();
+    // A new receiver's g is a long way off.
+    const unsigned coming = lasts >> kWarpEdges - 1 & (1 << kWarpEdges) - 1;
+    const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, kWarpEdges - 1 + __ffs(coming));
+    if (kPulls && !kMixed && coming && receiver >= 0 && work_.g && lane() < job_.outputs) {
+      prefetch(work_.g + Offset(receiver) * kOutputWidth + job_.output_offsets[lane()]);
+    }
+  }
+
+  // The edge of a lane's row in a slab, from lanes `first` on.
+  FRESHET_INLINE static Offset edge_of(int half, int edges, int first) {
+    return __shfl_sync(kAllLanes, edges, first + Slab::row(kTangent ? 0 : half));
+  }
+
+  FRESHET_INLINE void fetch_rows(int edges, int first) {
+    const Real* rows[2];
+    int counts[2];
+    FRESHET_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const Offset edge = edge_of(half, edges, first);
+      const Real *h = kTangent && half ? work_.h_tangent : work_.h, *y = kTangent && half ? work_.y_tangent : work_.y;
+      rows[half] = h + edge * work_.hidden_stride;
+      counts[half] = (!kTangent || h) && edge >= 0 ? work_.hidden : 0;
+      const int harmonics = (!kTangent || y) && edge >= 0 ? job_.harmonics - lane() % 4 : 0;
+      y += edge * kHarmonicWidth + job_.first_harmonic + lane() % 4;
+      FRESHET_UNROLL
+      for (int i = 0; i < kHarmonicFours; ++i) y_[half][i] = 4 * i < harmonics ? __ldg(y + 4 * i) : 0;
+    }
+    by_alignment(aligned_, [&](bool aligned) {
+      h_.for_each([&](int half, int column, Four& four) {
+        four = load_some(rows[half] + column, counts[half] - column, aligned);
       });
     });
   }
 
-  // The next tile's indices are on their way during this one.
-  FRESHET_INLINE void look_ahead() {
-    const int index = next_ + lane();
-    ahead_ = lane() <= kWarpEdges && index < end_ ? work_.order.edges[index] : SortedEdge{-1, 0, -1};
-  }
-
-  FRESHET_INLINE void load_edges() {
-    static_assert(kWarpEdges < kWarp);
-    run_.own = ahead_;
-    run_.count = max(0, min(end_ - next_, kWarpEdges));
-    const int following = __shfl_sync(kAllLanes, ahead_.receiver, (lane() + 1) % kWarp);
-    run_.lasts = __ballot_sync(kAllLanes, lane() < run_.count && following != ahead_.receiver);
-    next_ += kWarpEdges;
-    look_ahead();
-    if (lane() < kWarpEdges) tiles_.edges[slot_of(lane())] = run_.own.edge;
-
-    const auto edge_of = [&](int row) { return Offset(__shfl_sync(kAllLanes, run_.own.edge, row / kParts)); };
-    const auto tile_row = [&](int row) { return slot_of(row / kParts) * kParts + row % kParts; };
-    constexpr int kOwnRows = kWarpEdges * kParts,
-                  kAcross = kHarmonicFours <= 2   ? 8
-                            : kHarmonicFours <= 4 ? 16
-                                                  : 32,
-                  kDown = kWarp / kAcross;
-    Real harmonics[kOwnRows / kDown];
+  // Returns the units of h.
+  FRESHET_INLINE Units make_weights() {
     FRESHET_UNROLL
-    for (int i = 0; i < kOwnRows / kDown; ++i) {
-      const int row = i * kDown + lane() / kAcross, b = lane() % kAcross;
-      const Real* y = row % kParts ? work_.y_tangent : work_.y;
-      const Offset edge = edge_of(row);
-      harmonics[i] =
-          y && edge >= 0 && b < job_.harmonics ? __ldg(y + edge * kHarmonicWidth + job_.first_harmonic + b) : 0;
+    for (int i = 0; i < 2 * kHarmonicFours; ++i)
+      tile_.own_harmonics(Slab::row(i % 2))[i / 2].of[lane() % 4] = y_[i % 2][i / 2];
+    const Units units = units_by_row(h_);
+    const Factor h(h_, units);
+    if (sums_) h.store(tile_.narrow());
+#pragma unroll 1
+    for (int s = 0; s < squares_; ++s) {
+      Slab weights;
+      if (weighs_) add_product<Over::rows>(weights, h, tile_.matrix(s), units * matrix_units_);
+      tile_.wide(s).store(weights);
     }
-    copy_fours<kOwnRows, kHidden, kWarp>(
-        lane(),
-        [&](int row, int column) {
-          const Real* h = row % kParts ? work_.h_tangent : work_.h;
-          const Offset edge = edge_of(row);
-          return load_some(h + edge * work_.hidden_stride + column, h && edge >= 0 ? work_.hidden - column : 0,
-                           aligned_);
-        },
-        [&](int row, int column, const Four& four) { four.store(tiles_.narrow[tile_row(row)] + column); });
-    __syncwarp();
-    FRESHET_UNROLL
-    for (int i = 0; i < kOwnRows / kDown; ++i) {
-      const int b = lane() % kAcross;
-      if (b < 4 * kHarmonicFours)
-        tiles_.harmonics[tile_row(i * kDown + lane() / kAcross)][b / 4].of[b % 4] = harmonics[i];
-    }
-    __syncwarp();
+    return units;
   }
 
-  FRESHET_INLINE void clear_unused_rows(int slots) {
-    for (int slot = slot_of(run_.count); slot * kParts < (slots * kParts + 15) / 16 * 16; slot += kWarps) {
-      for (int part = 0; part < kParts && 4 * lane() < kColumns; ++part)
-        Four{}.store(tiles_.wide[slot * kParts + part] + 4 * lane());
+  // The weights' derivatives go into dh, and are left as factors for dW. Returns their units.
+  FRESHET_INLINE Units take_pulls() {
+    const bool reaches_h = kPulls && work_.dh;
+    if (!sums_ && !reaches_h) return {};
+    Largest largest;
+#pragma unroll 1
+    for (int s = 0; s < squares_; ++s) largest.include(tile_.wide(s).load());
+    const Units units = largest.by_row();
+    Slab dh;
+#pragma unroll 1
+    for (int s = 0; s < squares_; ++s) {
+      const Factor pulls(tile_.wide(s).load(), units);
+      __syncwarp();
+      if (sums_) pulls.store(tile_.wide(s));
+      if (reaches_h) add_product<Over::columns>(dh, pulls, tile_.matrix(s), units * matrix_units_);
     }
-  }
-
-  FRESHET_INLINE void add_to_dh(int slots) const {
-    narrow<kParts>(tiles_, slots, job_.columns, work_.hidden, [&](int slot, int h, const Four& four) {
-      const Offset edge = tiles_.edges[slot];
-      add_some(work_.dh + edge * work_.hidden_stride + h, four, edge >= 0 ? work_.hidden - h : 0, aligned_);
+    const Offset edges[] = {edge_of(0, run_.own.edge, 0), kTangent ? -1 : edge_of(1, run_.own.edge, 0)};
+    if (!reaches_h) return units;
+    by_alignment(aligned_, [&](bool aligned) {
+      dh.for_each([&](int half, int h, const Four& four) {
+        add_some(work_.dh + edges[half] * work_.hidden_stride + h, four, edges[half] >= 0 ? work_.hidden - h : 0,
+                 aligned);
+      });
     });
+    return units;
+  }
+
+  FRESHET_INLINE void add_to_total(Slab (&total)[kSquares], Units units) {
+    const Factor h = transposed(tile_.narrow(), tile_.share(units), units);
+    FRESHET_UNROLL
+    for (int s = 0; s < kSquares; ++s) {
+      if (s == 0 || s < squares_) add_product<Over::rows>(total[s], h, tile_.wide(s), units);
+    }
+    __syncthreads();
   }
 
   const Work<Real>& work_;
   const EdgeJob& job_;
-  EdgeTiles& tiles_;
-  int part_, stretch_, next_, end_;
-  bool aligned_;
+  EdgeTile& tile_;
+  int range_, squares_, stretch_, next_, end_;
+  bool weighs_, sums_, aligned_;
+  Units matrix_units_{};
+  // The coming tile's, which are on their way during this one.
   SortedEdge ahead_;
+  Slab h_;
+  Real y_[2][kHarmonicFours];
   WarpRun run_;
 };
 

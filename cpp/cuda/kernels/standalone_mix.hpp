@@ -1,9 +1,9 @@
 // The products of uvw paths with W. A tile's rows are the components of receivers, its narrow columns the output's
 // channels from `first_channel` on, and its wide columns the state's: 32 input channels of a few columns of h.
-// The generated source defines kMixJobs.
+// The matrix has a row for each wide column. The generated source defines kMixJobs.
 #pragma once
 
-#include "cuda/kernels/tile_products.hpp"
+#include "cuda/kernels/squares.hpp"
 
 namespace freshet::cuda {
 
@@ -12,126 +12,171 @@ class MixBlock {
   FRESHET_INLINE MixBlock(const Work<Real>& work, int first_channel)
       : work_(work),
         job_(kMixJobs[blockIdx.y]),
-        tiles_(shared_memory<Tiles>()),
+        tile_(shared_memory<Squares>()),
         first_channel_(first_channel),
-        channels_(min(kHidden, job_.output.channels - first_channel)) {
+        channels_(min(kSide, job_.output.channels - first_channel)) {
     const int across = (work.hidden + kStrips - 1) / kStrips;
     first_hidden_ = blockIdx.x % across * kStrips;
     columns_ = min(kStrips, work.hidden - first_hidden_) * kWarp;
     first_receiver_ = blockIdx.x / across * kMixReceivers;
-    rows_ = channels_ > 0 ? min(kMixReceivers, work.count - first_receiver_) * job_.output.components : 0;
-    inverse_ = 1.0f / job_.output.components;
+    rows_ = min(kMixReceivers, work.count - first_receiver_) * job_.output.components;
     aligned_ = (kWeights | job_.weights.first_column | job_.weights.stride | job_.output.channels) % 4 == 0 &&
                is_aligned(work.w) && is_aligned(work.dw);
   }
 
   // state = g W^T
   FRESHET_INLINE void expand() {
-    if (rows_ > 0) load_matrix();
-    for (int first = 0; first < rows_; first += kRows) {
-      load_g(first);
-      __syncthreads();
-      widen(tiles_, min(kRows, rows_ - first), columns_, channels_, [&](int row, int column, Four four) {
-        if (first + row >= rows_) return;
-        Real* place = state(first + row) + column;
-        const Four earlier = first_channel_ > 0 ? Four::load(place) : Four{};
-        for (int i = 0; i < 4; ++i) four.of[i] += earlier.of[i];
-        four.store(place);
-      });
-      __syncthreads();
+    if (channels_ <= 0) return;
+    Slab coming = load_g(rows_from(0));
+    const Units matrix_units = load_matrix();
+    for (int first = 0; first < rows_; first += kSide) {
+      const Rows rows = rows_from(first);
+      const Units units = units_by_row(coming);
+      const Factor g(coming, units);
+      coming = load_g(rows_from(first + kSide));
+#pragma unroll 1
+      for (int s = 0; s < kSquares; ++s) {
+        Slab state = first_channel_ > 0 ? load_state(rows, s) : Slab{};
+        add_product<Over::columns>(state, g, tile_.matrix(s), units * matrix_units);
+        state.for_each([&](int half, int column, const Four& four) {
+          if (s * kSide + column < rows.columns[half]) four.store(rows.states[half] + s * kSide + column);
+        });
+      }
     }
   }
 
   // output += state W, and dW += state^T g
+  template <bool kSums>
   FRESHET_INLINE void collapse() {
-    if (rows_ > 0 && work_.output) load_matrix();
-    OuterSum sum(columns_, work_.dw ? channels_ : 0);
-    for (int first = 0; first < rows_; first += kRows) {
-      fill_tile(tiles_.wide, [&](int row, int column) {
-        return first + row < rows_ && column < columns_ ? Four::load(state(first + row) + column) : Four{};
-      });
-      if (work_.dw) load_g(first);
-      __syncthreads();
-      const int rows = min(kRows, rows_ - first);
-      narrow<1>(tiles_, work_.output ? rows : 0, columns_, channels_, [&](int row, int channel, const Four& four) {
-        if (row < rows) four.add_atomically(work_.output + output_place(first + row) + channel);
-      });
-      sum.add(tiles_, rows);
-      __syncthreads();
-    }
-    sum.for_each_part([&](const OuterSum::Part& part, int first_channel, int first_column) {
-      const int channel = first_channel + part.row(0);
+    if (channels_ <= 0) return;
+    const Units matrix_units = work_.output ? load_matrix() : Units{};
+    Slab total[kSquares];
+    for (int first = 0; first < rows_; first += kSide) {
+      const Rows rows = rows_from(first);
+      Slab states[kSquares], output;
+      Largest largest;
       FRESHET_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        const int column = first_column + part.column(i / 4) + i % 4;
-        Four four;
-        for (int r = 0; r < 4; ++r) four.of[r] = part.of[r][i / 4].of[i % 4];
-        add_some(work_.dw + weight_place(column) + channel, four, valid_channels(column) - channel, aligned_);
+      for (int s = 0; s < kSquares; ++s) states[s] = load_state(rows, s);
+      Units g_units{};
+      if constexpr (kSums) {
+        const Slab g = load_g(rows);
+        Factor(g, g_units = units_by_row(g)).store(tile_.narrow());
       }
-    });
+      for (const Slab& state : states) largest.include(state);
+      const Units units = largest.by_row();
+      FRESHET_UNROLL
+      for (int s = 0; s < kSquares; ++s) {
+        const Factor state(states[s], units);
+        if constexpr (kSums) state.store(tile_.wide(s));
+        if (work_.output) add_product<Over::rows>(output, state, tile_.matrix(s), units * matrix_units);
+      }
+      output.for_each([&](int half, int channel, const Four& four) {
+        if (work_.output && channel < rows.channels[half])
+          four.add_atomically(work_.output + rows.outputs[half] + channel);
+      });
+      if constexpr (kSums) add_to_total(total, units * g_units);
+    }
+    FRESHET_UNROLL
+    for (int s = 0; kSums && s < kSquares; ++s) {
+      for_each_weight(s, total[s], [&](Offset place, int count, bool aligned, const Four& four) {
+        add_some(work_.dw + place, four, count, aligned);
+      });
+    }
   }
 
  private:
-  static constexpr int kStrips = kColumns / kWarp;
+  static constexpr int kStrips = kSquares * kSide / kWarp;
 
-  FRESHET_INLINE int receiver_of(int row) const { return int((row + 0.5f) * inverse_); }
+  // A lane's two. Those past the end have no columns or channels.
+  struct Rows {
+    Real* states[2];
+    Offset outputs[2];
+    int columns[2], channels[2];
+  };
 
-  FRESHET_INLINE Real* state(int row) const {
-    const int receiver = receiver_of(row), k = row - receiver * job_.output.components;
-    const Offset column =
-        Offset(first_receiver_ + receiver) * kStateColumns + job_.first_column + k * job_.column_stride;
-    return work_.state + column * work_.hidden + first_hidden_ * kWarp;
+  FRESHET_INLINE Rows rows_from(int first) const {
+    Rows rows;
+    for (int half = 0; half < 2; ++half) {
+      const int row = first + kSlabRows * warp_in_block() + Slab::row(half);
+      const int within = int(__fdividef(row + 0.5f, job_.output.components)), k = row - within * job_.output.components;
+      const Offset receiver = first_receiver_ + within;
+      rows.states[half] = work_.state + first_hidden_ * kWarp +
+                          (receiver * kStateColumns + job_.first_column + k * job_.column_stride) * work_.hidden;
+      rows.outputs[half] =
+          (work_.first + receiver) * kOutputWidth + job_.output.packed_offset + k * job_.output.padded + first_channel_;
+      rows.columns[half] = row < rows_ ? columns_ : 0;
+      rows.channels[half] = row < rows_ ? channels_ : 0;
+    }
+    return rows;
   }
 
-  FRESHET_INLINE Offset output_place(int row) const {
-    const int receiver = receiver_of(row), k = row - receiver * job_.output.components;
-    return Offset(work_.first + first_receiver_ + receiver) * kOutputWidth + job_.output.packed_offset +
-           k * job_.output.padded + first_channel_;
-  }
-
-  FRESHET_INLINE Offset weight_place(int column) const {
-    return Offset(first_hidden_ + column / kWarp) * kWeights + job_.weights.first_column +
-           column % kWarp * job_.weights.stride + first_channel_;
-  }
-
-  FRESHET_INLINE int valid_channels(int column) const {
-    return column < columns_ && column % kWarp < job_.weights.valid ? channels_ : 0;
-  }
-
-  FRESHET_INLINE void load_matrix() {
-    copy_fours<kColumns, kHidden, kWarps * kWarp>(
-        threadIdx.x,
-        [&](int column, int channel) {
-          return load_some(work_.w + weight_place(column) + channel, valid_channels(column) - channel, aligned_);
-        },
-        [&](int column, int channel, const Four& four) {
-          for (int i = 0; i < 4; ++i) tiles_.matrix[channel + i][column] = four.of[i];
-        });
-  }
-
-  FRESHET_INLINE void load_g(int first) {
-    fill_tile(tiles_.narrow, [&](int row, int channel) {
-      return first + row < rows_ && channel < channels_ ? Four::load(work_.g + output_place(first + row) + channel)
-                                                        : Four{};
+  FRESHET_INLINE Slab load_state(const Rows& rows, int s) const {
+    Slab slab;
+    slab.for_each([&](int half, int column, Four& four) {
+      four = load_some(rows.states[half] + s * kSide + column, rows.columns[half] - s * kSide - column, true);
     });
+    return slab;
+  }
+
+  FRESHET_INLINE Slab load_g(const Rows& rows) const {
+    Slab slab;
+    slab.for_each([&](int half, int channel, Four& four) {
+      four = load_some(work_.g + rows.outputs[half] + channel, rows.channels[half] - channel, true);
+    });
+    return slab;
+  }
+
+  // Calls visit(place in W, how many of the four exist, aligned, four).
+  template <class Visit>
+  FRESHET_INLINE void for_each_weight(int s, Slab& slab, Visit visit) const {
+    by_alignment(aligned_, [&](bool aligned) {
+      slab.for_each([&](int half, int channel, Four& four) {
+        const int column = s * kSide + axis_row(half);
+        const Offset place = Offset(first_hidden_ + column / kWarp) * kWeights + job_.weights.first_column +
+                             column % kWarp * job_.weights.stride + first_channel_;
+        visit(place + channel, column < columns_ && column % kWarp < job_.weights.valid ? channels_ - channel : 0,
+              aligned, four);
+      });
+    });
+  }
+
+  FRESHET_INLINE Units load_matrix() {
+    return tile_.load_matrix([&](int s, Slab& slab) {
+      for_each_weight(s, slab, [&](Offset place, int count, bool aligned, Four& four) {
+        four = load_some(work_.w + place, count, aligned);
+      });
+    });
+  }
+
+  FRESHET_INLINE void add_to_total(Slab (&total)[kSquares], Units units) {
+    const Real* weights = tile_.share(units);
+    FRESHET_UNROLL
+    for (int s = 0; s < kSquares; ++s) {
+      const Factor state = transposed(tile_.wide(s), weights, units);
+      add_product<Over::rows>(total[s], state, tile_.narrow(), units);
+    }
+    __syncthreads();
   }
 
   const Work<Real>& work_;
   const MixJob job_;
-  Tiles& tiles_;
+  Squares& tile_;
   int first_channel_, channels_, first_hidden_, columns_, first_receiver_, rows_;
-  float inverse_;
   bool aligned_;
 };
 
-extern "C" __global__ void __launch_bounds__(kWarps* kWarp, kBlocks)
-    expand_state(const Work<Real> work, int first_channel) {
+extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3) expand_state(const Work<Real> work, int first_channel) {
   MixBlock(work, first_channel).expand();
 }
 
-extern "C" __global__ void __launch_bounds__(kWarps* kWarp, kBlocks)
+extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3)
     collapse_state(const Work<Real> work, int first_channel) {
-  MixBlock(work, first_channel).collapse();
+  MixBlock(work, first_channel).collapse<false>();
+}
+
+extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 2)
+    collapse_and_sum(const Work<Real> work, int first_channel) {
+  MixBlock(work, first_channel).collapse<true>();
 }
 
 }  // namespace freshet::cuda

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/counting.hpp"
-#include "math/standalone.hpp"
+#include "cuda/kernels/standalone_arguments.hpp"
 
 namespace freshet::cuda {
 
@@ -20,11 +20,15 @@ extern "C" __global__ void count_edges(const EdgeOrder order, const Offset* send
   }
 }
 
-// Turns each receiver's end into its start.
+extern "C" __global__ void __launch_bounds__(kScanThreads) find_ends(const EdgeOrder order) {
+  sum_up<kEdgeMultiple>(order.starts, order.receivers + 1);
+}
+
+// Turns each receiver's end into its start. Edges are numbered from 1 here, which leaves 0 for padding.
 extern "C" __global__ void place_edges(const EdgeOrder order, const Offset* senders, const Offset* receivers) {
   const Offset e = order.count - 1 - (Offset(blockIdx.x) * kBlockThreads + threadIdx.x);
   if (e < 0 || !order.holds(senders[e], receivers[e])) return;
-  order.edges[add_to_count(order.starts + receivers[e], -1) - 1] = {int(e), int(senders[e]), int(receivers[e])};
+  order.edges[add_to_count(order.starts + receivers[e], -1) - 1] = {int(e + 1), int(senders[e]), int(receivers[e])};
 }
 
 // A warp takes one block of one row. The generated source defines kPlaces, of the input's blocks and then the output's.
@@ -48,7 +52,7 @@ extern "C" __global__ void unpack_rows(int rows, int first_block, int width, int
   const Offset row = warp_in_grid();
   if (row >= rows) return;
   const BlockPlace block = kPlaces[first_block + blockIdx.y];
-  const bool complete = order.starts[order.receivers] == order.count;
+  const bool complete = order.starts[order.receivers + 1] == 0;
   const float inverse = 1.0f / block.components;
   plain += row * width + block.offset;
   packed += row * packed_width + block.packed_offset;

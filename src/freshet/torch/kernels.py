@@ -19,7 +19,7 @@ _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: tor
 
 
 def order_size(edges: int, receivers: int) -> int:
-    return 2 * (receivers + 2) + 3 * edges
+    return 2 * (receivers + 2) + 3 * (edges + 3 * receivers)
 
 
 def check_indices(features: Tensor, senders: Tensor, receivers: Tensor, count: int) -> None:
