@@ -29,7 +29,8 @@ class EdgeBlock {
     const int warps = kWarps * (kMixed ? 1 : gridDim.x / kEdgeJobCount), step = kMixed ? kEdgeMultiple : kWarpEdges;
     stretch_ = (end - begin + warps * step - 1) / (warps * step) * step;
     const int first = begin + (kMixed ? 0 : range_ * kWarps * stretch_);
-    next_ = first + warp_in_block() * stretch_;
+    // The shuffle tells the compiler that all lanes agree.
+    next_ = first + __shfl_sync(kAllLanes, warp_in_block(), 0) * stretch_;
     end_ = min(next_ + stretch_, end);
     stretch_ = min(stretch_, end - first);
   }

@@ -36,6 +36,14 @@ FRESHET_INLINE N number(Real value, [[maybe_unused]] Real tangent) {
 
 FRESHET_INLINE void prefetch(const Real* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// atomicAdd() would test which memory a computed address is in.
+FRESHET_INLINE void add_to(float* sum, float term) {
+  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(term));
+}
+FRESHET_INLINE void add_to(double* sum, double term) {
+  asm volatile("red.global.add.f64 [%0], %1;" ::"l"(sum), "d"(term));
+}
+
 // What a warp carries from tile to tile. All groups share these registers.
 struct WarpRun {
   SortedEdge own;  // the lanes have this tile's edges, and then the next one's
@@ -120,7 +128,7 @@ class GroupSweep {
       Group::couple(moments, outputs);
       if (kTangent && !work_.output) continue;
       FRESHET_UNROLL
-      for (int o = 0; o < Group::kOutputs; ++o) atomicAdd(first + (Group::output_offset(o) + v * kWarp), outputs[o]);
+      for (int o = 0; o < Group::kOutputs; ++o) add_to(first + (Group::output_offset(o) + v * kWarp), outputs[o]);
     }
   }
 
@@ -156,7 +164,7 @@ class GroupSweep {
         for (int b = 0; b < kHarmonics; ++b) shares[b] = result_of(dy[e][b]);
         const Real sum = warp_sums(shares);
         const int b = summed_index<kHarmonics>(), edge = __shfl_sync(kAllLanes, run_.own.edge, first + e);
-        if ((b | edge) >= 0) atomicAdd(work_.dy + job_.first_harmonic + b + Offset(edge) * kHarmonicWidth, sum);
+        if ((b | edge) >= 0) add_to(work_.dy + job_.first_harmonic + b + Offset(edge) * kHarmonicWidth, sum);
       }
     }
     if (kPulls && work_.dx) {
@@ -164,7 +172,7 @@ class GroupSweep {
       for (int e = 0; e < kAtOnce; ++e) {
         Real* sums = row(work_.dx, __shfl_sync(kAllLanes, run_.own.sender, first + e), kInputWidth);
         FRESHET_UNROLL
-        for (int i = 0; i < kLoads; ++i) atomicAdd(sums + input_offset(i), result_of(dx[e * kLoads + i]));
+        for (int i = 0; i < kLoads; ++i) add_to(sums + input_offset(i), result_of(dx[e * kLoads + i]));
       }
     }
   }
