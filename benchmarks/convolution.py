@@ -5,13 +5,14 @@ Each engine and layer has a process. They compile side by side, and are then mea
 """
 
 import argparse
+import functools
 import itertools
 import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import torch
@@ -19,7 +20,8 @@ from convolution_engines import ENGINES, HIDDEN, LAYERS, Engine, Layer, neighbou
 from torch import Tensor
 
 ORDERS = "forward", "backward", "double"
-_SAMPLES, _SAMPLE_SECONDS = 5, 0.01
+_SAMPLES, _SAMPLE_SECONDS = 5, 0.005
+_LONG_SECONDS = 0.03  # such a pass is timed once, after one to warm up
 _CAPACITY_FACTOR = 100
 
 
@@ -79,8 +81,9 @@ def measure(engine: Engine, layer: Layer, order: str, edges: int, device: str, s
     seconds = timed(1)
     peak = torch.cuda.max_memory_allocated() - arguments if device == "cuda" else 0
     if samples:
-        calls = int(_SAMPLE_SECONDS / timed(1))
-        seconds = statistics.median(timed(max(calls, 1)) for _ in range(samples if calls else 2))
+        seconds = timed(1)
+    if samples and seconds < _LONG_SECONDS:
+        seconds = statistics.median(timed(max(1, int(_SAMPLE_SECONDS / seconds))) for _ in range(samples))
     return Cost(seconds, peak)
 
 
@@ -90,44 +93,52 @@ def _deviation_from_e3nn(layer: Layer, device: str) -> float:
     return max(float((a - b).abs().max() / b.abs().max()) for a, b in zip(ours, theirs, strict=True))
 
 
-def _work(name: str, family: str, layer_name: str, sizes: list[int], device: str, turn: Any) -> dict[Case, Cost]:
+@functools.cache
+def _built(name: str, family: str, layer_name: str, device: str) -> tuple[Engine, Layer]:
     layer = Layer(layer_name, family)
-    engine = ENGINES[name](layer, device)
+    return ENGINES[name](layer, device), layer
+
+
+def _warm(name: str, family: str, layer_name: str, device: str) -> None:
+    engine, layer = _built(name, family, layer_name, device)
     for order in ORDERS * 3:  # TorchScript optimises during the first two calls
         measure(engine, layer, order, 200, device, samples=0)
     if name == "Freshet" and not (deviation := _deviation_from_e3nn(layer, device)) < 2e-5:
         raise RuntimeError(f"The second derivatives differ from e3nn's by {deviation:.1e} of the largest.")
+    torch.cuda.empty_cache()
+
+
+def _measure_sizes(name: str, family: str, layer_name: str, device: str, sizes: list[int]) -> dict[Case, Cost]:
+    engine, layer = _built(name, family, layer_name, device)
     costs = {}
-    with turn:
-        for order in ORDERS:
-            for edges in sizes:
-                try:
-                    costs[Case(family, layer_name, order, edges)] = measure(engine, layer, order, edges, device)
-                except RuntimeError as error:
-                    if "out of memory" not in str(error):
-                        print(f"{name} fails for {layer_name} {family} {order} {edges}: {error}", file=sys.stderr)
-                    break
-                finally:
-                    torch.cuda.empty_cache()
-        torch.cuda.empty_cache()
+    for order in ORDERS:
+        for edges in sorted(sizes):
+            try:
+                costs[Case(family, layer_name, order, edges)] = measure(engine, layer, order, edges, device)
+            except RuntimeError as error:
+                if "out of memory" not in str(error):
+                    print(f"{name} fails for {layer_name} {family} {order} {edges}: {error}", file=sys.stderr)
+                break
+    torch.cuda.empty_cache()
     return costs
 
 
 def _measure_all(options: argparse.Namespace) -> dict[str, dict[Case, Cost]]:
-    context = multiprocessing.get_context("spawn")
+    jobs = [
+        (name, *layer, options.device)
+        for *layer, name in itertools.product(options.families, options.layers, options.engines)
+    ]
+    pools = {job: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for job in jobs}
+    warming = {job: pool.submit(_warm, *job) for job, pool in pools.items()}
+    wait(warming.values())
     costs: dict[str, dict[Case, Cost]] = {name: {} for name in options.engines}
-    with context.Manager() as manager:
-        turn, futures = manager.Lock(), {}
-        for job in itertools.product(options.engines, options.families, options.layers):
-            # A pool of its own, so that a crash loses nothing else, and its GPU memory is given back when it ends.
-            pool = ProcessPoolExecutor(1, context)
-            futures[job] = pool.submit(_work, *job, sorted(options.edges), options.device, turn)
-            pool.shutdown(wait=False)
-        for job, future in futures.items():
-            if error := future.exception():
-                print(*job, f"failed: {error!r}", file=sys.stderr)
-            else:
-                costs[job[0]].update(future.result())
+    for job, pool in pools.items():
+        try:
+            warming[job].result()
+            costs[job[0]].update(pool.submit(_measure_sizes, *job, options.edges).result())
+        except Exception as error:
+            print(*job, f"failed: {error!r}", file=sys.stderr)
+        pool.shutdown(wait=False)
     return costs
 
 

@@ -19,4 +19,9 @@ struct Dual {
   FRESHET_INLINE friend Dual operator*(T factor, Dual dual) { return dual * factor; }
 };
 
+template <class T>
+FRESHET_INLINE void add_term(Dual<T>& sum, Dual<T> a, Dual<T> b) {
+  sum = {sum.value + a.value * b.value, sum.tangent + a.value * b.tangent + a.tangent * b.value};
+}
+
 }  // namespace freshet

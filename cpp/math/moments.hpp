@@ -9,6 +9,12 @@
 
 namespace freshet {
 
+// Other kinds of number may have a quicker way.
+template <class A, class B, class V>
+FRESHET_INLINE void add_term(V& sum, A a, B b) {
+  sum += a * b;
+}
+
 // Moment (a, b) is needed if bit a * Harmonics + b of High:Low is set.
 // With UnitScalar, the harmonic of degree 0 is known to be 1.
 template <int Features, int Harmonics, unsigned long long Low = ~0ull, unsigned long long High = ~0ull,
@@ -29,7 +35,8 @@ struct Moments {
       const V weighted = weight * feature[a];
       FRESHET_UNROLL
       for (int b = 0; b < Harmonics; ++b) {
-        if (needed(a, b)) moments[a * Harmonics + b] += kUnit ? weighted : weighted * harmonic[b];
+        if (needed(a, b) && kUnit) moments[a] += weighted;
+        if (needed(a, b) && !kUnit) add_term(moments[a * Harmonics + b], weighted, harmonic[b]);
       }
     }
   }
@@ -53,8 +60,9 @@ struct Moments {
         started = true;
         if (!kUnit) harmonic_adjoint[b] += weighted * adjoint;
       }
-      feature_adjoint[a] += weight * sum;
-      weight_adjoint = a == 0 ? feature[a] * sum : weight_adjoint + feature[a] * sum;
+      add_term(feature_adjoint[a], weight, sum);
+      if (a == 0) weight_adjoint = feature[a] * sum;
+      if (a > 0) add_term(weight_adjoint, feature[a], sum);
     }
     return weight_adjoint;
   }

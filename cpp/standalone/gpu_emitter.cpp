@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "cuda/compiler.hpp"
 #include "cuda/kernels/standalone_arguments.hpp"
@@ -70,28 +71,39 @@ class Emitter : Source {
                                  : forward ? tune("T_FM", 80)
                                            : tune("T_BM", 80)) /
                                     words;
-    const int loads = (tangent ? tune("T_TL", 4) : forward ? tune("T_FL", 12) : tune("T_BL", 10)) / words;
+    const int loads = (mixed     ? tune("T_ML", 4)
+                       : tangent ? tune("T_TL", 4)
+                       : forward ? tune("T_FL", 12)
+                                 : tune("T_BL", 10)) /
+                      words;
     std::vector<std::string> names, jobs;
+    std::map<std::string, size_t> bodies;
     int most_moments = 1, most_harmonics = 1, most_loads = 1;
     for (const Convolution::Group& group : group_paths(product_, mixed, strips, moments)) {
       const int paths = int(group.paths.size()), first_harmonic = strip(group.paths[0]).first_harmonic;
       const int features = 2 * group.input_degree + 1;
-      int width = strips / paths, harmonics = 0, at_once = forward ? kEdgeMultiple : tune("T_ONCE", 2);
+      int width = strips / paths, harmonics = 0, at_once = forward && !mixed ? kEdgeMultiple : tune("T_ONCE", 2);
       while (width > 1 && (group.channels % (width * kWarp) != 0 || width * moments_of(group) > moments)) --width;
       while (at_once > 1 && at_once * width * features > loads) at_once /= 2;
       for (const Convolution::Path& path : group.paths) {
         harmonics = std::max(harmonics, strip(path).first_harmonic + strip(path).harmonics - first_harmonic);
       }
+      // Groups that differ only in their places share their code.
+      Convolution::Group shape = group;
+      shape.input_offset = 0;
+      for (Convolution::Path& path : shape.paths)
+        path.output_offset = mixed ? 0 : path.output_offset - group.paths[0].output_offset;
+      std::string before = std::exchange(source_, "");
+      line("  static constexpr int kWidth = ", width, ", kHarmonics = ", harmonics, ", kAtOnce = ", at_once, ";");
+      write_paths(shape, false,
+                  [&](const Convolution::Path& path) { return strip(path).first_harmonic - first_harmonic; });
+      const auto [known, is_new] = bodies.emplace(std::exchange(source_, std::move(before)), names.size());
+      if (is_new) line("struct ", names.emplace_back(text("Group", names.size())), " {\n", known->first, "};");
       for (int channel = 0; channel < group.channels; channel += width * kWarp) {
-        jobs.push_back(text("{", names.size(), ", ", channel, ", ", first_harmonic, ", ", harmonics, ", ",
+        jobs.push_back(text("{", known->second, ", ", group.input_offset + channel, ", ",
+                            group.paths[0].output_offset + channel, ", ", first_harmonic, ", ", harmonics, ", ",
                             paths * width * kWarp, ", ", job_strips(group, channel, width), "}"));
       }
-      names.push_back(text("Group", names.size()));
-      line("struct ", names.back(), " {");
-      line("  static constexpr int kWidth = ", width, ", kHarmonics = ", harmonics, ", kAtOnce = ", at_once, ";");
-      write_paths(group, false,
-                  [&](const Convolution::Path& path) { return strip(path).first_harmonic - first_harmonic; });
-      line("};");
       most_moments = std::max(most_moments, mixed ? 0 : width * moments_of(group));
       most_harmonics = std::max(most_harmonics, harmonics);
       most_loads = std::max(most_loads, at_once * width * features);

@@ -19,7 +19,8 @@ struct JobStrip {
 
 // What a block does for each of its edges: one group of paths, from one channel on.
 struct EdgeJob {
-  int group, channel, first_harmonic, harmonics, columns;
+  int group, input, output;  // the last two are places in packed rows
+  int first_harmonic, harmonics, columns;
   JobStrip strips[kMostStrips];
   int outputs, output_offsets[kWarp];  // the first few, to be fetched ahead
 };

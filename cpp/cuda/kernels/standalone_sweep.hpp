@@ -58,7 +58,7 @@ template <class Group>
 class GroupSweep {
  public:
   FRESHET_INLINE GroupSweep(const Work<Real>& work, const EdgeJob& job, WarpRun& run)
-      : work_(work), job_(job), run_(run), tile_(shared_memory<EdgeTile>()), channel_(job.channel + lane()) {}
+      : work_(work), job_(job), run_(run), tile_(shared_memory<EdgeTile>()) {}
 
   FRESHET_INLINE void run() {
     for_each_sum([](Real carried, Number& sum) { sum = number(carried, carried); });
@@ -66,7 +66,7 @@ class GroupSweep {
     run_.started = true;
     for (int e = 0; e < run_.count;) {
       const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, e);
-      if constexpr (kHoldsNarrow) load_adjoints(receiver);
+      if (kMixed || (kPulls && (!kTangent || work_.g))) load_adjoints(receiver);
       const unsigned lasts = kMixed ? 0 : run_.lasts >> e;
       const int end = lasts ? e + __ffs(lasts) : run_.count;
 #pragma unroll 1
@@ -96,30 +96,40 @@ class GroupSweep {
     }
   }
 
+  // In bytes, which takes one instruction.
+  template <int Width, class T>
+  FRESHET_INLINE static T* row(T* first, int index) {
+    return reinterpret_cast<T*>(reinterpret_cast<Offset>(first) + Offset(index) * int(Width * sizeof(T)));
+  }
+
   template <class T>
-  FRESHET_INLINE T* row(T* array, int index, int width) const {
-    return reinterpret_cast<T*>(reinterpret_cast<Offset>(array + channel_) + Offset(index) * int(width * sizeof(T)));
+  FRESHET_INLINE T* input_row(T* array, int sender) const {
+    return row<kInputWidth>(array + (job_.input + lane()), sender);
+  }
+
+  template <class T>
+  FRESHET_INLINE T* output_row(T* array, int receiver) const {
+    return row<kOutputWidth>(array + (job_.output + lane()), receiver);
   }
 
   FRESHET_INLINE static constexpr int input_offset(int i) {
-    return Group::kInputOffset + i % kFeatures * Group::kChannels + i / kFeatures * kWarp;
+    return i % kFeatures * Group::kChannels + i / kFeatures * kWarp;
   }
 
   FRESHET_INLINE void load_adjoints(int receiver) {
-    const Real* first = row(work_.g, receiver, kOutputWidth);
+    const Real* first = output_row(work_.g, receiver);
     FRESHET_UNROLL
     for (int v = 0; v < kWidth; ++v) {
       Real g[Group::kOutputs];
       FRESHET_UNROLL
-      for (int o = 0; o < Group::kOutputs; ++o) {
-        g[o] = !kMixed && (!kTangent || work_.g) ? __ldg(first + (Group::output_offset(o) + v * kWarp)) : 1;
-      }
+      for (int o = 0; o < Group::kOutputs; ++o)
+        g[o] = kMixed ? 1 : __ldg(first + (Group::output_offset(o) + v * kWarp));
       Group::uncouple(g, adjoints_[v]);
     }
   }
 
   FRESHET_INLINE void finish(int receiver) {
-    Real* first = row(work_.output, receiver, kOutputWidth);
+    Real* first = output_row(work_.output, receiver);
     FRESHET_UNROLL
     for (int v = 0; v < kWidth; ++v) {
       Real moments[Group::kMoments], outputs[Group::kOutputs];
@@ -137,7 +147,7 @@ class GroupSweep {
     FRESHET_UNROLL
     for (int e = 0; e < kAtOnce; ++e) {
       const int sender = __shfl_sync(kAllLanes, run_.own.sender, first + e);
-      const Real *x = row(work_.x, sender, kInputWidth), *tangent = row(work_.x_tangent, sender, kInputWidth);
+      const Real *x = input_row(work_.x, sender), *tangent = input_row(work_.x_tangent, sender);
       FRESHET_UNROLL
       for (int i = 0; i < kLoads; ++i) {
         run_.features[e * kLoads + i] =
@@ -170,7 +180,7 @@ class GroupSweep {
     if (kPulls && work_.dx) {
       FRESHET_UNROLL
       for (int e = 0; e < kAtOnce; ++e) {
-        Real* sums = row(work_.dx, __shfl_sync(kAllLanes, run_.own.sender, first + e), kInputWidth);
+        Real* sums = input_row(work_.dx, __shfl_sync(kAllLanes, run_.own.sender, first + e));
         FRESHET_UNROLL
         for (int i = 0; i < kLoads; ++i) add_to(sums + input_offset(i), result_of(dx[e * kLoads + i]));
       }
@@ -212,7 +222,6 @@ class GroupSweep {
   const EdgeJob& job_;
   WarpRun& run_;
   EdgeTile& tile_;
-  int channel_;
   Number sums_[kWidth][Group::kMoments] = {};
   Real adjoints_[kWidth][Group::kMoments] = {};
 };
