@@ -39,9 +39,9 @@ struct Work {
   const T *x, *y, *h, *w, *g, *x_tangent, *y_tangent, *h_tangent;
   T *dx, *dy, *dh, *dw, *output;
 
-  // For uvw paths: some receivers, and for each a matrix [column / panel][h][column % panel]. It goes to the edges as
-  // the receiver's own W, and comes back as the derivative by that.
-  int first, count;
+  // For the uvw paths of one input block: some receivers, and for each a matrix [column / panel][h][column % panel].
+  // It goes to the edges as the receiver's own W, and comes back as the derivative by that.
+  int input, state_columns, first, count;
   T* state;
   bool reads_state, writes_state;
 };

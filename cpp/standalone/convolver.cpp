@@ -36,18 +36,18 @@ template <class T>
 typename Steps<T>::Places Steps<T>::places(const freshet_edges& edges, const freshet_derivatives& call) const {
   const size_t inputs = edges.senders * product_.inputs.packed_width;
   const size_t outputs = edges.receivers * product_.outputs.packed_width;
-  const size_t state = product_.state_columns * std::min<size_t>(call.hidden, most_hidden_);
+  size_t state = 0;  // of a receiver
+  for (const int columns : product_.state_columns)
+    state = std::max(state, columns * std::min<size_t>(call.hidden, most_hidden_));
   const double bytes =
       std::clamp(kStateShare * edges.count * product_.weights * sizeof(T), kFewestStateBytes, kMostStateBytes);
   Places at{};
-  at.receivers_in_state =
-      int(std::min<double>(edges.receivers, std::max<double>(kFewestReceivers, bytes / (state * sizeof(T) + 1))));
   at.output = at.dx + (call.results[FRESHET_FACTOR_X] ? inputs : 0);
   at.x = at.output + (call.results[FRESHET_FACTOR_G] ? outputs : 0);
   at.x_tangent = at.x + inputs;
   at.g = at.x_tangent + (call.tangents[FRESHET_FACTOR_X] ? inputs : 0);
   at.state = at.g + (call.factors[FRESHET_FACTOR_G] ? outputs : 0);
-  at.end = at.state + at.receivers_in_state * state;
+  at.end = at.state + std::min(edges.receivers * state, std::max(kFewestReceivers * state, size_t(bytes) / sizeof(T)));
   return at;
 }
 
@@ -87,17 +87,16 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
   work.dh = cleared(FRESHET_FACTOR_H, edges.count * call.hidden);
   work.dw = cleared(FRESHET_FACTOR_W, call.hidden * product_.weights);
   work.output = result(FRESHET_FACTOR_G) ? base + at.output : nullptr;
-  work.count = at.receivers_in_state;
   work.state = base + at.state;
   if (at.x > 0) clear(base, at.x);
 
   if (work.x_tangent || work.y_tangent || work.h_tangent) {
-    run(work, Order::tangent);
+    run(work, Order::tangent, at.end - at.state);
   } else {
     Work<T> forward = work, backward = work;
     forward.dx = forward.dy = forward.dh = forward.dw = backward.output = nullptr;
-    run(forward, Order::forward);
-    run(backward, Order::backward);
+    run(forward, Order::forward, at.end - at.state);
+    run(backward, Order::backward, at.end - at.state);
   }
   if (work.dx) unpack(false, work.order.senders, work.dx, result(FRESHET_FACTOR_X), work.order);
   if (work.output) unpack(true, work.order.receivers, work.output, result(FRESHET_FACTOR_G), work.order);
@@ -105,7 +104,7 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
 
 // The columns of h add up independently, so they can be taken some at a time.
 template <class T>
-void Steps<T>::run(Work<T> work, Order order) {
+void Steps<T>::run(Work<T> work, Order order, size_t state_size) {
   work.reads_state = work.dx || work.dy || work.dh;
   work.writes_state = work.dw || work.output;
   if (work.order.count == 0 || work.order.senders == 0 || !(work.reads_state || work.writes_state)) return;
@@ -113,7 +112,14 @@ void Steps<T>::run(Work<T> work, Order order) {
   for (int left = work.hidden_stride; left > 0; left -= work.hidden) {
     work.hidden = std::min(left, most_hidden_);
     if (!product_.members[0].empty()) convolve(work, order);
-    if (!product_.members[1].empty()) convolve_mixed(work, order);
+    for (work.input = 0; work.input < int(product_.state_columns.size()); ++work.input) {
+      work.state_columns = product_.state_columns[work.input];
+      if (work.state_columns == 0 || work.order.receivers == 0) continue;
+      const size_t room = state_size / work.state_columns / work.hidden,
+                   turns = (work.order.receivers + room - 1) / room;
+      work.count = int((work.order.receivers + turns - 1) / turns);
+      convolve_mixed(work, order);
+    }
     skip(work.h, work.hidden);
     skip(work.h_tangent, work.hidden);
     skip(work.dh, work.hidden);

@@ -41,7 +41,7 @@ class Steps : public Convolver {
   virtual void unpack(bool is_output, int rows, const T* packed, T* plain, const EdgeOrder& order) = 0;
   // The uvu paths.
   virtual void convolve(const Work<T>& work, Order order) = 0;
-  // The uvw paths, `work.count` receivers at a time.
+  // The uvw paths of `work.input`, `work.count` receivers at a time.
   virtual void convolve_mixed(const Work<T>& work, Order order) = 0;
 
   const Product product_;
@@ -50,10 +50,9 @@ class Steps : public Convolver {
   // In entries from the start of the work space. The results come first, so that one call clears them.
   struct Places {
     size_t dx, output, x, x_tangent, g, state, end;
-    int receivers_in_state;
   };
   Places places(const freshet_edges& edges, const freshet_derivatives& call) const;
-  void run(Work<T> work, Order order);
+  void run(Work<T> work, Order order, size_t state_size);
 
   int most_hidden_;  // that the kernels take at once
 };

@@ -107,9 +107,13 @@ class CpuConvolver final : public Steps<T> {
 
   void convolve_mixed(const Work<T>& all, Order order) override {
     refuse_tangents(order);
-    std::vector<std::optional<Mixer<T>>> mixers(product_.mixes.size());
+    std::vector<const Mix*> mixes;
+    for (const Mix& mix : product_.mixes) {
+      if (mix.input == all.input) mixes.push_back(&mix);
+    }
+    std::vector<std::optional<Mixer<T>>> mixers(mixes.size());
     const auto for_each_mixer = [&](auto task) { pool_.run(int(mixers.size()), {}, [&](int m, int) { task(m); }); };
-    for_each_mixer([&](int m) { mixers[m].emplace(product_, product_.mixes[m], kernels_, all); });
+    for_each_mixer([&](int m) { mixers[m].emplace(product_, *mixes[m], kernels_, all); });
 
     std::vector<std::atomic<bool>> locks(all.order.senders);
     std::vector<std::optional<Worker>> workers(pool_.size());
@@ -128,12 +132,12 @@ class CpuConvolver final : public Steps<T> {
   }
 
   void exchange_state(const Work<T>& work, int row, Worker& worker) {
-    const size_t size = size_t(product_.state_columns) * work.hidden;
+    const size_t size = size_t(work.state_columns) * work.hidden;
     T* state = work.state + row * size;
     if (work.reads_state) worker.plain.assign(state, state + size);
     if (work.dh) {
-      worker.transposed.resize(transposed_size(product_.state_columns, work));
-      transpose_panels(state, product_.state_columns, work.hidden, product_.panel, worker.transposed.data());
+      worker.transposed.resize(transposed_size(work.state_columns, work));
+      transpose_panels(state, work.state_columns, work.hidden, product_.panel, worker.transposed.data());
     }
     if (work.writes_state) clear(state, size);
     worker.edges.run(work.first + row, {work.reads_state ? worker.plain.data() : nullptr, worker.transposed.data(),

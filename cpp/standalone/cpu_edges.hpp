@@ -58,6 +58,7 @@ class EdgeWorker {
       gather();
       Offset column = 0;
       for (const Product::Member& member : product_.members[mixed_]) {
+        if (mixed_ && product_.strips[member.path.index].input != work_.input) continue;
         if (mixed_) column = product_.strips[member.path.index].first_column;
         for (int channel = 0; channel < member.source.channels; channel += panel_, column += panel_) {
           take_panel(receiver, member, channel, column, matrices);

@@ -13,7 +13,7 @@ class Mixer {
         mix_(mix),
         kernels_(kernels),
         depth_(mix.padded * work.hidden),
-        state_width_(Offset(product.state_columns) * work.hidden),
+        state_width_(Offset(work.state_columns) * work.hidden),
         matrix_(work.output ? size_t(depth_) * mix.output.padded : 0),
         transposed_(work.reads_state ? size_t(depth_) * mix.output.channels : 0),
         derivative_(work.dw ? size_t(depth_) * mix.output.channels : 0) {

@@ -53,7 +53,8 @@ struct Loaded {
 
   Module module;
   std::vector<Handle> functions;
-  size_t jobs, blocks;
+  std::vector<Jobs> jobs;
+  size_t blocks;
   unsigned shared_bytes;
 };
 
@@ -141,15 +142,15 @@ class GpuConvolver final : public Steps<T> {
     return *kernel;
   }
 
-  void launch_edges(const Loaded& kernel, const Work<T>& work, size_t ranges) const {
-    stream().launch(kernel.functions[0], {ranges * kernel.jobs, 1, kernel.shared_bytes}, target_.threads(), work);
+  void launch_edges(const Loaded& kernel, const Work<T>& work, Jobs jobs, size_t ranges) const {
+    stream().launch(kernel.functions[0], {ranges * jobs.count, 1, kernel.shared_bytes}, target_.threads(), work, jobs);
   }
 
   void convolve(const Work<T>& work, Order order) override {
     const Loaded& kernel = edge_kernel(false, order);
     const size_t slots = multiprocessors_ * kernel.blocks;
-    const size_t waves = blocks_for(work.order.count * kernel.jobs, kMostRange * slots);
-    launch_edges(kernel, work, std::max<size_t>(1, waves * slots / kernel.jobs));
+    const size_t waves = blocks_for(work.order.count * kernel.jobs[0].count, kMostRange * slots);
+    launch_edges(kernel, work, kernel.jobs[0], std::max<size_t>(1, waves * slots / kernel.jobs[0].count));
   }
 
   void convolve_mixed(const Work<T>& all, Order order) override {
@@ -159,20 +160,22 @@ class GpuConvolver final : public Steps<T> {
           Loaded(emit_mix(product_, target_), compiler_, {"expand_state", "collapse_state", "collapse_and_sum"}));
     }
     int channels = 0;
-    for (const Mix& mix : product_.mixes) channels = std::max(channels, mix.output.channels);
+    for (const Mix& mix : product_.mixes)
+      channels = std::max(channels, mix.input == all.input ? mix.output.channels : 0);
+    const Jobs jobs = held_->mix->jobs[all.input];
     const auto mix = [&](int function, const Work<T>& work) {
       const size_t blocks =
           blocks_for(work.hidden, kSquares * target_.side / kWarp) * blocks_for(work.count, kMixReceivers);
       const unsigned bytes =
           function == 2 ? held_->mix->shared_bytes : (kSquares * target_.side + 2) * target_.side * sizeof(T);
       for (int first = 0; first < channels; first += target_.side) {
-        stream().launch(held_->mix->functions[function], {blocks, held_->mix->jobs, bytes}, target_.threads(), work,
-                        first);
+        stream().launch(held_->mix->functions[function], {blocks, size_t(jobs.count), bytes}, target_.threads(), work,
+                        jobs.first, first);
       }
     };
     for_each_state(all, [&](const Work<T>& work) {
       if (work.reads_state) mix(0, work);
-      launch_edges(kernel, work, work.count);
+      launch_edges(kernel, work, kernel.jobs[work.input], work.count);
       if (work.writes_state) mix(work.dw ? 2 : 1, work);
     });
   }

@@ -14,6 +14,9 @@ namespace {
 
 using namespace cuda;
 
+// With what alignment adds.
+constexpr int kJobBytes = 384;
+
 int tune(const char* name, int otherwise) {
   const char* v = std::getenv(name);
   return v ? std::atoi(v) : otherwise;
@@ -46,20 +49,19 @@ class Emitter : Source {
     }
     places.push_back("{}");
     line("__device__ const BlockPlace kPlaces[] = {", join(places, ", "), "};");
-    return {finish("rows"), 0, 0, 0};
+    return {finish("rows"), {}, 0, 0};
   }
 
   Emitted mix() && {
-    std::vector<std::string> jobs;
     for (const Mix& mix : product_.mixes) {
       for (int channel = 0; channel < mix.padded; channel += kWarp) {
-        jobs.push_back(text("{", job_strip(mix.first_weight, mix.weight_stride, mix.channels, channel), ", ",
-                            mix.first_column + channel, ", ", mix.padded, ", ", initialiser(mix.output), "}"));
+        add_job(mix.input, text("{", job_strip(mix.first_weight, mix.weight_stride, mix.channels, channel), ", ",
+                                mix.first_column + channel, ", ", mix.padded, ", ", initialiser(mix.output), "}"));
       }
     }
     const int shared_bytes = write_squares(true, true, 0);
-    line("__device__ const MixJob kMixJobs[] = {", join(jobs, ",\n"), "};");
-    return {finish("mix"), int(jobs.size()), shared_bytes, 0};
+    line("__device__ const MixJob kMixJobs[] = {", join(jobs_, ",\n"), "};");
+    return {finish("mix"), launches_, shared_bytes, 0};
   }
 
   Emitted edges(bool mixed, Order order) && {
@@ -67,7 +69,7 @@ class Emitter : Source {
     const int words = target_.float64 ? 2 : 1, strips = kSquares * target_.side / kWarp;
     // What registers hold. A uvw path's moments are constants, and need none.
     const int moments = mixed ? 1000
-                              : (tangent   ? tune("T_TM", 48)
+                              : (tangent   ? tune("T_TM", 64)
                                  : forward ? tune("T_FM", 80)
                                            : tune("T_BM", 80)) /
                                     words;
@@ -76,7 +78,7 @@ class Emitter : Source {
                        : forward ? tune("T_FL", 12)
                                  : tune("T_BL", 10)) /
                       words;
-    std::vector<std::string> names, jobs;
+    std::vector<std::string> names;
     std::map<std::string, size_t> bodies;
     int most_moments = 1, most_harmonics = 1, most_loads = 1;
     for (const Convolution::Group& group : group_paths(product_, mixed, strips, moments)) {
@@ -100,9 +102,10 @@ class Emitter : Source {
       const auto [known, is_new] = bodies.emplace(std::exchange(source_, std::move(before)), names.size());
       if (is_new) line("struct ", names.emplace_back(text("Group", names.size())), " {\n", known->first, "};");
       for (int channel = 0; channel < group.channels; channel += width * kWarp) {
-        jobs.push_back(text("{", known->second, ", ", group.input_offset + channel, ", ",
-                            group.paths[0].output_offset + channel, ", ", first_harmonic, ", ", harmonics, ", ",
-                            paths * width * kWarp, ", ", job_strips(group, channel, width), "}"));
+        add_job(mixed ? strip(group.paths[0]).input : 0,
+                text("{", known->second, ", ", group.input_offset + channel, ", ",
+                     group.paths[0].output_offset + channel, ", ", first_harmonic, ", ", harmonics, ", ",
+                     paths * width * kWarp, ", ", job_strips(group, channel, width), "}"));
       }
       most_moments = std::max(most_moments, mixed ? 0 : width * moments_of(group));
       most_harmonics = std::max(most_harmonics, harmonics);
@@ -113,19 +116,26 @@ class Emitter : Source {
     const int warps = forward && !target_.float64 ? (mixed ? tune("T_MW", 12) : tune("T_FW", 12)) : 8;
     const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, warps * kWarp / target_.threads());
     line("constexpr bool kMixed = ", mixed, ", kForward = ", forward, ", kTangent = ", tangent,
-         ", kFetchesEarly = ", forward && !mixed && tune("T_EARLY", 0), ";");
+         ", kJoint = ", tune("T_JOINT", 0), ", kFetchesEarly = ", forward && !mixed && tune("T_EARLY", 0), ";");
     line("using Number = ", tangent ? "Dual<Real>" : "Real", ";");
     line("constexpr int kMostMoments = ", most_moments, ", kMostFeatures = ", most_loads, ", kHarmonicFours = ", fours,
-         ", kEdgeJobCount = ", jobs.size(), ";");
-    line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs, ",\n"), "};");
+         ";");
+    line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs_, ",\n"), "};");
     return {text(finish("edges"), "extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks,
-                 ") convolve_edges(const freshet::Work<Real> work) {\n  using namespace freshet::cuda;\n  EdgeBlock<",
-                 join(names, ", "), ">(work).run();\n}\n"),
-            int(jobs.size()), shared_bytes, blocks};
+                 ") convolve_edges(const freshet::Work<Real> work, freshet::cuda::Jobs jobs) {\n  using namespace "
+                 "freshet::cuda;\n  EdgeBlock<",
+                 join(names, ", "), ">(work, jobs).run();\n}\n"),
+            launches_, shared_bytes, blocks};
   }
 
  private:
   const Strip& strip(const Convolution::Path& path) const { return product_.strips[path.index]; }
+
+  void add_job(int input, std::string job) {
+    launches_.resize(input + 1, {int(jobs_.size()), 0});
+    ++launches_[input].count;
+    jobs_.push_back(std::move(job));
+  }
 
   std::string job_strips(const Convolution::Group& group, int first_channel, int width) const {
     std::vector<std::string> strips, outputs;
@@ -144,12 +154,12 @@ class Emitter : Source {
   // Returns the bytes of a block's shared memory.
   int write_squares(bool matrix, bool narrow, int harmonics) {
     const int side = target_.side, squares = (matrix + 1) * kSquares + narrow;
-    const int bytes = (squares * side * side + (harmonics + 2) * side) * (target_.float64 ? 8 : 4);
+    const int bytes = (squares * side * side + (harmonics + 2) * side) * (target_.float64 ? 8 : 4) + kJobBytes;
     line("constexpr bool kHoldsMatrix = ", matrix, ", kHoldsNarrow = ", narrow, ";");
     line("constexpr int kSide = ", side, ", kSquares = ", kSquares, ", kSharedBytes = ", bytes, ";");
     line("constexpr int kInputWidth = ", product_.inputs.packed_width,
          ", kOutputWidth = ", product_.outputs.packed_width, ", kHarmonicWidth = ", product_.harmonics,
-         ", kWeights = ", product_.weights, ", kStateColumns = ", product_.state_columns, ";");
+         ", kWeights = ", product_.weights, ";");
     line("}\n#include \"cuda/kernels/", target_.tensor_cores ? "split" : "plain", "_products.hpp\"");
     line("namespace freshet::cuda {");
     return bytes;
@@ -162,6 +172,8 @@ class Emitter : Source {
 
   const Product& product_;
   const Target& target_;
+  std::vector<std::string> jobs_;
+  std::vector<Jobs> launches_;
 };
 
 }  // namespace

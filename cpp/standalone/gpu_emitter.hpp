@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "cuda/kernels/standalone_arguments.hpp"
 #include "standalone/convolver.hpp"
 
 namespace freshet::standalone {
@@ -23,8 +24,8 @@ constexpr int kSquares = 2;
 
 struct Emitted {
   std::string source;
-  int jobs;                  // the blocks for each range of edges or receivers
-  int shared_bytes, blocks;  // of a block, and those that a multiprocessor should hold
+  std::vector<cuda::Jobs> jobs;  // by input block: the blocks for each range of edges or receivers
+  int shared_bytes, blocks;      // of a block, and those that a multiprocessor should hold
 };
 
 Emitted emit_rows(const Product& product, const Target& target);

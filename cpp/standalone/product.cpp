@@ -61,14 +61,13 @@ void add_path(Product& product, const freshet_path& path) {
         {{input.padded, input.components / 2},
          input.packed_offset,
          describe_path(coupling, int(product.strips.size()), output.packed_offset)});
-    product.strips.push_back({input.channels, path.first_harmonic, harmonics, first_column, stride});
+    product.strips.push_back({path.input, input.channels, path.first_harmonic, harmonics, first_column, stride});
   };
   if (!path.mixes) return add_strip(0, output.components, path.first_weight, path.weight_stride);
+  int& columns = product.state_columns[path.input];
   product.mixes.push_back(
-      {input.channels, input.padded, product.state_columns, path.first_weight, path.weight_stride, output});
-  for (int k = 0; k < output.components; ++k, product.state_columns += input.padded) {
-    add_strip(k, 1, product.state_columns, 1);
-  }
+      {path.input, input.channels, input.padded, columns, path.first_weight, path.weight_stride, output});
+  for (int k = 0; k < output.components; ++k, columns += input.padded) add_strip(k, 1, columns, 1);
 }
 
 }  // namespace
@@ -81,6 +80,7 @@ Product plan_product(const freshet_product& given, int panel) {
   product.weights = given.weights;
   product.inputs = lay_out(given.inputs, given.input_count, panel);
   product.outputs = lay_out(given.outputs, given.output_count, panel);
+  product.state_columns.resize(given.input_count);
   for (int p = 0; p < given.path_count; ++p) {
     check_path(product, given.paths[p]);
     add_path(product, given.paths[p]);
@@ -91,13 +91,19 @@ Product plan_product(const freshet_product& given, int panel) {
     };
     std::stable_sort(members.begin(), members.end(), [&](const auto& a, const auto& b) { return key(a) < key(b); });
   }
+  std::stable_sort(product.mixes.begin(), product.mixes.end(),
+                   [](const Mix& a, const Mix& b) { return a.input < b.input; });
   return product;
 }
 
-std::vector<Convolution::Group> group_paths(const Product& product, bool mixed, int most_paths, int most_moments) {
+std::vector<Convolution::Group> group_paths(const Product& product, bool mixed, int most_strips, int most_moments) {
   std::vector<Convolution::Group> groups;
   for (const Product::Member& member : product.members[mixed]) {
     const Strip& strip = product.strips[member.path.index];
+    // Scalars cost little to read again, and fewer paths over more channels have fewer harmonics to sum over lanes.
+    const bool widens = !mixed && member.source.degree == 0 && member.source.channels % (2 * product.panel) == 0;
+    const int most_paths =
+        widens ? most_strips / (std::getenv("T_WIDEN") ? std::atoi(std::getenv("T_WIDEN")) : 2) : most_strips;
     join_group(groups, member.source, member.input_offset, member.path, [&](const Convolution::Group& group) {
       const int span = strip.first_harmonic + strip.harmonics - product.strips[group.paths[0].index].first_harmonic;
       return int(group.paths.size()) < most_paths && span <= kMaxHarmonics &&

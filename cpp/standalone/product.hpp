@@ -17,22 +17,25 @@ struct RowLayout {
 
 // A weight for each channel of a block: what one of a group's paths multiplies by. Path::index finds it.
 struct Strip {
-  int channels, first_harmonic, harmonics;
+  int input, channels, first_harmonic, harmonics;
   int first_column, stride;  // in W, or in the state
 };
 
 // The last step of a uvw path, from the state to the output.
 struct Mix {
+  int input;
   int channels, padded, first_column;  // the state has `padded` columns for each of the output's components
   int first_weight, weight_stride;
   BlockPlace output;
 };
 
 struct Product {
-  int panel, harmonics, weights, state_columns = 0;
+  int panel, harmonics, weights;
   RowLayout inputs, outputs;
   std::vector<Strip> strips;
-  std::vector<Mix> mixes;
+  std::vector<Mix> mixes;  // in the order of their inputs
+  // By input block. Each has a state of its own, so that more receivers fit in it at once.
+  std::vector<int> state_columns;
 
   struct Member {
     Block source;
@@ -46,6 +49,6 @@ struct Product {
 Product plan_product(const freshet_product& product, int panel);
 
 // A group's harmonics lie within kMaxHarmonics columns of Y, from its first path's on.
-std::vector<Convolution::Group> group_paths(const Product& product, bool mixed, int most_paths, int most_moments);
+std::vector<Convolution::Group> group_paths(const Product& product, bool mixed, int most_strips, int most_moments);
 
 }  // namespace freshet::standalone

@@ -12,6 +12,11 @@ constexpr int kEdgeMultiple = 4;
 // The receivers that a block of the mixing kernels takes.
 constexpr int kMixReceivers = 256;
 
+// Those of one launch.
+struct Jobs {
+  int first, count;
+};
+
 // 32 columns of W, of which the first `valid` exist; or of the state.
 struct JobStrip {
   int first_column, stride, valid;

@@ -13,12 +13,11 @@ namespace freshet::cuda {
 template <class... Groups>
 class EdgeBlock {
  public:
-  FRESHET_INLINE explicit EdgeBlock(const Work<Real>& work)
+  FRESHET_INLINE EdgeBlock(const Work<Real>& work, Jobs jobs)
       : work_(work),
-        job_(kEdgeJobs[blockIdx.x % kEdgeJobCount]),
         tile_(shared_memory<EdgeTile>()),
-        range_(blockIdx.x / kEdgeJobCount),
-        squares_((job_.columns + kSide - 1) / kSide),
+        job_(tile_.job),
+        range_(blockIdx.x / jobs.count),
         weighs_(kHoldsMatrix && (!kMixed || work.reads_state)),
         sums_(kMixed ? work.writes_state : kPulls && work.dw),
         aligned_((work.hidden | work.hidden_stride) % 4 == 0 && is_aligned(work.h) && is_aligned(work.h_tangent) &&
@@ -26,21 +25,29 @@ class EdgeBlock {
     const Offset* starts = work.order.starts;
     const int begin = kMixed ? int(starts[work.first + range_]) : 0;
     const int end = int(starts[kMixed ? work.first + range_ + 1 : work.order.receivers]);
-    const int warps = kWarps * (kMixed ? 1 : gridDim.x / kEdgeJobCount), step = kMixed ? kEdgeMultiple : kWarpEdges;
+    const int warps = kWarps * (kMixed ? 1 : gridDim.x / jobs.count), step = kMixed ? kEdgeMultiple : kWarpEdges;
     stretch_ = (end - begin + warps * step - 1) / (warps * step) * step;
     const int first = begin + (kMixed ? 0 : range_ * kWarps * stretch_);
     // The shuffle tells the compiler that all lanes agree.
     next_ = first + __shfl_sync(kAllLanes, warp_in_block(), 0) * stretch_;
     end_ = min(next_ + stretch_, end);
     stretch_ = min(stretch_, end - first);
+
+    const EdgeJob& job = kEdgeJobs[jobs.first + blockIdx.x % jobs.count];
+    group_ = job.group;
+    squares_ = (job.columns + kSide - 1) / kSide;
+    static_assert(sizeof job <= kWarps * kWarp * sizeof(int));
+    if (threadIdx.x < sizeof job / sizeof(int))
+      reinterpret_cast<int*>(&tile_.job)[threadIdx.x] = reinterpret_cast<const int*>(&job)[threadIdx.x];
+    look_ahead();
+    __syncthreads();
   }
 
   FRESHET_INLINE void run() {
     if (!kMixed && stretch_ <= 0) return;
-    look_ahead();
+    fetch_rows(ahead_.edge - 1, 0);
     if (weighs_) matrix_units_ = tile_.load_matrix([&](int s, Slab& slab) { load_matrix(s, slab); });
     Slab total[kSquares];
-    fetch_rows(ahead_.edge - 1, 0);
     for (; stretch_ > 0; stretch_ -= kWarpEdges) {
       advance();
       const Units h_units = make_weights();
@@ -59,9 +66,9 @@ class EdgeBlock {
   template <class Group, class... Later>
   FRESHET_INLINE void sweep() {
     if constexpr (sizeof...(Later) > 0) {
-      if (job_.group != sizeof...(Groups) - sizeof...(Later) - 1) return sweep<Later...>();
+      if (group_ != sizeof...(Groups) - sizeof...(Later) - 1) return sweep<Later...>();
     }
-    GroupSweep<Group>(work_, job_, run_).run();
+    GroupSweep<Group>(work_, run_).run();
   }
 
   // Calls visit(place, how many of the four exist, aligned, stride, four) for a slab of W, or of the state.
@@ -78,7 +85,7 @@ class EdgeBlock {
           const int h = axis_row(j % 2), column = j / 2 * 16 + 4 * (lane() % 4);
           const int count = h >= work_.hidden ? 0 : kMixed ? strip.valid : strip.valid - column;
           const Offset place =
-              kMixed ? (Offset(range_) * kStateColumns + strip.first_column) * work_.hidden + h * kWarp + column
+              kMixed ? (Offset(range_) * work_.state_columns + strip.first_column) * work_.hidden + h * kWarp + column
                      : Offset(h) * kWeights + strip.first_column + column * strip.stride;
           visit(place, count, aligned, strip.stride, slab.of[j % 2][2 * i + j / 2]);
         }
@@ -206,9 +213,9 @@ class EdgeBlock {
   }
 
   const Work<Real>& work_;
-  const EdgeJob& job_;
   EdgeTile& tile_;
-  int range_, squares_, stretch_, next_, end_;
+  const EdgeJob& job_;
+  int group_, range_, squares_, stretch_, next_, end_;
   bool weighs_, sums_, aligned_;
   Units matrix_units_{};
   // The coming tile's, which are on their way during this one.

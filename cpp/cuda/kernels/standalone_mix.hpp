@@ -9,9 +9,9 @@ namespace freshet::cuda {
 
 class MixBlock {
  public:
-  FRESHET_INLINE MixBlock(const Work<Real>& work, int first_channel)
+  FRESHET_INLINE MixBlock(const Work<Real>& work, int first_job, int first_channel)
       : work_(work),
-        job_(kMixJobs[blockIdx.y]),
+        job_(kMixJobs[first_job + blockIdx.y]),
         tile_(shared_memory<Squares>()),
         first_channel_(first_channel),
         channels_(min(kSide, job_.output.channels - first_channel)) {
@@ -101,7 +101,7 @@ class MixBlock {
       const int within = int(__fdividef(row + 0.5f, job_.output.components)), k = row - within * job_.output.components;
       const Offset receiver = first_receiver_ + within;
       rows.states[half] = work_.state + first_hidden_ * kWarp +
-                          (receiver * kStateColumns + job_.first_column + k * job_.column_stride) * work_.hidden;
+                          (receiver * work_.state_columns + job_.first_column + k * job_.column_stride) * work_.hidden;
       rows.outputs[half] =
           (work_.first + receiver) * kOutputWidth + job_.output.packed_offset + k * job_.output.padded + first_channel_;
       rows.columns[half] = row < rows_ ? columns_ : 0;
@@ -165,18 +165,19 @@ class MixBlock {
   bool aligned_;
 };
 
-extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3) expand_state(const Work<Real> work, int first_channel) {
-  MixBlock(work, first_channel).expand();
+extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3)
+    expand_state(const Work<Real> work, int first_job, int first_channel) {
+  MixBlock(work, first_job, first_channel).expand();
 }
 
 extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3)
-    collapse_state(const Work<Real> work, int first_channel) {
-  MixBlock(work, first_channel).collapse<false>();
+    collapse_state(const Work<Real> work, int first_job, int first_channel) {
+  MixBlock(work, first_job, first_channel).collapse<false>();
 }
 
 extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 2)
-    collapse_and_sum(const Work<Real> work, int first_channel) {
-  MixBlock(work, first_channel).collapse<true>();
+    collapse_and_sum(const Work<Real> work, int first_job, int first_channel) {
+  MixBlock(work, first_job, first_channel).collapse<true>();
 }
 
 }  // namespace freshet::cuda

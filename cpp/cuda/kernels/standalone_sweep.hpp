@@ -16,6 +16,7 @@ constexpr bool kSumsOutput = !kMixed && (kForward || kTangent), kPulls = !kForwa
 
 struct EdgeTile : Squares {
   Four harmonics[kSide][kHarmonicFours];
+  EdgeJob job;
 
   FRESHET_INLINE Four* own_harmonics(int row) { return harmonics[kSlabRows * warp_in_block() + row]; }
 };
@@ -57,8 +58,12 @@ struct WarpRun {
 template <class Group>
 class GroupSweep {
  public:
-  FRESHET_INLINE GroupSweep(const Work<Real>& work, const EdgeJob& job, WarpRun& run)
-      : work_(work), job_(job), run_(run), tile_(shared_memory<EdgeTile>()) {}
+  FRESHET_INLINE GroupSweep(const Work<Real>& work, WarpRun& run)
+      : work_(work),
+        run_(run),
+        tile_(shared_memory<EdgeTile>()),
+        input_(tile_.job.input + lane()),
+        first_harmonic_(tile_.job.first_harmonic) {}
 
   FRESHET_INLINE void run() {
     for_each_sum([](Real carried, Number& sum) { sum = number(carried, carried); });
@@ -104,12 +109,12 @@ class GroupSweep {
 
   template <class T>
   FRESHET_INLINE T* input_row(T* array, int sender) const {
-    return row<kInputWidth>(array + (job_.input + lane()), sender);
+    return row<kInputWidth>(array + input_, sender);
   }
 
   template <class T>
   FRESHET_INLINE T* output_row(T* array, int receiver) const {
-    return row<kOutputWidth>(array + (job_.output + lane()), receiver);
+    return row<kOutputWidth>(array + (tile_.job.output + lane()), receiver);
   }
 
   FRESHET_INLINE static constexpr int input_offset(int i) {
@@ -159,31 +164,41 @@ class GroupSweep {
   FRESHET_INLINE void take_edges(int first) {
     static_assert(kEdgeMultiple % kAtOnce == 0);
     __builtin_assume(first >= 0 && first % kAtOnce == 0);
-    Number x[kAtOnce * kLoads], dx[kAtOnce * kLoads] = {}, dy[kAtOnce][kHarmonics] = {};
+    Number x[kAtOnce * kLoads];
     FRESHET_UNROLL
     for (int i = 0; i < kAtOnce * kLoads; ++i) x[i] = run_.features[i];
     load_features(first + kAtOnce);
+    // No branch comes before the end, so that one edge's shuffles overlap the next one's arithmetic.
+    constexpr int kTogether = kJoint && kAtOnce * kHarmonics <= kWarp ? kAtOnce : 1;
+    Number dx[kAtOnce][kLoads] = {};
+    Real shares[kTogether * kHarmonics], dy_sums[kAtOnce];
+    int senders[kAtOnce], edges[kAtOnce];
+    const int index = summed_index<kTogether * kHarmonics>();
     FRESHET_UNROLL
-    for (int e = 0; e < kAtOnce; ++e) take_edge(first + e, x + e * kLoads, dx + e * kLoads, dy[e]);
-
-    if (kPulls && work_.dy) {
-      FRESHET_UNROLL
-      for (int e = 0; e < kAtOnce; ++e) {
-        Real shares[kHarmonics];
+    for (int e = 0; e < kAtOnce; ++e) {
+      Number dy[kHarmonics] = {};
+      take_edge(first + e, x + e * kLoads, dx[e], dy);
+      if constexpr (kPulls) {
+        senders[e] = __shfl_sync(kAllLanes, run_.own.sender, first + e);
         FRESHET_UNROLL
-        for (int b = 0; b < kHarmonics; ++b) shares[b] = result_of(dy[e][b]);
-        const Real sum = warp_sums(shares);
-        const int b = summed_index<kHarmonics>(), edge = __shfl_sync(kAllLanes, run_.own.edge, first + e);
-        if ((b | edge) >= 0) add_to(work_.dy + job_.first_harmonic + b + Offset(edge) * kHarmonicWidth, sum);
+        for (int b = 0; b < kHarmonics; ++b) shares[e % kTogether * kHarmonics + b] = result_of(dy[b]);
+        if ((e + 1) % kTogether) continue;
+        edges[e] =
+            __shfl_sync(kAllLanes, run_.own.edge, first + e + 1 - kTogether + (kTogether > 1 ? index / kHarmonics : 0));
+        dy_sums[e] = warp_sums(shares);
       }
     }
     if (kPulls && work_.dx) {
       FRESHET_UNROLL
-      for (int e = 0; e < kAtOnce; ++e) {
-        Real* sums = input_row(work_.dx, __shfl_sync(kAllLanes, run_.own.sender, first + e));
-        FRESHET_UNROLL
-        for (int i = 0; i < kLoads; ++i) add_to(sums + input_offset(i), result_of(dx[e * kLoads + i]));
+      for (int i = 0; i < kAtOnce * kLoads; ++i) {
+        add_to(input_row(work_.dx, senders[i / kLoads]) + input_offset(i % kLoads),
+               result_of(dx[i / kLoads][i % kLoads]));
       }
+    }
+    FRESHET_UNROLL
+    for (int e = kTogether - 1; kPulls && e < kAtOnce; e += kTogether) {
+      if (work_.dy && (index | edges[e]) >= 0)
+        add_to(row<kHarmonicWidth>(work_.dy + (first_harmonic_ + index % kHarmonics), edges[e]), dy_sums[e]);
     }
   }
 
@@ -219,9 +234,9 @@ class GroupSweep {
   }
 
   const Work<Real>& work_;
-  const EdgeJob& job_;
   WarpRun& run_;
   EdgeTile& tile_;
+  const int input_, first_harmonic_;
   Number sums_[kWidth][Group::kMoments] = {};
   Real adjoints_[kWidth][Group::kMoments] = {};
 };

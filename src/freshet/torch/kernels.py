@@ -62,7 +62,7 @@ def _check_like(name: str, tensor: Tensor, shape: tuple[int, int], features: Ten
 
 
 def edges_in(order: Tensor, receivers: int) -> int:
-    return (order.shape[0] - order_size(0, receivers)) // 3
+    return int(order.shape[0] - order_size(0, receivers)) // 3
 
 
 def order_edges(product: str, features: Tensor, senders: Tensor, receivers: Tensor, count: int) -> Tensor:
