@@ -100,6 +100,28 @@ def test_the_third_derivative(device):
     assert_close(third(case.by_freshet, device), third(case.by_e3nn, "cpu"), torch.float64)
 
 
+@pytest.mark.parametrize("scales", [(1e-9, 1, 1e9, 1e-7, 1e5), (1e6, 1e6, 1e-12, 1e8, 1e-10)], ids=str)
+def test_factors_far_outside_the_range_of_float16(device, scales):
+    """In which a GPU multiplies their parts. The tangents keep their size, and so are far from the factors'."""
+    case = random_case(SMALL, hidden=64)
+    factors = case.factors
+    case.factors = lambda seed=0: [
+        each * (1 if seed else scale) for each, scale in zip(factors(seed), scales, strict=True)
+    ]
+    compare(case, device, [torch.float32])
+
+
+def test_each_receiver_is_exact_however_large_the_others_are(device):
+    case = random_case(SMALL, nodes=7, hidden=64)
+    x, y, h, w, _ = case.factors()
+    h *= 1e5 ** (case.receivers[:, None] - 3.0)
+    case.senders = case.receivers
+    x[0] = h[case.receivers == 1] = torch.nan
+    result, expected = case.by_freshet(*(each.to(device).float() for each in (x, y, h, w))), case.by_e3nn(x, y, h, w)
+    assert result[:2].isnan().all()
+    assert_close(result[2:].cpu().double(), expected[2:], torch.float32)
+
+
 def test_arrays_that_are_strided_or_not_aligned(device):
     case = random_case(SMALL, hidden=8)
     expected = case.three_orders(case.by_e3nn)
