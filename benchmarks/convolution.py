@@ -22,6 +22,7 @@ from torch import Tensor
 ORDERS = "forward", "backward", "double"
 _SAMPLES, _SAMPLE_SECONDS = 5, 0.005
 _LONG_SECONDS = 0.03  # such a pass is timed once, after one to warm up
+_PATIENCE_SECONDS = 200  # for all to compile; those that take longer are measured last
 _CAPACITY_FACTOR = 100
 
 
@@ -130,12 +131,14 @@ def _measure_all(options: argparse.Namespace) -> dict[str, dict[Case, Cost]]:
     ]
     pools = {job: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for job in jobs}
     warming = {job: pool.submit(_warm, *job) for job, pool in pools.items()}
-    wait(warming.values())
+    wait(warming.values(), timeout=_PATIENCE_SECONDS)
     costs: dict[str, dict[Case, Cost]] = {name: {} for name in options.engines}
-    for job, pool in pools.items():
+    for job, pool in sorted(pools.items(), key=lambda item: not warming[item[0]].done()):
         try:
             warming[job].result()
-            costs[job[0]].update(pool.submit(_measure_sizes, *job, options.edges).result())
+            measured = pool.submit(_measure_sizes, *job, options.edges).result()
+            costs[job[0]].update(measured)
+            print(*job, {case[2:]: tuple(cost) for case, cost in measured.items()}, file=sys.stderr)
         except Exception as error:
             print(*job, f"failed: {error!r}", file=sys.stderr)
         pool.shutdown(wait=False)

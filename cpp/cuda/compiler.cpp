@@ -140,7 +140,7 @@ class CacheEntry {
 std::string compile(const std::string& source, int architecture, const freshet_options& options, int newest_major) {
   const Nvrtc nvrtc = find_nvrtc(architecture, options, newest_major);
   // The suffix adds Hopper's own matrix instructions.
-  const char* suffix = architecture == 90 && !std::getenv("T_PLAIN90") ? "a" : "";
+  const char* suffix = architecture == 90 ? "a" : "";
   const std::vector<std::string> flags{text("--gpu-architecture=sm_", architecture, suffix), "--std=c++17",
                                        "--device-as-default-execution-space"};
   std::string recipe = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, "\n");

@@ -9,7 +9,7 @@ namespace freshet::standalone {
 namespace {
 
 // The state takes this share of what the edges' weights would, within bounds: fewer receivers at a time cost speed.
-constexpr double kStateShare = 1.0 / 250, kFewestStateBytes = 32 << 20, kMostStateBytes = 1 << 30;
+constexpr double kStateShare = 1.0 / 160, kFewestStateBytes = 32 << 20, kMostStateBytes = 1 << 30;
 constexpr int kFewestReceivers = 32;
 
 }  // namespace

@@ -12,6 +12,10 @@ using namespace cuda;
 
 // A block's edges pay for its loading of W and its adding to dW. With more, the blocks would end unevenly.
 constexpr size_t kMostRange = 2048;
+// Likewise for the mixing kernels, which aim at this many blocks for each multiprocessor.
+constexpr size_t kMostMixTiles = 16, kMixBlocks = 5;
+
+enum class Mixing { expand, collapse, collapse_and_sum };
 
 // Keeps the strings of options that are needed after the call that gave them.
 class Compiler {
@@ -155,29 +159,35 @@ class GpuConvolver final : public Steps<T> {
 
   void convolve_mixed(const Work<T>& all, Order order) override {
     const Loaded& kernel = edge_kernel(true, order);
-    if (!held_->mix) {
-      held_->mix.emplace(
-          Loaded(emit_mix(product_, target_), compiler_, {"expand_state", "collapse_state", "collapse_and_sum"}));
-    }
-    int channels = 0;
-    for (const Mix& mix : product_.mixes)
-      channels = std::max(channels, mix.input == all.input ? mix.output.channels : 0);
-    const Jobs jobs = held_->mix->jobs[all.input];
-    const auto mix = [&](int function, const Work<T>& work) {
-      const size_t blocks =
-          blocks_for(work.hidden, kSquares * target_.side / kWarp) * blocks_for(work.count, kMixReceivers);
-      const unsigned bytes =
-          function == 2 ? held_->mix->shared_bytes : (kSquares * target_.side + 2) * target_.side * sizeof(T);
-      for (int first = 0; first < channels; first += target_.side) {
-        stream().launch(held_->mix->functions[function], {blocks, size_t(jobs.count), bytes}, target_.threads(), work,
-                        jobs.first, first);
-      }
-    };
     for_each_state(all, [&](const Work<T>& work) {
-      if (work.reads_state) mix(0, work);
+      if (work.reads_state) launch_mix(Mixing::expand, work);
       launch_edges(kernel, work, kernel.jobs[work.input], work.count);
-      if (work.writes_state) mix(work.dw ? 2 : 1, work);
+      if (work.writes_state) launch_mix(work.dw ? Mixing::collapse_and_sum : Mixing::collapse, work);
     });
+  }
+
+  void launch_mix(Mixing kind, const Work<T>& work) {
+    std::optional<Loaded>& kernels = held_->mix;
+    if (!kernels)
+      kernels.emplace(
+          Loaded(emit_mix(product_, target_), compiler_, {"expand_state", "collapse_state", "collapse_and_sum"}));
+    int channels = 0, components = 0;
+    for (const Mix& mix : product_.mixes) {
+      if (mix.input != work.input) continue;
+      channels = std::max(channels, mix.output.channels);
+      components = std::max(components, mix.output.components);
+    }
+    const size_t side = target_.side, across = blocks_for(work.hidden, kSquares * side / kWarp);
+    const size_t tiles = across * (work.state_columns / kWarp) * work.count / side;
+    const size_t rows = side * std::clamp<size_t>(tiles / (multiprocessors_ * kMixBlocks), 2, kMostMixTiles);
+    const Jobs jobs = kernels->jobs[work.input];
+    const unsigned matrix_bytes = (kSquares * side + 2) * side * sizeof(T);
+    const Extent blocks{across * blocks_for(size_t(work.count) * components, rows), size_t(jobs.count),
+                        kind == Mixing::collapse_and_sum ? kernels->shared_bytes : matrix_bytes};
+    for (int first = 0; first < channels; first += target_.side) {
+      stream().launch(kernels->functions[int(kind)], blocks, target_.threads(), work,
+                      MixLaunch{jobs.first, first, int(rows)});
+    }
   }
 
   Target target_;

@@ -1,13 +1,12 @@
 #include "standalone/gpu_emitter.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+#include <climits>
 #include <utility>
 
 #include "cuda/compiler.hpp"
 #include "cuda/kernels/standalone_arguments.hpp"
 #include "cuda/source.hpp"
-#include "math/harmonics.hpp"
 
 namespace freshet::standalone {
 namespace {
@@ -17,9 +16,20 @@ using namespace cuda;
 // With what alignment adds.
 constexpr int kJobBytes = 384;
 
-int tune(const char* name, int otherwise) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : otherwise;
+// What a thread's registers hold of float32, by Order. The figures are the best of a few on an H100.
+struct Budget {
+  int moments, features;  // the latter of the edges that a warp takes at once
+  int edges;              // that it takes at once, at most
+  int warps;              // on a multiprocessor
+};
+constexpr Budget kBudgets[] = {{80, 12, kEdgeMultiple, 12}, {80, 10, 2, 8}, {64, 4, 2, 8}};
+
+Budget budget_for(const Target& target, bool mixed, Order order) {
+  Budget budget = kBudgets[int(order)];
+  // A uvw path's moments are constants. Its groups are many, and more code would take long to compile.
+  if (mixed) budget = {INT_MAX, 4, 2, budget.warps};
+  if (target.float64) budget = {budget.moments / 2, budget.features / 2, budget.edges, 8};
+  return budget;
 }
 
 std::string initialiser(const BlockPlace& block) {
@@ -36,9 +46,8 @@ class Emitter : Source {
  public:
   Emitter(const Product& product, const Target& target) : product_(product), target_(target) {
     write_preamble(target.float64, false);
-    line(
-        "#include \"cuda/kernels/standalone_arguments.hpp\"\n#include \"math/dual.hpp\"\n#include "
-        "\"math/moments.hpp\"");
+    line("#include \"cuda/kernels/standalone_arguments.hpp\"");
+    line("#include \"math/dual.hpp\"\n#include \"math/moments.hpp\"");
     line("namespace freshet::cuda {");
   }
 
@@ -49,7 +58,8 @@ class Emitter : Source {
     }
     places.push_back("{}");
     line("__device__ const BlockPlace kPlaces[] = {", join(places, ", "), "};");
-    return {finish("rows"), {}, 0, 0};
+    include("standalone_rows");
+    return finish(0, 0);
   }
 
   Emitted mix() && {
@@ -61,75 +71,84 @@ class Emitter : Source {
     }
     const int shared_bytes = write_squares(true, true, 0);
     line("__device__ const MixJob kMixJobs[] = {", join(jobs_, ",\n"), "};");
-    return {finish("mix"), launches_, shared_bytes, 0};
+    include("standalone_mix");
+    return finish(shared_bytes, 0);
   }
 
   Emitted edges(bool mixed, Order order) && {
     const bool forward = order == Order::forward, tangent = order == Order::tangent;
-    const int words = target_.float64 ? 2 : 1, strips = kSquares * target_.side / kWarp;
-    // What registers hold. A uvw path's moments are constants, and need none.
-    const int moments = mixed ? 1000
-                              : (tangent   ? tune("T_TM", 64)
-                                 : forward ? tune("T_FM", 80)
-                                           : tune("T_BM", 80)) /
-                                    words;
-    const int loads = (mixed     ? tune("T_ML", 4)
-                       : tangent ? tune("T_TL", 4)
-                       : forward ? tune("T_FL", 12)
-                                 : tune("T_BL", 10)) /
-                      words;
-    std::vector<std::string> names;
-    std::map<std::string, size_t> bodies;
-    int most_moments = 1, most_harmonics = 1, most_loads = 1;
-    for (const Convolution::Group& group : group_paths(product_, mixed, strips, moments)) {
-      const int paths = int(group.paths.size()), first_harmonic = strip(group.paths[0]).first_harmonic;
-      const int features = 2 * group.input_degree + 1;
-      int width = strips / paths, harmonics = 0, at_once = forward && !mixed ? kEdgeMultiple : tune("T_ONCE", 2);
-      while (width > 1 && (group.channels % (width * kWarp) != 0 || width * moments_of(group) > moments)) --width;
-      while (at_once > 1 && at_once * width * features > loads) at_once /= 2;
-      for (const Convolution::Path& path : group.paths) {
-        harmonics = std::max(harmonics, strip(path).first_harmonic + strip(path).harmonics - first_harmonic);
-      }
-      // Groups that differ only in their places share their code.
-      Convolution::Group shape = group;
-      shape.input_offset = 0;
-      for (Convolution::Path& path : shape.paths)
-        path.output_offset = mixed ? 0 : path.output_offset - group.paths[0].output_offset;
-      std::string before = std::exchange(source_, "");
-      line("  static constexpr int kWidth = ", width, ", kHarmonics = ", harmonics, ", kAtOnce = ", at_once, ";");
-      write_paths(shape, false,
-                  [&](const Convolution::Path& path) { return strip(path).first_harmonic - first_harmonic; });
-      const auto [known, is_new] = bodies.emplace(std::exchange(source_, std::move(before)), names.size());
-      if (is_new) line("struct ", names.emplace_back(text("Group", names.size())), " {\n", known->first, "};");
-      for (int channel = 0; channel < group.channels; channel += width * kWarp) {
-        add_job(mixed ? strip(group.paths[0]).input : 0,
-                text("{", known->second, ", ", group.input_offset + channel, ", ",
-                     group.paths[0].output_offset + channel, ", ", first_harmonic, ", ", harmonics, ", ",
-                     paths * width * kWarp, ", ", job_strips(group, channel, width), "}"));
-      }
-      most_moments = std::max(most_moments, mixed ? 0 : width * moments_of(group));
-      most_harmonics = std::max(most_harmonics, harmonics);
-      most_loads = std::max(most_loads, at_once * width * features);
+    const Budget budget = budget_for(target_, mixed, order);
+    int moments = 1, harmonics = 1, features = 1;
+    for (const Convolution::Group& group : group_paths(product_, mixed, strips(), budget.moments)) {
+      const Sweep sweep = sweep_for(group, budget);
+      add_edge_jobs(group, sweep, mixed);
+      moments = std::max(moments, mixed ? 0 : sweep.width * moments_of(group));
+      harmonics = std::max(harmonics, sweep.harmonics);
+      features = std::max(features, sweep.at_once * sweep.width * (2 * group.input_degree + 1));
     }
-    const int fours = (most_harmonics + 3) / 4,
+    std::vector<std::string> names(groups_.size());
+    for (const auto& [members, index] : groups_)
+      line("struct ", names[index] = text("Group", index), " {\n", members, "};");
+    const int fours = (harmonics + 3) / 4,
               shared_bytes = write_squares(!(mixed && forward), mixed || !forward, 4 * fours);
-    const int warps = forward && !target_.float64 ? (mixed ? tune("T_MW", 12) : tune("T_FW", 12)) : 8;
-    const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, warps * kWarp / target_.threads());
-    line("constexpr bool kMixed = ", mixed, ", kForward = ", forward, ", kTangent = ", tangent,
-         ", kJoint = ", tune("T_JOINT", 0), ", kFetchesEarly = ", forward && !mixed && tune("T_EARLY", 0), ";");
+    const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, budget.warps * kWarp / target_.threads());
+    line("constexpr bool kMixed = ", mixed, ", kForward = ", forward, ", kTangent = ", tangent, ";");
     line("using Number = ", tangent ? "Dual<Real>" : "Real", ";");
-    line("constexpr int kMostMoments = ", most_moments, ", kMostFeatures = ", most_loads, ", kHarmonicFours = ", fours,
-         ";");
+    line("constexpr int kMostMoments = ", moments, ", kMostFeatures = ", features, ", kHarmonicFours = ", fours, ";");
     line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs_, ",\n"), "};");
-    return {text(finish("edges"), "extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks,
-                 ") convolve_edges(const freshet::Work<Real> work, freshet::cuda::Jobs jobs) {\n  using namespace "
-                 "freshet::cuda;\n  EdgeBlock<",
-                 join(names, ", "), ">(work, jobs).run();\n}\n"),
-            launches_, shared_bytes, blocks};
+    include("standalone_edges");
+    line("extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks, ")");
+    line("convolve_edges(const Work<Real> work, Jobs jobs) { EdgeBlock<", join(names, ", "), ">(work, jobs).run(); }");
+    return finish(shared_bytes, blocks);
   }
 
  private:
+  // How a warp goes through a group's edges.
+  struct Sweep {
+    int width;  // in strips of channels
+    int first_harmonic, harmonics, at_once;
+  };
+
+  int strips() const { return kSquares * target_.side / kWarp; }
   const Strip& strip(const Convolution::Path& path) const { return product_.strips[path.index]; }
+
+  Sweep sweep_for(const Convolution::Group& group, const Budget& budget) const {
+    Sweep sweep{strips() / int(group.paths.size()), strip(group.paths[0]).first_harmonic, 0, budget.edges};
+    const auto too_wide = [&] {
+      return group.channels % (sweep.width * kWarp) != 0 || sweep.width * moments_of(group) > budget.moments;
+    };
+    while (sweep.width > 1 && too_wide()) --sweep.width;
+    while (sweep.at_once > 1 && sweep.at_once * sweep.width * (2 * group.input_degree + 1) > budget.features)
+      sweep.at_once /= 2;
+    for (const Convolution::Path& path : group.paths) {
+      sweep.harmonics =
+          std::max(sweep.harmonics, strip(path).first_harmonic + strip(path).harmonics - sweep.first_harmonic);
+    }
+    return sweep;
+  }
+
+  // Groups that differ only in their places share their code. Returns its number.
+  size_t add_group(Convolution::Group group, const Sweep& sweep, bool mixed) {
+    const int first_output = group.paths[0].output_offset;
+    group.input_offset = 0;
+    for (Convolution::Path& path : group.paths) path.output_offset = mixed ? 0 : path.output_offset - first_output;
+    std::string before = std::exchange(source_, "");
+    line("  static constexpr int kWidth = ", sweep.width, ", kHarmonics = ", sweep.harmonics,
+         ", kAtOnce = ", sweep.at_once, ";");
+    write_paths(group, false,
+                [&](const Convolution::Path& path) { return strip(path).first_harmonic - sweep.first_harmonic; });
+    return groups_.emplace(std::exchange(source_, std::move(before)), groups_.size()).first->second;
+  }
+
+  void add_edge_jobs(const Convolution::Group& group, const Sweep& sweep, bool mixed) {
+    const size_t code = add_group(group, sweep, mixed), columns = group.paths.size() * sweep.width * kWarp;
+    for (int channel = 0; channel < group.channels; channel += sweep.width * kWarp) {
+      add_job(mixed ? strip(group.paths[0]).input : 0,
+              text("{", code, ", ", group.input_offset + channel, ", ", group.paths[0].output_offset + channel, ", ",
+                   sweep.first_harmonic, ", ", sweep.harmonics, ", ", columns, ", ",
+                   job_strips(group, channel, sweep.width), "}"));
+    }
+  }
 
   void add_job(int input, std::string job) {
     launches_.resize(input + 1, {int(jobs_.size()), 0});
@@ -160,27 +179,28 @@ class Emitter : Source {
     line("constexpr int kInputWidth = ", product_.inputs.packed_width,
          ", kOutputWidth = ", product_.outputs.packed_width, ", kHarmonicWidth = ", product_.harmonics,
          ", kWeights = ", product_.weights, ";");
-    line("}\n#include \"cuda/kernels/", target_.tensor_cores ? "split" : "plain", "_products.hpp\"");
-    line("namespace freshet::cuda {");
+    include(target_.tensor_cores ? "split_products" : "plain_products");
     return bytes;
   }
 
-  std::string finish(const char* kernels) {
-    line("}\n#include \"cuda/kernels/standalone_", kernels, ".hpp\"");
-    return std::move(source_);
+  void include(const char* kernels) {
+    line("}\n#include \"cuda/kernels/", kernels, ".hpp\"\nnamespace freshet::cuda {");
   }
+
+  Emitted finish(int shared_bytes, int blocks) { return {source_ + "}\n", launches_, shared_bytes, blocks}; }
 
   const Product& product_;
   const Target& target_;
   std::vector<std::string> jobs_;
   std::vector<Jobs> launches_;
+  std::map<std::string, size_t> groups_;  // their members' code, and their numbers
 };
 
 }  // namespace
 
 Target::Target(bool float64, int architecture, int shared_bytes)
     : float64(float64),
-      tensor_cores(!float64 && architecture >= 80 && !tune("T_FMA", 0)),
+      tensor_cores(!float64 && architecture >= 80),
       side(tensor_cores ? 64 : 32),
       shared_bytes(shared_bytes) {}
 

@@ -102,8 +102,7 @@ std::vector<Convolution::Group> group_paths(const Product& product, bool mixed, 
     const Strip& strip = product.strips[member.path.index];
     // Scalars cost little to read again, and fewer paths over more channels have fewer harmonics to sum over lanes.
     const bool widens = !mixed && member.source.degree == 0 && member.source.channels % (2 * product.panel) == 0;
-    const int most_paths =
-        widens ? most_strips / (std::getenv("T_WIDEN") ? std::atoi(std::getenv("T_WIDEN")) : 2) : most_strips;
+    const int most_paths = widens ? most_strips / 2 : most_strips;
     join_group(groups, member.source, member.input_offset, member.path, [&](const Convolution::Group& group) {
       const int span = strip.first_harmonic + strip.harmonics - product.strips[group.paths[0].index].first_harmonic;
       return int(group.paths.size()) < most_paths && span <= kMaxHarmonics &&

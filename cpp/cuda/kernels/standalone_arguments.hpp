@@ -9,8 +9,6 @@ namespace freshet::cuda {
 constexpr int kSlabRows = 16, kMostStrips = 4;
 // Each receiver's edges are padded to a multiple of this, so that a warp can take several at once.
 constexpr int kEdgeMultiple = 4;
-// The receivers that a block of the mixing kernels takes.
-constexpr int kMixReceivers = 256;
 
 // Those of one launch.
 struct Jobs {
@@ -28,6 +26,11 @@ struct EdgeJob {
   int first_harmonic, harmonics, columns;
   JobStrip strips[kMostStrips];
   int outputs, output_offsets[kWarp];  // the first few, to be fetched ahead
+};
+
+struct MixLaunch {
+  int first_job, first_channel;  // the latter of the output
+  int rows;                      // for each block
 };
 
 // 32 input channels of a uvw path.

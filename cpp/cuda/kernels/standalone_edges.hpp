@@ -51,12 +51,11 @@ class EdgeBlock {
     for (; stretch_ > 0; stretch_ -= kWarpEdges) {
       advance();
       const Units h_units = make_weights();
-      if (kFetchesEarly) fetch_rows(run_.own.edge, kWarpEdges);
       __syncwarp();
       sweep<Groups...>();
       __syncwarp();
       const Units pull_units = kHoldsNarrow ? take_pulls() : Units{};
-      if (!kFetchesEarly) fetch_rows(run_.own.edge, kWarpEdges);
+      fetch_rows(run_.own.edge, kWarpEdges);
       if (sums_) add_to_total(total, h_units * pull_units);
     }
     if (sums_) hand_over(total);

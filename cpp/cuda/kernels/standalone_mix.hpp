@@ -1,5 +1,5 @@
 // The products of uvw paths with W. A tile's rows are the components of receivers, its narrow columns the output's
-// channels from `first_channel` on, and its wide columns the state's: 32 input channels of a few columns of h.
+// channels, and its wide columns the state's: 32 input channels of a few columns of h.
 // The matrix has a row for each wide column. The generated source defines kMixJobs.
 #pragma once
 
@@ -9,27 +9,27 @@ namespace freshet::cuda {
 
 class MixBlock {
  public:
-  FRESHET_INLINE MixBlock(const Work<Real>& work, int first_job, int first_channel)
+  FRESHET_INLINE MixBlock(const Work<Real>& work, MixLaunch launch)
       : work_(work),
-        job_(kMixJobs[first_job + blockIdx.y]),
+        job_(kMixJobs[launch.first_job + blockIdx.y]),
         tile_(shared_memory<Squares>()),
-        first_channel_(first_channel),
-        channels_(min(kSide, job_.output.channels - first_channel)) {
+        first_channel_(launch.first_channel),
+        channels_(min(kSide, job_.output.channels - first_channel_)) {
     const int across = (work.hidden + kStrips - 1) / kStrips;
     first_hidden_ = blockIdx.x % across * kStrips;
     columns_ = min(kStrips, work.hidden - first_hidden_) * kWarp;
-    first_receiver_ = blockIdx.x / across * kMixReceivers;
-    rows_ = min(kMixReceivers, work.count - first_receiver_) * job_.output.components;
+    first_row_ = blockIdx.x / across * launch.rows;
+    end_row_ = channels_ > 0 ? min(first_row_ + launch.rows, work.count * job_.output.components) : 0;
     aligned_ = (kWeights | job_.weights.first_column | job_.weights.stride | job_.output.channels) % 4 == 0 &&
                is_aligned(work.w) && is_aligned(work.dw);
   }
 
   // state = g W^T
   FRESHET_INLINE void expand() {
-    if (channels_ <= 0) return;
-    Slab coming = load_g(rows_from(0));
+    if (first_row_ >= end_row_) return;
+    Slab coming = load_g(rows_from(first_row_));
     const Units matrix_units = load_matrix();
-    for (int first = 0; first < rows_; first += kSide) {
+    for (int first = first_row_; first < end_row_; first += kSide) {
       const Rows rows = rows_from(first);
       const Units units = units_by_row(coming);
       const Factor g(coming, units);
@@ -48,10 +48,10 @@ class MixBlock {
   // output += state W, and dW += state^T g
   template <bool kSums>
   FRESHET_INLINE void collapse() {
-    if (channels_ <= 0) return;
+    if (first_row_ >= end_row_) return;
     const Units matrix_units = work_.output ? load_matrix() : Units{};
     Slab total[kSquares];
-    for (int first = 0; first < rows_; first += kSide) {
+    for (int first = first_row_; first < end_row_; first += kSide) {
       const Rows rows = rows_from(first);
       Slab states[kSquares], output;
       Largest largest;
@@ -98,14 +98,14 @@ class MixBlock {
     Rows rows;
     for (int half = 0; half < 2; ++half) {
       const int row = first + kSlabRows * warp_in_block() + Slab::row(half);
-      const int within = int(__fdividef(row + 0.5f, job_.output.components)), k = row - within * job_.output.components;
-      const Offset receiver = first_receiver_ + within;
+      const Offset receiver = row / unsigned(job_.output.components);
+      const int k = row - int(receiver) * job_.output.components;
       rows.states[half] = work_.state + first_hidden_ * kWarp +
                           (receiver * work_.state_columns + job_.first_column + k * job_.column_stride) * work_.hidden;
       rows.outputs[half] =
           (work_.first + receiver) * kOutputWidth + job_.output.packed_offset + k * job_.output.padded + first_channel_;
-      rows.columns[half] = row < rows_ ? columns_ : 0;
-      rows.channels[half] = row < rows_ ? channels_ : 0;
+      rows.columns[half] = row < end_row_ ? columns_ : 0;
+      rows.channels[half] = row < end_row_ ? channels_ : 0;
     }
     return rows;
   }
@@ -161,23 +161,21 @@ class MixBlock {
   const Work<Real>& work_;
   const MixJob job_;
   Squares& tile_;
-  int first_channel_, channels_, first_hidden_, columns_, first_receiver_, rows_;
+  int first_channel_, channels_, first_hidden_, columns_, first_row_, end_row_;
   bool aligned_;
 };
 
-extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3)
-    expand_state(const Work<Real> work, int first_job, int first_channel) {
-  MixBlock(work, first_job, first_channel).expand();
+extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3) expand_state(const Work<Real> work, MixLaunch launch) {
+  MixBlock(work, launch).expand();
 }
 
-extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3)
-    collapse_state(const Work<Real> work, int first_job, int first_channel) {
-  MixBlock(work, first_job, first_channel).collapse<false>();
+extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 3) collapse_state(const Work<Real> work, MixLaunch launch) {
+  MixBlock(work, launch).collapse<false>();
 }
 
 extern "C" __global__ void __launch_bounds__(kWarps* kWarp, 2)
-    collapse_and_sum(const Work<Real> work, int first_job, int first_channel) {
-  MixBlock(work, first_job, first_channel).collapse<true>();
+    collapse_and_sum(const Work<Real> work, MixLaunch launch) {
+  MixBlock(work, launch).collapse<true>();
 }
 
 }  // namespace freshet::cuda

@@ -169,7 +169,7 @@ class GroupSweep {
     for (int i = 0; i < kAtOnce * kLoads; ++i) x[i] = run_.features[i];
     load_features(first + kAtOnce);
     // No branch comes before the end, so that one edge's shuffles overlap the next one's arithmetic.
-    constexpr int kTogether = kJoint && kAtOnce * kHarmonics <= kWarp ? kAtOnce : 1;
+    constexpr int kTogether = kAtOnce * kHarmonics <= kWarp ? kAtOnce : 1;
     Number dx[kAtOnce][kLoads] = {};
     Real shares[kTogether * kHarmonics], dy_sums[kAtOnce];
     int senders[kAtOnce], edges[kAtOnce];
