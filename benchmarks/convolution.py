@@ -109,7 +109,7 @@ def _warm(name: str, family: str, layer_name: str, device: str) -> None:
     torch.cuda.empty_cache()
 
 
-def _measure_sizes(name: str, family: str, layer_name: str, device: str, sizes: list[int]) -> dict[Case, Cost]:
+def measure_sizes(name: str, family: str, layer_name: str, device: str, sizes: list[int]) -> dict[Case, Cost]:
     engine, layer = _built(name, family, layer_name, device)
     costs = {}
     for order in ORDERS:
@@ -125,10 +125,8 @@ def _measure_sizes(name: str, family: str, layer_name: str, device: str, sizes: 
 
 
 def _measure_all(options: argparse.Namespace) -> dict[str, dict[Case, Cost]]:
-    jobs = [
-        (name, *layer, options.device)
-        for *layer, name in itertools.product(options.families, options.layers, options.engines)
-    ]
+    cases = itertools.product(options.families, options.layers, options.engines)
+    jobs = [(name, family, layer, options.device) for family, layer, name in cases]
     pools = {job: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for job in jobs}
     warming = {job: pool.submit(_warm, *job) for job, pool in pools.items()}
     wait(warming.values(), timeout=_PATIENCE_SECONDS)
@@ -136,7 +134,7 @@ def _measure_all(options: argparse.Namespace) -> dict[str, dict[Case, Cost]]:
     for job, pool in sorted(pools.items(), key=lambda item: not warming[item[0]].done()):
         try:
             warming[job].result()
-            measured = pool.submit(_measure_sizes, *job, options.edges).result()
+            measured = pool.submit(measure_sizes, *job, options.edges).result()
             costs[job[0]].update(measured)
             print(*job, {case[2:]: tuple(cost) for case, cost in measured.items()}, file=sys.stderr)
         except Exception as error:
@@ -164,8 +162,8 @@ def _report(ours: dict[Case, Cost], peers: dict[str, dict[Case, Cost]], families
         print("|", " | ".join(map(str, row)), "|")
     for family, values in ratios.items():
         if values:
-            mean, least = statistics.geometric_mean(values), min(values)
-            print(f"{family}: {mean:.2f} times the best peer over {len(values)} cases, and at least {least:.2f}")
+            mean, worst = statistics.geometric_mean(values), min(values)
+            print(f"{family}: {mean:.2f} times the best peer over {len(values)} cases, and at least {worst:.2f}")
 
 
 def _report_capacity(peer: dict[Case, Cost]) -> None:

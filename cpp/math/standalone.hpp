@@ -9,7 +9,10 @@ struct SortedEdge {
   int edge, sender, receiver;
 };
 
-// Edges by receiver, padded on a GPU. The entry after starts[receivers] counts those left out for a bad index.
+// On a GPU, each receiver's edges are padded to a multiple of this, so that a warp can take several at once.
+constexpr int kEdgeMultiple = 4;
+
+// Edges by receiver. The entry after starts[receivers] counts those left out for a bad index.
 struct EdgeOrder {
   Offset* starts;
   SortedEdge* edges;

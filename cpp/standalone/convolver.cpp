@@ -26,6 +26,11 @@ EdgeOrder order_of(const freshet_edges& edges) {
           int(edges.receivers)};
 }
 
+size_t bytes_of(const EdgeOrder& order) {
+  return (order.receivers + 2) * sizeof(Offset) +
+         (order.count + Offset(kEdgeMultiple - 1) * order.receivers) * sizeof(SortedEdge);
+}
+
 void fail_bad_edge(const BadEdge& bad, const char* when) {
   fail(FRESHET_BAD_ARGUMENT, "An index is out of range", when, ": edge ", bad.edge, " runs from ", bad.sender, " to ",
        bad.receiver, ", but there are ", bad.senders, " senders and ", bad.receivers,

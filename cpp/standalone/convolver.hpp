@@ -25,6 +25,7 @@ std::unique_ptr<Convolver> make_cpu_convolver(const freshet_product& product, co
 std::unique_ptr<Convolver> make_cuda_convolver(const freshet_product& product, const freshet_options& options);
 
 EdgeOrder order_of(const freshet_edges& edges);
+size_t bytes_of(const EdgeOrder& order);
 [[noreturn]] void fail_bad_edge(const BadEdge& bad, const char* when);
 
 template <class T>

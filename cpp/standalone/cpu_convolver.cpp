@@ -17,7 +17,7 @@ class CpuConvolver final : public Steps<T> {
 
   void order(const freshet_edges& edges, const int64_t* senders, const int64_t* receivers) override {
     const EdgeOrder order = order_of(edges);
-    std::fill_n(order.starts, order.receivers + 1, 0);
+    std::fill_n(static_cast<char*>(edges.order), bytes_of(order), 0);
     for (Offset e = 0; e < order.count; ++e) {
       if (!order.holds(senders[e], receivers[e]))
         fail_bad_edge({1, e, senders[e], receivers[e], order.senders, order.receivers}, "");

@@ -88,9 +88,7 @@ class GpuConvolver final : public Steps<T> {
     report_earlier_bad_edge();
     const EdgeOrder order = order_of(edges);
     const std::vector<Handle>& functions = held_->rows->functions;
-    const SortedEdge* end = order.edges + order.count + Offset(kEdgeMultiple - 1) * order.receivers;
-    stream().clear(static_cast<char*>(edges.order),
-                   reinterpret_cast<const char*>(end) - static_cast<char*>(edges.order));
+    stream().clear(static_cast<char*>(edges.order), bytes_of(order));
     if (order.count == 0) return;
     const Extent by_edge{blocks_for(order.count, kBlockThreads)};
     stream().launch(functions[0], by_edge, kBlockThreads, order, senders, receivers, held_->bad.data());

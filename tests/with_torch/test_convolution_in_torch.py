@@ -1,8 +1,10 @@
 """The operator under torch's own checks, its compilers and its streams, and its errors."""
 
 import copy
+import importlib
 import io
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -145,6 +147,25 @@ def test_an_index_out_of_range(case, device, which, index):
 def test_bad_descriptions(description, message):
     with pytest.raises(ValueError, match=message):
         Convolution(*description)
+
+
+def test_deterministic_algorithms(device, monkeypatch):
+    case = random_case(SMALL, nodes=200, outputs=200, edges=5000)
+    given = arguments(case, device, torch.float32)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    if device == "cuda":
+        with pytest.raises(RuntimeError, match="no fixed order"):
+            case.convolution(*given)
+    else:
+        assert all(map(torch.equal, *(with_gradients(case.convolution, given) for _ in range(2))))
+
+
+def test_the_benchmark_measures_each_order(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    benchmark = importlib.import_module("convolution")
+    costs = benchmark.measure_sizes("Freshet", "uvu", "MACE", "cpu", [20])
+    assert [case.order for case, cost in costs.items() if cost.seconds > 0] == ["forward", "backward", "double"]
 
 
 @pytest.mark.gpu

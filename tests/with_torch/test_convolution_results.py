@@ -122,14 +122,14 @@ def test_each_receiver_is_exact_however_large_the_others_are(device):
     assert_close(result[2:].cpu().double(), expected[2:], torch.float32)
 
 
-def test_arrays_that_are_strided_or_not_aligned(device):
+def test_arrays_that_are_not_aligned_or_strided_or_lazily_negated(device):
     case = random_case(SMALL, hidden=8)
     expected = case.three_orders(case.by_e3nn)
 
     def shifted(tensor):
         return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view_as(tensor)
 
-    for change in (shifted, lambda tensor: tensor.T.contiguous().T):
+    for change in (shifted, lambda tensor: tensor.T.contiguous().T, lambda tensor: torch._neg_view(-tensor)):
         results = case.three_orders(lambda *each, f=change: case.by_freshet(*map(f, each)), device, torch.float32)
         assert_close(results, expected, torch.float32)
 

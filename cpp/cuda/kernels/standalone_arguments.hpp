@@ -7,8 +7,6 @@
 namespace freshet::cuda {
 
 constexpr int kSlabRows = 16, kMostStrips = 4;
-// Each receiver's edges are padded to a multiple of this, so that a warp can take several at once.
-constexpr int kEdgeMultiple = 4;
 
 // Those of one launch.
 struct Jobs {

@@ -1,6 +1,7 @@
 """The core's convolution on torch's tensors. cpp/include/freshet_convolution.h defines x, Y, h, W, g and F."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -94,7 +95,7 @@ def derive(
     for factor, tangent in enumerate(tangents):
         if tangent is not None:
             _check_like(f"The gradient for {_NAMES[factor]}", tangent, shapes[factor], x)
-    dense = [None if tensor is None else tensor.contiguous() for tensor in (*factors, *tangents)]
+    dense = [None if tensor is None else tensor.resolve_neg().contiguous() for tensor in (*factors, *tangents)]
     given = [0 if tensor is None else tensor.data_ptr() for tensor in dense]
     results = [x.new_empty(shapes[factor]) for factor in wanted]
     places = [0] * len(FACTORS)
@@ -109,11 +110,16 @@ def derive(
 
 def _core_for(product: str, tensor: Tensor) -> tuple[_core.Convolution, int]:
     """With the stream to run on."""
-    float64 = tensor.dtype == torch.float64
+    float64, deterministic = tensor.dtype == torch.float64, torch.are_deterministic_algorithms_enabled()
     if tensor.is_cpu:
-        return _make_core(product, -1, float64, torch.get_num_threads()), 0
+        return _make_core(product, -1, float64, 1 if deterministic else torch.get_num_threads()), 0
     if not tensor.is_cuda or torch.version.hip:
         raise ValueError(f"The convolution runs on a CPU or an NVIDIA GPU, not on {tensor.device}.")
+    if deterministic:
+        message = "On a GPU, Freshet's convolution adds in no fixed order, but deterministic algorithms are asked for."
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(f"{message} Use warn_only=True, or the CPU.")
+        warnings.warn(message, stacklevel=1)
     gpu = tensor.get_device()
     return _make_core(product, gpu, float64, 0), _current_stream(gpu)
 
