@@ -5,7 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ase import Atoms
-from backends import EACH_DEVICE, FAST, REFERENCE, assert_same, compute, disordered, load, model_of, shared_engine
+from backends import (
+    EACH_DEVICE,
+    FAST,
+    REFERENCE,
+    Backend,
+    assert_same,
+    compute,
+    disordered,
+    load,
+    model_of,
+    shared_engine,
+)
 from synthetic import ELEMENTS, Builder, edge_layers, make_graph, natural
 
 from freshet import ModelError
@@ -13,11 +24,11 @@ from freshet import graph as g
 from freshet.simplify import simplify
 
 
-def bump_pairs(b):
-    return g.BumpPairs(np.arange(-3, 2) / 5, 0.8, b.rng.normal(0, 0.5, (len(ELEMENTS) ** 2, 5, 9)))
+def with_bumps(count=5, overlap=3):
+    def bump_pairs(b):
+        weights = b.rng.normal(0, 0.5, (len(ELEMENTS) ** 2, count, 9))
+        return g.BumpPairs((np.arange(count) - overlap) / count, (overlap + 1) / count, weights)
 
-
-def with_bumps():
     b = Builder(0)
     b.graph.energy = b.linear(natural(1, 0), per_element=edge_layers(b, bump_pairs))
     return b.graph
@@ -41,6 +52,15 @@ def test_an_embedding_of_bumps(backend):
     expected = compute(REFERENCE.engine(model), atoms)
     assert np.abs(expected.forces).max() > 0.01
     assert_same(compute(backend.engine(model), atoms), expected, backend.tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_many_narrow_bumps_are_tabulated(dtype):
+    """In float64 this needs knots at their ends."""
+    graph = with_bumps(32, 2)
+    graph.pair_basis.layers.append(np.eye(11))
+    model, backend, atoms = load(graph), Backend("cpu", dtype), disordered()
+    assert_same(compute(backend.engine(model), atoms), compute(REFERENCE.engine(model), atoms), backend.tolerance)
 
 
 @pytest.mark.parametrize("backend", EACH_DEVICE)

@@ -1,5 +1,6 @@
 #include "model/radial.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -149,6 +150,26 @@ RadialPair radial_pair(const Radial& radial, int receiver, int sender) {
 
 double pair_cutoff(const Radial& radial, const RadialPair& pair) {
   return radial.transform && radial.transform->kind == PairTransform::Kind::cutoffs ? pair.length : radial.cutoff;
+}
+
+std::vector<double> joints_of(const Radial& radial, const RadialPair&) {
+  return radial.onset > 0 ? std::vector{radial.onset} : std::vector<double>{};
+}
+
+std::vector<double> joints_of(const PairBasis& basis, const RadialPair& pair) {
+  const auto* bumps = std::get_if<PairBasis::Bumps>(&basis.embedding);
+  if (!bumps) return {};
+  constexpr double kSame = 1e-9;  // one bump ends where another starts, but for rounding
+  std::vector<double> joints;
+  for (const double start : bumps->starts.values) {
+    for (const double x : {start, start + bumps->width}) {
+      if (x > kSame && x < 1 - kSame) joints.push_back(x * pair.length);
+    }
+  }
+  std::sort(joints.begin(), joints.end());
+  const auto same = [&](double a, double b) { return b - a < kSame * pair.length; };
+  joints.erase(std::unique(joints.begin(), joints.end(), same), joints.end());
+  return joints;
 }
 
 RadialPair radial_pair(const PairBasis& basis, int receiver, int sender) {

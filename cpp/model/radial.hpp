@@ -30,10 +30,14 @@ double pair_cutoff(const Radial& radial, const RadialPair& pair);
 // What enters the last layer, for r > 0, times the envelope if that comes last.
 Jet radial_hidden(const Radial& radial, const RadialPair& pair, double r);
 
-// The same three for a pair basis, whose pairs all differ.
+// The distances within the cutoff at which the functions are not smooth, in rising order.
+std::vector<double> joints_of(const Radial& radial, const RadialPair& pair);
+
+// The same four for a pair basis, whose pairs all differ.
 RadialPair radial_pair(const PairBasis& basis, int receiver, int sender);
 inline double pair_cutoff(const PairBasis&, const RadialPair& pair) { return pair.length; }
 Jet radial_hidden(const PairBasis& basis, const RadialPair& pair, double r);
+std::vector<double> joints_of(const PairBasis& basis, const RadialPair& pair);
 
 // `matrix` is [inputs, outputs].
 Jet multiply(const Jet& jet, const Tensor& matrix);

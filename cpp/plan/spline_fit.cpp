@@ -135,7 +135,10 @@ std::vector<double> respace(const std::vector<double>& bounds, const std::vector
 Spline fit_spline(const Curve& curve, bool float64) {
   const double tolerance = (float64 ? kTolerance64 : kTolerance32) / curve.strictness;
   Mesh mesh{{0, curve.end}};
-  if (curve.joint > 0) mesh = {{0, curve.joint}, {curve.joint, curve.end}};
+  for (const double joint : curve.joints) {
+    mesh.back().back() = joint;
+    mesh.push_back({joint, curve.end});
+  }
   for (std::vector<double>& bounds : mesh) {
     for (int split = 0; split < 2; ++split) {
       bounds = respace(bounds, std::vector<double>(bounds.size() - 1, 1), tolerance, false, float64);

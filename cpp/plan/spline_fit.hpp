@@ -11,8 +11,8 @@ struct Curve {
   std::function<Jet(double)> at;
   Tensor metric;  // that matrix times its transpose
   double end;
-  double joint;           // where the second derivative jumps, or 0
-  double strictness = 1;  // divides the tolerance
+  std::vector<double> joints;  // where a derivative above the first jumps, in rising order
+  double strictness = 1;       // divides the tolerance
 };
 
 struct Spline {

@@ -170,7 +170,7 @@ class Packer {
     const Tensor layer = last_layer(kernel, *program_.model);
     std::vector<int> groups;
     for (const Convolution::Group& group : kernel.groups) groups.push_back(group.columns());
-    tabulate(kernel.op->radial, kernel.op->radial.onset, layer, groups,
+    tabulate(kernel.op->radial, layer, groups,
              [&](const RadialPair& pair, double r) { return hidden_vector(kernel, pair, r); });
     if (kernel.embedding) embed(*kernel.embedding, kernel.input_width);
   }
@@ -188,7 +188,7 @@ class Packer {
 
   void pack(const PairSum& kernel) {
     if (kernel.density) {
-      tabulate(kernel.density->radial, kernel.density->radial.onset, {{1, 1}, {1}}, {1},
+      tabulate(kernel.density->radial, {{1, 1}, {1}}, {1},
                [&](const RadialPair& pair, double r) { return edge_density(*kernel.density, pair, r); });
       return;
     }
@@ -207,7 +207,7 @@ class Packer {
       for (const int sender : elements_) *cutoffs++ = T(basis.cutoffs.slice(receiver)[sender]);
     }
     const PairColumns columns(program_);
-    tabulate(basis, 0, columns.matrix, columns.groups,
+    tabulate(basis, columns.matrix, columns.groups,
              [&](const RadialPair& pair, double r) { return radial_hidden(basis, pair, r); });
     next_pair_table_ = entry();
   }
@@ -226,11 +226,12 @@ class Packer {
 
   // Tabulates functions(pair, r) * layer, in groups of columns. Pairs with equal functions share their rows.
   template <class Network, class Functions>
-  void tabulate(const Network& radial, double joint, const Tensor& layer, const std::vector<int>& groups,
-                Functions functions) {
+  void tabulate(const Network& radial, const Tensor& layer, const std::vector<int>& groups, Functions functions) {
     const double cutoff = program_.model->cutoff;
     // An error in a pair basis enters every layer, and does not average out among them.
     const double strictness = std::is_same_v<Network, PairBasis> ? 4 : 1;
+    // At its joints only the fourth derivative jumps. float32 hardly sees that, and does with fewer rows without them.
+    const bool with_joints = !std::is_same_v<Network, PairBasis> || sizeof(T) == 8;
     std::map<RadialPair, int> places;
     std::vector<RadialPair> pairs;
     std::vector<int> place_of_pair;
@@ -245,7 +246,8 @@ class Packer {
     std::vector<Spline> splines(pairs.size());
     pool_.run(int(pairs.size()), {}, [&](int i, int) {
       const double end = pair_cutoff(radial, pairs[i]);
-      const Curve curve{[&](double r) { return functions(pairs[i], r); }, metric, end, joint, strictness};
+      const Curve curve{[&](double r) { return functions(pairs[i], r); }, metric, end,
+                        with_joints ? joints_of(radial, pairs[i]) : std::vector<double>{}, strictness};
       splines[i] = fit_spline(curve, sizeof(T) == 8);
       if (end < cutoff) continue_with_zeros(splines[i], cutoff);
     });
