@@ -230,7 +230,7 @@ class Packer {
     const double cutoff = program_.model->cutoff;
     // An error in a pair basis enters every layer, and does not average out among them.
     const double strictness = std::is_same_v<Network, PairBasis> ? 4 : 1;
-    // At its joints only the fourth derivative jumps. float32 hardly sees that, and does with fewer rows without them.
+    // At its joints only the fourth derivative jumps, so in float32 knots there would just add rows.
     const bool with_joints = !std::is_same_v<Network, PairBasis> || sizeof(T) == 8;
     std::map<RadialPair, int> places;
     std::vector<RadialPair> pairs;
