@@ -60,7 +60,12 @@ Nvrtc find_nvrtc(int architecture, const freshet_options& options, int newest_ma
     Nvrtc nvrtc{library};
     nvrtc.version(&nvrtc.major, &nvrtc.minor);
     const std::vector<int> known = nvrtc.architectures();
-    if (nvrtc.major <= newest_major && std::count(known.begin(), known.end(), architecture) > 0) return nvrtc;
+    if (nvrtc.major <= newest_major && std::count(known.begin(), known.end(), architecture) > 0) {
+      // NVRTC opens this by name, and pip's build of 13 does not look beside itself.
+      const Library builtins(
+          std::filesystem::path(path).replace_filename(text("libnvrtc-builtins.so.", nvrtc.major, ".", nvrtc.minor)));
+      return nvrtc;
+    }
     const char* reason = "is too old, and can't compile for it";
     if (!known.empty() && architecture < known.front()) reason = "is too new, and can't compile for it";
     if (nvrtc.major > newest_major) reason = "is newer than NVIDIA's driver here";
