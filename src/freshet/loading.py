@@ -7,7 +7,7 @@ import os
 import stat
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -172,9 +172,11 @@ def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_u
             raise ModelError(f"{name} is converted already. Leave {option} out, or load the NequIP file.")
     try:
         model = _validate(content)
+        with _damage_explained():  # the core takes some JSON that Python does not, such as an unknown escape
+            held = model_file.read_outline(content)["about"].get("head")
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from None
-    if head is not None and head != (held := model_file.read_outline(content)["about"].get("head")):
+    if head is not None and head != held:
         holds = f"only the head {held!r}" if held else "a model with no named head"
         raise ModelError(f"{name} holds {holds}, not {head!r}. Leave the head out, or load the upstream file.")
     return model
@@ -191,15 +193,21 @@ def _load_live(module: object, name: str, head: str | None) -> LoadedModel:
         raise ModelError(f"{name}: {error}") from None
 
 
-def _validate(content: bytes, origin: UpstreamFile | LiveModel | None = None) -> LoadedModel:
+@contextlib.contextmanager
+def _damage_explained() -> Iterator[None]:
     try:
-        source = model_file.read_states(content)
-        states = States(source) if source else None
-        example = _validate(_fixed(content, states.example())) if states and not states.fixed else None
+        yield
     except ModelError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ModelError(f"The .freshet file is damaged or truncated ({error}). Copy or convert it again.") from error
+
+
+def _validate(content: bytes, origin: UpstreamFile | LiveModel | None = None) -> LoadedModel:
+    with _damage_explained():
+        source = model_file.read_states(content)
+        states = States(source) if source else None
+        example = _validate(_fixed(content, states.example())) if states and not states.fixed else None
     return LoadedModel(content, example.core if example else _core.Model(content), states, example, origin)
 
 

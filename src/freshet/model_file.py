@@ -131,7 +131,7 @@ def read_outline(content: bytes) -> dict[str, Any]:
     metadata = header.pop("__metadata__")
     outline: dict[str, Any] = json.loads(metadata["graph"])
     outline["version"] = int(metadata["version"])
-    outline["shapes"] = {name: tensor["shape"] for name, tensor in header.items()}
+    outline["shapes"] = {name: list(map(int, tensor["shape"])) for name, tensor in header.items()}
     return outline
 
 

@@ -95,6 +95,10 @@ def with_state(charge):
     return parts.joined()
 
 
+def misspelt(graph):
+    return graph.replace("synthetic", "\\synthetic")
+
+
 def sharing_bytes(entries):
     end = max(entry["data_offsets"][1] for entry in entries.values())
     entries.update({f"copy{n}": {"dtype": "F32", "shape": [end // 4], "data_offsets": [0, end]} for n in range(9)})
@@ -110,6 +114,7 @@ CONVERTED = {
     "JSON values": (lambda: with_values([0] * 250_000), "more than 250000 values"),
     "header": (lambda: with_values(" " * (8 << 20)), "header is too large"),
     "a state of text": (lambda: with_state("one"), "charge or spin is not a number"),
+    "an unknown escape": (lambda: Parts(serialise(tiny_graph())).joined(edit_graph=misspelt), r"Invalid \\escape"),
     "shared bytes": (lambda: Parts(CHARGED.read_bytes()).joined(sharing_bytes), "tensors overlap"),
 }
 
