@@ -19,7 +19,7 @@ from freshet import cli
 
 # Shell commands that are too long or need more than one machine, and what runs them instead.
 RUN_ELSEWHERE = {
-    r"pip install|tests/(run|platforms/)|cibuildwheel": "tests/platforms",
+    r"pip (install|wheel)|tests/(run|platforms/)": "tests/platforms",
     r"^mpirun .* examples/": "tests/lammps/test_lammps_examples.py",
     r"^freshet lammps-plugin --build": "tests/lammps/test_lammps_other_builds.py",
     r"^dask |--scheduler": "tests/test_batch_workers.py",
