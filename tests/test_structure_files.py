@@ -4,6 +4,7 @@ import bz2
 import gzip
 import re
 
+import ase.build
 import ase.io
 import numpy as np
 import pytest
@@ -129,6 +130,18 @@ def test_an_unknown_format(tmp_path):
     (tmp_path / "notes.docx").write_text("Sr, Ti and O")
     with pytest.raises(StructureError, match=r"format .* is unknown"):
         read_structure(tmp_path / "notes.docx")
+
+
+@pytest.mark.parametrize("name", ["crystal.data", "data.crystal", "crystal.lmp"])
+def test_a_lammps_data_file_of_any_name(tmp_path, name):
+    atoms = ase.build.bulk("NaCl", "rocksalt", 5.6, cubic=True)
+    ase.io.write(tmp_path / name, atoms, "lammps-data", masses=True)
+    read = read_structure(tmp_path / name)
+    assert list(read.symbols) == list(atoms.symbols)
+    np.testing.assert_allclose(read.positions, atoms.positions)
+    ase.io.write(tmp_path / name, atoms, "lammps-data")
+    with pytest.raises(StructureError, match="types but no elements"):
+        read_structure(tmp_path / name)
 
 
 @pytest.mark.parametrize("columns", ["type", "type element"])

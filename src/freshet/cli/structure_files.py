@@ -24,6 +24,8 @@ from freshet.errors import StructureError
 
 Reader = Callable[[], Atoms]
 
+# Such files have no usual name, and ASE takes the ending .data for another format.
+_LAMMPS_DATA = re.compile(rb".*\n(?:[ \t]*(?:\d+[ \t]+[a-z].*|#.*)?\n){0,40}[ \t]*\d+[ \t]+atom types\b")
 _DATABASE_PAGE = 1000  # rows
 # Failures of the machine, for which the file is not to blame.
 _PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE, errno.EMFILE)
@@ -57,6 +59,8 @@ def file_format(path: Path) -> str:
     with _explained(path):
         start: Any = io.BytesIO(next(tidy_blocks(path), b"\n"))
         start.name = str(path.absolute().with_name(plain_name(path)))
+        if _LAMMPS_DATA.match(start.getvalue()):
+            return "lammps-data"
         with contextlib.suppress(UnknownFileTypeError):
             kind = filetype(start)
             if kind in ioformats and ioformats[kind].can_read:
