@@ -2,9 +2,11 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-# An emulator takes too long over systems that fill a GPU's tiles, and over ASE's own cell filter.
-CORE_TESTS=(tests/test_{physics,streaming,determinism,neighbour_list,model_file,stored_formats,batch_core,dynamics_core}.py
-    -k "not tiles and not step_for_step")
+CORE_TESTS=(tests/test_{physics,streaming,determinism,neighbour_list,model_file,stored_formats}.py
+    tests/test_{batch,dynamics}_core.py)
+# qemu takes too long over systems that fill a GPU's tiles and over ASE's own cell filter, and itself can crash when a
+# fork starts threads.
+UNDER_QEMU=(-k "not tiles and not step_for_step and not forked")
 export OPENBLAS_NUM_THREADS=1
 
 # Sets $work, a folder that is kept between runs.
