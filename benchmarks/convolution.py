@@ -151,7 +151,7 @@ def _report(ours: dict[Case, Cost], peers: dict[str, dict[Case, Cost]], families
     print(f"| paths | layer | order | edges | {names} | times as fast | less memory |")
     print("|---|---|---|" + "--:|" * (5 + 2 * len(peers)))
     ratios: dict[str, list[float]] = {family: [] for family in families}
-    for case, cost in ours.items():
+    for case, cost in sorted(ours.items(), key=lambda item: item[0][:2]):
         theirs = [costs[case] for costs in peers.values() if case in costs]
         verdict = "| "
         if theirs:
