@@ -78,7 +78,7 @@ def require(condition, complaint):
 
 def url_of(source, folder):
     if source == "git":
-        return f"git+{CHECKOUT.as_uri()}"
+        return CHECKOUT.as_uri().replace("file://", "git+file://localhost", 1)  # pip 23 needs a host
     if source not in ("wheel", "sdist"):
         require(Path(source).is_file(), f"There is no file {source}. Give a package's file, or wheel, sdist or git.")
         return Path(source).resolve().as_uri()
