@@ -115,8 +115,9 @@ def test_a_cif_label_names_the_element_unless_it_is_ambiguous(tmp_path, label, s
 
 
 @pytest.mark.parametrize(("free", "fixed"), [("T", "F"), ("t", "f"), (".T.", ".F."), (".true.", "False"), ("1", "0")])
-def test_selective_dynamics_in_any_of_fortrans_spellings(tmp_path, free, fixed):
-    sites = f"0 0 0 {fixed} {fixed} {fixed} ! first\n.5 .5 .5 {free} {free} {free}\n"
+@pytest.mark.parametrize("zero", ["0", "0."])
+def test_selective_dynamics_in_any_of_fortrans_spellings(tmp_path, free, fixed, zero):
+    sites = f"{zero} 0 0 {fixed} {fixed} {fixed} ! first\n.5 .5 .5 {free} {free} {free}\n"
     path = tmp_path / "POSCAR"
     path.write_text(f"title\n1\n3 0 0\n0 3 0\n0 0 3\nTi O\n1 1\nselective dynamics\ndirect\n{sites}")
     if free == "1":

@@ -220,7 +220,7 @@ def _tidy_poscar(content: bytes) -> bytes:
 def _tidy_flags(line: str, number: int) -> str:
     """VASP reads Fortran's logicals, such as f and .FALSE., but ASE frees a coordinate for all but F."""
     words = line.split()
-    if len(words) < 6 or not words[0][-1].isdigit():
+    if len(words) < 6 or not words[0].removesuffix(".")[-1:].isdigit():
         return line
     flags = [word.removeprefix(".")[:1].upper() for word in words[3:6]]
     if not set(flags) <= {"T", "F"}:
