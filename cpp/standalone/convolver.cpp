@@ -17,7 +17,7 @@ constexpr int kFewestReceivers = 32;
 EdgeOrder order_of(const freshet_edges& edges) {
   constexpr int64_t kMost = INT_MAX - (1 << 24);
   if (std::min({edges.count, edges.senders, edges.receivers}) < 0 ||
-      std::max(edges.count + 3 * edges.receivers, edges.senders) > kMost) {
+      std::max(edges.count + (kEdgeMultiple - 1) * edges.receivers, edges.senders) > kMost) {
     fail(FRESHET_BAD_ARGUMENT, "A graph may have at most ", kMost,
          " edges, less three for each node. Split it into parts.");
   }

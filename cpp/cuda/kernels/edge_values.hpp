@@ -50,7 +50,7 @@ FRESHET_INLINE void set_up_edges(const Operands<Real>& operands, int receiver) {
     for (Offset first = start; first < end; first += kWarp) {
       const unsigned lanes = lanes_with_rows(first);
       if (lanes >> lane() & 1) {
-        EdgeSetup::forward<L>(operands, receiver, first + lane(), all.rows[row + __popc(lanes & ((1u << lane()) - 1))]);
+        EdgeSetup::forward<L>(operands, receiver, first + lane(), all.rows[row + lanes_before(lanes)]);
       }
       row += __popc(lanes);
     }

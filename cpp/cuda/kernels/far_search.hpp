@@ -23,8 +23,6 @@ FRESHET_INLINE Bounds warp_bounds(const Bounds& own) {
   return all;
 }
 
-FRESHET_INLINE int lanes_before(unsigned lanes) { return __popc(lanes & ((1u << lane()) - 1)); }
-
 // A block takes one region. It copies the sites' positions, and sets the bounds.
 extern "C" __global__ void bound_regions(const FarSearch search, const double* positions) {
   const ElementSites element = search.elements[search.element_of_region[blockIdx.x]];

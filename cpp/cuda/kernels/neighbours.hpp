@@ -88,7 +88,7 @@ extern "C" __global__ void find_edges(const ListTile tile, const Cell* cells, co
     if (overlaps) *overlap = Word(receiver + 1) << 32 | unsigned(neighbour.atom);
     const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
     if (inside) {
-      const Offset e = place + count + __popc(lanes_inside & ((1u << lane()) - 1));
+      const Offset e = place + count + lanes_before(lanes_inside);
       edges.senders[e] = originals[neighbour.atom];
       edges.vectors[e] = make_edge<Real>(vector, square);
       edges.adjoints[e] = {};

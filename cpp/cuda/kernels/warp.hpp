@@ -9,6 +9,7 @@ namespace freshet::cuda {
 constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 FRESHET_INLINE int lane() { return threadIdx.x % kWarp; }
+FRESHET_INLINE int lanes_before(unsigned lanes) { return __popc(lanes & ((1u << lane()) - 1)); }
 FRESHET_INLINE int warp_in_block() { return threadIdx.x / kWarp; }
 FRESHET_INLINE int warp_in_grid() { return blockIdx.x * kBlockWarps + warp_in_block(); }
 
