@@ -5,8 +5,7 @@ import pytest
 from allegro_fixtures import PACKAGES, export, package, upstream_results
 from calculator_helpers import DEVICES
 from sevennet_fixtures import structures
-from test_nequip_parity import BACK_ENDS, find_idle_tensors, tolerances
-from test_sevennet_parity import disagreements
+from test_nequip_parity import BACK_ENDS, assert_parity, find_idle_tensors, tolerances
 
 import freshet
 from freshet import FreshetCalculator
@@ -23,10 +22,7 @@ FILES = [
 @pytest.mark.parametrize(("device", "dtype"), BACK_ENDS)
 @pytest.mark.parametrize(("file", "variant"), FILES)
 def test_parity(file, variant, device, dtype):
-    calculator = FreshetCalculator(file(variant), device=device, dtype=dtype)
-    expected = upstream_results(variant)
-    assert np.abs(expected["forces 0"]).max() > 0.1
-    assert not disagreements(calculator, expected, tolerances(variant, dtype))
+    assert_parity(file(variant), upstream_results(variant), device, dtype, tolerances(variant, dtype))
 
 
 @pytest.mark.parametrize(("file", "variant"), FILES)

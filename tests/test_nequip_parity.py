@@ -32,6 +32,11 @@ BACK_ENDS = [
 ]
 
 
+def assert_parity(path, expected, device, dtype, tolerance):
+    assert np.abs(expected["forces 0"]).max() > 0.1
+    assert not disagreements(FreshetCalculator(path, device=device, dtype=dtype), expected, tolerance)
+
+
 def tolerances(variant, dtype):
     return FLOAT32 if "float32" in (variant, dtype) else FLOAT64
 
@@ -39,10 +44,7 @@ def tolerances(variant, dtype):
 @pytest.mark.parametrize(("device", "dtype"), BACK_ENDS)
 @pytest.mark.parametrize(("file", "variant"), FILES)
 def test_parity(file, variant, device, dtype):
-    calculator = FreshetCalculator(file(variant), device=device, dtype=dtype)
-    expected = upstream_results(variant)
-    assert np.abs(expected["forces 0"]).max() > 0.1
-    assert not disagreements(calculator, expected, tolerances(variant, dtype))
+    assert_parity(file(variant), upstream_results(variant), device, dtype, tolerances(variant, dtype))
 
 
 def test_an_export_with_named_types_runs_once_they_are_stated(tmp_path):

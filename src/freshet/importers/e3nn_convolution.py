@@ -1,4 +1,4 @@
-"""A convolution whose tensor product has fully connected ("uvw") paths, from the graph's channel-wise one.
+"""A convolution over e3nn's tensor product. Fully connected ("uvw") paths are made from the graph's channel-wise ones.
 
 A path's weights are hidden(r) @ W, and W is the same for all edges. So a receiver can sum hidden[h] * (x[u] times Y)
 for every h and u, and one linear map applies W to those sums. That is a channel-wise convolution of several copies of
@@ -12,7 +12,7 @@ import numpy as np
 
 from freshet.graph import Block, Convolve, Floats, Graph, PairRadial, Path, Radial, Term
 from freshet.importers.assembly import Affine, add_linear
-from freshet.importers.e3nn_layers import blocks, product_instructions, product_paths
+from freshet.importers.e3nn_layers import blocks, convolution_paths, product_instructions, product_paths
 from freshet.importers.module import Module
 
 _MOST_CHANNELS = 4096  # in one of the core's blocks
@@ -36,6 +36,20 @@ class _Copies:
         step = max(_MOST_CHANNELS // channels, 1)
         parts = [slice(first, first + step) for first in range(0, count, step)]
         return [replace(self, last_layer=self.last_layer[:, part], mixing=self.mixing[part]) for part in parts]
+
+
+def add_convolution(
+    graph: Graph, layer: Module, product: Module, value: int, radial: Radial, *, solid: bool = False
+) -> int:
+    """`radial` gives the weights of the layer's product, in e3nn's order."""
+    if is_fully_connected(product):
+        return add_fully_connected_convolution(graph, product, value, radial, solid=solid)
+    paths, columns = convolution_paths(product, graph.values[value])
+    if radial.layers[-1].shape[1] != len(columns):
+        raise layer.refusal("has a radial network that does not fit its paths")
+    output = graph.add_value(blocks(product, "irreps_out"))
+    graph.operators.append(Convolve(output, value, radial.with_outputs(columns), paths, solid))
+    return output
 
 
 def is_fully_connected(product: Module) -> bool:

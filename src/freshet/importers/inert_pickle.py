@@ -94,6 +94,10 @@ class Storage:
         raise ValueError("a storage has no state")
 
 
+def stand_in_for(module: str, name: str) -> type[StandIn]:
+    return type("StandIn", (StandIn,), {"kind": f"{module}.{name}", "name": name})
+
+
 def unpickle(content: bytes, load_storage: Callable[[str, str], Storage], file_size: int) -> Any:
     """`load_storage` takes the name of a storage's class and its key."""
     try:
@@ -144,7 +148,7 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) not in self._classes:
             if len(self._classes) == MOST_CLASSES:
                 raise beyond_limit(f"names more than {MOST_CLASSES:,} classes")
-            self._classes[module, name] = type("StandIn", (StandIn,), {"kind": f"{module}.{name}", "name": name})
+            self._classes[module, name] = stand_in_for(module, name)
         return self._classes[module, name]
 
     def persistent_load(self, identity: Any) -> Storage:

@@ -12,6 +12,7 @@ import numpy as np
 
 from freshet.errors import ModelError
 from freshet.importers.archive import Archive, StandIn
+from freshet.importers.inert_pickle import stand_in_for
 
 # torch.package imports a model's classes below a name of its own.
 _PACKAGE_PREFIX = re.compile(r"^<torch_package_\d+>\.")
@@ -95,4 +96,4 @@ def _state_of(module: Any) -> dict[str, Any]:
 
 
 def _stand_in(owner: str, name: str) -> type[StandIn]:
-    return type("StandIn", (StandIn,), {"kind": f"{_PACKAGE_PREFIX.sub('', owner)}.{name}", "name": name})
+    return stand_in_for(_PACKAGE_PREFIX.sub("", owner), name)

@@ -105,5 +105,12 @@ class Module:
         return f"{self.path}.{name}" if self.path else name
 
 
+def require(module: Module, **settings: object) -> None:
+    """Refuse a module whose settings differ from these, which is how a custom model shows its other wiring."""
+    for name, expected in settings.items():
+        if name in module and module.setting(name) != expected:
+            raise module.refusal(f"sets {name} to {module.setting(name)!r:.80}, not {expected!r}")
+
+
 def _is_module(item: Any) -> bool:
     return isinstance(item, StandIn) and "training" in item.attributes

@@ -7,9 +7,8 @@ import numpy as np
 
 from freshet.graph import Block, Floats, Graph, Term
 from freshet.importers.assembly import Affine, add_linear, add_sum
-from freshet.importers.module import Module
+from freshet.importers.module import Module, require
 from freshet.importers.nequip import pair_functions
-from freshet.importers.nequip.module import require
 from freshet.importers.nequip.species import Species
 
 _Field = TypeVar("_Field")

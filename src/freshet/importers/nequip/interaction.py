@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from freshet.graph import Convolve, Floats, Graph, Linear, Term
+from freshet.graph import Floats, Graph, Linear, Term
 from freshet.importers.assembly import Perceptron, add_sum
-from freshet.importers.e3nn_convolution import add_fully_connected_convolution, is_fully_connected
+from freshet.importers.e3nn_convolution import add_convolution
 from freshet.importers.e3nn_gate import add_gate
-from freshet.importers.e3nn_layers import add_element_linear, add_linear, blocks, convolution_paths, network
+from freshet.importers.e3nn_layers import add_element_linear, add_linear, network
 from freshet.importers.module import Module
 from freshet.importers.nequip.pair_functions import EdgeBasis
 from freshet.importers.nequip.perceptrons import read_perceptron
@@ -58,12 +58,4 @@ class Interactions:
         weights = (
             read_perceptron(block.child("edge_mlp")) if "edge_mlp" in block else Perceptron(*network(block.child("fc")))
         )
-        if is_fully_connected(product):
-            return add_fully_connected_convolution(self.graph, product, value, self.basis.radial(weights))
-        paths, columns = convolution_paths(product, self.graph.values[value])
-        if weights.layers[-1].shape[1] != len(columns):
-            raise block.refusal("has a radial network that does not fit its paths")
-        weights.layers[-1] = weights.layers[-1][:, columns]
-        output = self.graph.add_value(blocks(product, "irreps_out"))
-        self.graph.operators.append(Convolve(output, value, self.basis.radial(weights), paths))
-        return output
+        return add_convolution(self.graph, block, product, value, self.basis.radial(weights))

@@ -5,11 +5,10 @@ import numpy as np
 from freshet.graph import Bias, Block, Floats
 from freshet.importers import e3nn_layers
 from freshet.importers.assembly import Affine, add_linear, add_perceptron
-from freshet.importers.module import Module
+from freshet.importers.module import Module, require
 from freshet.importers.nequip import pair_functions
 from freshet.importers.nequip.builder import Builder, Steps, require_first, written
 from freshet.importers.nequip.interaction import Interactions
-from freshet.importers.nequip.module import require
 from freshet.importers.nequip.perceptrons import read_perceptron
 from freshet.importers.nequip.species import Species
 

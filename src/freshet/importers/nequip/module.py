@@ -20,10 +20,3 @@ class NequipModule(Module):
 class AllegroModule(NequipModule):
     family = "Allegro"
     upstream = "nequip-allegro"
-
-
-def require(module: Module, **settings: object) -> None:
-    """Refuse a module whose settings differ from these, which is how a custom model shows its other wiring."""
-    for name, expected in settings.items():
-        if name in module and module.setting(name) != expected:
-            raise module.refusal(f"sets {name} to {module.setting(name)!r:.80}, not {expected!r}")

@@ -7,8 +7,7 @@ import numpy as np
 
 from freshet.graph import Block, Floats, Graph, PairCutoffs, PolynomialEnvelope, Radial, Repulsion
 from freshet.importers.assembly import Perceptron, in_graph
-from freshet.importers.module import Module
-from freshet.importers.nequip.module import require
+from freshet.importers.module import Module, require
 from freshet.importers.nequip.species import Species
 
 # These are in NequIP's code, not in its files, and are those of LAMMPS's pair_style zbl.

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from freshet.importers.assembly import Perceptron
-from freshet.importers.module import Module
-from freshet.importers.nequip.module import require
+from freshet.importers.module import Module, require
 
 ACTIVATIONS = {
     "torch.SiLU": "silu",

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from freshet.graph import Bias, Block, Convolve, Floats, Graph, PolynomialEnvelope, Term, XplorEnvelope
+from freshet.graph import Bias, Block, Floats, Graph, PolynomialEnvelope, Term, XplorEnvelope
 from freshet.importers import e3nn_layers
 from freshet.importers.archive import Archive
 from freshet.importers.assembly import Affine, Perceptron, add_linear, add_perceptron, add_sum
-from freshet.importers.e3nn_convolution import add_fully_connected_convolution, is_fully_connected
+from freshet.importers.e3nn_convolution import add_convolution
 from freshet.importers.e3nn_gate import add_gate
-from freshet.importers.module import Module
+from freshet.importers.module import Module, require
 from freshet.importers.sevennet import assembly
 from freshet.importers.sevennet.architecture import Heads
 from freshet.importers.sevennet.assembly import EdgeBasis
@@ -77,9 +77,7 @@ class _Builder:
         if not self._layers:
             raise self._model.refusal(f"ends before its {names[0]}")
         layer = self._layers.pop(0).expect(*(f"sevenn.{name}" for name in names))
-        for name, expected in (_WIRING | settings).items():
-            if name in layer and layer.setting(name) != expected:
-                raise layer.refusal(f"sets {name} to {layer.setting(name)!r:.80}, not {expected!r}")
+        require(layer, **_WIRING | settings)
         return layer
 
     def _edge_basis(self, module: Module) -> EdgeBasis:
@@ -114,15 +112,7 @@ class _Builder:
         product = module.child("convolution")
         network = Perceptron(*e3nn_layers.network(module.child("weight_nn")))
         network.layers[-1] /= module.number("denominator")
-        radial = basis.radial(network)
-        if is_fully_connected(product):
-            return add_fully_connected_convolution(graph, product, value, radial, solid=basis.solid_harmonics)
-        paths, columns = e3nn_layers.convolution_paths(product, graph.values[value])
-        if radial.layers[-1].shape[1] != len(columns):
-            raise module.refusal("has a radial network that does not fit its paths")
-        output = graph.add_value(e3nn_layers.blocks(product, "irreps_out"))
-        graph.operators.append(Convolve(output, value, radial.with_outputs(columns), paths, basis.solid_harmonics))
-        return output
+        return add_convolution(graph, module, product, value, basis.radial(network), solid=basis.solid_harmonics)
 
     def _add_linear(self, value: int, writes: str = "x") -> int:
         graph, module = self._graph, self._take("IrrepsLinear", key_input="x", key_output=writes)

@@ -7,13 +7,12 @@ import numpy as np
 from freshet.graph import Block, Floats, Term
 from freshet.importers import e3nn_layers
 from freshet.importers.assembly import Affine, add_linear
-from freshet.importers.module import Module
+from freshet.importers.module import Module, require
 from freshet.importers.nequip import pair_functions
 from freshet.importers.nequip.allegro import embedding, scalars
 from freshet.importers.nequip.allegro.layers import Layers, read_norms, weights_by_degree
 from freshet.importers.nequip.allegro.scalars import Scalars
 from freshet.importers.nequip.builder import Builder, Steps, require_first, written
-from freshet.importers.nequip.module import require
 from freshet.importers.nequip.species import Species
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from freshet.graph import BesselPairs, BumpPairs, EdgeActivation, Floats, Graph, PairBasis
 from freshet.importers.assembly import Perceptron
-from freshet.importers.module import Module
+from freshet.importers.module import Module, require
 from freshet.importers.nequip import pair_functions
 from freshet.importers.nequip.allegro.scalars import PAIR_BASIS, Scalars, read_matrix
-from freshet.importers.nequip.module import require
 from freshet.importers.nequip.species import Species
 
 

@@ -12,10 +12,9 @@ import numpy as np
 from freshet.graph import Block, Contract, EdgeBlock, Floats, Graph, Project, Term
 from freshet.importers import e3nn_layers
 from freshet.importers.assembly import Affine, add_linear
-from freshet.importers.module import Module
+from freshet.importers.module import Module, require
 from freshet.importers.nequip.allegro import scalars
 from freshet.importers.nequip.allegro.scalars import PAIR_BASIS, Scalars
-from freshet.importers.nequip.module import require
 from freshet.importers.nequip.species import Species
 
 
