@@ -1,24 +1,27 @@
 """Reads structure files as people save them, and refuses those that ASE would read as something else."""
 
+import collections
 import contextlib
 import errno
 import functools
 import io
 import re
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import ase.io
-import numpy as np
 from ase import Atoms
-from ase.data import atomic_numbers
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
+from freshet.cli.cif_reader import cif_readers
+from freshet.cli.gro_reader import gro_frames
+from freshet.cli.pdb_reader import pdb_frames
+from freshet.cli.poscar_text import tidy_poscar
+from freshet.cli.sdf_reader import sdf_records
 from freshet.cli.structure_checks import check_structure
-from freshet.cli.text_files import is_binary, is_plain_binary, plain_name, tidy_blocks, tidy_lines
+from freshet.cli.text_files import is_plain_binary, plain_name, tidy_blocks, tidy_lines
 from freshet.cli.xyz_reader import xyz_frames
 from freshet.errors import StructureError
 
@@ -26,6 +29,8 @@ Reader = Callable[[], Atoms]
 
 # Such files have no usual name, and ASE takes the ending .data for another format.
 _LAMMPS_DATA = re.compile(rb".*\n(?:[ \t]*(?:\d+[ \t]+[a-z].*|#.*)?\n){0,40}[ \t]*\d+[ \t]+atom types\b")
+_NOT_A_MOLECULE_IN_BOHR = re.compile(r"\s*\$(periodic\s+[123]|coord\s+(frac|angs))")
+_ALWAYS_PERIODIC = ("eon", "sys")  # though ASE reads only their cell
 _DATABASE_PAGE = 1000  # rows
 # Failures of the machine, for which the file is not to blame.
 _PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE, errno.EMFILE)
@@ -39,7 +44,7 @@ def read_structure(path: Path) -> Atoms:
     """The last structure in a file of any format that ASE reads."""
     kind = file_format(path)
     with _explained(path):
-        *_, read = _readers(path, kind, only_last=True)
+        [read] = collections.deque(_readers(path, kind, only_last=True), maxlen=1)
     return _read_checked(read, path, kind)
 
 
@@ -85,6 +90,8 @@ def _explained(path: Path) -> Iterator[None]:
 def _read_checked(read: Reader, path: Path, kind: str) -> Atoms:
     with _explained(path):
         atoms = read()
+    if kind in _ALWAYS_PERIODIC:
+        atoms.pbc = atoms.cell.rank == 3
     check_structure(atoms, path, kind)
     return atoms
 
@@ -94,11 +101,25 @@ def _readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
     if not any(tidy_blocks(path)):
         raise ValueError("the file is empty")
     found = False
-    for read in _xyz_readers(path, only_last) if kind == "extxyz" else _ase_readers(path, kind, only_last):
+    for read in _format_readers(path, kind, only_last):
         found = True
         yield read
     if not found:
         raise ValueError(f"it lists no atom sites in the format that its name suggests, ASE's {kind!r}")
+
+
+def _format_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
+    if kind == "extxyz":
+        return _xyz_readers(path, only_last)
+    if kind == "proteindatabank":
+        return (frame.atoms for frame in pdb_frames(tidy_lines(path)))
+    if kind == "gromacs":
+        return (frame.atoms for frame in gro_frames(tidy_lines(path)))
+    if kind in ("sdf", "mol"):
+        return (record.atoms for record in sdf_records(tidy_lines(path)))
+    if kind == "turbomole" and any(map(_NOT_A_MOLECULE_IN_BOHR.match, tidy_lines(path))):
+        raise ValueError("ASE reads such a file only as a molecule in Bohr. Save it as extended XYZ")
+    return _ase_readers(path, kind, only_last)
 
 
 def _xyz_readers(path: Path, only_last: bool) -> Iterator[Reader]:
@@ -114,7 +135,7 @@ def _xyz_readers(path: Path, only_last: bool) -> Iterator[Reader]:
 def _ase_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
     with _tidy_copy(path, kind) as tidy:
         if kind == "cif":
-            yield from _cif_readers(tidy)
+            yield from cif_readers(tidy)
         elif only_last:
             yield _holding(ase.io.read(tidy, format=kind, do_not_split_by_at_sign=True))
         elif kind == "db":
@@ -137,7 +158,7 @@ def _tidy_copy(path: Path, kind: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, plain_name(path))
         with copy.open("wb") as file:
-            file.writelines([_tidy_poscar(b"".join(tidy_blocks(path)))] if kind == "vasp" else tidy_blocks(path))
+            file.writelines([tidy_poscar(b"".join(tidy_blocks(path)))] if kind == "vasp" else tidy_blocks(path))
         yield copy
 
 
@@ -155,77 +176,6 @@ def _row_atoms(row: Any) -> Atoms:
     atoms: Atoms = row.toatoms()
     atoms.info |= {**row.data, **row.key_value_pairs}
     return atoms
-
-
-def _cif_readers(path: Path) -> Iterator[Reader]:
-    from ase.io.cif import parse_cif  # slow to import
-
-    blocks = parse_cif(str(path))
-    while True:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "Wrong number")  # of values in a row, which ASE would leave out
-            block = next(blocks, None)
-        if block is None:
-            return
-        tag = "_atom_site_type_symbol" if "_atom_site_type_symbol" in block else "_atom_site_label"
-        if tag in block:
-            yield functools.partial(_cif_atoms, block, tag)
-
-
-def _cif_atoms(block: Any, tag: str) -> Atoms:
-    from ase.io.cif import CIFBlock
-
-    sites = np.atleast_1d(block[tag]).astype(str).tolist()
-    capitalise = _capitalise_label if tag == "_atom_site_label" else str.capitalize
-    # ASE would read SI as sulphur.
-    return CIFBlock(block.name, {**block, **_cif_numbers(block), tag: list(map(capitalise, sites))}).get_atoms()
-
-
-def _cif_numbers(block: Any) -> dict[str, Any]:
-    """Those of the geometry. ASE keeps as text what is quoted or is no number."""
-    if "_atom_site_fract_x" in block and (missing := [tag for tag in block.cell_tags if tag not in block]):
-        raise ValueError(f"it has fractional coordinates, but no {missing[0]}")  # ASE would take them for Angstrom
-
-    def number(tag: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [number(tag, each) for each in value]
-        try:
-            return value if tag.endswith("occupancy") and value in ("?", ".") else float(value)
-        except ValueError:
-            raise ValueError(f"its {tag} is {value!r}, which is not a number") from None
-
-    tags = [*block.cell_tags, *(f"_atom_site_{name}" for name in ("fract_x", "fract_y", "fract_z", "occupancy"))]
-    return {tag: number(tag, block[tag]) for tag in tags if tag in block}
-
-
-def _capitalise_label(label: str) -> str:
-    first, both = label[:1].upper(), label[:2].capitalize()
-    if first not in atomic_numbers:
-        return label.capitalize()
-    if len(both) == 2 and both in atomic_numbers and label[:2] != both:
-        raise ValueError(f"the site {label} could be {first} or {both}. Add an _atom_site_type_symbol column")
-    return first + label[1:]
-
-
-def _tidy_poscar(content: bytes) -> bytes:
-    if is_binary(content):
-        raise ValueError("it is not text")
-    lines = content.decode().split("\n")
-    lines[5:6] = [re.sub(r"(?<!\S)[A-Za-z]{1,2}\b", lambda symbol: symbol[0].capitalize(), line) for line in lines[5:6]]
-    if any(line.lstrip()[:1] in ("s", "S") for line in lines[6:8]):  # selective dynamics
-        lines[7:] = [_tidy_flags(line, number) for number, line in enumerate(lines[7:], 8)]
-    return "\n".join(lines).encode()
-
-
-def _tidy_flags(line: str, number: int) -> str:
-    """VASP reads Fortran's logicals, such as f and .FALSE., but ASE frees a coordinate for all but F."""
-    words = line.split()
-    if len(words) < 6 or not words[0].removesuffix(".")[-1:].isdigit():
-        return line
-    flags = [word.removeprefix(".")[:1].upper() for word in words[3:6]]
-    if not set(flags) <= {"T", "F"}:
-        raise ValueError(f"line {number} should have T or F for each coordinate, but has {' '.join(words[3:6])!r}")
-    return " ".join(words[:3] + flags)
 
 
 def _explain(error: Exception) -> str:
