@@ -70,7 +70,7 @@ def order_edges(product: str, features: Tensor, senders: Tensor, receivers: Tens
     """Sorts the edges by receiver, for `count` receivers."""
     check_indices(features, senders, receivers, count)
     edges, nodes = senders.shape[0], features.shape[0] if features.dim() else 0
-    senders, receivers = senders.long().contiguous(), receivers.long().contiguous()
+    senders, receivers = _dense(senders.long()), _dense(receivers.long())
     order = senders.new_empty(order_size(edges, count), dtype=torch.int32)
     core, stream = _core_for(product, features)
     core.order((edges, nodes, count, order.data_ptr(), stream), senders.data_ptr(), receivers.data_ptr())
@@ -95,7 +95,7 @@ def derive(
     for factor, tangent in enumerate(tangents):
         if tangent is not None:
             _check_like(f"The gradient for {_NAMES[factor]}", tangent, shapes[factor], x)
-    dense = [None if tensor is None else tensor.resolve_neg().contiguous() for tensor in (*factors, *tangents)]
+    dense = [None if tensor is None else _dense(tensor) for tensor in (*factors, *tangents)]
     given = [0 if tensor is None else tensor.data_ptr() for tensor in dense]
     results = [x.new_empty(shapes[factor]) for factor in wanted]
     places = [0] * len(FACTORS)
@@ -106,6 +106,11 @@ def derive(
     allocate = functools.partial(x.new_empty, dtype=torch.uint8)
     core.derive(graph, shapes[W][0], given[: len(FACTORS)], given[len(FACTORS) :], places, allocate)
     return results
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    # The gradient of a step, such as `sgn`, is a zero that has no memory.
+    return tensor.new_zeros(tensor.shape) if tensor._is_zerotensor() else tensor.resolve_neg().contiguous()
 
 
 def _core_for(product: str, tensor: Tensor) -> tuple[_core.Convolution, int]:
