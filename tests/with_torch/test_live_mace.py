@@ -101,6 +101,14 @@ def test_other_blocks_and_adapters_added_later(first, later, device):
     live.assert_trains_alike(model, plain, run, 2)
 
 
+def test_maces_own_hessian_takes_an_accelerated_model(plain):
+    ours, theirs = (
+        MACECalculator(models=model, default_dtype="float64").get_hessian(MOLECULE[:3])
+        for model in (accelerate(copy.deepcopy(plain)), plain)
+    )
+    assert_near(ours, theirs, 1e-10)
+
+
 def test_copies_pickles_and_exports(plain):
     model = accelerate(copy.deepcopy(plain))
     live.assert_copies_and_loads(model, plain, run, 2)

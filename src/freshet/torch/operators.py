@@ -4,21 +4,23 @@ F is linear in each factor. So the gradient of dF/da by a factor b is dF/db, wit
 the place of a: one operator is its own derivative. Exported programs store the operators' names and arguments.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from freshet.torch import kernels
 from freshet.torch.kernels import FACTORS, G, W
 
 _library = torch.library.Library("freshet", "DEF")
 _library.define("order_edges(str product, Tensor features, Tensor senders, Tensor receivers, SymInt count) -> Tensor")
-_library.define(
-    "derive(str product, int[] wanted, Tensor order, SymInt receivers, "
-    "Tensor x, Tensor y, Tensor h, Tensor w, Tensor? g) -> Tensor[]"
-)
+_GRAPH_AND_FACTORS = "Tensor order, SymInt receivers, Tensor x, Tensor y, Tensor h, Tensor w, Tensor? g"
+_library.define(f"derive(str product, int[] wanted, {_GRAPH_AND_FACTORS}) -> Tensor[]")
+# `is_grads_batched` and `vectorize` loop by themselves over an operator, but only if its result is no list.
+_library.define(f"derive_one(str product, int wanted, {_GRAPH_AND_FACTORS}) -> Tensor")
+_is_batched_by_autograd = torch._C._functorch.is_legacy_batchedtensor
 _FIRST_FACTOR = 4  # among derive's arguments
 
 
@@ -47,7 +49,7 @@ torch.library.register_fake("freshet::derive", _results_like, lib=_library)
 
 
 def _is_plain(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether nothing traces or transforms this call, so that it need not go through the dispatcher."""
+    """Whether nothing traces this call, so that it need not go through the dispatcher."""
     return (
         not torch.compiler.is_compiling()
         and all(tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors)
@@ -56,39 +58,121 @@ def _is_plain(tensors: Sequence[Tensor | None]) -> bool:
     )
 
 
+def _is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+
+
+def _evaluate(*arguments: Any) -> tuple[Tensor, ...]:
+    if _is_plain(arguments[_FIRST_FACTOR:]):
+        return tuple(_derive(*arguments))
+    with torch._C._AutoDispatchBelowAutograd():
+        return tuple(torch.ops.freshet.derive.default(*arguments))
+
+
+def _save(context: Any, arguments: Sequence[Any]) -> None:
+    context.product, context.wanted, order, context.receivers, *factors = arguments
+    context.save_for_backward(order, *factors)
+    context.set_materialize_grads(False)
+
+
 class _Derive(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        context.product, context.wanted, order, context.receivers, *factors = arguments
-        context.save_for_backward(order, *factors)
-        context.set_materialize_grads(False)
-        if _is_plain(factors):
-            return tuple(_derive(*arguments))
-        with torch._C._AutoDispatchBelowAutograd():
-            return tuple(torch.ops.freshet.derive.default(*arguments))
+        _save(context, arguments)
+        return _evaluate(*arguments)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        order, *factors = context.saved_tensors
-        given = {factor: each for factor, each in zip(context.wanted, gradients, strict=True) if each is not None}
-        needed = [factor for factor in FACTORS if _is_needed(context, factor)]
+        return _backward(context, gradients, _is_transformed())
+
+
+class _Transformable(torch.autograd.Function):  # type: ignore[misc]
+    """`_Derive` in the form that `torch.func` needs, whose calls take the host much longer."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        return _evaluate(*arguments)
+
+    @staticmethod
+    def setup_context(context: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+        _save(context, arguments)
+        context.save_for_forward(arguments[2], *arguments[_FIRST_FACTOR:])
+        context.shapes = [result.shape for result in results]
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        return _backward(context, gradients, is_transformed=True)
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        given = {factor: each for factor, each in enumerate(tangents[_FIRST_FACTOR:]) if each is not None}
         sums: list[Tensor | None] = [None] * len(FACTORS)
+        # Torch turns forward mode off here, which would silently make an outer forward derivative zero.
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [None if each is None else forward_ad.unpack_dual(each).primal for each in context.saved_tensors]
+            _add_replacements(sums, context, saved, given, context.wanted, _recording_call(given, True))
+        return tuple(
+            context.saved_tensors[1].new_zeros(shape) if sums[factor] is None else sums[factor]
+            for factor, shape in zip(context.wanted, context.shapes, strict=True)
+        )
 
-        def add(wanted: list[int], results: Sequence[Tensor]) -> None:
-            for factor, result in zip(wanted, results, strict=True):
-                earlier = sums[factor]
-                sums[factor] = result if earlier is None else earlier + result
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[tuple[Tensor, ...], int]:
+        def entry(index: int) -> list[Any]:
+            pairs = zip(arguments, axes, strict=True)
+            return [each.select(axis, index) if isinstance(axis, int) else each for each, axis in pairs]
 
-        last_order = not torch.is_grad_enabled() and _is_plain([*factors, *gradients])
-        if last_order and order.is_cuda and sum(factor < W for factor in given) > 1:
+        results = [_Transformable.apply(*entry(index)) for index in range(info.batch_size)]
+        return tuple(map(torch.stack, zip(*results, strict=True))), 0
+
+
+def _backward(context: Any, gradients: Sequence[Tensor | None], is_transformed: bool) -> tuple[Tensor | None, ...]:
+    order, *factors = saved = context.saved_tensors
+    given = {factor: each for factor, each in zip(context.wanted, gradients, strict=True) if each is not None}
+    needed = [factor for factor in FACTORS if _is_needed(context, factor)]
+    sums: list[Tensor | None] = [None] * len(FACTORS)
+    call = _recording_call(given, is_transformed)
+    if call == _Derive.apply and not torch.is_grad_enabled() and _is_plain([*factors, *gradients]):
+        call = _derive  # nothing is recorded for the last order
+        if order.is_cuda and sum(factor < W for factor in given) > 1:
             tangents = [given.pop(factor, None) for factor in range(W)]
-            add(needed, kernels.derive(context.product, needed, order, context.receivers, factors, tangents))
-        for replaced, gradient in given.items():
-            if wanted := [factor for factor in needed if factor != replaced]:
-                changed = [gradient if factor == replaced else factors[factor] for factor in FACTORS]
-                call = _derive if last_order else _Derive.apply
-                add(wanted, call(context.product, wanted, order, context.receivers, *changed))
-        return (*[None] * _FIRST_FACTOR, *sums)
+            _add(sums, needed, kernels.derive(context.product, needed, order, context.receivers, factors, tangents))
+    _add_replacements(sums, context, saved, given, needed, call)
+    return (*[None] * _FIRST_FACTOR, *sums)
+
+
+def _recording_call(given: dict[int, Tensor], is_transformed: bool) -> Callable[..., Any]:
+    if any(map(_is_batched_by_autograd, given.values())):
+        return _one_by_one
+    call: Callable[..., Any] = _Transformable.apply if is_transformed else _Derive.apply
+    return call
+
+
+def _add_replacements(
+    sums: list[Tensor | None],
+    context: Any,
+    saved: Sequence[Any],
+    given: dict[int, Tensor],
+    needed: list[int],
+    call: Callable[..., Any],
+) -> None:
+    """Adds the `needed` derivatives, with each `given` tensor in turn in the place of its factor."""
+    order, *factors = saved
+    for replaced, tensor in given.items():
+        if wanted := [factor for factor in needed if factor != replaced]:
+            changed = [tensor if factor == replaced else factors[factor] for factor in FACTORS]
+            _add(sums, wanted, call(context.product, wanted, order, context.receivers, *changed))
+
+
+def _add(sums: list[Tensor | None], wanted: list[int], results: Sequence[Tensor]) -> None:
+    for factor, result in zip(wanted, results, strict=True):
+        earlier = sums[factor]
+        sums[factor] = result if earlier is None else earlier + result
+
+
+def _one_by_one(product: str, wanted: list[int], *rest: Any) -> list[Tensor]:
+    return [torch.ops.freshet.derive_one.default(product, factor, *rest) for factor in wanted]
 
 
 def _is_needed(context: Any, factor: int) -> bool:
@@ -102,13 +186,27 @@ def _is_needed(context: Any, factor: int) -> bool:
         return True
 
 
-_library.impl("derive", lambda *arguments: list(_Derive.apply(*arguments)), "Autograd")
+def _recorded(*arguments: Any) -> list[Tensor]:
+    return list((_Transformable if _is_transformed() else _Derive).apply(*arguments))
+
+
+_library.impl("derive", _recorded, "Autograd")
+_library.impl("derive_one", lambda product, wanted, *rest: _recorded(product, [wanted], *rest)[0], "Autograd")
+_library.impl(
+    "derive_one", lambda product, wanted, *rest: _derive(product, [wanted], *rest)[0], "CompositeExplicitAutograd"
+)
 
 
 def convolve(product: str, factors: Sequence[Tensor], senders: Tensor, receivers: Tensor, count: int) -> Tensor:
     """`factors` are x, Y, h and W."""
+    features = factors[0]
+    if not torch.compiler.is_compiling() and _is_transformed():
+        # With a stand-in for the features, a batch of them shares one order.
+        rows = torch.empty((*features.shape[:1], 0), dtype=features.dtype, device=features.device)
+        order = torch.ops.freshet.order_edges.default(product, rows, senders, receivers, count)
+        return _Transformable.apply(product, [G], order, count, *factors, None)[0]
     if _is_plain((*factors, senders, receivers)):
-        order = kernels.order_edges(product, factors[0], senders, receivers, count)
+        order = kernels.order_edges(product, features, senders, receivers, count)
         return _Derive.apply(product, [G], order, count, *factors, None)[0]
-    order = torch.ops.freshet.order_edges.default(product, factors[0].detach(), senders, receivers, count)
+    order = torch.ops.freshet.order_edges.default(product, features.detach(), senders, receivers, count)
     return torch.ops.freshet.derive.default(product, [G], order, count, *factors, None)[0]
