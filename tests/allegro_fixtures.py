@@ -45,7 +45,7 @@ PACKAGES = {
         | networks("hidden_layers_depth", 2, 2, 2)
         | networks("nonlinearity", "gelu", "mish", "gelu"),
         "types": NAMES,
-        "export": True,
+        "export": "from package",
     },
     "pair-cutoffs": {
         "settings": SMALL

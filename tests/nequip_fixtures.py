@@ -68,7 +68,7 @@ PACKAGES = {
         | {"convnet_nonlinearity_scalars": {"e": "ssp", "o": "tanh"}}
         | {"readout_mlp_hidden_layers_depth": 1, "readout_mlp_nonlinearity": None},
         "types": NAMES,
-        "export": True,
+        "export": "from package",
     },
     "kilocalories": {
         "settings": SMALL

@@ -128,6 +128,8 @@ def generate(folder, variant, structures):
         enliven(model, calculator, structures[0])
         record(calculator, structures, folder)
     write_package(model, mapper if variant.get("stated", True) else {}, folder)
+    if variant.get("export") == "from package":  # which gives every class another name
+        (model,) = pkgutil.resolve_name("nequip.model:ModelFromPackage")(str(folder / "model.nequip.zip")).values()
     if variant.get("export"):
         write_export(model, folder)
 

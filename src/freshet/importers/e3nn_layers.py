@@ -10,7 +10,7 @@ import numpy as np
 from freshet.graph import Activation, Bias, Block, Floats, Graph, Linear, Path, Term
 from freshet.importers.archive import Archive, StandIn
 from freshet.importers.inert_pickle import unpickle_alone
-from freshet.importers.module import Module
+from freshet.importers.module import Module, python_name
 
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
@@ -218,8 +218,8 @@ def _traced_activation(module: Module) -> tuple[str, float]:
     constant = 1.0
     if product := re.fullmatch(rf"torch\.mul\((.*), {_TRACED_NUMBER}\)", code):
         code, constant = product[1], _traced_number(module, product[2])
-    if call := re.fullmatch(r"torch\.(\w+)\(\w+\)|__torch__\.([\w.]+)\(\w+, \)", code):
-        return call[1] or call[2], constant
+    if call := re.fullmatch(r"torch\.(\w+)\(\w+\)|(__torch__\.[\w.]+)\(\w+, \)", code):
+        return call[1] or python_name(call[2]), constant
     shifted = re.fullmatch(rf"torch\.sub\(torch\.softplus\(\w+\), {_TRACED_NUMBER}\)", code)
     if shifted is None or not math.isclose(_traced_number(module, shifted[1]), math.log(2), rel_tol=1e-12):
         raise module.refusal("is not a plain function times a constant")

@@ -1,5 +1,6 @@
 """A saved torch module, pickled or scripted, that notes which of its tensors and children have been read."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -31,7 +32,7 @@ class Module:
 
     @property
     def package(self) -> str:
-        return self.saved.kind.removeprefix("__torch__.").partition(".")[0]
+        return python_name(self.saved.kind).partition(".")[0]
 
     @property
     def kind(self) -> str:
@@ -103,6 +104,11 @@ class Module:
 
     def _path_of(self, name: str) -> str:
         return f"{self.path}.{name}" if self.path else name
+
+
+def python_name(name: str) -> str:
+    """Without what TorchScript puts before a name, which is longer if the code came from a `torch.package`."""
+    return re.sub(r"^__torch__\.(_torch_package_\d+_\.)?", "", name)
 
 
 def require(module: Module, **settings: object) -> None:

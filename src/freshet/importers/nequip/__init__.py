@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from freshet.errors import ModelError
 from freshet.graph import Graph
 from freshet.importers.archive import Archive, StandIn
+from freshet.importers.module import python_name
 from freshet.importers.nequip.allegro import AllegroBuilder
 from freshet.importers.nequip.model import NequipBuilder, unwrap
 from freshet.importers.nequip.module import AllegroModule, NequipModule
@@ -17,7 +18,7 @@ _PACKAGED_MODELS = "model/eager_model.pkl"
 def recognises(archive: Archive) -> bool:
     if _is_package(archive):
         return True
-    return isinstance(archive.data, StandIn) and archive.data.kind.startswith(("nequip.", "__torch__.nequip."))
+    return isinstance(archive.data, StandIn) and python_name(archive.data.kind).startswith("nequip.")
 
 
 def import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
