@@ -46,6 +46,8 @@ class AllegroBuilder(Builder):
             require_first(layer, self._envelope_power)
             self._two_body = embedding.embed_bessels(self._graph, layer, cutoffs, self._species)
             self._envelope_power = pair_functions.envelope_power(layer.child("bessel_encode"))
+            if "twobody_mlp" in layer:  # in release 0.4
+                self._apply_network(layer.child("twobody_mlp", "nequip.ScalarMLP"))
 
     def _apply_network(self, layer: Module) -> None:
         network = scalars.read_network(layer.child("mlp_module"))

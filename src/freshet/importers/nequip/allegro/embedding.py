@@ -15,7 +15,7 @@ from freshet.importers.nequip.species import Species
 
 def embed_bessels(graph: Graph, module: Module, cutoffs: Floats, species: Species) -> Scalars:
     """The receiver's type scales the first half of the scalars, and the sender's type the second."""
-    if module.child_names() != ["bessel_encode", "type_embed"]:
+    if module.child_names() not in (["bessel_encode", "type_embed"], ["bessel_encode", "type_embed", "twobody_mlp"]):
         raise module.refusal("is not a Bessel basis followed by an embedding of the types")
     basis = pair_functions.read_basis(module.child("bessel_encode", "nequip.BesselEdgeLengthEncoding"), cutoffs)
     product = module.child("type_embed", "allegro.ProductTypeEmbedding")

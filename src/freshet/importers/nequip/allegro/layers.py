@@ -57,6 +57,7 @@ class Layers:
             tensor_features_in_field="edge_features",
             scalar_in_field="edge_embedding",
             scalar_out_field="edge_features",
+            scatter_features=False,  # an option of release 0.4, which sums the tensors in place of the environment
         )
         self._graph, self._module = graph, module
         self._channels = tensor_weights[0].width
