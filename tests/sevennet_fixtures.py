@@ -133,7 +133,9 @@ PUBLISHED = {
     "7net-mf-0": {"published": "7net-mf-0", "heads": ["R2SCAN", "PBE"], "export": False},
 }
 UNSUPPORTED = {"elu-radial": {"settings": {"num_convolution_layer": 1, "act_radial": "elu"}}}
-VARIANTS = GENERATED | PUBLISHED | UNSUPPORTED
+# As in exports from 2023, the last layer has tensors that the readout ignores.
+UNREAD = {"unread": {"settings": TWO_LAYERS | {"lmax": 2, "irreps_manual": ["3x0e", *["3x0e+2x1o+1x2e"] * 2]}}}
+VARIANTS = GENERATED | PUBLISHED | UNSUPPORTED | UNREAD
 
 
 def structures():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ase import Atoms
-from sevennet_fixtures import GENERATED, PUBLISHED, checkpoint, export, structures, upstream_results
+from sevennet_fixtures import GENERATED, PUBLISHED, UNREAD, checkpoint, export, structures, upstream_results
 
 from freshet import FreshetCalculator
 from freshet.errors import ModelError, StructureError
@@ -49,14 +49,14 @@ def disagreements(calculator, expected, tolerances):
 
 
 @on_each_back_end
-@pytest.mark.parametrize(("variant", "head"), heads_of(GENERATED))
+@pytest.mark.parametrize(("variant", "head"), heads_of(GENERATED | UNREAD))
 def test_checkpoint(variant, head, device, dtype, tolerances):
     calculator = FreshetCalculator(checkpoint(variant), device=device, dtype=dtype, head=head)
     assert not disagreements(calculator, upstream_results(variant, head), tolerances)
 
 
 @pytest.mark.parametrize(("device", "dtype"), [("reference", "float64"), ("cpu", "float64"), ("cpu", "float32")])
-@pytest.mark.parametrize(("variant", "head"), exports_of(GENERATED | PUBLISHED))
+@pytest.mark.parametrize(("variant", "head"), exports_of(GENERATED | PUBLISHED | UNREAD))
 def test_export(variant, head, device, dtype):
     """The results are the checkpoint's. Freezing may rescale weights in float32, which limits the agreement."""
     calculator = FreshetCalculator(export(variant), device=device, dtype=dtype)

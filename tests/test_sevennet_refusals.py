@@ -11,6 +11,7 @@ from freshet import FreshetCalculator
 from freshet.errors import ModelError
 from freshet.importers import sevennet
 from freshet.importers.archive import Archive
+from freshet.model_file import serialise
 
 pytestmark = pytest.mark.upstream
 
@@ -119,6 +120,19 @@ SUM = 'sc_temp = input["self_cont_tmp"]'
 def test_an_export_with_other_code(old, new, message):
     with pytest.raises(ModelError, match=re.escape(message)):
         sevennet.import_graph(edited_export(".py", old, new), None)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "_s = torch.list([0, 1])\n    torch._set_item(_s, 0, 1)",  # torch_scatter's sum, before sevenn 0.9.3
+        '_s = torch.size(torch.expand(torch.empty([], device=torch.device("cpu")), [1, 1]))',  # e3nn 0.5.1
+    ],
+)
+def test_older_ways_to_make_a_shape_are_followed(shape):
+    changed = f'{shape}\n    sc_temp = torch.mul(input["self_cont_tmp"], _s[0])'
+    graphs = (sevennet.import_graph(edited_export(".py", SUM, code), None) for code in (SUM, changed))
+    assert len(set(map(serialise, graphs))) == 1
 
 
 @pytest.mark.parametrize("code", ["open({!r}, 'w')", "r.tofile({!r})", "__import__('pathlib').Path({!r}).touch()"])

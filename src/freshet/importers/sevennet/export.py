@@ -71,7 +71,7 @@ class _Recovery:
         self._program.run(Sample(self._elements, graph.cutoff, seed=0).inputs)
         basis = probing.edge_basis(self._take("edge_attr", "the edges' basis"), graph.cutoff)
         stage = self._take("x", "the embedding")
-        blocks = self._blocks_given_by(stage)
+        blocks = self._blocks_of_next_layer() or _scalars(stage)
         value = add_linear(graph, blocks, probing.embedding(stage, blocks, self._elements))
         self._claims.append((stage, "the embedding", value))
         while self._next_writes("self_cont_tmp"):
@@ -101,7 +101,7 @@ class _Recovery:
         update = self._take("x", "a linear map")
         addition = self._take("x", "the sum with the self-connection", reading="self_cont_tmp")
         stage = self._take("x", "a gate")
-        blocks, parts = probing.gate(stage, self._blocks_given_by(stage))
+        blocks, parts = probing.gate(stage, self._blocks_of_next_layer() or probing.gate_outputs(stage))
         affine = self._linear_map(update, message, blocks) + self._linear_map(connection, value, blocks)
         total = add_linear(graph, blocks, affine)
         self._claims.append((addition, "the sum of two linear maps", total))
@@ -128,11 +128,11 @@ class _Recovery:
     def _linear_map(self, stage: Stage, value: int, blocks: list[Block]) -> Affine:
         return probing.linear_map(stage, value, self._graph.values[value], blocks, self._elements)
 
-    def _blocks_given_by(self, stage: Stage) -> list[Block]:
-        """The next layer's first linear map reads every block. The last layer gives only scalars."""
+    def _blocks_of_next_layer(self) -> list[Block] | None:
+        """Its first linear map reads every block, unlike the readout."""
         if self._next_writes("self_cont_tmp") and len(self._stages) > 1:
             return probing.input_blocks(self._stages[1])
-        return _scalars(stage)
+        return None
 
     def _next_writes(self, key: str) -> bool:
         return bool(self._stages) and self._stages[0].writes == key

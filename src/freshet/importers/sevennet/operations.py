@@ -24,6 +24,13 @@ def _add(left: Any, right: Any) -> Any:
     return np.add(left, right)
 
 
+def _set_item(container: Any, key: Any, item: Any) -> None:
+    if isinstance(container, list):  # a shape, in the sum over edges that releases before 0.9.3 took from torch_scatter
+        container[operator.index(key)] = operator.index(item)
+    else:
+        dict.__setitem__(container, key, item)
+
+
 def _slice(source: Any, *bounds: int | None) -> Any:
     if isinstance(source, list):
         return source[slice(*(*bounds, None, None)[:3])]
@@ -104,9 +111,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "bool": _truth,
     "ops.prim.RaiseException": _raise,
     "ops.prim.device": lambda tensor: None,
+    "torch.device": lambda name: None,
     "ops.prim.dtype": lambda tensor: 7,
     "torch.requires_grad_": lambda tensor: tensor,
-    "torch._set_item": lambda data, key, tensor: dict.__setitem__(data, key, tensor),
+    "torch._set_item": _set_item,
     "torch.Delete": lambda data, key: dict.__delitem__(data, key),
     # Sizes
     "torch.size": lambda tensor: list(tensor.shape),
@@ -120,6 +128,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     # New tensors
     "torch.tensor": lambda number, **_: np.array(int(number)),
     "torch.zeros": _zeros,
+    "torch.empty": _zeros,  # e3nn uses only its shape
     "torch.ones": lambda shape, **_: _zeros(shape) + 1,
     "torch.new_zeros": lambda _, shape: _zeros(shape),
     "torch.zeros_like": lambda tensor, **_: np.zeros(tensor.shape),

@@ -8,6 +8,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from freshet import angular
 from freshet.graph import Bias, Block, Floats, GatePart, Path, PolynomialEnvelope, Radial, Term, XplorEnvelope
@@ -204,12 +205,37 @@ def readout_network(stage: Stage) -> Perceptron:
     return _perceptron(stage, x=np.random.default_rng(0).normal(size=(64, stage.data["x"].shape[1])))
 
 
-def gate(stage: Stage, outputs: list[Block]) -> tuple[list[Block], list[GatePart]]:
-    """The input's blocks, and the part that gives each output."""
+def _gate_response(stage: Stage) -> tuple[Floats, NDArray[np.bool_]]:
+    """The output for an input of ones, and what depends on what, as [input, output]."""
     width = stage.data["x"].shape[1]
     stage.require_room(width, width)
     responses = stage.run(x=1 + np.vstack([np.zeros(width), np.eye(width)]))
-    depends = responses[1:] != responses[0]  # [input, output]
+    return responses[0], responses[1:] != responses[0]
+
+
+def gate_outputs(stage: Stage) -> list[Block]:
+    """A block is a run of channels with one activation, whose causes lie side by side in the input."""
+    values, depends = _gate_response(stage)
+    blocks: list[Block] = []
+    start, following = 0, None
+    while start < len(values):
+        causes = np.flatnonzero(depends[:, start])
+        # A gate reaches all components of its channel, and any other cause reaches one.
+        reaches = depends[causes].sum(axis=1)
+        components = int(reaches.max(initial=1))
+        if following == (components, values[start], causes.tolist()):
+            blocks[-1] = Block(blocks[-1].channels + 1, blocks[-1].degree)
+        else:
+            blocks.append(Block(1, components // 2))
+        following = components, values[start], (causes + np.where(reaches == 1, components, 1)).tolist()
+        start += components
+    return blocks
+
+
+def gate(stage: Stage, outputs: list[Block]) -> tuple[list[Block], list[GatePart]]:
+    """The input's blocks, and the part that gives each output."""
+    width = stage.data["x"].shape[1]
+    _, depends = _gate_response(stage)
     samples = np.linspace(-3, 3, 16)
     found = []
     for output in spans_of(outputs):

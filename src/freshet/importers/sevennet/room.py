@@ -96,6 +96,7 @@ _GROWING: dict[str, Callable[..., int]] = {
     "torch.expand_as": _broadcast,
     "torch.broadcast_tensors": _broadcast_list,
     "torch.zeros": _filled,
+    "torch.empty": _filled,
     "torch.ones": _filled,
     "torch.new_zeros": lambda _, shape: _filled(shape),
     "torch.one_hot": lambda index, classes: max(index.size, 1) * int(classes),
