@@ -161,3 +161,10 @@ def test_a_failed_write_leaves_nothing_behind(tmp_path):
     with pytest.raises(OSError):
         write_atomically(tmp_path / "taken", b"content")
     assert [path.name for path in tmp_path.iterdir()] == ["taken"]
+
+
+def test_an_upstream_model_that_the_core_refuses_is_not_called_a_damaged_conversion(conversions, upstream_file):
+    upstream_file.write_text("-4.5")
+    with pytest.raises(ModelError, match=r"Can't load .*upstream\.model: .*cutoff.*trained with") as refusal:
+        load_model(upstream_file)
+    assert ".freshet" not in str(refusal.value)

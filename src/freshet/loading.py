@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import stat
 import sys
 import warnings
@@ -187,9 +188,19 @@ def _load_live(module: object, name: str, head: str | None) -> LoadedModel:
     from freshet.importers import import_live
 
     simplified, layers = import_live(module, name, head)
+    return _validate_conversion(model_file.serialise(simplified), name, LiveModel(layers))
+
+
+def _validate_conversion(content: bytes, name: str, origin: LiveModel | None = None) -> LoadedModel:
     try:
-        return _validate(model_file.serialise(simplified), LiveModel(layers))
+        return _validate(content, origin)
     except ModelError as error:
+        # The core blames a damaged .freshet file, which this user does not have.
+        if fault := re.fullmatch(r"The \.freshet file is damaged: (.*)\. Copy it again.*", str(error)):
+            raise ModelError(
+                f"Can't load {name}: {fault[1]}. Check the settings that the model was trained with, or run it with "
+                "its own package."
+            ) from None
         raise ModelError(f"{name}: {error}") from None
 
 
@@ -262,10 +273,7 @@ def _convert_once(
     from freshet.importers import import_model
 
     converted = model_file.serialise(import_model(content, name, head, types, energy_unit))
-    try:
-        model = _validate(converted)
-    except ModelError as error:
-        raise ModelError(f"{name}: {error}") from None
+    model = _validate_conversion(converted, name)
     try:
         write_atomically(entry, converted)
     except OSError as error:
