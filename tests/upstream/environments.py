@@ -31,7 +31,7 @@ def cache_folder() -> Path:
 
 def run(family: str, script, *arguments) -> str:
     """Run a script in the family's environment, which is installed on first use, and return what it prints."""
-    return _call(interpreter(family), script, *arguments)
+    return call(interpreter(family), script, *arguments)
 
 
 def cached(name: str, family: str, recipe: list[Path], generate) -> Path:
@@ -41,7 +41,7 @@ def cached(name: str, family: str, recipe: list[Path], generate) -> Path:
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
-            partial = folder.with_suffix(".partial")
+            partial = Path(f"{folder}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             generate(partial)
@@ -54,18 +54,23 @@ def interpreter(family: str) -> Path:
     requirements = REQUIREMENTS[family]
     digest = hashlib.sha256(repr((requirements, sys.version, sys.base_prefix)).encode()).hexdigest()[:12]
     folder = cache_folder() / f"{family}-{digest}"
+    return installed(folder, [sys.executable, "-m", "venv", "--clear", folder], requirements)
+
+
+def installed(folder: Path, creation: list, requirements: list[str]) -> Path:
+    """The interpreter of the environment that the command `creation` makes."""
     python, finished = folder / "bin" / "python", folder / "finished"
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # An environment can't be renamed into place, so a mark tells it from an interrupted install.
         if not (finished.exists() and python.exists()):
-            _call(sys.executable, "-m", "venv", "--clear", folder)
-            _call(python, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile", *requirements)
+            call(*creation)
+            call(python, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile", *requirements)
             finished.touch()
     return python
 
 
-def _call(*command) -> str:
+def call(*command) -> str:
     # Nothing is compiled at install time, so with no bytecode kept, every script would compile torch again.
     unwanted = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}

@@ -8,12 +8,11 @@ from unittest import mock
 import ase.io
 import numpy as np
 import torch
-from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from mace import modules
 from mace.calculators import LAMMPS_MACE
 from mace.modules import blocks, radial, wrapper_ops
-from mace_weights import enliven, evaluate
+from mace_weights import enliven, evaluate, structures
 
 # isort: split
 # e3nn can only be imported after MACE, which lets it load its constants on recent torch.
@@ -25,13 +24,6 @@ PLAIN, RESIDUAL = blocks.RealAgnosticInteractionBlock, blocks.RealAgnosticResidu
 DENSITY = blocks.RealAgnosticDensityInteractionBlock
 DENSITY_RESIDUAL = blocks.RealAgnosticDensityResidualInteractionBlock
 NON_LINEAR = blocks.RealAgnosticResidualNonLinearInteractionBlock
-
-
-def structures():
-    """A skewed cell thinner than the cutoff, and a molecule beside a lone atom. Both have pairs within ZBL's reach."""
-    positions = [(0, 0, 0), (1.3, 0.4, 0.3), (1.6, 1.1, 0.7), (0.2, 1.9, 1.8), (2.6, 2.7, 2.3), (2.2, 3.1, 1.1)]
-    cell = [(3.4, 0.2, 0), (0.6, 4.1, 0.1), (-0.3, 0.5, 3.7)]
-    return [Atoms("SiOHHSiO", positions, cell=cell, pbc=True), Atoms("OSiHOHSiH", [*positions, (12, 0, 0)])]
 
 
 def build(first=RESIDUAL, later=RESIDUAL, hidden="4x0e+4x1o", scaled=True, **changes):

@@ -1,10 +1,10 @@
-"""Seeded MACE weights in which every tensor matters. Runs in MACE's environment."""
+"""Seeded MACE weights in which every tensor matters. Runs in MACE's environment, with any release."""
 
 import numpy as np
 import torch
+from ase import Atoms
 from mace.calculators import MACECalculator
 from mace.data import AtomicData, config_from_atoms
-from mace.modules.blocks import RealAgnosticResidualNonLinearInteractionBlock
 from mace.modules.symmetric_contraction import Contraction
 from mace.tools import AtomicNumberTable
 from mace.tools.torch_geometric import Batch
@@ -14,6 +14,13 @@ from mace.tools.torch_geometric import Batch
 from e3nn import nn, o3
 
 
+def structures():
+    """A skewed cell thinner than the cutoff, and a molecule beside a lone atom. Both have pairs within ZBL's reach."""
+    positions = [(0, 0, 0), (1.3, 0.4, 0.3), (1.6, 1.1, 0.7), (0.2, 1.9, 1.8), (2.6, 2.7, 2.3), (2.2, 3.1, 1.1)]
+    cell = [(3.4, 0.2, 0), (0.6, 4.1, 0.1), (-0.3, 0.5, 3.7)]
+    return [Atoms("SiOHHSiO", positions, cell=cell, pbc=True), Atoms("OSiHOHSiH", [*positions, (12, 0, 0)])]
+
+
 def evaluate(model, atoms, head=None):
     """mace-torch's own results, in float64."""
     calculator = MACECalculator(models=model, device="cpu", default_dtype="float64", head=head)
@@ -21,8 +28,8 @@ def evaluate(model, atoms, head=None):
     return calculator.results
 
 
-def enliven(model, structures, seed):
-    """Draw the weights of a float64 model, and scale each layer to outputs of order 1 on these structures.
+def enliven(model, frames, seed):
+    """Draw the weights of a model, and scale each layer to outputs of order 1 on these frames.
 
     As initialised, MACE's features are so small that its many-body terms vanish, and faults in them with it.
     """
@@ -32,7 +39,7 @@ def enliven(model, structures, seed):
             weights.data = torch.randn(weights.shape, generator=generator, dtype=weights.dtype)
     hooks = []
     for module in model.modules():
-        if isinstance(module, RealAgnosticResidualNonLinearInteractionBlock):
+        if type(module).__name__ == "RealAgnosticResidualNonLinearInteractionBlock":
             # The divisor must stay away from zero.
             module.alpha.data, module.beta.data = 1 + module.alpha.abs(), 0.2 + module.beta.abs() / 4
         if isinstance(module, o3.Linear | o3.FullyConnectedTensorProduct) or _is_weighted_cueq_layer(module):
@@ -43,7 +50,7 @@ def enliven(model, structures, seed):
             hooks.append(module.register_forward_pre_hook(_scale_dense))
         elif isinstance(module, Contraction):
             hooks.append(module.register_forward_pre_hook(_scale_orders))
-    model(_batch(model, structures), compute_force=False)
+    model(batch_of(model, frames), compute_force=False)
     for hook in hooks:
         hook.remove()
     model.requires_grad_(False)
@@ -54,14 +61,14 @@ def set_force_scale(model, atoms, size):
     model.scale_shift.scale *= size / np.sqrt(np.mean(evaluate(model, atoms)["forces"] ** 2))
 
 
+def batch_of(model, frames):
+    table = AtomicNumberTable(model.atomic_numbers.tolist())
+    graphs = [AtomicData.from_config(config_from_atoms(atoms), table, float(model.r_max)) for atoms in frames]
+    return Batch.from_data_list(graphs).to_dict()
+
+
 def _is_weighted_cueq_layer(module):
     return type(module).__module__.startswith("cuequivariance_torch.operations") and module.weight is not None
-
-
-def _batch(model, structures):
-    table = AtomicNumberTable(model.atomic_numbers.tolist())
-    graphs = [AtomicData.from_config(config_from_atoms(atoms), table, float(model.r_max)) for atoms in structures]
-    return Batch.from_data_list(graphs).to_dict()
 
 
 def _normalise(weights, output):

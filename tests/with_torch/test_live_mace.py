@@ -23,7 +23,7 @@ from freshet.torch import accelerate
 
 # isort: split
 import generate_mace as generate
-from mace_weights import _batch, enliven
+from mace_weights import batch_of, enliven
 
 CRYSTAL, MOLECULE = generate.structures()
 SMALL = {"correlation": 2, "hidden": "3x0e+3x1o"}
@@ -39,7 +39,7 @@ def run(model, structures=(CRYSTAL, MOLECULE)):
     weights = next(model.parameters())
     batch = {
         name: each.to(weights.device, weights.dtype if each.is_floating_point() else None)
-        for name, each in _batch(model, structures).items()
+        for name, each in batch_of(model, structures).items()
         if torch.is_tensor(each)
     }
     output = model(batch, training=True)
