@@ -50,8 +50,9 @@ def test_mace(deck, mace_models, ranks):
 
 
 @pytest.mark.upstream
-def test_allegro(deck):
-    deck.model = allegro_fixtures.export("pair-cutoffs")
+@pytest.mark.parametrize("device", DEVICES)
+def test_allegro(deck, device):
+    deck.model, deck.device = allegro_fixtures.export("pair-cutoffs"), device
     run_hard_geometries(deck, 3, ("H", "O", "Hf"))
 
 
