@@ -1,5 +1,6 @@
 """Allegro models that can't be run exactly are refused, naming the layer."""
 
+import nequip_fixtures
 import numpy as np
 import pytest
 from allegro_fixtures import export, package
@@ -43,6 +44,16 @@ def test_a_changed_layer_is_named(variant, path, changes, message):
         state = state[name].state
     state |= changes
     with pytest.raises(ModelError, match=message):
+        nequip.import_graph(archive, None)
+
+
+def test_the_first_architecture_is_told_by_its_first_layer():
+    archive = Archive(export("parity").read_bytes())
+    layers, old = layers_of(archive), Archive(nequip_fixtures.export("release-0.6").read_bytes())
+    while "one_hot" not in (state := old.data.state):
+        old.data = state.get("func") or state["model"]
+    layers["edge_norm"] = state["one_hot"]
+    with pytest.raises(ModelError, match=r"architecture that Allegro had before release 0\.4"):
         nequip.import_graph(archive, None)
 
 

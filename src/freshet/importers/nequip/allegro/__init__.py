@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from freshet.graph import Block, Floats, Term
+from freshet.graph import Block, Floats, Graph, Term
 from freshet.importers import e3nn_layers
 from freshet.importers.assembly import Affine, add_linear
 from freshet.importers.module import Module, require
@@ -35,6 +35,11 @@ class AllegroBuilder(Builder):
             "allegro.EdgewiseReduce": self._sum_edges,
             "nequip.AddRadialCutoffToData": self._add_envelope,
         }
+
+    def build(self, layers: list[Module]) -> Graph:
+        if layers[0].kind == "nequip.OneHotAtomEncoding":
+            raise layers[0].refusal("belongs to the different architecture that Allegro had before release 0.4")
+        return super().build(layers)
 
     def _embed(self, layer: Module) -> None:
         require_first(layer, self._two_body)
