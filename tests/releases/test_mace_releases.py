@@ -62,7 +62,8 @@ RECIPES = {
     "omol": f"{FOUNDATION} {NON_LINEAR} {STATES} --max_ell=2 --max_L=2 --num_interactions=3 --correlation=2 "
     "--edge_irreps=2x0e+2x1o+2x2e --use_embedding_readout=True",
     "heads": f"{SMALL} {HEADS} {RESIDUAL} --max_ell=2",
-    "so3": f"{SMALL} --max_ell=2 --use_so3=True --use_last_readout_only=True",
+    "so3": f"--E0s={FEWER_E0S} --r_max=4.3 --hidden_irreps=4x0e+4x1e --max_ell=2 --use_so3=True "
+    "--use_last_readout_only=True",
     "tuned": f"{TUNED} --E0s={E0S}",
     "alone": ALONE,
     "alone-float32": f"{ALONE} --default_dtype=float32",

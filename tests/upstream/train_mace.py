@@ -89,6 +89,9 @@ def write_results(path):
         model = torch.jit.load(path).model.double()
     else:
         model = (torch.jit.load if "_compiled" in path.name else torch.load)(path).double()
+    embedded = []  # MACE has this term in the energy, but leaves it out of the atoms' energies
+    if hasattr(model, "embedding_readout"):
+        model.embedding_readout.register_forward_hook(lambda _module, _inputs, output: embedded.append(output))
     for index, head in enumerate(getattr(model, "heads", [None])):
         frames = structures()
         for atoms in frames:
@@ -96,6 +99,8 @@ def write_results(path):
             batch = {key: item for key, item in batch_of(model, [atoms]).items() if torch.is_tensor(item)}
             output = model(batch | {"head": torch.tensor([index])}, compute_stress=periodic)
             energy, energies, forces = (output[name].detach().numpy() for name in ("energy", "node_energy", "forces"))
+            if embedded:
+                energies = energies + embedded.pop()[:, index].detach().numpy()
             stress = full_3x3_to_voigt_6_stress(output["stress"][0].detach().numpy()) if periodic else None
             atoms.calc = SinglePointCalculator(
                 atoms, energy=energy.item(), energies=energies, forces=forces, stress=stress
