@@ -45,9 +45,10 @@ _MACE, _NEQUIP, _SEVENNET, _ALLEGRO = "mace-medium", "nequip-m", "7net-0", "alle
 _NEQUIP_MODIFIERS = {
     NEQUIP: None,
     NEQUIP_OEQ: "enable_OpenEquivariance",
-    NEQUIP_CUEQ: "enable_CuEquivarianceContracter",
+    NEQUIP_CUEQ: "enable_CuEquivariance",
     NEQUIP_TRITON: "enable_TritonContracter",
 }
+_ALLEGRO_MODIFIERS = _NEQUIP_MODIFIERS | {NEQUIP_CUEQ: "enable_CuEquivarianceContracter"}
 # Large enough that the atoms' memory stands out from the allocator's steps.
 _MEMORY_SIZES = {"cpu": [8640, 20480], "cuda": [20480, 69120]}
 _ROW = "{:<6} {:<11} {:>8} {:<29} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
@@ -66,7 +67,7 @@ _CASES = [
     Case("cuda", _MACE, (40, 320, 1080, 5000, 20480, 320000), (SYMMETRIX,)),
     Case("cuda", _MACE, (5000,), (MACE_CUEQ, MACE_OEQ, MACE_HYBRID), with_memory=False),
     Case("cuda", _SEVENNET, (40, 320, 1080, 5000, 20480), (SEVENN_OEQ,)),
-    Case("cuda", _NEQUIP, (5000,), (NEQUIP_OEQ,)),
+    Case("cuda", _NEQUIP, (5000,), (NEQUIP_OEQ, NEQUIP_CUEQ)),
     Case("cuda", _ALLEGRO, (5000,), (NEQUIP, NEQUIP_CUEQ, NEQUIP_TRITON)),
     Case("cpu", _MACE, (1080,), (SYMMETRIX,)),
     Case("cpu", _MACE, (320,), (MACE,), with_memory=False),
@@ -130,7 +131,7 @@ def _model_file(model: str, runner: Runner, options: argparse.Namespace) -> Path
     return Path(options.sevennet)
 
 
-def _file_for_peer(peer: str, device: str, model: Path, runner: Runner, options: argparse.Namespace) -> Path | None:
+def _file_for_peer(peer: str, case: Case, model: Path, runner: Runner, options: argparse.Namespace) -> Path | None:
     def converted(ending: str, *command: str | Path) -> Path | None:
         name = f"{hashlib.sha256(model.read_bytes()).hexdigest()}{ending}"
         return _cached(name, lambda path: runner.run(peer, *command, path))
@@ -139,9 +140,10 @@ def _file_for_peer(peer: str, device: str, model: Path, runner: Runner, options:
         extract = ["-m", "symmetrix.cli.extract_mace", "--chemical-symbols", "O", "Ti", "Sr"]
         return options.symmetrix_json or converted(".json", *extract, "--model", model, "--output")
     if peer in _NEQUIP_MODIFIERS:
-        kernels = ["--modifiers", modifier] if (modifier := _NEQUIP_MODIFIERS[peer]) else []
-        settings = ["--mode", "aotinductor", "--target", "ase", "--device", device]
-        ending = "-".join(["", device, *kernels[1:]]) + ".nequip.pt2"
+        modifier = (_ALLEGRO_MODIFIERS if case.model == _ALLEGRO else _NEQUIP_MODIFIERS)[peer]
+        kernels = ["--modifiers", modifier] if modifier else []
+        settings = ["--mode", "aotinductor", "--target", "ase", "--device", case.device]
+        ending = "-".join(["", case.device, *kernels[1:]]) + ".nequip.pt2"
         return converted(ending, "-m", "nequip.scripts.compile", *kernels, *settings, model)
     return model
 
@@ -182,7 +184,7 @@ def _compare(case: Case, runner: Runner, options: argparse.Namespace) -> bool:
 
     ours = timings(FRESHET, model)
     peers = [] if options.no_peers else case.peers
-    files = {peer: _file_for_peer(peer, case.device, model, runner, options) for peer in peers}
+    files = {peer: _file_for_peer(peer, case, model, runner, options) for peer in peers}
     theirs = {peer: timings(peer, file) for peer, file in files.items() if file}
     for size in sizes:
         rows = {peer: measured[size] for peer, measured in theirs.items() if size in measured}
