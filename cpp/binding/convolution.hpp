@@ -80,7 +80,7 @@ class Convolution {
     });
   }
 
-  // `allocate` returns an object that owns that many bytes, and has data_ptr().
+  // `allocate` returns an object that owns that many 32-bit words, and has data_ptr().
   void derive(const Edges& given, int64_t hidden, const Addresses& factors,
               const std::array<uintptr_t, FRESHET_FACTOR_W>& tangents, const Addresses& results,
               const py::function& allocate) {
@@ -89,7 +89,7 @@ class Convolution {
     std::transform(factors.begin(), factors.end(), call.factors, pointer);
     std::transform(tangents.begin(), tangents.end(), call.tangents, pointer);
     std::transform(results.begin(), results.end(), call.results, pointer);
-    const py::object owner = allocate(freshet_convolution_space(handle_.get(), &edges, &call));
+    const py::object owner = allocate(freshet_convolution_space(handle_.get(), &edges, &call) / sizeof(int32_t));
     void* space = pointer(owner.attr("data_ptr")().cast<uintptr_t>());
     call_core([&] { return freshet_convolution_derive(handle_.get(), &edges, &call, space); });
   }

@@ -56,14 +56,14 @@ typedef struct freshet_convolution freshet_convolution;
 freshet_status freshet_convolution_create(const freshet_product* product, const freshet_options* options,
                                           freshet_convolution** convolution);
 void freshet_convolution_free(freshet_convolution* convolution);
-/* Fills edges->order. An index out of range is a failure. As a GPU is not waited for, there it makes the output and
- * dF/dx NaN, and is the failure of a later call. */
+/* Fills edges->order. An index out of range is a failure. As a GPU is not waited for, there it makes the results
+ * NaN, and is the failure of a later call. */
 freshet_status freshet_convolution_order(freshet_convolution* convolution, const freshet_edges* edges,
                                          const int64_t* senders, const int64_t* receivers);
 /* The bytes of work space that the next function needs. */
 size_t freshet_convolution_space(const freshet_convolution* convolution, const freshet_edges* edges,
                                  const freshet_derivatives* derivatives);
-/* `space` is aligned to 64 bytes. */
+/* `space` is aligned to 64 bytes, and on a GPU the results to 16. */
 freshet_status freshet_convolution_derive(freshet_convolution* convolution, const freshet_edges* edges,
                                           const freshet_derivatives* derivatives, void* space);
 /* Compiles every GPU kernel for an architecture and a block's shared memory, and gives their size. Needs no GPU. */

@@ -34,6 +34,25 @@ struct BlockPlace {
   int offset, channels, components, packed_offset, padded;
 };
 
+// Rows on their way between the two layouts.
+template <class T>
+struct Move {
+  const T* from;
+  T* to;
+  int rows;
+  bool is_output;
+};
+
+// What comes before a call's convolutions, or after them. It is all done at once, since a GPU's launch is slow.
+template <class T>
+struct Chores {
+  Move<T> moves[3];
+  struct Span {
+    T* data;
+    Offset count;
+  } clears[5];
+};
+
 // x, g and their derivatives are packed. Results are added to, and null if they are not wanted.
 template <class T>
 struct Work {
@@ -41,6 +60,9 @@ struct Work {
   int hidden, hidden_stride;  // the columns of h that take part, and those that it has
   const T *x, *y, *h, *w, *g, *x_tangent, *y_tangent, *h_tangent;
   T *dx, *dy, *dh, *dw, *output;
+  // In the caller's layout, which a GPU's uvu paths use.
+  const T* plain_g;
+  T* plain_output;
 
   // For the uvw paths of one input block: some receivers, and for each a matrix [column / panel][h][column % panel].
   // It goes to the edges as the receiver's own W, and comes back as the derivative by that.

@@ -40,7 +40,7 @@ void fail_bad_edge(const BadEdge& bad, const char* when) {
 template <class T>
 typename Steps<T>::Places Steps<T>::places(const freshet_edges& edges, const freshet_derivatives& call) const {
   const size_t inputs = edges.senders * product_.inputs.packed_width;
-  const size_t outputs = edges.receivers * product_.outputs.packed_width;
+  const size_t outputs = packs_outputs() ? edges.receivers * product_.outputs.packed_width : 0;
   size_t state = 0;  // of a receiver
   for (const int columns : product_.state_columns)
     state = std::max(state, columns * std::min<size_t>(call.hidden, most_hidden_));
@@ -67,15 +67,22 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
   T* const base = static_cast<T*>(space);
   const auto given = [](const void* array) { return static_cast<const T*>(array); };
   const auto result = [&](int factor) { return static_cast<T*>(call.results[factor]); };
-  const auto cleared = [&](int factor, size_t count) {
-    if (result(factor)) clear(result(factor), count);
-    return result(factor);
-  };
   Work<T> work{};
   work.order = order_of(edges);
-  const auto packed = [&](const void* plain, bool is_output, size_t place) -> const T* {
-    if (!plain) return nullptr;
-    pack(is_output, is_output ? work.order.receivers : work.order.senders, given(plain), base + place);
+  Chores<T> before{{}, {{base, Offset(at.x)}}}, after{};
+  auto cleared = [&, next = 1](int factor, Offset count) mutable {
+    if (result(factor)) before.clears[next++] = {result(factor), count};
+    return result(factor);
+  };
+  const auto rows = [&](bool is_output) { return is_output ? work.order.receivers : work.order.senders; };
+  auto packed = [&, next = 0](const void* plain, bool is_output, size_t place) mutable -> const T* {
+    if (!plain || (is_output && !packs_outputs())) return nullptr;
+    before.moves[next++] = {given(plain), base + place, rows(is_output), is_output};
+    return base + place;
+  };
+  const auto to_unpack = [&](int factor, bool is_output, size_t place) -> T* {
+    if (!result(factor) || (is_output && !packs_outputs())) return nullptr;
+    after.moves[is_output] = {base + place, result(factor), rows(is_output), is_output};
     return base + place;
   };
   work.hidden = work.hidden_stride = int(call.hidden);
@@ -83,35 +90,36 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
   work.y = given(call.factors[FRESHET_FACTOR_Y]);
   work.h = given(call.factors[FRESHET_FACTOR_H]);
   work.w = given(call.factors[FRESHET_FACTOR_W]);
-  work.g = packed(call.factors[FRESHET_FACTOR_G], true, at.g);
+  work.plain_g = given(call.factors[FRESHET_FACTOR_G]);
+  work.g = packed(work.plain_g, true, at.g);
   work.x_tangent = packed(call.tangents[FRESHET_FACTOR_X], false, at.x_tangent);
   work.y_tangent = given(call.tangents[FRESHET_FACTOR_Y]);
   work.h_tangent = given(call.tangents[FRESHET_FACTOR_H]);
-  work.dx = result(FRESHET_FACTOR_X) ? base + at.dx : nullptr;
+  work.dx = to_unpack(FRESHET_FACTOR_X, false, at.dx);
   work.dy = cleared(FRESHET_FACTOR_Y, edges.count * product_.harmonics);
   work.dh = cleared(FRESHET_FACTOR_H, edges.count * call.hidden);
   work.dw = cleared(FRESHET_FACTOR_W, call.hidden * product_.weights);
-  work.output = result(FRESHET_FACTOR_G) ? base + at.output : nullptr;
+  work.plain_output = cleared(FRESHET_FACTOR_G, takes_plain_outputs_ ? edges.receivers * product_.outputs.width : 0);
+  work.output = to_unpack(FRESHET_FACTOR_G, true, at.output);
   work.state = base + at.state;
-  if (at.x > 0) clear(base, at.x);
+  pack_and_clear(before, work.order);
 
   if (work.x_tangent || work.y_tangent || work.h_tangent) {
     run(work, Order::tangent, at.end - at.state);
   } else {
     Work<T> forward = work, backward = work;
-    forward.dx = forward.dy = forward.dh = forward.dw = backward.output = nullptr;
+    forward.dx = forward.dy = forward.dh = forward.dw = backward.output = backward.plain_output = nullptr;
     run(forward, Order::forward, at.end - at.state);
     run(backward, Order::backward, at.end - at.state);
   }
-  if (work.dx) unpack(false, work.order.senders, work.dx, result(FRESHET_FACTOR_X), work.order);
-  if (work.output) unpack(true, work.order.receivers, work.output, result(FRESHET_FACTOR_G), work.order);
+  if (work.dx || work.output) unpack(after);
 }
 
 // The columns of h add up independently, so they can be taken some at a time.
 template <class T>
 void Steps<T>::run(Work<T> work, Order order, size_t state_size) {
   work.reads_state = work.dx || work.dy || work.dh;
-  work.writes_state = work.dw || work.output;
+  work.writes_state = work.dw || work.plain_output;
   if (work.order.count == 0 || work.order.senders == 0 || !(work.reads_state || work.writes_state)) return;
   const auto skip = [](auto*& array, Offset count) { array = array ? array + count : nullptr; };
   for (int left = work.hidden_stride; left > 0; left -= work.hidden) {

@@ -35,11 +35,12 @@ class Steps : public Convolver {
   void derive(const freshet_edges& edges, const freshet_derivatives& call, void* space) override;
 
  protected:
-  Steps(Product product, int most_hidden) : product_(std::move(product)), most_hidden_(most_hidden) {}
+  Steps(Product product, int most_hidden, bool takes_plain_outputs)
+      : product_(std::move(product)), most_hidden_(most_hidden), takes_plain_outputs_(takes_plain_outputs) {}
 
-  virtual void clear(T* data, size_t count) = 0;
-  virtual void pack(bool is_output, int rows, const T* plain, T* packed) = 0;
-  virtual void unpack(bool is_output, int rows, const T* packed, T* plain, const EdgeOrder& order) = 0;
+  virtual void pack_and_clear(const Chores<T>& chores, const EdgeOrder& order) = 0;
+  // Adds to the plain output if the uvu paths do.
+  virtual void unpack(const Chores<T>& chores) = 0;
   // The uvu paths.
   virtual void convolve(const Work<T>& work, Order order) = 0;
   // The uvw paths of `work.input`, `work.count` receivers at a time.
@@ -48,14 +49,16 @@ class Steps : public Convolver {
   const Product product_;
 
  private:
-  // In entries from the start of the work space. The results come first, so that one call clears them.
+  // In entries from the start of the work space. The results come first, so that they are cleared as one.
   struct Places {
     size_t dx, output, x, x_tangent, g, state, end;
   };
   Places places(const freshet_edges& edges, const freshet_derivatives& call) const;
   void run(Work<T> work, Order order, size_t state_size);
+  bool packs_outputs() const { return !takes_plain_outputs_ || !product_.mixes.empty(); }
 
-  int most_hidden_;  // that the kernels take at once
+  int most_hidden_;           // that the kernels take at once
+  bool takes_plain_outputs_;  // for uvu paths
 };
 
 // Calls step() with `work` set to each range of receivers in turn.

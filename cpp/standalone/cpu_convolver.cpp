@@ -13,7 +13,7 @@ template <class T>
 class CpuConvolver final : public Steps<T> {
  public:
   CpuConvolver(const freshet_product& product, const cpu::Kernels<T>& kernels, int threads)
-      : Steps<T>(plan_product(product, kernels.panel), kMostHidden), kernels_(kernels), pool_(threads) {}
+      : Steps<T>(plan_product(product, kernels.panel), kMostHidden, false), kernels_(kernels), pool_(threads) {}
 
   void order(const freshet_edges& edges, const int64_t* senders, const int64_t* receivers) override {
     const EdgeOrder order = order_of(edges);
@@ -37,21 +37,26 @@ class CpuConvolver final : public Steps<T> {
     AlignedVector<T> plain, transposed, derivative;
   };
 
-  void clear(T* data, size_t count) override { std::fill_n(data, count, 0); }
+  static void clear(T* data, size_t count) { std::fill_n(data, count, 0); }
 
-  void pack(bool is_output, int rows, const T* plain, T* packed) override {
-    clear(packed, size_t(rows) * (is_output ? product_.outputs : product_.inputs).packed_width);
-    for_each_entry(is_output, rows, [&](Offset from, Offset to) { packed[to] = plain[from]; });
+  void pack_and_clear(const Chores<T>& chores, const EdgeOrder&) override {
+    for (const auto& span : chores.clears) clear(span.data, span.count);
+    for (const Move<T>& move : chores.moves) {
+      clear(move.to, size_t(move.rows) * product_.layout(move.is_output).packed_width);
+      for_each_entry(move, [&](Offset plain, Offset packed) { move.to[packed] = move.from[plain]; });
+    }
   }
 
-  void unpack(bool is_output, int rows, const T* packed, T* plain, const EdgeOrder&) override {
-    for_each_entry(is_output, rows, [&](Offset to, Offset from) { plain[to] = packed[from]; });
+  void unpack(const Chores<T>& chores) override {
+    for (const Move<T>& move : chores.moves)
+      for_each_entry(move, [&](Offset plain, Offset packed) { move.to[plain] = move.from[packed]; });
   }
 
   template <class Visit>
-  void for_each_entry(bool is_output, int rows, Visit visit) {
-    const RowLayout& layout = is_output ? product_.outputs : product_.inputs;
-    pool_.run_ranges(rows, kRowsPerTask, {}, [&](int begin, int end, int) {
+  void for_each_entry(const Move<T>& move, Visit visit) {
+    if (move.rows == 0) return;
+    const RowLayout& layout = product_.layout(move.is_output);
+    pool_.run_ranges(move.rows, kRowsPerTask, {}, [&](int begin, int end, int) {
       for (Offset row = begin; row < end; ++row) {
         for (const BlockPlace& block : layout.blocks) {
           const Offset plain = row * layout.width + block.offset,

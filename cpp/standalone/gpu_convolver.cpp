@@ -14,6 +14,8 @@ using namespace cuda;
 constexpr size_t kMostRange = 2048;
 // Likewise for the mixing kernels, which aim at this many blocks for each multiprocessor.
 constexpr size_t kMostMixTiles = 16, kMixBlocks = 5;
+// For each multiprocessor, of the kernels that move and clear rows.
+constexpr size_t kChoreBlocks = 16;
 
 enum class Mixing { expand, collapse, collapse_and_sum };
 
@@ -67,7 +69,7 @@ class GpuConvolver final : public Steps<T> {
  public:
   GpuConvolver(const freshet_product& product, const freshet_options& options, const DeviceInfo& device,
                const Target& target)
-      : Steps<T>(plan_product(product, kWarp), target.side),
+      : Steps<T>(plan_product(product, kWarp), target.side, true),
         target_(target),
         compiler_(options, device.architecture),
         multiprocessors_(device.multiprocessors),
@@ -75,7 +77,7 @@ class GpuConvolver final : public Steps<T> {
         held_(std::make_unique<Held>()) {
     const Context::Scope scope(context_);
     held_->rows.emplace(Loaded(emit_rows(product_, target_), compiler_,
-                               {"count_edges", "find_ends", "place_edges", "pack_rows", "unpack_rows"}));
+                               {"count_edges", "find_ends", "place_edges", "pack_and_clear", "unpack_rows"}));
     held_->bad.grow(1);
     *held_->bad.data() = {};
   }
@@ -120,22 +122,20 @@ class GpuConvolver final : public Steps<T> {
     fail_bad_edge(copy, " in an earlier call on this GPU, whose result is NaN");
   }
 
-  void clear(T* data, size_t count) override { stream().clear(data, count); }
-
-  template <class... Arrays>
-  void move_rows(Handle function, bool is_output, int rows, Arrays... arrays) const {
-    const RowLayout& layout = is_output ? product_.outputs : product_.inputs;
-    if (rows == 0 || layout.blocks.empty()) return;
-    stream().launch(function, {blocks_for(rows, kBlockWarps), layout.blocks.size()}, kBlockThreads, rows,
-                    is_output ? int(product_.inputs.blocks.size()) : 0, layout.width, layout.packed_width, arrays...);
+  Extent blocks_for_chores(const Chores<T>& chores) const {
+    size_t warps = 1;
+    for (const Move<T>& move : chores.moves)
+      warps = std::max(warps, move.rows * product_.layout(move.is_output).blocks.size());
+    for (const auto& span : chores.clears) warps = std::max(warps, blocks_for(span.count, 4 * kWarp));
+    return {std::min(blocks_for(warps, kBlockWarps), kChoreBlocks * multiprocessors_)};
   }
 
-  void pack(bool is_output, int rows, const T* plain, T* packed) override {
-    move_rows(held_->rows->functions[3], is_output, rows, plain, packed);
+  void pack_and_clear(const Chores<T>& chores, const EdgeOrder& order) override {
+    stream().launch(held_->rows->functions[3], blocks_for_chores(chores), kBlockThreads, chores, order);
   }
 
-  void unpack(bool is_output, int rows, const T* packed, T* plain, const EdgeOrder& order) override {
-    move_rows(held_->rows->functions[4], is_output, rows, packed, plain, order);
+  void unpack(const Chores<T>& chores) override {
+    stream().launch(held_->rows->functions[4], blocks_for_chores(chores), kBlockThreads, chores);
   }
 
   const Loaded& edge_kernel(bool mixed, Order order) {

@@ -14,7 +14,7 @@ namespace {
 using namespace cuda;
 
 // With what alignment adds.
-constexpr int kJobBytes = 384;
+constexpr int kJobBytes = 512;
 
 // What a thread's registers hold of float32, by Order. The figures are the best of a few on an H100.
 struct Budget {
@@ -52,11 +52,14 @@ class Emitter : Source {
   }
 
   Emitted rows() && {
-    std::vector<std::string> places;
+    std::vector<std::string> shapes, places;
     for (const RowLayout* layout : {&product_.inputs, &product_.outputs}) {
+      shapes.push_back(
+          text("{", places.size(), ", ", layout->blocks.size(), ", ", layout->width, ", ", layout->packed_width, "}"));
       for (const BlockPlace& block : layout->blocks) places.push_back(initialiser(block));
     }
     places.push_back("{}");
+    line("__device__ const RowShape kShapes[] = {", join(shapes, ", "), "};");
     line("__device__ const BlockPlace kPlaces[] = {", join(places, ", "), "};");
     include("standalone_rows");
     return finish(0, 0);
@@ -69,7 +72,7 @@ class Emitter : Source {
                                 mix.first_column + channel, ", ", mix.padded, ", ", initialiser(mix.output), "}"));
       }
     }
-    const int shared_bytes = write_squares(true, true, 0);
+    const int shared_bytes = write_squares(true, true, 0, product_.outputs.packed_width);
     line("__device__ const MixJob kMixJobs[] = {", join(jobs_, ",\n"), "};");
     include("standalone_mix");
     return finish(shared_bytes, 0);
@@ -78,23 +81,27 @@ class Emitter : Source {
   Emitted edges(bool mixed, Order order) && {
     const bool forward = order == Order::forward, tangent = order == Order::tangent;
     const Budget budget = budget_for(target_, mixed, order);
-    int moments = 1, harmonics = 1, features = 1;
+    int moments = 1, harmonics = 1, features = 1, components = 0;
     for (const Convolution::Group& group : group_paths(product_, mixed, strips(), budget.moments)) {
       const Sweep sweep = sweep_for(group, budget);
       add_edge_jobs(group, sweep, mixed);
       moments = std::max(moments, mixed ? 0 : sweep.width * moments_of(group));
       harmonics = std::max(harmonics, sweep.harmonics);
       features = std::max(features, sweep.at_once * sweep.width * (2 * group.input_degree + 1));
+      for (const Convolution::Path& path : group.paths)
+        components = std::max(components, mixed || order == Order::backward ? 0 : path.output_components);
     }
     std::vector<std::string> names(groups_.size());
     for (const auto& [members, index] : groups_)
       line("struct ", names[index] = text("Group", index), " {\n", members, "};");
-    const int fours = (harmonics + 3) / 4,
-              shared_bytes = write_squares(!(mixed && forward), mixed || !forward, 4 * fours);
+    const int fours = (harmonics + 3) / 4, more_columns = 4 * fours + components * kWarp / kSlabRows;
+    const int shared_bytes =
+        write_squares(!(mixed && forward), mixed || !forward, more_columns, product_.outputs.width);
     const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, budget.warps * kWarp / target_.threads());
     line("constexpr bool kMixed = ", mixed, ", kForward = ", forward, ", kTangent = ", tangent, ";");
     line("using Number = ", tangent ? "Dual<Real>" : "Real", ";");
-    line("constexpr int kMostMoments = ", moments, ", kMostFeatures = ", features, ", kHarmonicFours = ", fours, ";");
+    line("constexpr int kMostMoments = ", moments, ", kMostFeatures = ", features, ", kMostComponents = ", components,
+         ", kHarmonicFours = ", fours, ";");
     line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs_, ",\n"), "};");
     include("standalone_edges");
     line("extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks, ")");
@@ -129,12 +136,20 @@ class Emitter : Source {
 
   // Groups that differ only in their places share their code. Returns its number.
   size_t add_group(Convolution::Group group, const Sweep& sweep, bool mixed) {
-    const int first_output = group.paths[0].output_offset;
     group.input_offset = 0;
-    for (Convolution::Path& path : group.paths) path.output_offset = mixed ? 0 : path.output_offset - first_output;
+    std::string outputs;
+    int first = 0;
+    for (Convolution::Path& path : group.paths) {
+      const int place = mixed ? 0 : strip(path).output - strip(group.paths[0]).output;
+      outputs += text(" visit(PathOutput<", first, ", ", path.output_components, ", ", place, ">{});");
+      first += path.output_components;
+      path.output_offset = 0;
+    }
     std::string before = std::exchange(source_, "");
     line("  static constexpr int kWidth = ", sweep.width, ", kHarmonics = ", sweep.harmonics,
          ", kAtOnce = ", sweep.at_once, ";");
+    line("  static constexpr bool kIsPadded = ", !mixed && strip(group.paths[0]).channels < group.channels, ";");
+    line("  template <class Visit>\n  FRESHET_INLINE static void for_each_output(Visit visit) {", outputs, " }");
     write_paths(group, false,
                 [&](const Convolution::Path& path) { return strip(path).first_harmonic - sweep.first_harmonic; });
     return groups_.emplace(std::exchange(source_, std::move(before)), groups_.size()).first->second;
@@ -144,8 +159,8 @@ class Emitter : Source {
     const size_t code = add_group(group, sweep, mixed), columns = group.paths.size() * sweep.width * kWarp;
     for (int channel = 0; channel < group.channels; channel += sweep.width * kWarp) {
       add_job(mixed ? strip(group.paths[0]).input : 0,
-              text("{", code, ", ", group.input_offset + channel, ", ", group.paths[0].output_offset + channel, ", ",
-                   sweep.first_harmonic, ", ", sweep.harmonics, ", ", columns, ", ",
+              text("{", code, ", ", channel, ", ", group.input_offset + channel, ", ", strip(group.paths[0]).output,
+                   ", ", sweep.first_harmonic, ", ", sweep.harmonics, ", ", columns, ", ",
                    job_strips(group, channel, sweep.width), "}"));
     }
   }
@@ -162,23 +177,22 @@ class Emitter : Source {
       const Strip& whole = strip(path);
       for (int channel = first_channel; channel < first_channel + width * kWarp; channel += kWarp) {
         strips.push_back(job_strip(whole.first_column, whole.stride, whole.channels, channel));
-        for (int k = 0; k < path.output_components && outputs.size() < kWarp; ++k) {
-          outputs.push_back(text(path.output_offset + k * group.channels + channel));
-        }
+        const int first = channel * path.output_components,
+                  end = std::min(channel + kWarp, whole.channels) * path.output_components;
+        for (int i = first; i < end && outputs.size() < kWarp; i += kWarp) outputs.push_back(text(whole.output + i));
       }
     }
     return text("{", join(strips, ", "), "}, ", outputs.size(), ", {", join(outputs, ", "), "}");
   }
 
-  // Returns the bytes of a block's shared memory.
-  int write_squares(bool matrix, bool narrow, int harmonics) {
+  // Returns the bytes of a block's shared memory, which has `more_columns` beside the squares.
+  int write_squares(bool matrix, bool narrow, int more_columns, int output_width) {
     const int side = target_.side, squares = (matrix + 1) * kSquares + narrow;
-    const int bytes = (squares * side * side + (harmonics + 2) * side) * (target_.float64 ? 8 : 4) + kJobBytes;
+    const int bytes = (squares * side * side + (more_columns + 2) * side) * (target_.float64 ? 8 : 4) + kJobBytes;
     line("constexpr bool kHoldsMatrix = ", matrix, ", kHoldsNarrow = ", narrow, ";");
     line("constexpr int kSide = ", side, ", kSquares = ", kSquares, ", kSharedBytes = ", bytes, ";");
-    line("constexpr int kInputWidth = ", product_.inputs.packed_width,
-         ", kOutputWidth = ", product_.outputs.packed_width, ", kHarmonicWidth = ", product_.harmonics,
-         ", kWeights = ", product_.weights, ";");
+    line("constexpr int kInputWidth = ", product_.inputs.packed_width, ", kOutputWidth = ", output_width,
+         ", kHarmonicWidth = ", product_.harmonics, ", kWeights = ", product_.weights, ";");
     include(target_.tensor_cores ? "split_products" : "plain_products");
     return bytes;
   }

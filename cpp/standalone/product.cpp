@@ -61,7 +61,8 @@ void add_path(Product& product, const freshet_path& path) {
         {{input.padded, input.components / 2},
          input.packed_offset,
          describe_path(coupling, int(product.strips.size()), output.packed_offset)});
-    product.strips.push_back({path.input, input.channels, path.first_harmonic, harmonics, first_column, stride});
+    product.strips.push_back(
+        {path.input, input.channels, path.first_harmonic, harmonics, first_column, stride, output.offset});
   };
   if (!path.mixes) return add_strip(0, output.components, path.first_weight, path.weight_stride);
   int& columns = product.state_columns[path.input];

@@ -19,6 +19,7 @@ struct RowLayout {
 struct Strip {
   int input, channels, first_harmonic, harmonics;
   int first_column, stride;  // in W, or in the state
+  int output;                // in the caller's rows
 };
 
 // The last step of a uvw path, from the state to the output.
@@ -43,6 +44,8 @@ struct Product {
     Convolution::Path path;
   };
   std::vector<Member> members[2];  // of uvu paths, and of uvw paths
+
+  const RowLayout& layout(bool is_output) const { return is_output ? outputs : inputs; }
 };
 
 // Checks every number, so that kernels need not.

@@ -20,10 +20,22 @@ struct JobStrip {
 
 // What a block does for each of its edges: one group of paths, from one channel on.
 struct EdgeJob {
-  int group, input, output;  // the last two are places in packed rows
+  int group, channel;
+  int input, output;  // where that channel is in a packed row, and where the first path starts in a plain one
   int first_harmonic, harmonics, columns;
   JobStrip strips[kMostStrips];
   int outputs, output_offsets[kWarp];  // the first few, to be fetched ahead
+};
+
+// A path's outputs among its group's, and its place in a plain row from the group's first.
+template <int First, int Components, int Place>
+struct PathOutput {
+  static constexpr int kFirst = First, kComponents = Components, kPlace = Place;
+};
+
+// Of packed rows and plain ones.
+struct RowShape {
+  int first_block, blocks, width, packed_width;
 };
 
 struct MixLaunch {

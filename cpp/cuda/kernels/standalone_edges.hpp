@@ -127,8 +127,8 @@ class EdgeBlock {
     // A new receiver's g is a long way off.
     const unsigned coming = lasts >> kWarpEdges - 1 & (1 << kWarpEdges) - 1;
     const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, kWarpEdges - 1 + __ffs(coming));
-    if (kPulls && !kMixed && coming && receiver >= 0 && work_.g && lane() < job_.outputs) {
-      prefetch(work_.g + Offset(receiver) * kOutputWidth + job_.output_offsets[lane()]);
+    if (kPulls && !kMixed && coming && receiver >= 0 && work_.plain_g && lane() < job_.outputs) {
+      prefetch(work_.plain_g + Offset(receiver) * kOutputWidth + job_.output_offsets[lane()]);
     }
   }
 

@@ -17,6 +17,7 @@ constexpr bool kSumsOutput = !kMixed && (kForward || kTangent), kPulls = !kForwa
 struct EdgeTile : Squares {
   Four harmonics[kSide][kHarmonicFours];
   EdgeJob job;
+  Real outputs[kWarps][kSumsOutput ? kWarp * kMostComponents : 1];
 
   FRESHET_INLINE Four* own_harmonics(int row) { return harmonics[kSlabRows * warp_in_block() + row]; }
 };
@@ -71,7 +72,7 @@ class GroupSweep {
     run_.started = true;
     for (int e = 0; e < run_.count;) {
       const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, e);
-      if (kMixed || (kPulls && (!kTangent || work_.g))) load_adjoints(receiver);
+      if (kMixed || (kPulls && (!kTangent || work_.plain_g))) load_adjoints(receiver);
       const unsigned lasts = kMixed ? 0 : run_.lasts >> e;
       const int end = lasts ? e + __ffs(lasts) : run_.count;
 #pragma unroll 1
@@ -114,36 +115,64 @@ class GroupSweep {
 
   template <class T>
   FRESHET_INLINE T* output_row(T* array, int receiver) const {
-    return row<kOutputWidth>(array + (tile_.job.output + lane()), receiver);
+    return row<kOutputWidth>(array + tile_.job.output, receiver);
   }
 
   FRESHET_INLINE static constexpr int input_offset(int i) {
     return i % kFeatures * Group::kChannels + i / kFeatures * kWarp;
   }
 
+  FRESHET_INLINE int channels_in(int v) const { return Group::kIsPadded ? tile_.job.strips[v].valid : kWarp; }
+
+  // Lanes of padding repeat the last channel. Their features and weights are 0.
   FRESHET_INLINE void load_adjoints(int receiver) {
-    const Real* first = output_row(work_.g, receiver);
+    const Real* first = output_row(work_.plain_g, receiver);
     FRESHET_UNROLL
     for (int v = 0; v < kWidth; ++v) {
+      const int channel = tile_.job.channel + v * kWarp + min(lane(), channels_in(v) - 1);
       Real g[Group::kOutputs];
-      FRESHET_UNROLL
-      for (int o = 0; o < Group::kOutputs; ++o)
-        g[o] = kMixed ? 1 : __ldg(first + (Group::output_offset(o) + v * kWarp));
+      Group::for_each_output([&](auto output) {
+        using O = decltype(output);
+        FRESHET_UNROLL
+        for (int k = 0; k < O::kComponents; ++k)
+          g[O::kFirst + k] = kMixed ? 1 : __ldg(first + channel * O::kComponents + (O::kPlace + k));
+      });
       Group::uncouple(g, adjoints_[v]);
     }
   }
 
   FRESHET_INLINE void finish(int receiver) {
-    Real* first = output_row(work_.output, receiver);
+    Real* first = output_row(work_.plain_output, receiver) + lane();
     FRESHET_UNROLL
     for (int v = 0; v < kWidth; ++v) {
       Real moments[Group::kMoments], outputs[Group::kOutputs];
       FRESHET_UNROLL
       for (int m = 0; m < Group::kMoments; ++m) moments[m] = result_of(sums_[v][m]), sums_[v][m] = 0;
       Group::couple(moments, outputs);
-      if (kTangent && !work_.output) continue;
+      if (kTangent && !work_.plain_output) continue;
+      const int channel = tile_.job.channel + v * kWarp;
+      Group::for_each_output([&](auto output) {
+        using O = decltype(output);
+        add_components<O::kComponents>(first + channel * O::kComponents + O::kPlace, outputs + O::kFirst,
+                                       channels_in(v));
+      });
+    }
+  }
+
+  // A lane has one channel's. They pass through shared memory, so that lanes add to neighbouring entries.
+  template <int kComponents>
+  FRESHET_INLINE void add_components(Real* sums, const Real* components, int channels) {
+    Real* passing = tile_.outputs[warp_in_block()];
+    if constexpr (kComponents > 1) {
+      __syncwarp();
       FRESHET_UNROLL
-      for (int o = 0; o < Group::kOutputs; ++o) add_to(first + (Group::output_offset(o) + v * kWarp), outputs[o]);
+      for (int k = 0; k < kComponents; ++k) passing[lane() * kComponents + k] = components[k];
+      __syncwarp();
+    }
+    FRESHET_UNROLL
+    for (int i = 0; i < kComponents * kWarp; i += kWarp) {
+      if (!Group::kIsPadded || i + lane() < channels * kComponents)
+        add_to(sums + i, kComponents > 1 ? passing[i + lane()] : components[0]);
     }
   }
 

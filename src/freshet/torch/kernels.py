@@ -14,7 +14,8 @@ from freshet.tensor_product import from_text
 
 X, Y, H, W, G = FACTORS = range(5)
 _NAMES = "features", "harmonics", "hidden", "weight", "the output's gradient"
-_NO_TANGENTS = None, None, None
+_TANGENT_NAMES = [f"The gradient for {name}" for name in _NAMES]
+_INDEX_TYPES, _REAL_TYPES = (torch.int64, torch.int32), (torch.float32, torch.float64)
 # The public way makes a Stream object, which takes as long as a small graph's kernels.
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
 
@@ -24,11 +25,12 @@ def order_size(edges: int, receivers: int) -> int:
 
 
 def check_indices(features: Tensor, senders: Tensor, receivers: Tensor, count: int) -> None:
+    device = features.device
     for name, indices in (("senders", senders), ("receivers", receivers)):
-        if indices.dtype not in (torch.int64, torch.int32):
+        if indices.dtype not in _INDEX_TYPES:
             raise TypeError(f"{name} must hold int64 or int32 indices, not {indices.dtype}.")
-        if indices.device != features.device:
-            raise ValueError(f"{name} is on {indices.device}, but features is on {features.device}. Move it there.")
+        if indices.device != device:
+            raise ValueError(f"{name} is on {indices.device}, but features is on {device}. Move it there.")
     if senders.dim() != 1 or senders.shape != receivers.shape:
         shapes = f"{list(senders.shape)} and {list(receivers.shape)}"
         raise ValueError(f"senders and receivers must each have the shape [edges], not {shapes}.")
@@ -40,30 +42,31 @@ def checked_shapes(product: str, factors: Sequence[Tensor | None], edges: int, r
     """Those of the five factors. The core trusts them."""
     x, h = factors[X], factors[H]
     assert x is not None and h is not None
-    if x.dtype not in (torch.float32, torch.float64):
+    if x.dtype not in _REAL_TYPES:
         raise TypeError(f"features must be float32 or float64, not {x.dtype}. Convert it, or turn autocast off.")
     inputs, harmonics, weights, outputs = from_text(product).widths
     nodes, hidden = x.shape[0] if x.dim() else 0, h.shape[-1] if h.dim() else 0
     shapes = [(nodes, inputs), (edges, harmonics), (edges, hidden), (hidden, weights), (receivers, outputs)]
-    for name, tensor, shape in zip(_NAMES, factors, shapes, strict=True):
-        if tensor is not None:
-            _check_like(name, tensor, shape, x)
+    _check_like(x, _NAMES, factors, shapes)
     return shapes
 
 
-def _check_like(name: str, tensor: Tensor, shape: tuple[int, int], features: Tensor) -> None:
-    if tensor.shape != shape:
-        raise ValueError(
-            f"{name} has the shape {list(tensor.shape)}, but the irreps and the other arguments need {list(shape)}."
-        )
-    if tensor.dtype != features.dtype:
-        raise TypeError(f"{name} is {tensor.dtype}, but features is {features.dtype}. Give all the same type.")
-    if tensor.device != features.device:
-        raise ValueError(f"{name} is on {tensor.device}, but features is on {features.device}. Move it there.")
-
-
-def edges_in(order: Tensor, receivers: int) -> int:
-    return int(order.shape[0] - order_size(0, receivers)) // 3
+def _check_like(
+    features: Tensor, names: Sequence[str], tensors: Sequence[Tensor | None], shapes: Sequence[tuple[int, int]]
+) -> None:
+    dtype, device = features.dtype, features.device
+    for index, tensor in enumerate(tensors):
+        if tensor is None:
+            continue
+        if tensor.shape != shapes[index]:
+            given, needed = list(tensor.shape), list(shapes[index])
+            raise ValueError(
+                f"{names[index]} has the shape {given}, but the irreps and the other arguments need {needed}."
+            )
+        if tensor.dtype != dtype:
+            raise TypeError(f"{names[index]} is {tensor.dtype}, but features is {dtype}. Give all the same type.")
+        if tensor.device != device:
+            raise ValueError(f"{names[index]} is on {tensor.device}, but features is on {device}. Move it there.")
 
 
 def order_edges(product: str, features: Tensor, senders: Tensor, receivers: Tensor, count: int) -> Tensor:
@@ -83,29 +86,38 @@ def derive(
     order: Tensor,
     receivers: int,
     factors: Sequence[Tensor | None],
-    tangents: Sequence[Tensor | None] = _NO_TANGENTS,
+    tangents: Sequence[Tensor | None] = (),
 ) -> list[Tensor]:
     """F's derivatives by the `wanted` factors, or, on a GPU, their changes along tangents of x, Y and h."""
-    edges = edges_in(order, receivers)
+    edges = int(order.shape[0] - order_size(0, receivers)) // 3
     shapes = checked_shapes(product, factors, edges, receivers)
     x = factors[X]
     assert x is not None
-    if order.device != x.device or (factors[G] is None and list(wanted) != [G]):
+    if order.device != x.device or order.dtype != torch.int32 or (factors[G] is None and list(wanted) != [G]):
         raise ValueError("Call this operator through freshet.torch.Convolution.")
-    for factor, tangent in enumerate(tangents):
-        if tangent is not None:
-            _check_like(f"The gradient for {_NAMES[factor]}", tangent, shapes[factor], x)
-    dense = [None if tensor is None else _dense(tensor) for tensor in (*factors, *tangents)]
-    given = [0 if tensor is None else tensor.data_ptr() for tensor in dense]
-    results = [x.new_empty(shapes[factor]) for factor in wanted]
-    places = [0] * len(FACTORS)
-    for factor, result in zip(wanted, results, strict=True):
+    given, changes, places = [0] * len(FACTORS), [0] * W, [0] * len(FACTORS)
+    copies = _note_addresses(factors, given)
+    if tangents:
+        _check_like(x, _TANGENT_NAMES, tangents, shapes)
+        copies += _note_addresses(tangents, changes)
+    results = []
+    for factor in wanted:
+        results.append(result := x.new_empty(*shapes[factor]))
         places[factor] = result.data_ptr()
     core, stream = _core_for(product, x)
     graph = edges, shapes[X][0], receivers, order.data_ptr(), stream
-    allocate = functools.partial(x.new_empty, dtype=torch.uint8)
-    core.derive(graph, shapes[W][0], given[: len(FACTORS)], given[len(FACTORS) :], places, allocate)
+    core.derive(graph, shapes[W][0], given, changes, places, order.new_empty)
     return results
+
+
+def _note_addresses(tensors: Sequence[Tensor | None], addresses: list[int]) -> list[Tensor]:
+    """Returns the dense tensors that are there, which must be kept until the core has been called."""
+    kept = []
+    for index, tensor in enumerate(tensors):
+        if tensor is not None:
+            kept.append(dense := _dense(tensor))
+            addresses[index] = dense.data_ptr()
+    return kept
 
 
 def _dense(tensor: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ _library.define(f"derive(str product, int[] wanted, {_GRAPH_AND_FACTORS}) -> Ten
 _library.define(f"derive_one(str product, int wanted, {_GRAPH_AND_FACTORS}) -> Tensor")
 _is_batched_by_autograd = torch._C._functorch.is_legacy_batchedtensor
 _FIRST_FACTOR = 4  # among derive's arguments
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
 
 
 def _derive(product: str, wanted: list[int], order: Tensor, receivers: int, *factors: Tensor | None) -> list[Tensor]:
@@ -52,7 +53,7 @@ def _is_plain(tensors: Sequence[Tensor | None]) -> bool:
     """Whether nothing traces this call, so that it need not go through the dispatcher."""
     return (
         not torch.compiler.is_compiling()
-        and all(tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors)
+        and _PLAIN_TYPES.issuperset(map(type, tensors))
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._get_tracing_state()
     )
@@ -130,7 +131,7 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
 def _backward(context: Any, gradients: Sequence[Tensor | None], is_transformed: bool) -> tuple[Tensor | None, ...]:
     order, *factors = saved = context.saved_tensors
     given = {factor: each for factor, each in zip(context.wanted, gradients, strict=True) if each is not None}
-    needed = [factor for factor in FACTORS if _is_needed(context, factor)]
+    needed = _needed_factors(context)
     sums: list[Tensor | None] = [None] * len(FACTORS)
     call = _recording_call(given, is_transformed)
     if call == _Derive.apply and not torch.is_grad_enabled() and _is_plain([*factors, *gradients]):
@@ -175,11 +176,13 @@ def _one_by_one(product: str, wanted: list[int], *rest: Any) -> list[Tensor]:
     return [torch.ops.freshet.derive_one.default(product, factor, *rest) for factor in wanted]
 
 
-def _is_needed(context: Any, factor: int) -> bool:
+def _needed_factors(context: Any) -> list[int]:
     """Forces need no gradient of W, though it requires one. Only autograd's engine knows."""
-    if not context.needs_input_grad[_FIRST_FACTOR + factor]:
-        return False
-    node = context.next_functions[1 + factor][0]
+    requires, nodes = context.needs_input_grad[_FIRST_FACTOR:], context.next_functions[1:]
+    return [factor for factor in FACTORS if requires[factor] and _will_run(nodes[factor][0])]
+
+
+def _will_run(node: Any) -> bool:
     try:
         return hasattr(node, "variable") or bool(torch._C._will_engine_execute_node(node))
     except (AttributeError, RuntimeError):
@@ -207,6 +210,8 @@ def convolve(product: str, factors: Sequence[Tensor], senders: Tensor, receivers
         return _Transformable.apply(product, [G], order, count, *factors, None)[0]
     if _is_plain((*factors, senders, receivers)):
         order = kernels.order_edges(product, features, senders, receivers, count)
+        if not (torch.is_grad_enabled() and any(factor.requires_grad for factor in factors)):
+            return kernels.derive(product, [G], order, count, (*factors, None))[0]
         return _Derive.apply(product, [G], order, count, *factors, None)[0]
     order = torch.ops.freshet.order_edges.default(product, features.detach(), senders, receivers, count)
     return torch.ops.freshet.derive.default(product, [G], order, count, *factors, None)[0]
