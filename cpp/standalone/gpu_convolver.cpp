@@ -11,7 +11,9 @@ namespace {
 using namespace cuda;
 
 // A block's edges pay for its loading of W and its adding to dW. With more, the blocks would end unevenly.
-constexpr size_t kMostRange = 2048;
+constexpr size_t kMostRange = 1400;
+// The waves of blocks that go job by job. Their h should fit the second-level cache.
+constexpr size_t kLastWaves = 3;
 // Likewise for the mixing kernels, which aim at this many blocks for each multiprocessor.
 constexpr size_t kMostMixTiles = 16, kMixBlocks = 5;
 // For each multiprocessor, of the kernels that move and clear rows.
@@ -145,7 +147,9 @@ class GpuConvolver final : public Steps<T> {
   }
 
   void launch_edges(const Loaded& kernel, const Work<T>& work, Jobs jobs, size_t ranges) const {
-    stream().launch(kernel.functions[0], {ranges * jobs.count, 1, kernel.shared_bytes}, target_.threads(), work, jobs);
+    const int last_ranges = int(std::min(ranges, kLastWaves * multiprocessors_ * kernel.blocks / jobs.count));
+    stream().launch(kernel.functions[0], {ranges * jobs.count, 1, kernel.shared_bytes}, target_.threads(), work, jobs,
+                    last_ranges);
   }
 
   void convolve(const Work<T>& work, Order order) override {

@@ -15,6 +15,8 @@ using namespace cuda;
 
 // With what alignment adds.
 constexpr int kJobBytes = 512;
+// A strip's products with W take about as long as this many moments.
+constexpr int kStripCost = 10;
 
 // What a thread's registers hold of float32, by Order. The figures are the best of a few on an H100.
 struct Budget {
@@ -27,7 +29,7 @@ constexpr Budget kBudgets[] = {{80, 12, kEdgeMultiple, 12}, {80, 10, 2, 8}, {64,
 Budget budget_for(const Target& target, bool mixed, Order order) {
   Budget budget = kBudgets[int(order)];
   // A uvw path's moments are constants. Its groups are many, and more code would take long to compile.
-  if (mixed) budget = {INT_MAX, 4, 2, budget.warps};
+  if (mixed) budget = {INT_MAX, 10, 2, order == Order::forward && target.tensor_cores ? 16 : budget.warps};
   if (target.float64) budget = {budget.moments / 2, budget.features / 2, budget.edges, 8};
   return budget;
 }
@@ -82,7 +84,7 @@ class Emitter : Source {
     const bool forward = order == Order::forward, tangent = order == Order::tangent;
     const Budget budget = budget_for(target_, mixed, order);
     int moments = 1, harmonics = 1, features = 1, components = 0;
-    for (const Convolution::Group& group : group_paths(product_, mixed, strips(), budget.moments)) {
+    for (const Convolution::Group& group : ordered_groups(mixed, budget)) {
       const Sweep sweep = sweep_for(group, budget);
       add_edge_jobs(group, sweep, mixed);
       moments = std::max(moments, mixed ? 0 : sweep.width * moments_of(group));
@@ -105,7 +107,8 @@ class Emitter : Source {
     line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs_, ",\n"), "};");
     include("standalone_edges");
     line("extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks, ")");
-    line("convolve_edges(const Work<Real> work, Jobs jobs) { EdgeBlock<", join(names, ", "), ">(work, jobs).run(); }");
+    line("convolve_edges(const Work<Real> work, Jobs jobs, int last_ranges) {");
+    line("  EdgeBlock<", join(names, ", "), ">(work, jobs, {jobs.count, last_ranges}).run();\n}");
     return finish(shared_bytes, blocks);
   }
 
@@ -132,6 +135,16 @@ class Emitter : Source {
           std::max(sweep.harmonics, strip(path).first_harmonic + strip(path).harmonics - sweep.first_harmonic);
     }
     return sweep;
+  }
+
+  // The slowest comes first, except with uvw paths, whose launches go by input block.
+  std::vector<Convolution::Group> ordered_groups(bool mixed, const Budget& budget) const {
+    std::vector<Convolution::Group> groups = group_paths(product_, mixed, strips(), budget.moments);
+    const auto cost = [&](const Convolution::Group& group) {
+      return sweep_for(group, budget).width * (moments_of(group) + kStripCost * group.paths.size());
+    };
+    if (!mixed) std::stable_sort(groups.begin(), groups.end(), [&](auto& a, auto& b) { return cost(a) > cost(b); });
+    return groups;
   }
 
   // Groups that differ only in their places share their code. Returns its number.

@@ -58,6 +58,12 @@ def test_one_node_with_100000_edges(device):
     compare(case, device)
 
 
+@pytest.mark.gpu
+def test_more_edges_than_the_last_waves_of_blocks_take():
+    description = ("2x0e+1x1o", "1o", "2x1o+1x0e", [(0, 0, 0, "uvu", True), (1, 0, 1, "uvu", True)])
+    compare(random_case(description, nodes=30_000, outputs=40_000, edges=2_000_000), "cuda")
+
+
 def test_more_receivers_than_the_state_holds(device):
     description = ("32x0e+32x2e", "2e", "4x2e+4x4e", [(0, 0, 0, "uvw", True), (1, 0, 1, "uvw", True)])
     compare(random_case(description, nodes=20, outputs=700, edges=1500, hidden=64), device)

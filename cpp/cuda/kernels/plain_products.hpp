@@ -35,8 +35,10 @@ FRESHET_INLINE Factor transposed(const Square& square, const Real*, Units& units
   return {slab, units = {1, 1}};
 }
 
-template <Over kOver>
-FRESHET_INLINE void add_product(Slab& sum, const Factor& factor, const Square& square, Units) {
+template <Over kOver, class Meanwhile = Idle>
+FRESHET_INLINE void add_product(Slab& sum, const Factor& factor, const Square& square, Units,
+                                Meanwhile meanwhile = {}) {
+  meanwhile();
 #pragma unroll 1
   for (int source = 0; source < 4; ++source) {
     FRESHET_UNROLL

@@ -60,6 +60,10 @@ struct alignas(128) Square {
 // The axis of a square that a product sums over.
 enum class Over { rows, columns };
 
+struct Idle {
+  FRESHET_INLINE void operator()() const {}
+};
+
 template <class Shared>
 FRESHET_INLINE Shared& shared_memory() {
   static_assert(sizeof(Shared) <= kSharedBytes);

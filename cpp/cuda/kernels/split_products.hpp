@@ -74,12 +74,11 @@ struct Factor {
 
   // As this warp's slab.
   FRESHET_INLINE void store(Square& square) const {
-    unsigned* own = reinterpret_cast<unsigned*>(square.entries) + warp_in_block() * 2 * kNextRows / 4 + lane();
+    char* own = reinterpret_cast<char*>(square.entries) + warp_in_block() * 2 * kNextRows;
     FRESHET_UNROLL
-    for (int i = 0; i < 8 * kSteps; ++i) {
-      const int word = i % 4, step = i / 4 % kSteps, part = i / 4 / kSteps;
-      own[(word % 2 * kNextRows + part * kNextPart + (2 * step + word / 2) * kNextColumns) / 4] =
-          parts[part][step][word];
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      const int step = i % kSteps, part = i / kSteps;
+      store_matrices(parts[part][step], own + part * kNextPart + 2 * step * kNextColumns, kNextRows, kNextColumns);
     }
   }
 };
@@ -123,9 +122,10 @@ FRESHET_INLINE Factor transposed(const Square& square, const float* weights, Uni
 }
 
 // sum += units * factor * square, in all warps at once. Tensor cores round towards zero, so their sums start afresh,
-// and take the small terms first.
-template <Over kOver>
-FRESHET_INLINE void add_product(Slab& sum, const Factor& factor, const Square& square, Units units) {
+// and take the small terms first. On Hopper they work by themselves, while the warp calls meanwhile().
+template <Over kOver, class Meanwhile = Idle>
+FRESHET_INLINE void add_product(Slab& sum, const Factor& factor, const Square& square, Units units,
+                                Meanwhile meanwhile = {}) {
   constexpr bool kRows = kOver == Over::rows;
   constexpr int kDeeper = kRows ? kNextRows : kNextColumns, kFurther = kRows ? kNextColumns : kNextRows;
   float sums[8][4];
@@ -140,8 +140,11 @@ FRESHET_INLINE void add_product(Slab& sum, const Factor& factor, const Square& s
     const int term = i / kSteps, step = i % kSteps;
     multiply_in_group<kRows, true>(sums, factor.parts[term == 1][step], described(term == 0, step));
   }
-  end_group(sums);
+  end_group();
+  meanwhile();
+  await_group(sums);
 #else
+  meanwhile();
   const unsigned address =
       shared_address(square.entries) + lane() / 16 * kNextPart + lane() / 8 % 2 * kDeeper + lane() % 8 * 16;
   FRESHET_UNROLL

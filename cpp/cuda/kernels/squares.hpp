@@ -28,14 +28,22 @@ class Squares {
     return units;
   }
 
+  // Its units wait in shared memory too, which spares registers.
+  FRESHET_INLINE void store_narrow(const Factor& factor, Units units) {
+    factor.store(narrow());
+    for (int half = 0; lane() % 4 == 0 && half < 2; ++half) own_weight(half) = units.of[half];
+  }
+
   // Shares the narrow and the wide factors for transposed(), and returns its weights.
-  FRESHET_INLINE const Real* share(Units of_both) {
-    for (int half = 0; half < 2; ++half) weights_[kSlabRows * warp_in_block() + Slab::row(half)] = of_both.of[half];
+  FRESHET_INLINE const Real* share(Units of_wide) {
+    for (int half = 0; lane() % 4 == 0 && half < 2; ++half) own_weight(half) *= of_wide.of[half];
     share_squares();
     return weights_;
   }
 
  private:
+  FRESHET_INLINE Real& own_weight(int half) { return weights_[kSlabRows * warp_in_block() + Slab::row(half)]; }
+
   // A kernel that uses only the matrix needs no memory after it.
   Real weights_[kSide], exchange_[kSide];
   Square squares_[(kHoldsMatrix + 1) * kSquares + kHoldsNarrow];

@@ -10,14 +10,29 @@
 
 namespace freshet::cuda {
 
+// Whether dW, or the state, is summed over tiles in registers. Without that, more blocks fit a multiprocessor.
+constexpr bool kSumsTiles = !(kMixed && kForward);
+
+// A range's jobs start together, and so find its h in the cache. Only the `last` ranges go job by job, the slowest
+// first, so that all multiprocessors finish at about the same time.
+struct Assignment {
+  int job, range;
+
+  FRESHET_INLINE Assignment(int jobs, int last) {
+    const int early = gridDim.x / jobs - last, late = int(blockIdx.x) - early * jobs;
+    job = kMixed || late < 0 ? blockIdx.x % jobs : late / last;
+    range = kMixed || late < 0 ? blockIdx.x / jobs : early + late % last;
+  }
+};
+
 template <class... Groups>
 class EdgeBlock {
  public:
-  FRESHET_INLINE EdgeBlock(const Work<Real>& work, Jobs jobs)
+  FRESHET_INLINE EdgeBlock(const Work<Real>& work, Jobs jobs, Assignment own)
       : work_(work),
         tile_(shared_memory<EdgeTile>()),
         job_(tile_.job),
-        range_(blockIdx.x / jobs.count),
+        range_(own.range),
         weighs_(kHoldsMatrix && (!kMixed || work.reads_state)),
         sums_(kMixed ? work.writes_state : kPulls && work.dw),
         aligned_((work.hidden | work.hidden_stride) % 4 == 0 && is_aligned(work.h) && is_aligned(work.h_tangent) &&
@@ -33,7 +48,7 @@ class EdgeBlock {
     end_ = min(next_ + stretch_, end);
     stretch_ = min(stretch_, end - first);
 
-    const EdgeJob& job = kEdgeJobs[jobs.first + blockIdx.x % jobs.count];
+    const EdgeJob& job = kEdgeJobs[jobs.first + own.job];
     group_ = job.group;
     squares_ = (job.columns + kSide - 1) / kSide;
     static_assert(sizeof job <= kWarps * kWarp * sizeof(int));
@@ -44,21 +59,28 @@ class EdgeBlock {
   }
 
   FRESHET_INLINE void run() {
-    if (!kMixed && stretch_ <= 0) return;
+    if (stretch_ <= 0) {
+      for (int s = 0; kMixed && sums_ && s < squares_; ++s) hand_over(s, {});
+      return;
+    }
     fetch_rows(ahead_.edge - 1, 0);
     if (weighs_) matrix_units_ = tile_.load_matrix([&](int s, Slab& slab) { load_matrix(s, slab); });
     Slab total[kSquares];
     for (; stretch_ > 0; stretch_ -= kWarpEdges) {
       advance();
-      const Units h_units = make_weights();
+      // The sweep is short of registers, so this comes after it if there is other work to hide the wait.
+      if (!kHoldsNarrow) look_ahead();
+      make_weights();
       __syncwarp();
       sweep<Groups...>();
+      if (kHoldsNarrow) look_ahead();
       __syncwarp();
       const Units pull_units = kHoldsNarrow ? take_pulls() : Units{};
-      fetch_rows(run_.own.edge, kWarpEdges);
-      if (sums_) add_to_total(total, h_units * pull_units);
+      const auto fetch_next = [&] { fetch_rows(run_.own.edge, kWarpEdges); };
+      sums_ ? add_to_total(total, pull_units, fetch_next) : fetch_next();
     }
-    if (sums_) hand_over(total);
+    FRESHET_UNROLL
+    for (int s = 0; kSumsTiles && sums_ && s < kSquares; ++s) hand_over(s, total[s]);
   }
 
  private:
@@ -99,14 +121,13 @@ class EdgeBlock {
     });
   }
 
-  FRESHET_INLINE void hand_over(Slab (&total)[kSquares]) const {
-    FRESHET_UNROLL
-    for (int s = 0; s < kSquares; ++s) {
-      for_each_in_matrix(s, total[s], [&](Offset place, int count, bool aligned, int stride, const Four& four) {
-        if (!kMixed) return add_some(work_.dw + place, four, count, aligned, stride);
-        if (count > 0) four.store(work_.state + place);
-      });
-    }
+  // The first part of a state replaces what was there.
+  FRESHET_INLINE void hand_over(int s, Slab slab) const {
+    for_each_in_matrix(s, slab, [&](Offset place, int count, bool aligned, int stride, const Four& four) {
+      if (!kMixed || adds_to_state_)
+        return add_some((kMixed ? work_.state : work_.dw) + place, four, count, aligned, stride);
+      if (count > 0) four.store(work_.state + place);
+    });
   }
 
   FRESHET_INLINE void look_ahead() {
@@ -123,7 +144,6 @@ class EdgeBlock {
         __ballot_sync(kAllLanes, __shfl_down_sync(kAllLanes, run_.own.receiver, 1) != run_.own.receiver);
     run_.lasts = lasts & (1 << run_.count) - 1;
     next_ += kWarpEdges;
-    look_ahead();
     // A new receiver's g is a long way off.
     const unsigned coming = lasts >> kWarpEdges - 1 & (1 << kWarpEdges) - 1;
     const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, kWarpEdges - 1 + __ffs(coming));
@@ -158,21 +178,19 @@ class EdgeBlock {
     });
   }
 
-  // Returns the units of h.
-  FRESHET_INLINE Units make_weights() {
+  FRESHET_INLINE void make_weights() {
     FRESHET_UNROLL
     for (int i = 0; i < 2 * kHarmonicFours; ++i)
       tile_.own_harmonics(Slab::row(i % 2))[i / 2].of[lane() % 4] = y_[i % 2][i / 2];
     const Units units = units_by_row(h_);
     const Factor h(h_, units);
-    if (sums_) h.store(tile_.narrow());
+    if (sums_) tile_.store_narrow(h, units);
 #pragma unroll 1
     for (int s = 0; s < squares_; ++s) {
       Slab weights;
       if (weighs_) add_product<Over::rows>(weights, h, tile_.matrix(s), units * matrix_units_);
       tile_.wide(s).store(weights);
     }
-    return units;
   }
 
   // The weights' derivatives go into dh, and are left as factors for dW. Returns their units.
@@ -202,12 +220,19 @@ class EdgeBlock {
     return units;
   }
 
-  FRESHET_INLINE void add_to_total(Slab (&total)[kSquares], Units units) {
+  template <class Meanwhile>
+  FRESHET_INLINE void add_to_total(Slab (&total)[kSquares], Units units, Meanwhile meanwhile) {
     const Factor h = transposed(tile_.narrow(), tile_.share(units), units);
     FRESHET_UNROLL
     for (int s = 0; s < kSquares; ++s) {
-      if (s == 0 || s < squares_) add_product<Over::rows>(total[s], h, tile_.wide(s), units);
+      if (s > 0 && s >= squares_) break;
+      if (!kSumsTiles) total[s] = {};
+      add_product<Over::rows>(total[s], h, tile_.wide(s), units, [&] {
+        if (s == 0) meanwhile();
+      });
+      if (!kSumsTiles) hand_over(s, total[s]);
     }
+    adds_to_state_ = !kSumsTiles;
     __syncthreads();
   }
 
@@ -215,7 +240,7 @@ class EdgeBlock {
   EdgeTile& tile_;
   const EdgeJob& job_;
   int group_, range_, squares_, stretch_, next_, end_;
-  bool weighs_, sums_, aligned_;
+  bool weighs_, sums_, aligned_, adds_to_state_ = false;
   Units matrix_units_{};
   // The coming tile's, which are on their way during this one.
   SortedEdge ahead_;

@@ -57,10 +57,10 @@ class MixBlock {
       Largest largest;
       FRESHET_UNROLL
       for (int s = 0; s < kSquares; ++s) states[s] = load_state(rows, s);
-      Units g_units{};
       if constexpr (kSums) {
         const Slab g = load_g(rows);
-        Factor(g, g_units = units_by_row(g)).store(tile_.narrow());
+        const Units g_units = units_by_row(g);
+        tile_.store_narrow(Factor(g, g_units), g_units);
       }
       for (const Slab& state : states) largest.include(state);
       const Units units = largest.by_row();
@@ -74,7 +74,7 @@ class MixBlock {
         if (work_.output && channel < rows.channels[half])
           four.add_atomically(work_.output + rows.outputs[half] + channel);
       });
-      if constexpr (kSums) add_to_total(total, units * g_units);
+      if constexpr (kSums) add_to_total(total, units);
     }
     FRESHET_UNROLL
     for (int s = 0; kSums && s < kSquares; ++s) {

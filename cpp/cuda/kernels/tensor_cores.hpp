@@ -1,7 +1,7 @@
 // The instructions for matrices of float16, from Ampere on. A word holds a pair of them.
 #pragma once
 
-#include "math/portable.hpp"
+#include "cuda/kernels/warp.hpp"
 
 namespace freshet::cuda {
 
@@ -40,6 +40,21 @@ FRESHET_INLINE void load_matrices(unsigned (&words)[4], unsigned address) {
 #undef FRESHET_LOAD
 }
 
+// Four of them, of 128 bytes each, in two pairs. The strides are in bytes.
+FRESHET_INLINE void store_matrices(const unsigned (&words)[4], char* first, int next_matrix, int next_pair) {
+#if __CUDA_ARCH__ >= 900
+  const unsigned address =
+      shared_address(first) + lane() / 8 % 2 * next_matrix + lane() / 16 * next_pair + lane() % 8 * 16;
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(words[0]), "r"(words[1]),
+               "r"(words[2]), "r"(words[3]), "r"(address)
+               : "memory");
+#else
+  FRESHET_UNROLL
+  for (int i = 0; i < 4; ++i)
+    reinterpret_cast<unsigned*>(first + i % 2 * next_matrix + i / 2 * next_pair)[lane()] = words[i];
+#endif
+}
+
 #define FRESHET_SUMS(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
 
 // sums += a b, for 16 x 16 times 16 x 8.
@@ -70,8 +85,10 @@ FRESHET_INLINE void multiply_in_group(float (&sums)[8][4], const unsigned (&a)[4
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(kAdds)), "n"(int(kTransposed)));
 }
 
-FRESHET_INLINE void end_group(float (&sums)[8][4]) {
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+FRESHET_INLINE void end_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+FRESHET_INLINE void await_group(float (&sums)[8][4]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;"
                : FRESHET_SUMS(0), FRESHET_SUMS(1), FRESHET_SUMS(2), FRESHET_SUMS(3), FRESHET_SUMS(4), FRESHET_SUMS(5),
                  FRESHET_SUMS(6), FRESHET_SUMS(7)
                :
