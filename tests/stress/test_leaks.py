@@ -27,4 +27,6 @@ def test_nothing_leaks(work, device, tmp_path):
     environment = environment_with(GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
     growth = json.loads(subprocess.check_output(command, env=environment))
     print(growth)
+    # The driver gives only the whole GPU's use.
+    assert growth["gpu"] >= -ALLOWED["gpu"], "another process freed GPU memory, which would hide a leak"
     assert all(growth[name] <= most for name, most in ALLOWED.items()), growth
