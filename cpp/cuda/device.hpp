@@ -123,6 +123,16 @@ class Stream {
           "starting a kernel");
   }
 
+  // The kernel may start before the previous one ends. See kernels/overlap.hpp.
+  template <class... Arguments>
+  void launch_early(Handle function, Extent blocks, unsigned threads, Arguments... arguments) const {
+    constexpr LaunchAttribute kMayOverlap{6, {1}};  // programmatic stream serialization
+    const unsigned x = unsigned(blocks.x), y = unsigned(blocks.y);
+    const LaunchSettings settings{{x, y, 1}, {threads, 1, 1}, blocks.shared_bytes, handle_, &kMayOverlap, 1};
+    void* addresses[] = {&arguments...};
+    check(api_.launch_with(settings, function, addresses), "starting a kernel");
+  }
+
   template <class T>
   void upload(T* device, const T* host, size_t count) const {
     if (count > 0) check(api_.upload(device, host, count * sizeof(T), handle_), "receiving data");

@@ -39,6 +39,12 @@ std::string explain(int result) {
   return text(message ? message : "unknown error", " (CUDA error ", result, ")");
 }
 
+int driver_version() {
+  int version = 0;
+  check(driver().version(&version), "being inspected");
+  return version;
+}
+
 }  // namespace
 
 bool forked() { return starting_process != 0 && starting_process != getpid(); }
@@ -110,11 +116,10 @@ DeviceInfo usable_device(int index) {
   return device;
 }
 
-int driver_major_version() {
-  int version = 0;
-  check(driver().version(&version), "being inspected");
-  return version / 1000;
-}
+int driver_major_version() { return driver_version() / 1000; }
+
+// CUDA graphs can record such launches since 12.3.
+bool can_launch_early(const DeviceInfo& device) { return device.architecture >= 90 && driver_version() >= 12030; }
 
 std::string describe_device(int index) {
   const DeviceInfo info = inspect_device(index);

@@ -10,6 +10,18 @@ namespace freshet::cuda {
 
 using Handle = void*;
 
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+struct LaunchSettings {
+  unsigned blocks[3], threads[3], shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 // Device addresses are 64-bit integers in the API, which are passed just as pointers are.
 struct Driver {
   Library library;
@@ -47,6 +59,12 @@ struct Driver {
   int (*fill)(void*, unsigned char, size_t, Handle) = library["cuMemsetD8Async"];
   int (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
                 void**) = library["cuLaunchKernel"];
+
+  // Looked up at first use, as drivers before CUDA 11.8 lack it.
+  int launch_with(const LaunchSettings& settings, Handle function, void** arguments) const {
+    static int (*const call)(const LaunchSettings*, Handle, void**, void**) = library["cuLaunchKernelEx"];
+    return call(&settings, function, arguments, nullptr);
+  }
 };
 
 // Starts the driver at first use. Throws if it can't be used, as in the child of a fork.
@@ -72,6 +90,7 @@ DeviceInfo inspect_device(int index);
 // Throws if it is too old.
 DeviceInfo usable_device(int index);
 int driver_major_version();
+bool can_launch_early(const DeviceInfo& device);
 std::string describe_device(int index);
 
 }  // namespace freshet::cuda

@@ -1,4 +1,5 @@
 #include <optional>
+#include <utility>
 
 #include "cuda/compiler.hpp"
 #include "cuda/device.hpp"
@@ -75,6 +76,7 @@ class GpuConvolver final : public Steps<T> {
         target_(target),
         compiler_(options, device.architecture),
         multiprocessors_(device.multiprocessors),
+        can_launch_early_(can_launch_early(device)),
         context_(device.device),
         held_(std::make_unique<Held>()) {
     const Context::Scope scope(context_);
@@ -134,6 +136,7 @@ class GpuConvolver final : public Steps<T> {
 
   void pack_and_clear(const Chores<T>& chores, const EdgeOrder& order) override {
     stream().launch(held_->rows->functions[3], blocks_for_chores(chores), kBlockThreads, chores, order);
+    rows_are_ready_ = false;
   }
 
   void unpack(const Chores<T>& chores) override {
@@ -146,24 +149,33 @@ class GpuConvolver final : public Steps<T> {
     return *kernel;
   }
 
-  void launch_edges(const Loaded& kernel, const Work<T>& work, Jobs jobs, size_t ranges) const {
-    const int last_ranges = int(std::min(ranges, kLastWaves * multiprocessors_ * kernel.blocks / jobs.count));
+  void convolve(const Work<T>& work, Order order) override {
+    const Loaded& kernel = edge_kernel(false, order);
+    const Jobs jobs = kernel.jobs[0];
+    const size_t slots = multiprocessors_ * kernel.blocks;
+    const size_t waves = blocks_for(work.order.count * jobs.count, kMostRange * slots);
+    const size_t ranges = std::max<size_t>(1, waves * slots / jobs.count);
+    const int last_ranges = int(std::min(ranges, kLastWaves * slots / jobs.count));
     stream().launch(kernel.functions[0], {ranges * jobs.count, 1, kernel.shared_bytes}, target_.threads(), work, jobs,
                     last_ranges);
   }
 
-  void convolve(const Work<T>& work, Order order) override {
-    const Loaded& kernel = edge_kernel(false, order);
-    const size_t slots = multiprocessors_ * kernel.blocks;
-    const size_t waves = blocks_for(work.order.count * kernel.jobs[0].count, kMostRange * slots);
-    launch_edges(kernel, work, kernel.jobs[0], std::max<size_t>(1, waves * slots / kernel.jobs[0].count));
+  // These kernels read packed rows before they wait for the state. So a call's first one must not start early.
+  template <class... Arguments>
+  void launch_on_state(Handle function, Extent blocks, Arguments... arguments) {
+    if (can_launch_early_ && std::exchange(rows_are_ready_, true)) {
+      stream().launch_early(function, blocks, target_.threads(), arguments...);
+    } else {
+      stream().launch(function, blocks, target_.threads(), arguments...);
+    }
   }
 
   void convolve_mixed(const Work<T>& all, Order order) override {
     const Loaded& kernel = edge_kernel(true, order);
+    const Jobs jobs = kernel.jobs[all.input];
     for_each_state(all, [&](const Work<T>& work) {
       if (work.reads_state) launch_mix(Mixing::expand, work);
-      launch_edges(kernel, work, kernel.jobs[work.input], work.count);
+      launch_on_state(kernel.functions[0], {size_t(work.count) * jobs.count, 1, kernel.shared_bytes}, work, jobs, 0);
       if (work.writes_state) launch_mix(work.dw ? Mixing::collapse_and_sum : Mixing::collapse, work);
     });
   }
@@ -186,15 +198,14 @@ class GpuConvolver final : public Steps<T> {
     const unsigned matrix_bytes = (kSquares * side + 2) * side * sizeof(T);
     const Extent blocks{across * blocks_for(size_t(work.count) * components, rows), size_t(jobs.count),
                         kind == Mixing::collapse_and_sum ? kernels->shared_bytes : matrix_bytes};
-    for (int first = 0; first < channels; first += target_.side) {
-      stream().launch(kernels->functions[int(kind)], blocks, target_.threads(), work,
-                      MixLaunch{jobs.first, first, int(rows)});
-    }
+    for (int first = 0; first < channels; first += target_.side)
+      launch_on_state(kernels->functions[int(kind)], blocks, work, MixLaunch{jobs.first, first, int(rows)});
   }
 
   Target target_;
   Compiler compiler_;
   size_t multiprocessors_;
+  bool can_launch_early_, rows_are_ready_ = false;
   Context context_;
   std::unique_ptr<Held> held_;
   Handle stream_ = nullptr;

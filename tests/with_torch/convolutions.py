@@ -78,12 +78,16 @@ class Case:
         """The output, the gradients, and the gradients of the `pushed` ones among those."""
         factors = [each.to(device, dtype).requires_grad_() for each in self.factors()]
         pushes = [each.to(device, dtype) for each in self.factors(seed=1)]
-        output = function(*factors[:4])
-        first = torch.autograd.grad(output, factors[:4], factors[4], create_graph=True)
-        second = torch.autograd.grad(
-            [first[i] for i in pushed], factors, [pushes[i] for i in pushed], materialize_grads=True
-        )
-        return [each.detach().cpu().double() for each in (output, *first, *second)]
+        return [each.detach().cpu().double() for each in differentiate_twice(function, factors, pushes, pushed)]
+
+
+def differentiate_twice(function, factors, pushes, pushed=(0, 1, 2, 3)):
+    output = function(*factors[:4])
+    first = torch.autograd.grad(output, factors[:4], factors[4], create_graph=True)
+    second = torch.autograd.grad(
+        [first[i] for i in pushed], factors, [pushes[i] for i in pushed], materialize_grads=True
+    )
+    return output, *first, *second
 
 
 def random_case(description, seed=0, nodes=9, outputs=7, edges=150, hidden=5):

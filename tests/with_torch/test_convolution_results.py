@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from convolutions import SMALL, Case, assert_close, e3nn_product, random_case, random_description
+from convolutions import SMALL, Case, assert_close, differentiate_twice, e3nn_product, random_case, random_description
 
 from freshet import _core
 from freshet.torch import Convolution, kernels
@@ -67,6 +67,23 @@ def test_more_edges_than_the_last_waves_of_blocks_take():
 def test_more_receivers_than_the_state_holds(device):
     description = ("32x0e+32x2e", "2e", "4x2e+4x4e", [(0, 0, 0, "uvw", True), (1, 0, 1, "uvw", True)])
     compare(random_case(description, nodes=20, outputs=700, edges=1500, hidden=64), device)
+
+
+@pytest.mark.gpu
+def test_kernels_that_overlap_take_turns_with_the_state():
+    """In a CUDA graph, the host can't fall behind and so keep them apart. Some turns have no edges."""
+    description = ("32x0e+32x2e", "2e", "4x2e+70x4e", [(0, 0, 0, "uvw", True), (1, 0, 1, "uvw", True)])
+    case = random_case(description, nodes=20, outputs=6000, edges=6000, hidden=64)
+    case.receivers[case.receivers // 1000 == 2] += 1000
+    expected = case.three_orders(case.by_e3nn)
+    case.senders, case.receivers = case.senders.cuda(), case.receivers.cuda()
+    factors, pushes = ([each.cuda().float().requires_grad_() for each in case.factors(seed)] for seed in (0, 1))
+    assert_close(case.three_orders(case.by_freshet, "cuda", torch.float32), expected, torch.float32)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = differentiate_twice(case.by_freshet, factors, pushes)
+    for _ in range(5):
+        graph.replay()
+        assert_close([each.detach().cpu().double() for each in results], expected, torch.float32)
 
 
 def test_more_hidden_columns_than_any_kernel_takes(device):

@@ -3,9 +3,11 @@
 // straight into dh and dW. So no weight leaves shared memory. Each warp has a stretch of the range to itself, so that
 // a receiver's moments stay in its registers from tile to tile.
 //
-// With kMixed, the range is one receiver's edges, and W is its state. The generated source defines kEdgeJobs.
+// With kMixed, the range is one receiver's edges, and W is its state, which the previous kernel may still be using
+// when a block starts. The generated source defines kEdgeJobs.
 #pragma once
 
+#include "cuda/kernels/overlap.hpp"
 #include "cuda/kernels/standalone_sweep.hpp"
 
 namespace freshet::cuda {
@@ -20,8 +22,8 @@ struct Assignment {
 
   FRESHET_INLINE Assignment(int jobs, int last) {
     const int early = gridDim.x / jobs - last, late = int(blockIdx.x) - early * jobs;
-    job = kMixed || late < 0 ? blockIdx.x % jobs : late / last;
-    range = kMixed || late < 0 ? blockIdx.x / jobs : early + late % last;
+    job = late < 0 ? blockIdx.x % jobs : late / last;
+    range = late < 0 ? blockIdx.x / jobs : early + late % last;
   }
 };
 
@@ -37,6 +39,7 @@ class EdgeBlock {
         sums_(kMixed ? work.writes_state : kPulls && work.dw),
         aligned_((work.hidden | work.hidden_stride) % 4 == 0 && is_aligned(work.h) && is_aligned(work.h_tangent) &&
                  is_aligned(work.dh)) {
+    if (kMixed) let_next_kernel_start();
     const Offset* starts = work.order.starts;
     const int begin = kMixed ? int(starts[work.first + range_]) : 0;
     const int end = int(starts[kMixed ? work.first + range_ + 1 : work.order.receivers]);
@@ -60,10 +63,12 @@ class EdgeBlock {
 
   FRESHET_INLINE void run() {
     if (stretch_ <= 0) {
+      if (kMixed) wait_for_previous_kernel();
       for (int s = 0; kMixed && sums_ && s < squares_; ++s) hand_over(s, {});
       return;
     }
     fetch_rows(ahead_.edge - 1, 0);
+    if (kMixed && !kForward) wait_for_previous_kernel();
     if (weighs_) matrix_units_ = tile_.load_matrix([&](int s, Slab& slab) { load_matrix(s, slab); });
     Slab total[kSquares];
     for (; stretch_ > 0; stretch_ -= kWarpEdges) {
@@ -77,6 +82,7 @@ class EdgeBlock {
       __syncwarp();
       const Units pull_units = kHoldsNarrow ? take_pulls() : Units{};
       const auto fetch_next = [&] { fetch_rows(run_.own.edge, kWarpEdges); };
+      if (kMixed && kForward) wait_for_previous_kernel();
       sums_ ? add_to_total(total, pull_units, fetch_next) : fetch_next();
     }
     FRESHET_UNROLL

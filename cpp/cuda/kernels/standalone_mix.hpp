@@ -3,6 +3,7 @@
 // The matrix has a row for each wide column. The generated source defines kMixJobs.
 #pragma once
 
+#include "cuda/kernels/overlap.hpp"
 #include "cuda/kernels/squares.hpp"
 
 namespace freshet::cuda {
@@ -15,6 +16,7 @@ class MixBlock {
         tile_(shared_memory<Squares>()),
         first_channel_(launch.first_channel),
         channels_(min(kSide, job_.output.channels - first_channel_)) {
+    let_next_kernel_start();
     const int across = (work.hidden + kStrips - 1) / kStrips;
     first_hidden_ = blockIdx.x % across * kStrips;
     columns_ = min(kStrips, work.hidden - first_hidden_) * kWarp;
@@ -29,6 +31,7 @@ class MixBlock {
     if (first_row_ >= end_row_) return;
     Slab coming = load_g(rows_from(first_row_));
     const Units matrix_units = load_matrix();
+    wait_for_previous_kernel();
     for (int first = first_row_; first < end_row_; first += kSide) {
       const Rows rows = rows_from(first);
       const Units units = units_by_row(coming);
@@ -50,6 +53,7 @@ class MixBlock {
   FRESHET_INLINE void collapse() {
     if (first_row_ >= end_row_) return;
     const Units matrix_units = work_.output ? load_matrix() : Units{};
+    wait_for_previous_kernel();
     Slab total[kSquares];
     for (int first = first_row_; first < end_row_; first += kSide) {
       const Rows rows = rows_from(first);
