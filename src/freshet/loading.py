@@ -102,6 +102,8 @@ class ModelChoice:
     head: str | None = None
     dispersion: str | None = None
     xc: str | None = None
+    types: Mapping[str, str] | None = None
+    energy_unit: str | None = None
 
     def __post_init__(self) -> None:
         torch = sys.modules.get("torch")
@@ -115,7 +117,7 @@ class ModelChoice:
             raise ModelError("xc only chooses the parameters of a dispersion. Add dispersion 'd3bj', or leave xc out.")
 
     def load(self, *, with_states: bool = False) -> LoadedModel:
-        model = load_model(self.source, self.head, with_states=with_states)
+        model = load_model(self.source, self.head, self.types, self.energy_unit, with_states=with_states)
         if self.dispersion is None:
             return model
         from freshet.dispersion import d3_operator
