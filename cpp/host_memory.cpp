@@ -32,7 +32,37 @@ size_t read_number(const std::filesystem::path& path, const std::string& key, si
 
 size_t room(size_t limit, size_t used) { return limit - std::min(limit, used); }
 
+// The names in which the two versions of control groups differ.
+struct Controller {
+  const char *folder, *limit, *usage;
+};
+constexpr Controller kVersion1{"sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "};
+constexpr Controller kVersion2{"sys/fs/cgroup", "memory.max", "anon "};
+
+// Batch systems and containers set their limit on the process's own group, or on one above it.
+size_t room_in(const std::filesystem::path& root, const Controller& controller, std::filesystem::path group) {
+  for (size_t least = SIZE_MAX;; group = group.parent_path()) {
+    const std::filesystem::path folder = root / controller.folder / group;
+    least = std::min(least, room(read_number(folder / controller.limit, "", SIZE_MAX),
+                                 read_number(folder / "memory.stat", controller.usage, 0)));
+    if (!group.has_relative_path()) return least;
+  }
+}
+
 }  // namespace
+
+size_t room_in_control_groups(const std::filesystem::path& root) {
+  size_t least = SIZE_MAX;
+  std::ifstream file(root / "proc/self/cgroup");
+  // A line is NUMBER:CONTROLLERS:/GROUP, with no controllers in version 2.
+  for (std::string number, controllers, group;
+       std::getline(file, number, ':') && std::getline(file, controllers, ':') && std::getline(file, group);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",memory,") == std::string::npos) continue;
+    const Controller& controller = controllers.empty() ? kVersion2 : kVersion1;
+    least = std::min(least, room_in(root, controller, std::filesystem::path(group).relative_path()));
+  }
+  return least;
+}
 
 size_t free_host_memory() {
   // Without /proc, as on macOS, only the machine's whole memory is known.
@@ -42,14 +72,7 @@ size_t free_host_memory() {
   if (rlimit limit; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
     free = std::min(free, room(limit.rlim_cur, 1024 * read_number("/proc/self/status", "VmSize:", 0)));
   }
-  // Batch systems and containers set their limit on this control group, or on one above it.
-  for (std::filesystem::path group = read_entry("/proc/self/cgroup", "0::/").value_or("");;
-       group = group.parent_path()) {
-    const std::filesystem::path folder = "/sys/fs/cgroup" / group;
-    free = std::min(
-        free, room(read_number(folder / "memory.max", "", SIZE_MAX), read_number(folder / "memory.stat", "anon ", 0)));
-    if (!group.has_relative_path()) return free;
-  }
+  return std::min(free, room_in_control_groups("/"));
 }
 
 void require_host_memory(size_t bytes) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <filesystem>
 #include <new>
 #include <vector>
 
@@ -9,6 +10,8 @@ namespace freshet {
 
 // The least of what the machine, the control group and the process's limits leave.
 size_t free_host_memory();
+// The bytes that the memory limits of control groups leave, by the /proc and /sys below `root`.
+size_t room_in_control_groups(const std::filesystem::path& root);
 
 // Throws std::bad_alloc if the machine lacks this much free memory. Linux would grant it, and kill the process later.
 void require_host_memory(size_t bytes);

@@ -1,6 +1,7 @@
 // Owners of CUDA's objects. All but Context are used and destroyed only while a Context::Scope is open.
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <vector>
 
@@ -10,9 +11,14 @@
 namespace freshet::cuda {
 
 // The device's primary context, which torch shares. It is kept for the life of the process: starting it takes long.
+// An owner that fails to start gives it back, so that a fall-back to another device holds no memory on this one.
 class Context {
  public:
-  explicit Context(int device) { check(driver().context_retain(&handle_, device), "starting"); }
+  explicit Context(int device) : device_(device) { check(driver().context_retain(&handle_, device), "starting"); }
+  Context(const Context&) = delete;
+  ~Context() {
+    if (std::uncaught_exceptions() > 0 && !forked()) driver().context_release(device_);
+  }
 
   // Makes the context current on this thread, and then restores the caller's.
   class Scope {
@@ -26,6 +32,7 @@ class Context {
   };
 
  private:
+  int device_;
   Handle handle_ = nullptr;
 };
 

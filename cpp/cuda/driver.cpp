@@ -59,13 +59,17 @@ const Driver& driver() {
     fail(FRESHET_BAD_DEVICE, "There is no GPU to use: CUDA sees no device. ",
          "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the device 'cpu'.");
   }
-  if (forked() || state.result == kNotInitialised) {
+  if (forked()) {
     fail(FRESHET_BAD_DEVICE, "CUDA can't be used in the child of a fork once the parent has used it. ",
          "Start processes with the 'spawn' method, or use the device 'cpu'.");
   }
   if (state.result != 0) {
+    // A broken driver gives this error, and so does a fork whose parent used CUDA through another library.
+    const char* if_forked = state.result == kNotInitialised
+                                ? " If this process is a fork of one that has used CUDA, start it with 'spawn' instead."
+                                : "";
     fail(FRESHET_BAD_DEVICE, "NVIDIA's driver did not start: ", explain(state.result),
-         ". Check nvidia-smi, or use the device 'cpu'.");
+         ". Check nvidia-smi, or use the device 'cpu'.", if_forked);
   }
   return *state.driver;
 }

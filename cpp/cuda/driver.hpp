@@ -34,6 +34,7 @@ struct Driver {
   int (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
   int (*device_memory)(size_t*, int) = library["cuDeviceTotalMem_v2"];
   int (*context_retain)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
+  int (*context_release)(int) = library["cuDevicePrimaryCtxRelease_v2"];
   int (*context_push)(Handle) = library["cuCtxPushCurrent_v2"];
   int (*context_pop)(Handle*) = library["cuCtxPopCurrent_v2"];
   int (*module_load)(Handle*, const void*) = library["cuModuleLoadData"];
