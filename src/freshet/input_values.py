@@ -1,5 +1,6 @@
 """Results that came with a structure. Left in place they would pass for ours, so they are renamed `input_NAME`."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,27 @@ from ase.calculators.singlepoint import SinglePointCalculator
 _RESULTS = frozenset([*all_properties, "virial"])
 _PER_ATOM = frozenset(["forces", "energies", "stresses", "charges", "magmoms", "born_effective_charges"])
 _TRAJECTORY_ARRAYS = {"numbers", "positions", "masses", "tags", "momenta", "initial_magmoms", "initial_charges"}
+# Data sets name their labels freely: REF_energy, dft_forces, TotEnergy, virials, e_above_hull. These parts give them away.
+_LABEL = re.compile(
+    r"energ|force|stress|virial|enthalp|dipol|quadrupol|polari[sz]a|hessian|gradient|band_?gap|e_?fermi|e_?above_?hull"
+    r"|(^|[\W_])(e_?(tot|pot|form|coh|0)|pe|toten|ener|f[xyz]|fmax|gap|homo|lumo|becs?|born|magmoms?|charges)($|[\W_])"
+    r"|^(ref|dft)[\W_]|[\W_](ref|dft)$|^[ef]$|^freshet_(status|steps|error)$",
+    re.IGNORECASE,
+)
+# Settings and inputs that hold at any positions, such as config_energy_weight and initial_magmoms.
+_SETTING = re.compile(r"^(input|initial)_|weight|cutoff|unit|force_?field", re.IGNORECASE)
+
+
+def set_labels_aside(atoms: Atoms) -> None:
+    """Rename what was computed at the present positions, in `info` and `arrays`, because the atoms are to move."""
+    for values in (atoms.info, atoms.arrays):
+        set_aside(values, [name for name, value in values.items() if _is_label(name, value)])
+
+
+def _is_label(name: object, value: object) -> bool:
+    if not isinstance(name, str) or _SETTING.search(name) or not _LABEL.search(name):
+        return False
+    return name.startswith("freshet_") or not isinstance(value, str | bool | np.bool_)
 
 
 def take_input_values(atoms: Atoms) -> dict[str, Any]:
