@@ -50,7 +50,16 @@ int32_t freshet_model_features(const freshet_model* model) { return model->model
 
 freshet_status freshet_engine_create(const freshet_model* model, const freshet_options* options,
                                      freshet_engine** engine) {
-  return guarded([&] { *engine = new freshet_engine(model->model, *options); });
+  return freshet_engine_create_mean(&model, 1, options, engine);
+}
+
+freshet_status freshet_engine_create_mean(const freshet_model* const* models, int32_t count,
+                                          const freshet_options* options, freshet_engine** engine) {
+  return guarded([&] {
+    freshet::Models members;
+    for (int32_t m = 0; m < count; ++m) members.push_back(models[m]->model);
+    *engine = new freshet_engine(members, *options);
+  });
 }
 
 void freshet_engine_free(freshet_engine* engine) { delete engine; }

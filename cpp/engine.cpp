@@ -5,9 +5,25 @@
 #include "thread_pool.hpp"
 
 namespace freshet {
+namespace {
 
-Engine::Engine(const std::shared_ptr<const Model>& model, const freshet_options& options)
-    : evaluator_(model, options),
+// The model with the longest cutoff builds the neighbour list for all.
+Evaluator mean_of(const Models& models, const freshet_options& options) {
+  if (models.empty()) fail(FRESHET_BAD_ARGUMENT, "An engine needs at least one model.");
+  const auto longest = std::max_element(models.begin(), models.end(),
+                                        [](const auto& a, const auto& b) { return a->cutoff < b->cutoff; });
+  Evaluator leader(*longest, options);
+  for (auto model = models.begin(); model != models.end(); ++model) {
+    if (models.size() > 1 && (*model)->features) fail(FRESHET_BAD_MODEL, "Only models of the energy have a mean.");
+    if (model != longest) leader.average_with(Evaluator(*model, options));
+  }
+  return leader;
+}
+
+}  // namespace
+
+Engine::Engine(const Models& models, const freshet_options& options)
+    : evaluator_(mean_of(models, options)),
       backend_(options.backend),
       float64_(options.float64),
       gpu_(options.gpu),
@@ -34,7 +50,9 @@ void Engine::compute(const std::vector<Engine*>& committee, const freshet_struct
   }
   leader.compute(structure, results[longest - committee.begin()], interrupt);
   for (size_t m = 0; m < committee.size(); ++m) {
-    if (committee[m] != &leader) committee[m]->for_structures().follow(leader.evaluator_, interrupt, results[m]);
+    if (committee[m] == &leader) continue;
+    committee[m]->for_structures().follow(leader.evaluator_, interrupt, results[m].virials != nullptr);
+    committee[m]->evaluator_.deliver(&results[m]);
   }
 }
 
@@ -67,6 +85,7 @@ void Engine::set_domain(const freshet_domain& domain) {
   require_energy();
   if (backend_ == FRESHET_REFERENCE)
     fail(FRESHET_BAD_ARGUMENT, "The reference back end can't run a domain. Use 'cpu' or 'cuda'.");
+  if (evaluator_.is_mean()) fail(FRESHET_BAD_ARGUMENT, "A mean of several models can't run a domain.");
   if (evaluator_.model().dispersion) {
     fail(FRESHET_BAD_MODEL, "Dispersion reaches beyond a domain's ghosts. Leave it out, and overlay LAMMPS's own.");
   }

@@ -9,7 +9,7 @@ namespace freshet {
 // Evaluates whole structures, or one domain of a larger system.
 class Engine {
  public:
-  Engine(const std::shared_ptr<const Model>& model, const freshet_options& options);
+  Engine(const Models& models, const freshet_options& options);
 
   void compute(const freshet_structure& structure, freshet_results& results, const Interrupt& interrupt);
   // See freshet_committee_compute.

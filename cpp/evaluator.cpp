@@ -119,7 +119,15 @@ Evaluator::Evaluator(std::shared_ptr<const Model> model, const freshet_options& 
 }
 
 freshet_engine_state Evaluator::inspect() const {
-  return {description_.c_str(), backend_->threads(), list_builds_, int64_t(backend_->memory())};
+  int64_t memory = int64_t(backend_->memory());
+  for (const Evaluator& member : members_) memory += member.inspect().memory;
+  return {description_.c_str(), backend_->threads(), list_builds_, memory};
+}
+
+double Evaluator::energy_offset(int number) const {
+  double sum = model_->offsets.values[element_of_[number]];
+  for (const Evaluator& member : members_) sum += member.energy_offset(number);
+  return sum / double(members_.size() + 1);
 }
 
 void Evaluator::set_points(Points points) {
@@ -137,8 +145,8 @@ void Evaluator::set_atoms(const int32_t* numbers, size_t count) {
 }
 
 Resident* Evaluator::lend_device() {
-  // Exact sums are finished on the host.
-  Resident* device = deterministic_ || composition_.owned == 0 ? nullptr : backend_->resident();
+  // Exact sums and means are finished on the host.
+  Resident* device = deterministic_ || is_mean() || composition_.owned == 0 ? nullptr : backend_->resident();
   if (device) backend_ready_ = false;
   return device;
 }
@@ -163,23 +171,36 @@ void Evaluator::evaluate(const Configuration& configuration, Request request, bo
   borrowed_ = {};
   take_sizes(configuration);
   check_input(configuration);
-  explain_failures([&] { run_backend(configuration, std::move(request), virials); });
+  explain_failures([&] { run_backend(configuration, request, virials); });
+  take_mean(*this, request.interrupt, virials);
 }
 
-void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, freshet_results& results) {
+void Evaluator::take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials) {
+  if (!is_mean()) return;
+  for (Evaluator& member : members_) member.follow(leader, interrupt, virials);
+  for (const auto array : {&Output::energies, &Output::forces, &Output::virials, &Output::total_virials}) {
+    for (size_t i = 0; i < (output_.*array).size(); ++i) {
+      double& value = (output_.*array)[i];
+      for (const Evaluator& member : members_) value += (member.output_.*array)[i];
+      value /= double(members_.size() + 1);
+    }
+  }
+}
+
+void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, bool virials) {
   ++uses_;
   backend_ready_ = false;
   const Stamps held = std::exchange(borrowed_, {});
   explain_failures([&] {
     if (held.order != leader.own_.order) take_order(leader);
-    clear_output(results.virials != nullptr);
+    clear_output(virials);
     if (composition_.owned == 0) return;
     if (held.order != leader.own_.order) backend_->set_atoms(composition_);
     if (held.list != leader.own_.list) backend_->borrow_list(*leader.backend_);
     compute(leader.geometry_, {interrupt, nullptr, nullptr});
   });
   borrowed_ = leader.own_;
-  deliver(&results);
+  take_mean(leader, interrupt, virials);
 }
 
 template <class Work>
@@ -386,7 +407,7 @@ void Evaluator::deliver(freshet_results* results) const {
   for (int begin = 0, i = 0; begin < composition_.rows; begin = i) {
     const int structure = composition_.structure_of[begin], species = composition_.species[begin];
     const bool owned = begin < composition_.owned;
-    const double offset = model_->offsets.values[composition_.elements[species]];
+    const double offset = energy_offset(model_->elements[composition_.elements[species]]);
     freshet_results& own = results[structure];
     double interaction = 0;
     for (const int end = owned ? composition_.owned : composition_.rows;

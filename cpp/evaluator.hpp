@@ -17,12 +17,18 @@ struct Points {
   bool left_out(int point) const { return !labels.empty() && numbers[point] == FRESHET_NO_ATOM; }
 };
 
+using Models = std::vector<std::shared_ptr<const Model>>;
+
 void check_size(int64_t atoms);
 
 // What all back ends share: checking the input, ordering the atoms, and deciding what can be kept between calls.
 class Evaluator {
  public:
   Evaluator(std::shared_ptr<const Model> model, const freshet_options& options);
+
+  // From now on, the output is the mean with this member's, whose cutoff must be no longer.
+  void average_with(Evaluator member) { members_.push_back(std::move(member)); }
+  bool is_mean() const { return !members_.empty(); }
 
   void set_points(Points points);
   const Points& points() const { return points_; }
@@ -35,14 +41,14 @@ class Evaluator {
   void deliver(freshet_results* results) const;
   // Both, for one structure. Reads only its positions, cell and periodicity.
   void evaluate(const freshet_structure& structure, Request request, freshet_results& results);
-  // The same, for the structure that `leader` has just evaluated, over its neighbour list. See Backend::borrow_list.
-  void follow(const Evaluator& leader, const Interrupt& interrupt, freshet_results& results);
+  // Fills output() for what `leader` has just evaluated, over its neighbour list. See Backend::borrow_list.
+  void follow(const Evaluator& leader, const Interrupt& interrupt, bool virials);
 
   const Output& output() const { return output_; }
   // The user's index of each of the back end's points.
   const std::vector<int>& order() const { return order_; }
   const Model& model() const { return *model_; }
-  double energy_offset(int number) const { return model_->offsets.values[element_of_[number]]; }
+  double energy_offset(int number) const;
   const Backend& backend() const { return *backend_; }
 
   // Null if the back end computes on the host. It holds the atoms of the last evaluation, while uses() stays the same.
@@ -67,6 +73,7 @@ class Evaluator {
   void take_order(const Evaluator& leader);
   void order_by_place(const Configuration& configuration);
   void clear_output(bool virials);
+  void take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials);
   void run_backend(const Configuration& configuration, Request request, bool virials);
   void compute(const Geometry& geometry, const Request& request);
   int structure_of(int point) const;
@@ -75,6 +82,7 @@ class Evaluator {
   std::shared_ptr<const Model> model_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<D3> dispersion_;
+  std::vector<Evaluator> members_;  // the others in a mean
   std::string description_;
   bool deterministic_;
   std::vector<int> element_of_;  // by atomic number; -1 if the model lacks it

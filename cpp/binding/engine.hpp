@@ -70,15 +70,21 @@ inline freshet_backend backend_named(const std::string& name) {
 
 class Engine {
  public:
-  Engine(const Model& model, const std::string& backend, bool float64, bool deterministic, int gpu, int threads,
-         const std::vector<std::string>& nvrtc, const std::string& kernel_cache)
-      : features_(freshet_model_features(model.handle.get())) {
+  // The mean of the models.
+  Engine(const std::vector<const Model*>& models, const std::string& backend, bool float64, bool deterministic, int gpu,
+         int threads, const std::vector<std::string>& nvrtc, const std::string& kernel_cache) {
+    std::vector<const freshet_model*> handles;
+    for (const Model* model : models) {
+      if (!model) throw py::type_error("An engine needs models.");
+      handles.push_back(model->handle.get());
+      features_ = freshet_model_features(handles.back());
+    }
     Options options(float64, deterministic, nvrtc, kernel_cache);
     options.backend = backend_named(backend);
     options.gpu = gpu;
     options.threads = threads;
     freshet_engine* engine = nullptr;
-    call_core([&] { return freshet_engine_create(model.handle.get(), &options, &engine); });
+    call_core([&] { return freshet_engine_create_mean(handles.data(), int32_t(handles.size()), &options, &engine); });
     handle_.reset(engine);
     state_ = freshet_engine_inspect(engine);
   }
@@ -157,7 +163,7 @@ class Engine {
 
  private:
   std::unique_ptr<freshet_engine, decltype(&freshet_engine_free)> handle_{nullptr, freshet_engine_free};
-  int32_t features_;
+  int32_t features_ = 0;
   std::mutex turn_;
   freshet_engine_state state_;
 };

@@ -49,8 +49,13 @@ PYBIND11_MODULE(_core, module) {
       .def_readonly("virials", &Results::virials);
 
   using Strings = std::vector<std::string>;
+  using Models = std::vector<const Model*>;
   py::class_<Engine>(module, "Engine")
-      .def(py::init<const Model&, const std::string&, bool, bool, int, int, const Strings&, const std::string&>(),
+      .def(py::init([](const std::variant<const Model*, Models>& model, const std::string& backend, bool float64,
+                       bool deterministic, int gpu, int threads, const Strings& nvrtc, const std::string& cache) {
+             const Models models = model.index() ? std::get<1>(model) : Models{std::get<0>(model)};
+             return std::make_unique<Engine>(models, backend, float64, deterministic, gpu, threads, nvrtc, cache);
+           }),
            "model"_a, "backend"_a, py::kw_only(), "float64"_a = false, "deterministic"_a = false, "gpu"_a = 0,
            "threads"_a = 0, "nvrtc"_a = Strings(), "kernel_cache"_a = "")
       .def("compute", &Engine::compute, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, "virials"_a = false)

@@ -89,6 +89,9 @@ typedef int (*freshet_interrupt)(void* context);
 
 freshet_status freshet_engine_create(const freshet_model* model, const freshet_options* options,
                                      freshet_engine** engine);
+/* An engine that gives the mean of several models, from one neighbour list. It can't run a domain. */
+freshet_status freshet_engine_create_mean(const freshet_model* const* models, int32_t count,
+                                          const freshet_options* options, freshet_engine** engine);
 void freshet_engine_free(freshet_engine* engine);
 /* Any structure may follow any other; the neighbour list is kept while it is valid. `interrupt` may be NULL. */
 freshet_status freshet_engine_compute(freshet_engine* engine, const freshet_structure* structure,

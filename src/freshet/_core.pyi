@@ -23,7 +23,7 @@ class Results:
 class Engine:
     def __init__(
         self,
-        model: Model,
+        model: Model | Sequence[Model],  # several give their mean
         backend: str,  # "reference", "cpu" or "cuda"
         *,
         float64: bool = False,
