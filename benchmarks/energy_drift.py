@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-from ase import Atoms
+from ase import Atoms, units
 from tqdm import tqdm
 
 import freshet
@@ -33,7 +33,7 @@ def main() -> None:
 
         def note(step: int, frame: Atoms) -> None:
             energies.append(frame.get_total_energy() / len(frame))
-            temperatures.append(frame.get_temperature())
+            temperatures.append(2 * frame.get_kinetic_energy() / ((3 * len(frame) - 3) * units.kB))
             bar.update(step - bar.n)
 
         freshet.md(atoms, options.model, options.steps, interval=1, callback=note, **common)

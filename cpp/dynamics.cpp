@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 namespace freshet {
@@ -12,6 +13,7 @@ struct OneWorker {
   int rank() const { return 0; }
   int size() const { return 1; }
   double most(double value) const { return value; }
+  void sum(double*) const {}
 };
 
 bool is_finite_and_not_negative(double value) { return value >= 0 && std::isfinite(value); }
@@ -37,12 +39,21 @@ void check(const freshet_replica& replica, bool has_barostat) {
   }
 }
 
+// Along such an axis, the fixed atoms take up momentum and keep the rest in place.
+bool is_anchored(const freshet_replica& replica, int axis) {
+  for (int64_t i = 0; replica.fixed && i < replica.structure.atoms; ++i) {
+    if (replica.fixed[3 * i + axis]) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Dynamics::Dynamics(Engine& engine, const freshet_dynamics_options& options)
     : engine_(engine),
       integrator_{options.timestep, std::exp(-options.friction * options.timestep), options.cell_mobility,
-                  options.seed} {
+                  options.seed},
+      holds_centre_of_mass_(!options.free_centre_of_mass) {
   const auto values = {options.timestep, options.friction, options.cell_mobility};
   if (options.timestep == 0 || !std::all_of(values.begin(), values.end(), is_finite_and_not_negative)) {
     fail(FRESHET_BAD_ARGUMENT, "Dynamics needs a positive time step, and no negative friction or cell mobility.");
@@ -63,6 +74,10 @@ void Dynamics::add(const freshet_replica& given) {
   replica.step = given.step;
   replica.first = int(particles_.size());
   replica.count = int(structure.atoms);
+  const double mass = std::accumulate(given.masses, given.masses + structure.atoms, 0.0);
+  for (int a = 0; a < 3; ++a) {
+    replica.inverse_mass[a] = holds_centre_of_mass_ && mass > 0 && !is_anchored(given, a) ? 1 / mass : 0;
+  }
   numbers_.insert(numbers_.end(), structure.numbers, structure.numbers + structure.atoms);
   next_positions_.insert(next_positions_.end(), structure.positions, structure.positions + 3 * structure.atoms);
   for (int64_t i = 0; i < structure.atoms; ++i) {

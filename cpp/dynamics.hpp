@@ -23,6 +23,7 @@ class Dynamics {
 
   Engine& engine_;
   Integrator integrator_;
+  bool holds_centre_of_mass_;
   std::vector<Replica> replicas_;
   std::vector<Particle> particles_;
   std::vector<double> next_positions_;

@@ -1,10 +1,15 @@
 """The benchmarks run. Their figures are not judged here."""
 
+import importlib
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from ase.md.langevin import Langevin
+
+import freshet
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
@@ -43,10 +48,39 @@ def test_startup(small_model):
     assert [line.split(":")[0] for line in run("startup.py", small_model)] == ["cpu cold", "cpu warm"]
 
 
-def test_md_step(small_model):
-    lines = run("md_step.py", small_model, "--device", "cpu", "--repeat", 1, 1, 2, "--steps", 10, "--inertia", 10)
-    assert "10 atoms" in lines[0]
-    assert lines[-1].endswith("1.00 times ASE's speed")
+def test_md_step_charges_each_run_for_its_own_steps(small_model, monkeypatch, capsys):
+    """The runs are real, but on a clock that moves only with their steps, each kind of which has its own price."""
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    md_step, md, step_in_ase = importlib.import_module("md_step"), freshet.md, Langevin.step
+    clock = SimpleNamespace(seconds=0.0, perf_counter=lambda: clock.seconds)
+
+    def priced_md(*arguments, callback, **options):
+        price = {"nve": 0.001, "langevin": 0.002}[options["ensemble"]] + 0.003 * ("output" in options)
+
+        def tick(step, frames):
+            clock.seconds = step * price + (step > 0)  # the first step takes a second more
+            callback(step, frames)
+
+        return md(*arguments, callback=tick, **options)
+
+    def priced_step(*arguments):
+        clock.seconds += 0.008
+        return step_in_ase(*arguments)
+
+    monkeypatch.setattr(md_step, "time", clock)
+    monkeypatch.setattr(freshet, "md", priced_md)
+    monkeypatch.setattr(Langevin, "step", priced_step)
+    options = "--device cpu --repeat 1 1 2 --steps 13 --inertia 10"
+    monkeypatch.setattr(sys, "argv", ["md_step.py", str(small_model), *options.split()])
+    md_step.main()
+    heading, *rows = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
+    assert "10 atoms" in heading
+    assert rows[:3] == [
+        "Langevin 2.000 ms a step, 4.00 times ASE's speed",
+        "NVE 1.000 ms a step, 8.00 times ASE's speed",
+        "Langevin, with files 5.000 ms a step, 1.60 times ASE's speed",
+    ]
+    assert rows[3].startswith("Langevin in ASE 8.000 ms a step")
 
 
 @pytest.mark.upstream

@@ -10,6 +10,7 @@ from freshet import StructureError, _core
 TIMESTEP, SEED, THERMAL_ENERGY, PRESSURE = 2 * units.fs, 2**63 + 5, 0.3, 0.02
 NVE, LANGEVIN = {}, {"friction": 0.02 / units.fs}
 NPT = LANGEVIN | {"cell_mobility": 0.02}
+WANDERING = NPT | {"free_centre_of_mass": True}
 on_each_device = pytest.mark.parametrize("backend", ONE_OF_EACH)
 
 
@@ -36,23 +37,27 @@ def normals(replica, step, item):
     return (np.sqrt(-2 * np.log(1 - first)) * np.exp(2j * np.pi * second)).view(float)
 
 
-def by_hand(atoms, replica, steps, friction=0, cell_mobility=0, fixed=False):
+def by_hand(atoms, replica, steps, friction=0, cell_mobility=0, fixed=False, free_centre_of_mass=False):
     engine, atoms = shared_engine(Backend("cpu"), "gate"), atoms.copy()
     masses, free, damping = atoms.get_masses()[:, None], np.logical_not(fixed), np.exp(-friction * TIMESTEP)
     momenta, results = free * atoms.get_momenta(), compute(engine, atoms)
+    held = np.broadcast_to(free, momenta.shape).all(axis=0) & (friction > 0 and not free_centre_of_mass)
+    gas_atoms = len(atoms) if free_centre_of_mass else len(atoms) - 1
     for step in range(steps):
         if cell_mobility:
             volume, rate = atoms.get_volume(), cell_mobility * TIMESTEP
-            pressure = (len(atoms) * THERMAL_ENERGY - results.virial[:3].sum() / 3) / volume
+            pressure = (gas_atoms * THERMAL_ENERGY - results.virial[:3].sum() / 3) / volume
             growth = (
                 rate * (pressure - PRESSURE)
                 + np.sqrt(2 * rate * THERMAL_ENERGY / volume) * normals(replica, step, 0)[0]
             )
             atoms.set_cell(atoms.cell * np.exp(growth / 3), scale_atoms=True)
         momenta += free * TIMESTEP / 2 * results.forces
+        momenta -= held * masses * momenta.sum(axis=0) / masses.sum()
         atoms.positions += TIMESTEP / 2 * momenta / masses
         noise = np.array([normals(replica, step, atom + 1)[:3] for atom in range(len(atoms))]) if friction else 0
         momenta = damping * momenta + free * np.sqrt((1 - damping**2) * masses * THERMAL_ENERGY) * noise
+        momenta -= held * masses * momenta.sum(axis=0) / masses.sum()
         atoms.positions += TIMESTEP / 2 * momenta / masses
         results = compute(engine, atoms)
         momenta += free * TIMESTEP / 2 * results.forces
@@ -70,9 +75,9 @@ def assert_frame(frame, atoms, results):
 
 
 @on_each_device
-@pytest.mark.parametrize("ensemble", [NVE, LANGEVIN, NPT], ids=["nve", "langevin", "npt"])
+@pytest.mark.parametrize("ensemble", [NVE, LANGEVIN, NPT, WANDERING], ids=["nve", "langevin", "npt", "free centre"])
 def test_replicas_follow_the_equations_through_several_lists(backend, ensemble):
-    replicas = [hot(), hot((1, 1, 2), 1), hot((3, 2, 2), 2, pbc=ensemble is NPT or (True, False, True))]
+    replicas = [hot(), hot((1, 1, 2), 1), hot((3, 2, 2), 2, pbc="cell_mobility" in ensemble or (True, False, True))]
     dynamics = start(shared_engine(backend, "gate"), replicas, ensemble)
     for until in (0, 1, 7, 40):
         dynamics.run(until)
@@ -92,13 +97,30 @@ def test_a_system_of_several_tiles(backend):
 
 
 @on_each_device
-def test_fixed_coordinates_stay(backend):
-    atoms, fixed = hot(), np.random.default_rng(0).random((8, 3)) < 0.4
+@pytest.mark.parametrize("axes", [(True, True, True), (False, False, True)], ids=["xyz", "z"])
+def test_fixed_coordinates_stay(backend, axes):
+    atoms, fixed = hot(), (np.random.default_rng(0).random((8, 3)) < 0.4) & axes
     dynamics = start(shared_engine(backend, "gate"), [atoms], LANGEVIN, fixed=fixed)
     dynamics.run(10)
     (frame,) = dynamics.frames()
     np.testing.assert_array_equal(frame.positions[fixed], atoms.positions[fixed])
     assert_frame(frame, *by_hand(atoms, 0, 10, **LANGEVIN, fixed=fixed))
+
+
+@pytest.mark.parametrize("backend", ONE_OF_EACH[1:])
+@pytest.mark.parametrize("ensemble", [LANGEVIN, NPT], ids=["langevin", "npt"])
+def test_a_thermostat_stops_the_centre_of_mass_of_replicas_of_any_size(backend, ensemble):
+    # One atom, part of a warp, several warps, and more atoms than a block has threads.
+    replicas = [hot()[:1], hot((1, 1, 2)), hot((5, 3, 3)), hot((7, 7, 7))]
+    dynamics = start(shared_engine(backend, "gate"), replicas, ensemble)
+    dynamics.run(5)
+    for frame, atoms in zip(dynamics.frames(), replicas, strict=True):
+        assert np.abs(atoms.get_momenta().sum(axis=0)).max() > 0.1
+        np.testing.assert_allclose(frame.momenta.sum(axis=0), 0, atol=1e-10)
+        moved = Atoms(positions=frame.positions, cell=frame.cell, masses=atoms.get_masses())
+        np.testing.assert_allclose(
+            moved.get_center_of_mass(scaled=True), atoms.get_center_of_mass(scaled=True), rtol=0, atol=1e-12
+        )
 
 
 @on_each_device

@@ -29,7 +29,7 @@ def md(small_model, tmp_path, monkeypatch):
 
 
 def test_the_trajectory_and_the_log_agree_with_the_model(md, small_model, capsys):
-    assert md("--steps 5 --interval 2 --timestep 0.5 --repeat 1 2 1") == 0
+    assert md("--steps 5 --interval 2 --timestep 0.5 --repeat 1 2 1 --temperature 300") == 0
     assert "ns/day" in capsys.readouterr().err
     assert list(log()[:, STEP]) == [0, 2, 4, 5]
     assert_close(log()[:, TIME], log()[:, STEP] * 0.0005)
@@ -37,41 +37,36 @@ def test_the_trajectory_and_the_log_agree_with_the_model(md, small_model, capsys
         assert len(frame) == 20
         assert_close(frame.get_forces(), exact(small_model).get_forces(frame))
         assert row[TOTAL] == pytest.approx(frame.get_total_energy(), abs=1e-6)
-        assert row[TEMPERATURE] == pytest.approx(frame.get_temperature(), abs=0.01)
+        assert row[TEMPERATURE] == pytest.approx(frame.get_temperature() * 60 / 57, abs=0.01)
 
 
 def test_the_time_step_is_in_femtoseconds(md):
-    assert md("--steps 1 --timestep 0.001") == 0
+    assert md("--steps 1 --timestep 0.001 --temperature 300") == 0
     first, second = frames()
     speed = first.get_velocities() * ase.units.fs
     np.testing.assert_allclose(second.positions - first.positions, speed * 0.001, atol=1e-7)
 
 
-def test_velocities_have_the_temperature_and_no_drift(md):
-    assert md("--steps 0 --repeat 4 7 7 --temperature 800") == 0
-    (frame,) = frames()
-    assert frame.get_temperature() == pytest.approx(800, rel=0.06)  # three standard deviations for 1,960 atoms
-    assert_close(frame.get_momenta().sum(axis=0), 0)
-
-
 def test_langevin_holds_the_temperature(md):
     assert md("--ensemble langevin --temperature 2000 --friction 2000 --timestep 0.05 --steps 1000") == 0
     assert log()[:, TEMPERATURE].mean() == pytest.approx(2000, rel=0.1)  # four standard errors
-    assert log()[:, TOTAL].std() == pytest.approx(log()[:, KINETIC].mean() / np.sqrt(15), rel=0.3)  # 30 momenta
+    assert log()[:, TOTAL].std() == pytest.approx(log()[:, KINETIC].mean() / np.sqrt(13.5), rel=0.3)  # 27 momenta
 
 
 def test_a_seed_repeats_a_run(md):
     for name, seed in [("first", 7), ("again", 7), ("other", 8)]:
-        assert md(f"--ensemble langevin --seed {seed} -o {name}") == 0
+        assert md(f"--ensemble langevin --temperature 300 --seed {seed} -o {name}") == 0
     assert np.array_equal(frames("first")[-1].positions, frames("again")[-1].positions)
     assert not np.allclose(frames("first")[-1].positions, frames("other")[-1].positions)
     assert "seed 7" in Path("first.log").read_text()
 
 
 def test_a_run_continues_from_a_trajectory(md):
-    assert md("--steps 8 -o whole") == md("-o half") == md("-o rest", "half.traj") == 0
+    assert (
+        md("--steps 8 --temperature 300 -o whole") == md("--temperature 300 -o half") == md("-o rest", "half.traj") == 0
+    )
     assert_close(frames("rest")[-1].positions, frames("whole")[-1].positions)
-    assert md("--temperature 0 -o cold", "half.traj") == 0
+    assert md("--temperature 0 --draw-velocities -o cold", "half.traj") == 0
     assert not frames("cold")[0].get_momenta().any()
 
 
@@ -79,7 +74,7 @@ def test_fixed_atoms_stay(md):
     atoms = perovskite()
     atoms.set_constraint(FixAtoms([0]))
     atoms.write("POSCAR")
-    assert md("--ensemble langevin", "POSCAR") == 0
+    assert md("--ensemble langevin --temperature 300", "POSCAR") == 0
     moved = np.abs(frames()[-1].positions - frames()[0].positions).max(axis=1)
     assert moved[0] == 0
     assert moved[1:].all()
@@ -97,7 +92,7 @@ def test_results_in_the_input_are_kept_apart_from_ours(md, small_model):
     atoms = perovskite()
     atoms.calc = SinglePointCalculator(atoms, energy=123.0, forces=np.full((10, 3), 7.0))
     atoms.new_array("REF_forces", np.full((10, 3), 8.0))
-    atoms.info["label"] = "mine"
+    atoms.info.update(label="mine", REF_energy=9.0, input_energy=45.0)
     atoms.write("labelled.xyz")
     assert md("", "labelled.xyz") == 0
     first, last = frames()
@@ -105,7 +100,9 @@ def test_results_in_the_input_are_kept_apart_from_ours(md, small_model):
     assert first.info["input_energy"] == 123
     assert (first.info["input_forces"] == 7).all()
     assert (first.info["input_REF_forces"] == 8).all()
-    assert last.info == {"label": "mine"}
+    assert first.info["input_input_energy"] == 45
+    assert "REF_energy" not in first.info
+    assert last.info == {"label": "mine", "input_REF_energy": 9, "input_energy": 45}
 
 
 @pytest.mark.parametrize("name", ["md.traj", "md.log", "md.restart"])
@@ -129,8 +126,11 @@ def test_nothing_is_overwritten_unless_told(md, name, capsys):
         ("--device gpu", "start.xyz", "--device must be"),
         ("-o start.xyz/md", "start.xyz", "start.xyz"),
         ("-o folder/", "start.xyz", "--output needs a name"),
+        ("--ensemble langevin", "start.xyz", "needs a temperature"),
+        ("--draw-velocities", "start.xyz", "need a temperature"),
+        ("--replicas 2", "start.xyz", "would be identical"),
         ("--pressure 1", "start.xyz", "Choose npt"),
-        ("--ensemble npt --pressure nan", "start.xyz", "pressure must be a finite number"),
+        ("--ensemble npt --temperature 300 --pressure nan", "start.xyz", "pressure must be a finite number"),
         (f"--seed {2**64}", "start.xyz", "below 2^64"),
         ("--plot md.txt", "start.xyz", "--plot needs"),
         ("", "old.restart", "--resume"),
@@ -166,7 +166,7 @@ def test_a_run_that_breaks_down_ends_with_the_last_good_frame(md, capsys):
 
 
 def test_ctrl_c_in_the_middle_of_a_frame_keeps_whole_frames_and_can_be_resumed(md, monkeypatch, capsys):
-    options, write = "--ensemble langevin --interval 1 --deterministic", os.pwrite
+    options, write = "--ensemble langevin --temperature 300 --interval 1 --deterministic", os.pwrite
     assert md(f"{options} -o whole") == 0
 
     def interrupted(descriptor, content, offset):
@@ -189,7 +189,7 @@ def test_ctrl_c_in_the_middle_of_a_frame_keeps_whole_frames_and_can_be_resumed(m
 
 
 def test_npt_logs_the_volume_and_the_pressure(md):
-    assert md("--ensemble npt --pressure -0.5 --barostat-time 2 --interval 1") == 0
+    assert md("--ensemble npt --temperature 300 --pressure -0.5 --barostat-time 2 --interval 1") == 0
     assert "NPT at -0.5 GPa with barostat time 2 ps" in Path("md.log").read_text()
     assert len(set(log()[:, VOLUME])) == 5
     for frame, row in zip(frames(), log(), strict=True):
@@ -199,7 +199,11 @@ def test_npt_logs_the_volume_and_the_pressure(md):
 
 
 def test_replicas_have_their_own_files_and_random_numbers(md):
-    assert md("--ensemble langevin --replicas 3 --plot many.svg") == md("--ensemble langevin -o one") == 0
+    assert (
+        md("--ensemble langevin --temperature 300 --replicas 3 --plot many.svg")
+        == md("--ensemble langevin --temperature 300 -o one")
+        == 0
+    )
     assert_close(frames("md.0")[-1].positions, frames("one")[-1].positions)
     assert len({frames(f"md.{index}")[-1].get_potential_energy() for index in range(3)}) == 3
     assert all(label in Path("many.svg").read_text() for label in ("replica 2", "temperature (K)", "total energy"))
@@ -208,10 +212,23 @@ def test_replicas_have_their_own_files_and_random_numbers(md):
 
 
 def test_options_that_would_do_nothing_are_warned_about(md, capsys):
-    assert md("--friction 5") == md("--replicas 2 -o two", "md.traj") == 0
-    warnings = capsys.readouterr().err
-    assert "friction has no effect" in warnings
-    assert "they are alike" in warnings
+    assert md("--friction 5") == 0
+    printed = capsys.readouterr()
+    assert "friction has no effect" in printed.err
+    assert "starting at rest" in printed.out
+
+
+def test_the_files_and_the_plot_are_claimed_before_the_first_line_is_printed(md, monkeypatch, capsys):
+    def intrude(*_lines, **_options):
+        monkeypatch.delattr("freshet.cli.md.print")
+        for options in ("", "--overwrite", "--resume", "-o other --plot md.png --overwrite"):
+            assert md(f"--steps 20 {options}") == 1
+
+    monkeypatch.setattr("freshet.cli.md.print", intrude, raising=False)
+    assert md("--plot") == 0
+    assert capsys.readouterr().err.count("Another run is writing") == 4
+    assert list(log()[:, STEP]) == [0, 4]
+    assert sorted(os.listdir()) == ["md.log", "md.png", "md.restart", "md.traj", "start.xyz"]
 
 
 def test_the_example_is_monoclinic_hafnia():

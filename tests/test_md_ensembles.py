@@ -6,8 +6,9 @@ Replicas are independent, so the scatter between them gives a standard error how
 import numpy as np
 import pytest
 from ase import Atoms, units
+from ase.constraints import FixCartesian
 from calculator_helpers import DEVICES, exact
-from md_helpers import PRESSURE, REACH, VOLUME, argon, log, write_pair_model
+from md_helpers import PRESSURE, REACH, TEMPERATURE, VOLUME, argon, log, write_pair_model
 
 import freshet
 
@@ -48,7 +49,7 @@ def assert_mean(samples, expected, precision):
 def test_each_replica_has_the_kinetic_energy_and_its_spread_for_its_own_temperature(spheres, device):
     atoms = argon()
     atoms.set_masses(np.geomspace(4, 200, 8))
-    temperatures = np.array([300, 1200] * 40)
+    temperatures, shares = np.array([300, 1200] * 40), atoms.get_masses() / atoms.get_masses().sum()
     options = {"ensemble": "langevin", "friction": 50, "timestep": 2, "steps": 700, "interval": 20, "device": device}
 
     def measure(atoms):
@@ -58,10 +59,23 @@ def test_each_replica_has_the_kinetic_energy_and_its_spread_for_its_own_temperat
     energies = sample([atoms] * 80, spheres, measure, 100, temperature=temperatures, **options)
     for temperature in (300, 1200):
         total, lightest, heaviest = energies[..., temperatures == temperature] / (units.kB * temperature)
-        assert_mean(total, 12, 0.012)  # a gamma distribution, for 24 momenta
-        assert_mean((total - 12) ** 2, 12, 0.06)
-        assert_mean(lightest, 1.5, 0.04)
-        assert_mean(heaviest, 1.5, 0.04)
+        assert_mean(total, 10.5, 0.012)  # a gamma distribution, for 24 momenta less the centre of mass's three
+        assert_mean((total - 10.5) ** 2, 10.5, 0.06)
+        # Each atom lacks its own share of the centre of mass's energy.
+        assert_mean(lightest, 1.5 * (1 - shares[0]), 0.04)
+        assert_mean(heaviest, 1.5 * (1 - shares[-1]), 0.04)
+
+
+@on_each_device
+@pytest.mark.parametrize("mask", [(0, 0, 0), (0, 0, 1), (1, 1, 1)], ids=["free", "z fixed", "atom fixed"])
+def test_the_log_of_three_atoms_has_the_thermostats_temperature(gas, device, mask, tmp_path):
+    atoms = argon()[:3]
+    atoms.set_masses([4, 40, 200])
+    atoms.set_constraint(FixCartesian([1], mask))
+    options = {"ensemble": "langevin", "friction": 1000, "interval": 2, "seed": 1, "threads": 1, "device": device}
+    freshet.md([atoms] * 12, gas, 300, temperature=500, output=tmp_path / "md", **options)
+    temperatures = np.transpose([log(tmp_path / f"md.{index}")[1:, TEMPERATURE] for index in range(12)])
+    assert_mean(temperatures, 500, 0.025)  # one degree of freedom more or fewer is 14% or more
 
 
 @on_each_device
@@ -80,21 +94,29 @@ def test_a_pair_has_the_potential_energy_and_its_spread_from_boltzmanns_weights(
     assert_mean(sampled**2, weights @ energies**2, 0.1)
 
 
-def test_friction_is_in_inverse_picoseconds(gas):
-    atoms = argon().repeat(10)
-    atoms.set_velocities(np.full((8000, 3), 0.1))
-    last = freshet.md(atoms, gas, 20, ensemble="langevin", friction=25, timestep=2, seed=1, device="cpu")
-    assert_mean(last.get_velocities().ravel(), 0.1 * np.exp(-25 * 0.04), 0.005)
+@pytest.mark.parametrize(("options", "friction"), [({"friction": 25}, 25), ({}, 1)], ids=["given", "default"])
+def test_friction_is_in_inverse_picoseconds(gas, options, friction):
+    atoms, signs = argon().repeat(10), np.resize([1, -1], (8000, 1))
+    atoms.set_velocities(signs * np.full(3, 0.1))
+    last = freshet.md(atoms, gas, 20, ensemble="langevin", temperature=300, timestep=2, seed=1, device="cpu", **options)
+    assert_mean((signs * last.get_velocities()).ravel(), 0.1 * np.exp(-friction * 0.04), 0.005)
 
 
 @on_each_device
 def test_an_ideal_gas_has_the_exact_volume_distribution(gas, device):
-    # The density goes as V^N exp(-P V / kT), so mean and variance are N + 1 in units of kT / P.
+    # With the centre of mass held, the density goes as V^(N-1) exp(-P V / kT), so mean and variance are N kT / P.
     pressure, unit = 0.005, units.kB * 300 / (0.005 * units.GPa)
-    options = {"ensemble": "npt", "barostat_time": 1e-4, "steps": 4000, "interval": 200, "device": device}
-    (volumes,) = sample([argon((9 * unit) ** (1 / 3))] * 120, gas, Atoms.get_volume, 800, pressure=pressure, **options)
-    assert_mean(volumes / unit, 9, 0.02)  # so N or N + 2 would be over five standard errors away
+    options = {"ensemble": "npt", "temperature": 300, "friction": 10, "barostat_time": 1e-4, "device": device}
+    options |= {"steps": 4000, "interval": 200, "pressure": pressure}
+
+    def measure(atoms):
+        return atoms.get_volume(), -atoms.get_stress(include_ideal_gas=True)[:3].mean() / units.GPa
+
+    nine = argon((9 * unit) ** (1 / 3)) + Atoms("Ar", [(4, 4, 4)])
+    volumes, pressures = sample([nine] * 120, gas, measure, 800, **options)
+    assert_mean(volumes / unit, 9, 0.02)  # so N - 1 or N + 1 would be over five standard errors away
     assert_mean((volumes / unit - 9) ** 2, 9, 0.09)
+    assert_mean(pressures, pressure, 0.02)  # the atoms' own motion gives what the barostat takes for it
 
 
 @on_each_device

@@ -15,6 +15,8 @@ from md_helpers import KINETIC, TEMPERATURE, argon, doomed, frames, log, write_p
 
 import freshet
 
+NPT = {"ensemble": "npt", "temperature": 300}
+
 
 @pytest.fixture
 def md(small_model, tmp_path, monkeypatch):
@@ -49,13 +51,28 @@ def test_the_input_is_untouched_and_its_data_reach_the_result(md):
     atoms.new_array("site", np.arange(10))
     atoms.calc = SinglePointCalculator(atoms, energy=123.0)
     before = pickle.dumps(atoms)
-    last = md(atoms, ensemble="npt", output="md")
+    last = md(atoms, ensemble="npt", temperature=300, output="md")
     assert last.info == {"label": "mine", "nested": {"a": [1]}, "input_energy": 123}
     assert list(last.arrays["site"]) == list(range(10))
     assert last.get_potential_energy() != 123
     assert md(last).info == last.info  # a loop of runs piles nothing up
     last.info["nested"]["a"].append(2)
     assert pickle.dumps(atoms) == before
+
+
+def test_labels_of_the_old_positions_are_set_aside(md):
+    atoms, forces, seen = perovskite(), np.arange(30.0).reshape(10, 3), []
+    atoms.info.update(REF_energy=-31.5, virial=np.ones(6), config_type="bulk")
+    atoms.new_array("dft_forces", forces)
+    last = md(atoms, temperature=300, output="md", callback=lambda _, frame: seen.append(frame))
+    for frame in (last, *seen, *frames()):
+        assert {"REF_energy", "virial", "dft_forces"}.isdisjoint([*frame.info, *frame.arrays])
+        assert (frame.info["input_REF_energy"], frame.info["config_type"]) == (-31.5, "bulk")
+        assert_close(frame.info["input_virial"], 1)
+    assert_close(last.arrays["input_dft_forces"], forces)
+    assert_close(frames()[0].info["input_dft_forces"], forces)
+    again = md(last)
+    assert (set(again.info), set(again.arrays)) == (set(last.info), set(last.arrays))
 
 
 def test_the_callback_sees_the_frames_of_the_trajectory_and_cannot_disturb_them(md):
@@ -72,7 +89,7 @@ def test_the_callback_sees_the_frames_of_the_trajectory_and_cannot_disturb_them(
         frame.positions[:] = np.nan
 
     with pytest.warns(UserWarning, match="'odd'.* left out"):
-        last = md(atoms, 5, interval=2, callback=note, output="md")
+        last = md(atoms, 5, temperature=300, interval=2, callback=note, output="md")
     assert list(seen) == [0, 2, 4, 5]
     assert last == seen[5]
     for stored, shown in zip(frames(), seen.values(), strict=True):
@@ -86,7 +103,8 @@ def test_the_callback_sees_the_frames_of_the_trajectory_and_cannot_disturb_them(
 
 def test_ase_reads_and_extends_a_long_trajectory(tmp_path):
     model, name = write_pair_model(tmp_path / "pair.freshet", 1), tmp_path / "md"
-    last = freshet.md(argon(), model, 42**2 + 1, interval=1, output=name, device="cpu")  # its table grows three times
+    steps = 42**2 + 1  # the table of frames grows three times
+    last = freshet.md(argon(), model, steps, temperature=300, interval=1, output=name, device="cpu")
     with ase.io.Trajectory(f"{name}.traj", "a") as trajectory:
         trajectory.write(argon())
     with ase.io.Trajectory(f"{name}.traj") as trajectory:
@@ -101,7 +119,7 @@ def test_more_replicas_than_open_files(small_model, tmp_path):
         import resource, sys, freshet
         from calculator_helpers import water
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
-        freshet.md([water()] * 60, sys.argv[1], 1, output=sys.argv[2], device="cpu")
+        freshet.md([water()] * 60, sys.argv[1], 1, temperature=300, output=sys.argv[2], device="cpu")
     """
     run_python(code, small_model, tmp_path / "md")
     assert len(frames(tmp_path / "md.59")) == 2
@@ -120,7 +138,7 @@ def test_nothing_to_move(md):
     assert md(Atoms(), output="empty").get_potential_energy() == 0
     atoms = water()
     atoms.set_constraint(FixAtoms(range(3)))
-    assert md(atoms, ensemble="langevin", output="md") == atoms
+    assert md(atoms, ensemble="langevin", temperature=300, output="md") == atoms
     assert not log()[:, TEMPERATURE].any()
 
 
@@ -128,9 +146,11 @@ def test_nothing_to_move(md):
     ("structures", "options", "error", "message"),
     [
         ([water(), Atoms(water(), constraint=FixBondLength(0, 1))], {}, ValueError, "Replica 1: .*FixBondLength"),
-        ([perovskite(), water()], {"ensemble": "npt"}, ValueError, "Replica 1: .*periodic in all three"),
-        (Atoms(perovskite(), constraint=FixAtoms([0])), {"ensemble": "npt"}, ValueError, "fixed atoms"),
+        ([perovskite(), water()], NPT, ValueError, "Replica 1: .*periodic in all three"),
+        (Atoms(perovskite(), constraint=FixAtoms([0])), NPT, ValueError, "fixed atoms"),
         (Atoms(water(), masses=[16, -1, 1]), {}, ValueError, "Atom 1 needs a positive mass"),
+        (Atoms(water(), masses=[16, -1, 1]), {"temperature": 300}, ValueError, "Atom 1 needs a positive mass"),
+        (Atoms(perovskite(), momenta=np.pad([[np.nan] * 3], [(9, 0), (0, 0)])), NPT, ValueError, "Atom 9 needs"),
         ([water(), Atoms("Au")], {}, ValueError, "Replica 1: .*Au"),
         ([water()] * 2, {"temperature": [1, 2, 3]}, ValueError, "one for each of 2"),
         (water(), {"temperature": "300"}, ValueError, "temperature must be"),

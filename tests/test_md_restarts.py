@@ -196,22 +196,13 @@ def test_a_damaged_later_or_missing_restart_file_is_named():
         with pytest.raises(FreshetError, match=r"md\.restart is damaged"):
             md(8, resume=True)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("run.json", json.dumps({"format": "freshet-restart", "version": 2}))
+        archive.writestr("run.json", json.dumps({"format": "freshet-restart", "version": 3}))
     with pytest.raises(FreshetError, match="Upgrade Freshet"):
         md(8, resume=True)
     path.unlink()
     with pytest.raises(FreshetError, match=r"no md\.restart to resume from"):
         md(8, resume=True)
     assert Path("md.traj").read_bytes() == trajectory
-
-
-def test_two_runs_cannot_write_one_output():
-    def intrude(step, atoms):
-        with pytest.raises(FreshetError, match="Another run is writing"):
-            md(resume=True)
-
-    md(4, callback=intrude, **NPT)
-    assert len(frames()) == len(log()) == 3
 
 
 def test_a_stored_run_of_version_1_goes_on():
@@ -223,3 +214,13 @@ def test_a_stored_run_of_version_1_goes_on():
     assert_close(last.cell, expected.cell)
     assert_close(last.positions, expected.positions)
     assert_close(last.get_momenta(), expected.get_momenta())
+
+
+@pytest.mark.parametrize("ensemble", ["nve", "langevin", "npt"])
+def test_a_run_of_version_1_keeps_the_defaults_and_the_equations_that_it_began_with(ensemble):
+    """That release wrote these files with the call below: 4 steps, and then 12 as `ENSEMBLE-whole`."""
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    for steps in (8, 12):  # the second time, from the present version
+        md(steps, argon(5.5), ensemble=ensemble, interval=4, dtype="float64", output=ensemble, resume=True)
+    assert json.loads(np.load(f"{ensemble}.restart")["run.json"])["version"] == 2
+    assert_close(log(ensemble), log(f"{ensemble}-whole"))

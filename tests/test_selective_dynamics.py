@@ -144,7 +144,7 @@ def test_the_commands_hold_the_coordinates_and_record_them(small_model, poscar):
     assert (fixed_coordinates(relaxed.constraints, relaxed) == HELD).all()
     assert "constraints" not in relaxed.info
 
-    assert command("md POSCAR --steps 3 --repeat 2 1 1 --ensemble langevin", small_model) == 0
+    assert command("md POSCAR --steps 3 --repeat 2 1 1 --ensemble langevin --temperature 300", small_model) == 0
     first, last = ase.io.read("md.traj", ":")
     assert ((last.positions == first.positions) == np.tile(HELD, (2, 1))).all()
     assert (fixed_coordinates(last.constraints, last) == np.tile(HELD, (2, 1))).all()

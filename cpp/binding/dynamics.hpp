@@ -12,8 +12,10 @@ struct Frame {
 
 class Dynamics {
  public:
-  Dynamics(Engine& engine, double timestep, double friction, double cell_mobility, uint64_t seed) : engine_(engine) {
-    const freshet_dynamics_options options{timestep, friction, cell_mobility, seed};
+  Dynamics(Engine& engine, double timestep, double friction, double cell_mobility, uint64_t seed,
+           bool free_centre_of_mass)
+      : engine_(engine) {
+    const freshet_dynamics_options options{timestep, friction, cell_mobility, seed, free_centre_of_mass};
     freshet_dynamics* dynamics = nullptr;
     call_core([&] { return freshet_dynamics_create(engine.handle(), &options, &dynamics); });
     handle_.reset(dynamics);

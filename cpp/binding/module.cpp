@@ -92,8 +92,9 @@ PYBIND11_MODULE(_core, module) {
       .def_readonly("results", &Frame::results);
 
   py::class_<Dynamics>(module, "Dynamics")
-      .def(py::init<Engine&, double, double, double, uint64_t>(), "engine"_a, py::kw_only(), "timestep"_a,
-           "friction"_a = 0.0, "cell_mobility"_a = 0.0, "seed"_a = 0, py::keep_alive<1, 2>())
+      .def(py::init<Engine&, double, double, double, uint64_t, bool>(), "engine"_a, py::kw_only(), "timestep"_a,
+           "friction"_a = 0.0, "cell_mobility"_a = 0.0, "seed"_a = 0, "free_centre_of_mass"_a = false,
+           py::keep_alive<1, 2>())
       .def("add", &Dynamics::add, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, py::kw_only(), "masses"_a, "momenta"_a,
            "fixed"_a = py::none(), "thermal_energy"_a = 0.0, "pressure"_a = 0.0, "step"_a = 0)
       .def("run", &Dynamics::run, "until"_a)

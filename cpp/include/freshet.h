@@ -164,6 +164,9 @@ typedef struct freshet_dynamics_options {
   double friction;      /* of BAOAB Langevin dynamics; with none, velocity Verlet */
   double cell_mobility; /* of isotropic stochastic cell rescaling: a compressibility over a time; or 0 */
   uint64_t seed;        /* with the replica's index, the step and the atom's index, it fixes each random number */
+  /* With 0, friction holds the centre of mass at rest from the first step on, along each axis on which no atom is
+   * fixed, and the barostat's ideal gas has one atom fewer. Otherwise the centre is thermostatted too, and wanders. */
+  int32_t free_centre_of_mass;
 } freshet_dynamics_options;
 
 typedef struct freshet_replica {

@@ -31,6 +31,7 @@ struct Replica {
   Cell cell, next_cell;
   double virial[6];
   double thermal_energy, pressure;
+  double inverse_mass[3];  // of all atoms together, along the axes on which their centre of mass is held; else 0
   Offset step;
   int first, count;  // its particles
   bool evaluated;    // until then, the "next" state is the present one
@@ -78,14 +79,37 @@ FRESHET_INLINE void complete_step(const Team& team, const Motion& motion, int in
 }
 
 // The change of log(volume) by stochastic cell rescaling (Bernetti and Bussi, J. Chem. Phys. 153, 114107), in the form
-// that takes the ideal gas's pressure from the thermostat and leaves the momenta alone.
+// that takes the ideal gas's pressure from the thermostat and leaves the momenta alone. A centre of mass that is held
+// has no part in that pressure, which is then that of one atom fewer.
 FRESHET_INLINE double dilation(const Integrator& integrator, int index, const Replica& replica) {
   if (integrator.cell_mobility == 0) return 0;
   const double size = volume(replica.cell), rate = integrator.cell_mobility * integrator.timestep;
   const double trace = replica.virial[0] + replica.virial[1] + replica.virial[2];
-  const double pressure = (replica.count * replica.thermal_energy - trace / 3) / size;
+  const int moving = replica.count - (replica.inverse_mass[0] > 0);
+  const double pressure = (moving * replica.thermal_energy - trace / 3) / size;
   const Normals noise(integrator.seed, index, replica.step, 0);
   return rate * (pressure - replica.pressure) + sqrt(2 * rate * replica.thermal_energy / size) * noise.of[0];
+}
+
+// Takes the motion of the centre of mass out of the next step. Each atom gives up momentum in proportion to its mass,
+// which leaves the other degrees of freedom at the thermostat's temperature. `sums` has this worker's share of the
+// total momentum before the thermostat, and then after it.
+template <class Team>
+FRESHET_INLINE void hold_centre_of_mass(const Team& team, const Motion& motion, const Replica& replica,
+                                        double (&sums)[6]) {
+  team.sum(sums);
+  double velocity[3], shift[3];
+  for (int a = 0; a < 3; ++a) {
+    velocity[a] = sums[3 + a] * replica.inverse_mass[a];
+    shift[a] = motion.integrator.timestep / 2 * (sums[a] * replica.inverse_mass[a] + velocity[a]);
+  }
+  for (int i = replica.first + team.rank(); i < replica.first + replica.count; i += team.size()) {
+    Particle& particle = motion.particles[i];
+    for (int a = 0; a < 3; ++a) {
+      particle.next_momentum[a] -= particle.mass * velocity[a];
+      motion.next_positions[3 * Offset(i) + a] -= shift[a];
+    }
+  }
 }
 
 // Kick, drift, friction and noise, drift: BAOAB up to its last kick. With no friction it is velocity Verlet.
@@ -94,7 +118,7 @@ FRESHET_INLINE void begin_step(const Team& team, const Motion& motion, int index
   const Integrator& integrator = motion.integrator;
   const double half_step = integrator.timestep / 2, damping = integrator.damping;
   const double growth = dilation(integrator, index, replica), scale = exp(growth / 3);
-  double too_fast = !(fabs(growth) < kMaxDilation);
+  double too_fast = !(fabs(growth) < kMaxDilation), sums[6] = {};
   for (int atom = team.rank(); atom < replica.count; atom += team.size()) {
     Particle& particle = motion.particles[replica.first + atom];
     double noise[3] = {}, drift[3];
@@ -107,8 +131,14 @@ FRESHET_INLINE void begin_step(const Team& team, const Motion& motion, int index
       particle.next_momentum[a] = particle.fixed[a] ? 0 : damping * kicked + noise[a];
       drift[a] = half_step * (kicked + particle.next_momentum[a]) / particle.mass;
       motion.next_positions[3 * Offset(replica.first + atom) + a] = scale * particle.position[a] + drift[a];
+      sums[a] += kicked;
+      sums[3 + a] += particle.next_momentum[a];
     }
     if (!(dot(drift, drift) < kMaxDrift * kMaxDrift)) too_fast = 1;
+  }
+  // With no thermostat the total momentum is conserved, and it may be meant, as for a projectile.
+  if (damping != 1 && dot(replica.inverse_mass, replica.inverse_mass) > 0) {
+    hold_centre_of_mass(team, motion, replica, sums);
   }
   replica.next_cell = scaled(scale, replica.cell);
   replica.too_fast = team.most(too_fast) > 0;

@@ -129,6 +129,7 @@ class Dynamics:
         friction: float = 0.0,  # of BAOAB Langevin dynamics; with none, velocity Verlet
         cell_mobility: float = 0.0,  # of stochastic cell rescaling: compressibility over relaxation time
         seed: int = 0,  # with the replica's index, the step and the atom's index, it fixes each random number
+        free_centre_of_mass: bool = False,  # thermostat it too, in place of holding it at rest
     ) -> None: ...
     def add(
         self,

@@ -76,7 +76,8 @@ def dynamics(count, options, mark):
         if step in (100, count + 100):
             mark()
 
-    freshet.md(crystal(), steps=count + 100, ensemble="langevin", seed=0, interval=50, callback=watch, **options)
+    thermostat = {"ensemble": "langevin", "temperature": 300, "seed": 0}
+    freshet.md(crystal(), steps=count + 100, **thermostat, interval=50, callback=watch, **options)
 
 
 def calculators(count, options, mark):

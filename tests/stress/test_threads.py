@@ -58,7 +58,8 @@ def test_a_committee_over_one_list(model):
 
 
 def test_replicas(model):
-    replicas, options = [perovskite(seed=seed) for seed in range(8)], {"ensemble": "npt", "seed": 0, **EXACT}
+    replicas = [perovskite(seed=seed) for seed in range(8)]
+    options = {"ensemble": "npt", "temperature": 300, "seed": 0, **EXACT}
     for frames in zip(*(freshet.md(replicas, model, 5, threads=n, **options) for n in (4, 1)), strict=True):
         assert_same_frame(*frames)
 

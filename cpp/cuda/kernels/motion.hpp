@@ -20,6 +20,24 @@ struct BlockTeam {
     __syncthreads();
     return value;
   }
+
+  // Every thread adds in the same order, and so gets the same bits.
+  template <int N>
+  FRESHET_INLINE void sum(double (&values)[N]) const {
+    __shared__ double of_warp[N][kMotionThreads / kWarp];
+    FRESHET_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const double total = warp_sum(values[i]);
+      if (lane() == 0) of_warp[i][warp_in_block()] = total;
+    }
+    __syncthreads();
+    FRESHET_UNROLL
+    for (int i = 0; i < N; ++i) {
+      values[i] = 0;
+      for (const double part : of_warp[i]) values[i] += part;
+    }
+    __syncthreads();
+  }
 };
 
 // Gives the list's kernels the next positions, for a list that is about to be built.

@@ -1,9 +1,9 @@
 """Run molecular dynamics."""
 
 import argparse
+import contextlib
 import sys
 import time
-import warnings
 from pathlib import Path
 
 from ase import Atoms
@@ -24,6 +24,7 @@ from freshet.cli.options import (
 )
 from freshet.cli.plots import plot_path
 from freshet.devices import EngineSettings
+from freshet.dynamics.lock_file import claiming
 from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run
@@ -47,9 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--temperature",
         metavar="K",
         type=real_number(allow_zero=True),
-        help="of new velocities and the thermostat (default: 300, but keep the file's velocities if it has any)",
+        help="of the thermostat, and of new velocities if the file has none; langevin and npt need it",
     )
-    add("--friction", metavar="PER_PS", type=positive, help="of the thermostat, in 1/ps (default: 10)")
+    add("--draw-velocities", action="store_true", help="replace the file's velocities with new ones at --temperature")
+    add("--friction", metavar="PER_PS", type=positive, help="of the thermostat, in 1/ps (default: 1)")
     add("--pressure", metavar="GPA", type=float, help="for npt, in GPa (default: 0)")
     add("--barostat-time", metavar="PS", type=positive, help="in ps, for a bulk modulus of 20 GPa (default: 1)")
     add("--timestep", metavar="FS", type=positive, help="in fs (default: 1)")
@@ -74,18 +76,22 @@ def run(options: argparse.Namespace) -> None:
         output = Output.named(options.output, options.replicas, options.resume, options.overwrite)
     except ValueError as error:
         raise FreshetError(f"--{error}") from None
-    _check_files(output, options)
-    plot = plot_path(options.plot, output.restart, options.overwrite or output.continues())
+    plot = plot_path(options.plot, output.restart, overwrite=True)  # whether it exists counts only under its claim
+    with output.claimed(), claiming(plot) if plot else contextlib.nullcontext():
+        _check_files(output, options)
+        plot_path(options.plot, output.restart, options.overwrite or output.continues())
+        _run(options, device, output, plot)
+
+
+def _run(options: argparse.Namespace, device: EngineSettings, output: Output, plot: Path | None) -> None:
     replica = _replica(options)
     request = Request(*(getattr(options, name) for name in Request._fields))
     try:
-        dynamics = Run([replica] * options.replicas, chosen_model(options), request, device, output)
+        dynamics = Run(
+            [replica] * options.replicas, chosen_model(options), request, device, output, options.draw_velocities
+        )
     except ValueError as error:
         raise FreshetError(str(error)) from None
-    if options.replicas > 1 and dynamics.settings.ensemble == "nve" and dynamics.keeps_velocities():
-        warnings.warn(
-            "All replicas start with the file's velocities, so they are alike. Add --temperature.", stacklevel=1
-        )
     print(*dynamics.heading(0, options.structure), sep="\n", flush=True)
     try:
         speed = _complete(dynamics, options.structure)

@@ -1,5 +1,6 @@
 """`freshet.md`."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,6 +22,7 @@ def md(
     *,
     ensemble: str | None = None,
     temperature: float | Iterable[float] | None = None,
+    draw_velocities: bool = False,
     pressure: float | Iterable[float] | None = None,
     timestep: float | None = None,
     friction: float | None = None,
@@ -49,11 +51,12 @@ def md(
         model: This and the arguments from `device` to `xc` are as for FreshetCalculator.
         steps: The length of the whole run [1000].
         ensemble: "nve", "langevin" or "npt" ["nve"].
-        temperature: In K, of new velocities and the thermostat; one value, or one for each replica [300, but a
-            structure that has velocities keeps them].
+        temperature: In K; one value, or one for each replica. "langevin" and "npt" need it. A structure that has no
+            velocities gets them at this temperature, or else starts at rest.
+        draw_velocities: Replace the structures' velocities with new ones at `temperature`.
         pressure: In GPa; one value, or one for each replica [0].
         timestep: In fs [1].
-        friction: Of the thermostat, in 1/ps [10].
+        friction: Of the thermostat, in 1/ps [1].
         barostat_time: In ps, the volume's relaxation time for a bulk modulus of 20 GPa [1].
         seed: Of the velocities, the thermostat and the barostat [a new one].
         interval: Steps between frames [10]. The first and last steps are frames too.
@@ -76,7 +79,6 @@ def md(
         return []
     files = None if output is None else Output.named(output, len(replicas), resume, overwrite)
     request = Request(ensemble, temperature, pressure, timestep, friction, barostat_time, steps, interval, seed, dtype)
-    run = Run(replicas, choice, request, engine, files)
 
     def present() -> Atoms | list[Atoms]:
         return run.atoms()[0] if isinstance(structures, Atoms) else run.atoms()
@@ -85,12 +87,14 @@ def md(
         if is_frame and callback is not None:
             callback(step, present())
 
-    try:
-        run.complete(watch)
-    except BreakdownError as error:
-        if not hasattr(error, "atoms"):  # else it comes from a run inside the callback
-            error.atoms = present()
-        raise
+    with files.claimed() if files else contextlib.nullcontext():
+        run = Run(replicas, choice, request, engine, files, draw_velocities)
+        try:
+            run.complete(watch)
+        except BreakdownError as error:
+            if not hasattr(error, "atoms"):  # else it comes from a run inside the callback
+                error.atoms = present()
+            raise
     return present()
 
 

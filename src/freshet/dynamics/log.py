@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ase import units
 
 from freshet import _core
+from freshet.dynamics.degrees_of_freedom import DegreesOfFreedom
 from freshet.dynamics.replica import Origin
 from freshet.dynamics.settings import Settings
 from freshet.snapshot import cell_volume
@@ -25,10 +26,10 @@ def heading(lines: Iterable[str], settings: Settings) -> bytes:
 def row(frame: _core.Frame, origin: Origin, settings: Settings) -> bytes:
     potential = frame.results.energy
     kinetic = float((frame.momenta**2 / origin.masses[:, None]).sum()) / 2
-    temperature = 2 * kinetic / (units.kB * max(1, origin.fixed.size - int(origin.fixed.sum())))
+    freedom = DegreesOfFreedom(origin, settings.free_centre_of_mass)
     text = (
         f"{frame.step:10d} {frame.step * settings.timestep / 1000:12.5f} {potential + kinetic:18.6f} "
-        f"{potential:18.6f} {kinetic:16.6f} {temperature:10.2f}"
+        f"{potential:18.6f} {kinetic:16.6f} {freedom.temperature(frame.momenta):10.2f}"
     )
     if settings.ensemble == "npt" and (volume := cell_volume(frame.cell.tobytes())):
         pressure = (2 * kinetic - frame.results.virial[:3].sum()) / (3 * volume)

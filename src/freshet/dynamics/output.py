@@ -1,9 +1,13 @@
 """The names of a run's files, and whether they may be written."""
 
+import contextlib
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from freshet.dynamics.lock_file import claiming, note_of_claim
 from freshet.dynamics.restart import Restart, read_restart
 from freshet.errors import FreshetError
 
@@ -27,6 +31,26 @@ class Output:
 
     def paths(self) -> list[Path]:
         return [*self.trajectories, *self.logs, self.restart]
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Inside, no other run has any of these files. Look at them only here, or the answer may not stay true."""
+        # One lock serves all files, since there may be more replicas than open files. Each run takes its own before it
+        # looks for others, so of two that start together, at least one sees the other.
+        with claiming(self.restart, b"%d" % len(self.logs)):
+            for name in self._overlapping_names():
+                if replicas := note_of_claim(Path(f"{name}.restart")):
+                    other = Output.named(name, int(replicas), resume=False, overwrite=False)
+                    if shared := set(other.trajectories) & set(self.trajectories):
+                        raise FreshetError(f"Another run is writing {min(shared)}. Stop it, or choose another output.")
+            yield
+
+    def _overlapping_names(self) -> list[str]:
+        """Replica 1 of the run `md` has the same files as the run `md.1`."""
+        if len(self.logs) > 1:
+            return [str(path).removesuffix(".log") for path in self.logs]
+        match = re.fullmatch(r"(.*[^.].*)\.[0-9]+", self.restart.stem)
+        return [str(self.restart.with_name(match[1]))] if match else []
 
     def continues(self) -> bool:
         return self.resume and self.restart.exists()

@@ -5,7 +5,6 @@ run cuts them back to those lengths, so it does not matter where the last attemp
 """
 
 import contextlib
-import fcntl
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -26,6 +25,8 @@ _MOST_KEPT_OPEN = 32  # replicas. A process may be allowed as few as 256 open fi
 
 
 class Recorder:
+    """The output must be claimed for as long as this is open."""
+
     def __init__(self, output: Output, start: Restart) -> None:
         self._output = output
         self._safe = start  # the latest point at which all files agree
@@ -38,8 +39,6 @@ class Recorder:
     def open(self, replicas: Sequence[Replica], headings: Sequence[Sequence[str]], parameters: dict[str, Any]) -> None:
         start = self._safe
         with self._writing():
-            self._output.restart.parent.mkdir(parents=True, exist_ok=True)
-            self._lock()
             for replica, *paths in zip(replicas, self._output.trajectories, self._output.logs, strict=True):
                 trajectory, text = (
                     self._closing.enter_context(contextlib.closing(GrowingFile(path, len(replicas) <= _MOST_KEPT_OPEN)))
@@ -124,16 +123,6 @@ class Recorder:
         # Moving a trajectory away is a fair answer to a full disk.
         warnings.warn(f"{file.path} is missing, so a new one goes on from step {step}.", stacklevel=1)
         return False
-
-    def _lock(self) -> None:
-        # The restart file can't hold a lock, because it is replaced.
-        file = self._closing.enter_context(self._output.logs[0].open("ab"))
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FreshetError(f"Another run is writing {self._output}. Stop it, or choose another output.") from None
-        except OSError:  # some cluster file systems have no locks
-            pass
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

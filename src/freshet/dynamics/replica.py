@@ -4,14 +4,14 @@ import copy
 from typing import Any, NamedTuple
 
 import numpy as np
-from ase import Atoms, units
+from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from numpy.typing import NDArray
 
 from freshet import _core
 from freshet.batches.copies import full_copy
 from freshet.constraints import fixed_coordinates
-from freshet.input_values import keep_input_values, take_input_values
+from freshet.input_values import keep_input_values, set_labels_aside, take_input_values
 from freshet.snapshot import cell_volume
 
 # In Angstrom and amu. A script that builds its structure again may not get the last digits again.
@@ -66,28 +66,21 @@ class Replica:
             view.calc = None
         atoms = full_copy(given)
         keep_input_values(view, atoms)
+        set_labels_aside(atoms)
         self.atoms = atoms
         fixed = fixed_coordinates(atoms.constraints, atoms)
         if fixed is None:
             fixed = np.zeros((len(atoms), 3), bool)
         self.origin = Origin(atoms.numbers, atoms.get_masses(), fixed, atoms.pbc, atoms.positions, atoms.cell.array)
         self.input_values: dict[str, Any] = take_input_values(view)
+        set_labels_aside(view)
         self.info: dict[str, Any] = view.info
 
     def is_moving(self) -> bool:
-        return bool(self.atoms.get_momenta().any())
+        return bool(self.atoms.get_momenta()[~self.origin.fixed].any())
 
     def as_given(self) -> State:
         return State(self.atoms.positions, self.atoms.get_momenta(), self.atoms.cell.array)
-
-    def heated(self, temperature: float, rng: np.random.Generator) -> State:
-        """With Maxwell-Boltzmann velocities. Unless some atom is fixed, the centre of mass is at rest."""
-        masses = self.origin.masses[:, None]
-        with np.errstate(all="ignore"):  # the core names an atom whose mass is bad
-            momenta = rng.standard_normal((len(masses), 3)) * np.sqrt(masses * units.kB * temperature)
-            if not self.origin.fixed.any() and np.isfinite(momenta).all():
-                momenta -= masses * momenta.sum(axis=0) / masses.sum()
-        return self.as_given()._replace(momenta=momenta)
 
     def at(self, frame: _core.Frame) -> Atoms:
         atoms = full_copy(self.atoms)

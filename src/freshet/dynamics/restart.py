@@ -16,7 +16,7 @@ from freshet.dynamics.settings import Request, Settings, checked
 from freshet.dynamics.trajectory import Index
 from freshet.errors import FreshetError
 
-_FORMAT, _VERSION = "freshet-restart", 1
+_FORMAT, _VERSION = "freshet-restart", 2
 _DESCRIPTION = "run.json"
 # Each array holds all replicas, one after another. None is an axis over the atoms.
 _ARRAYS: dict[str, tuple[str, tuple[int | None, ...]]] = {
@@ -104,18 +104,21 @@ def _parsed(archive: zipfile.ZipFile, path: Path) -> Restart:
     description = json.loads(archive.read(_DESCRIPTION))
     if description["format"] != _FORMAT:
         raise ValueError("it has another format")
-    if description["version"] != _VERSION:
+    if description["version"] not in range(1, _VERSION + 1):
         raise FreshetError(
-            f"{path} has version {description['version']} of the format, and this Freshet reads version {_VERSION}. "
-            "Upgrade Freshet."
+            f"{path} has version {description['version']} of the format, and this Freshet reads up to version "
+            f"{_VERSION}. Upgrade Freshet."
         )
     if (member := archive.testzip()) is not None:
         raise ValueError(f"{member} fails its checksum")
     replicas = description["replicas"]
     arrays = {name: _by_replica(archive, name, [replica["atoms"] for replica in replicas]) for name in _ARRAYS}
+    settings = description["settings"]
+    # A run goes on with the equations that it began with, and version 1 thermostatted the centre of mass.
+    free_centre_of_mass = description["version"] == 1 or bool(settings.pop("free_centre_of_mass"))
     return Restart(
         [str(model) for model in description["models"]],
-        Settings(**checked(Request(**description["settings"]), len(replicas))),
+        Settings(**checked(Request(**settings), len(replicas)), free_centre_of_mass=free_centre_of_mass),
         int(description["step"]),
         int(description["recorded"]),
         list(map(Origin, *(arrays[name] for name in Origin._fields))),

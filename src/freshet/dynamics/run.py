@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ase import Atoms, units
 
 from freshet import _core
@@ -19,6 +18,7 @@ from freshet.dynamics.recorder import Recorder
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.restart import Restart, Written
 from freshet.dynamics.settings import Request, checked, contradictions, new_settings
+from freshet.dynamics.velocities import needs_drawing, refuse_identical, starting_state, warn_of_surprises
 from freshet.errors import FreshetError, StructureError
 from freshet.loading import LoadedModel, ModelChoice, model_path
 
@@ -34,7 +34,10 @@ class BreakdownError(StructureError):
 
 
 class Run:
-    """Making one checks and evaluates everything, but touches no file. Bad settings raise ValueError."""
+    """Making one checks and evaluates everything, but writes no file. Bad settings raise ValueError.
+
+    The output must be claimed from before then until the run is complete.
+    """
 
     def __init__(
         self,
@@ -43,23 +46,25 @@ class Run:
         request: Request,
         device: EngineSettings,
         output: Output | None,
+        draw_velocities: bool = False,
     ) -> None:
         self._replicas, self._output = replicas, output
         given = checked(request, len(replicas))
         saved = output.earlier_run() if output else None
         self.settings = saved.settings if saved else new_settings(given, len(replicas))
+        self._drawn = (
+            [] if saved else needs_drawing(replicas, self.settings.ensemble, "temperature" in given, draw_velocities)
+        )
         loaded = _in_common_state(model.load(with_states=True), replicas)
         self._reads_state = loaded.states is not None
         models = _fingerprints(model, loaded) if output else []
-        self._drawn = [request.temperature is not None or not replica.is_moving() for replica in replicas]
         self._start = self._resumed(saved, given, models) if saved else self._new(models)
         self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
         self._engine = make_engine(loaded.core, dataclasses.replace(device, dtype=self.settings.dtype))
         self._parameters = model.parameters(self.settings.dtype)
         self._dynamics = _dynamics(self._engine, self._start)
-
-    def keeps_velocities(self) -> bool:
-        return not (self._is_resumed or any(self._drawn))
+        if not saved:
+            warn_of_surprises(replicas, self._start.states, self.settings, self._drawn)
 
     def heading(self, index: int, source: str | None) -> list[str]:
         atoms = self._replicas[index].atoms
@@ -69,8 +74,10 @@ class Run:
             start = f"resumed at step {self.first_step}"
         elif self._drawn[index]:
             start = f"velocities drawn at {self.settings.temperature[index]:g} K"
-        else:
+        elif self._replicas[index].is_moving():
             start = f"velocities from the {'file' if source else 'input'}"
+        else:
+            start = "starting at rest"
         replica = f", replica {index} of {len(self._replicas)}" * (len(self._replicas) > 1)
         return [
             f"structure: {', '.join(filter(None, structure))}",
@@ -119,11 +126,9 @@ class Run:
     def _new(self, models: list[str]) -> Restart:
         settings = self.settings
         states = [
-            replica.heated(settings.temperature[index], np.random.default_rng([settings.seed, index]))
-            if self._drawn[index]
-            else replica.as_given()
-            for index, replica in enumerate(self._replicas)
+            starting_state(replica, index, settings, self._drawn[index]) for index, replica in enumerate(self._replicas)
         ]
+        refuse_identical(self._replicas, states, settings)
         origins = [replica.origin for replica in self._replicas]
         return Restart(models, settings, 0, -1, origins, states, [Written()] * len(states))
 
@@ -179,6 +184,7 @@ def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
         friction=0 if settings.ensemble == "nve" else settings.friction / _PICOSECOND,
         cell_mobility=1 / (_BULK_MODULUS * settings.barostat_time * _PICOSECOND) if settings.ensemble == "npt" else 0,
         seed=settings.seed,
+        free_centre_of_mass=settings.free_centre_of_mass,
     )
     for index, (origin, state) in enumerate(zip(start.origins, start.states, strict=True)):
         with naming_replica(index, len(start.states) > 1):

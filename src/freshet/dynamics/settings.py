@@ -31,16 +31,17 @@ class Request(NamedTuple):
 class Settings:
     """The field names are the restart file's keys: renaming one changes the format."""
 
-    temperature: tuple[float, ...]  # for each replica
+    temperature: tuple[float, ...]  # for each replica; 0 in NVE if none was given
     pressure: tuple[float, ...]
     seed: int
     ensemble: str = "nve"
     timestep: float = 1.0
-    friction: float = 10.0
+    friction: float = 1.0
     barostat_time: float = 1.0
     steps: int = 1000
     interval: int = 10
     dtype: str = "float32"
+    free_centre_of_mass: bool = False  # in runs that were started with version 1 of the restart file
 
     def describe(self, replica: int) -> str:
         thermostat = f"Langevin at {self.temperature[replica]:g} K with friction {self.friction:g}/ps"
@@ -55,13 +56,15 @@ def checked(request: Request, replicas: int) -> dict[str, Any]:
 
 
 def new_settings(given: dict[str, Any], replicas: int) -> Settings:
-    defaults = Settings((300.0,) * replicas, (0.0,) * replicas, secrets.randbits(32))
+    defaults = Settings((0.0,) * replicas, (0.0,) * replicas, secrets.randbits(32))
     settings = dataclasses.replace(defaults, **given)
     if settings.ensemble != "npt" and ("pressure" in given or "barostat_time" in given):
         raise ValueError(
             f"The ensemble {settings.ensemble} keeps the volume fixed. Choose npt, or leave out the pressure and the "
             "barostat's time."
         )
+    if settings.ensemble != "nve" and "temperature" not in given:
+        raise ValueError(f"The ensemble {settings.ensemble} needs a temperature for its thermostat. Give one, in K.")
     if settings.ensemble == "nve" and "friction" in given:
         warnings.warn(
             "The friction has no effect in the ensemble nve. For a thermostat, choose langevin.", stacklevel=4

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from freshet import _core
 from freshet.dynamics.growing_file import GrowingFile, Mark
 from freshet.dynamics.replica import Replica, results_of
+from freshet.input_values import set_aside
 
 # The file starts with a signature, the number of frames, and the place of a table with each frame's offset.
 _SIGNATURE = b"- of Ulm" + b"ASE-Trajectory".ljust(16) + struct.pack("<q", 3)
@@ -37,7 +38,9 @@ class Trajectory:
         self._atoms, self._parameters = replica.atoms, parameters
         # Encoded once, because this may cost more than all the rest of a frame.
         self._info = encode(_storable(replica.info))
-        self._first_info = encode(_storable(replica.info | replica.input_values))
+        earlier = dict(replica.info)
+        set_aside(earlier, replica.input_values)  # the output of another run has its own input_energy
+        self._first_info = encode(_storable(earlier | replica.input_values))
 
     def append(self, frame: _core.Frame) -> None:
         frames, table = self.index
