@@ -39,7 +39,13 @@ def report(folder):
 
 @pytest.mark.parametrize(
     ("case", "name", "tolerance"),
-    [("crystals", "crystals", 1e-9), ("molecules", "molecules", 1e-9), ("float32", "crystals", 1e-3)],
+    [
+        ("crystals", "crystals", 1e-9),
+        ("molecules", "molecules", 1e-9),
+        ("float32", "crystals", 1e-3),
+        ("deepcopy", "crystals", 1e-9),
+        ("pickled", "crystals", 1e-9),
+    ],
 )
 def test_the_outputs_are_the_calculators(folder, case, name, tolerance):
     structures = [atoms.copy() for atoms in STRUCTURES[name]]

@@ -55,8 +55,13 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         settings = EngineSettings("cpu" if place.type == "cpu" else str(place), precision, threads, deterministic)
         self._device, self._dtype = place, getattr(torch, precision)
         self._compute_forces = self._compute_stress = True
-        self._engine = make_engine(ModelChoice(model, head, dispersion, xc).load().core, settings)
+        self._model, self._settings = ModelChoice(model, head, dispersion, xc).load(), settings
+        self._engine: _core.Engine | None = make_engine(self._model.core, settings)
         self._batch: _core.Batch | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy carries the model, needs no file, and makes an engine of its own at its first call."""
+        return {**self.__dict__, "_engine": None, "_batch": None}
 
     def forward(self, state: Any, **_options: Any) -> dict[str, Any]:
         """The energy [systems], forces [atoms, 3] and stress [systems, 3, 3]. They carry no gradients."""
@@ -74,6 +79,8 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         return {name: torch.as_tensor(array, dtype=self._dtype, device=self._device) for name, array in outputs.items()}
 
     def _compute(self, jobs: list[Job]) -> list[Values]:
+        if self._engine is None:
+            self._engine = make_engine(self._model.core, self._settings)
         # The batch is kept for its buffers, but not if an interrupt has left structures in it.
         batch, self._batch = self._batch or _core.Batch(self._engine), None
         endings = sorted(feed(batch, jobs), key=lambda ending: ending.label)

@@ -1,7 +1,10 @@
 """Runs Freshet under the real TorchSim. Arguments: the folder that holds Freshet, a model, and a folder to work in."""
 
+import copy
 import importlib.util
 import json
+import pickle
+import shutil
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -53,6 +56,12 @@ def main(path, folder):
         report["charged"] = str(error)
     report["crystals"], report["molecules"] = outputs(model, crystals), outputs(model, molecules)
     report["float32"] = outputs(FreshetModel(path, threads=1, device="cpu"), crystals)
+    report["deepcopy"] = outputs(copy.deepcopy(model), crystals)
+    used = FreshetModel(shutil.copy(path, folder / "gone.freshet"), "cpu", torch.float64, threads=1)
+    outputs(used, molecules)
+    pickled = pickle.dumps(used)
+    (folder / "gone.freshet").unlink()
+    report["pickled"] = outputs(pickle.loads(pickled), crystals)
     ase.io.write(folder / "relaxed.traj", relaxed(model, crystals))
     (folder / "report.json").write_text(json.dumps(report))
 
