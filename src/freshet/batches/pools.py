@@ -69,6 +69,8 @@ class Pool:
 
     def _replace_processes(self) -> None:
         """One death breaks a process pool for good, so the run goes on in a pool like it."""
+        # The pool is the caller's, and only its private attributes tell how it was made. A library such as loky
+        # would need the same four values to start another.
         old = self._executor
         self.close()
         self._executor = ProcessPoolExecutor(old._max_workers, old._mp_context, old._initializer, old._initargs)
