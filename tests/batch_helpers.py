@@ -7,6 +7,12 @@ from calculator_helpers import perovskite, water
 EXACT = {"device": "cpu", "dtype": "float64", "threads": 1}
 
 
+def with_defaults(words, defaults):
+    """A command line, with those of the options `defaults` that it lacks."""
+    given = {word.partition("=")[0] for word in words}
+    return [*words, *(f"{flag}={value}" for flag, value in defaults.items() if flag not in given)]
+
+
 def slab(seed=0):
     atoms = perovskite((1, 1, 2), seed=seed)
     atoms.pbc[2] = False

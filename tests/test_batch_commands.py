@@ -11,7 +11,7 @@ import pytest
 from ase import Atoms, units
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixBondLength, FixCartesian
-from batch_helpers import EXACT, assert_same_frame, mixture, numbered, sheared
+from batch_helpers import EXACT, assert_same_frame, mixture, numbered, sheared, with_defaults
 from calculator_helpers import water
 from test_structure_files import SAVINGS
 
@@ -24,23 +24,8 @@ def command(small_model, tmp_path, monkeypatch):
     """Runs in an empty folder, and returns the status."""
     monkeypatch.chdir(tmp_path)
 
-    def run(words):
-        name, *rest = words.split()
-        return main(
-            [
-                name,
-                "--model",
-                str(small_model),
-                "--device=cpu",
-                "--threads=1",
-                "--dtype=float64",
-                "-o",
-                "out.xyz",
-                *rest,
-            ]
-        )
-
-    return run
+    defaults = {"--model": small_model, "--device": "cpu", "--threads": 1, "--dtype": "float64", "-o": "out.xyz"}
+    return lambda words: main(with_defaults(words.split(), defaults))
 
 
 def frames(key=None):
@@ -210,7 +195,19 @@ def test_the_plots_sample_is_bounded_even_and_holds_the_worst_point(monkeypatch)
         ("eval in.xyz -o old.xyz", "--overwrite"),
         ("eval in.xyz -o in.xyz --overwrite", "also an input"),
         ("eval . -o old.xyz --overwrite", "also an input"),
-        ("eval in.xyz -o out.cif", "must end in .extxyz"),
+        ("eval in.xyz -o out.txt", "shows no format"),
+        ("eval in.xyz -o out.png", "shows no format"),
+        ("eval in.xyz -o POSCAR.zip", "end in .gz"),
+        ("eval in.xyz -o out.data", "LAMMPS or for RuNNer"),
+        ("eval in.xyz --model a.model --model b.model", "--model is given more than once"),
+        ("eval in.xyz --types H=hydrogen", "Leave --types out"),
+        ("relax in.xyz --energy-unit eV", "Leave --energy-unit out"),
+        ("eval in.xyz --tls-cert in.xyz", "Add --scheduler"),
+        ("eval in.xyz --scheduler=", "needs an address"),
+        ("eval in.xyz --scheduler tls://127.0.0.1:1", "uses TLS. Add --tls-ca-file"),
+        ("eval in.xyz --scheduler 127.0.0.1:1 --tls-cert in.xyz", "does not use TLS"),
+        ("eval in.xyz --scheduler tls://127.0.0.1:1 --tls-cert absent.pem", "no file absent.pem"),
+        ("eval in.xyz --scheduler tls://127.0.0.1:1 --tls-cert in.xyz --tls-ca-file in.xyz", "PEM"),
         ("eval in.xyz absent.xyz", "no file or folder absent.xyz"),
         ("eval in.xyz notes.txt", "format of notes.txt is unknown"),
         ("eval empty", "holds no structure files"),

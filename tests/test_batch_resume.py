@@ -1,6 +1,8 @@
 """A command that is cut off goes on, with nothing lost or repeated."""
 
 import contextlib
+import errno
+import fcntl
 import hashlib
 import json
 import os
@@ -18,8 +20,9 @@ from calculator_helpers import environment_with
 from synthetic import write_model
 
 from freshet.batches import stream
-from freshet.cli import main
-from freshet.cli.journal import Journal
+from freshet.cli import batch_command, inputs, main
+from freshet.cli.journal import Journal, Record
+from freshet.errors import FreshetError
 
 COUNT = 12
 OUTPUT, PARTIAL = Path("out.xyz"), Path("out.xyz.partial")
@@ -34,7 +37,7 @@ def words(small_model, tmp_path, monkeypatch):
         atoms.calc = SinglePointCalculator(atoms, energy=1.0)
     Path("set").mkdir()
     ase.io.write("set/in.xyz", structures)
-    return ["set", "-o", "out.xyz", "--model", str(small_model), "--device=cpu", "--threads=1", "--deterministic"]
+    return ["set", "-o=out.xyz", f"--model={small_model}", "--device=cpu", "--threads=1", "--deterministic"]
 
 
 @pytest.fixture
@@ -48,6 +51,12 @@ def started(monkeypatch):
     labels, make_job = [], stream.make_job
     monkeypatch.setattr(stream, "make_job", lambda label, *rest: labels.append(label) or make_job(label, *rest))
     return labels
+
+
+def changed(arguments, *options):
+    """With these options in place of their namesakes."""
+    flags = {option.partition("=")[0] for option in options}
+    return [*(word for word in arguments if word.partition("=")[0] not in flags), *options]
 
 
 def interrupt(arguments, after):
@@ -72,7 +81,7 @@ def assert_finishes(arguments, started, done):
     started.clear()
     assert main(arguments) == 3
     assert len(started) == COUNT - done
-    assert main([*arguments, "-o", "whole.xyz"]) == 3
+    assert main(changed(arguments, "-o=whole.xyz")) == 3
     assert OUTPUT.read_bytes() == Path("whole.xyz").read_bytes()
     assert [atoms.info["number"] for atoms in ase.io.read(OUTPUT, ":")] == list(range(COUNT))
     assert sorted(os.listdir()) == ["out.xyz", "set", "whole.xyz"]
@@ -87,6 +96,36 @@ def test_kill_9(relax, started):
     assert not OUTPUT.exists()
     assert len(ase.io.read(PARTIAL, ":", "extxyz")) == 5
     assert_finishes(relax, started, done=5)
+
+
+def test_sigterm_acts_as_ctrl_c_and_leaves_no_temporary_file(relax, started, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    # The signal comes while a reader holds a temporary copy, and again during the cleaning up.
+    ending = f"""
+import tempfile, threading
+from freshet.cli import file_thread, inputs
+from freshet.cli.journal import Journal
+file_thread._BLOCK_WEIGHT = file_thread._BLOCKS_AHEAD = 1
+read, close, parent = inputs.structures_in, file_thread.FileThread.close, {str(scratch)!r}
+def copying(path):
+    with tempfile.TemporaryDirectory(dir=parent):
+        for number, reader in enumerate(read(path)):
+            if number == 3:
+                os.kill(os.getpid(), 15)
+            yield reader
+inputs.structures_in = copying
+file_thread.FileThread.close = lambda self: os.kill(os.getpid(), 15) or close(self)
+sys.exit = os._exit  # so that nothing is left to Python's own cleaning up
+"""
+    stopped = in_a_process(relax, ending)
+    assert (stopped.returncode, stopped.stderr.splitlines()[-1]) == (143, "freshet: terminated")
+    assert os.listdir(scratch) == []
+    assert_finishes(relax, started, done=PARTIAL.read_text().count("freshet_record") if PARTIAL.exists() else 0)
+
+
+def test_a_run_that_stops_with_no_results_leaves_no_files(relax):
+    interrupt(relax, after=0)
+    assert os.listdir() == ["set"]
 
 
 def test_a_full_disk(relax, started):
@@ -146,8 +185,8 @@ def test_the_summary_covers_all_attempts(words, capsys):
 
 
 def test_an_output_inside_the_input_folder_is_not_read(relax, capsys):
-    interrupt([*relax, "-o", "set/out.xyz"], after=5)
-    assert main([*relax, "-o", "set/out.xyz"]) == 3
+    interrupt(changed(relax, "-o=set/out.xyz"), after=5)
+    assert main(changed(relax, "-o=set/out.xyz")) == 3
     assert "with 5 done" in capsys.readouterr().out
     assert len(ase.io.read("set/out.xyz", ":")) == COUNT
 
@@ -164,6 +203,8 @@ def rewrite(path, old, new):
         (lambda more: more.append("--dtype=float64"), 'dtype "float32"'),
         (lambda more: more.append(f"--model={write_model(Path('other.freshet'), seed=1)}"), "another model"),
         (lambda more: more.extend(["--dispersion=d3bj", "--xc=pbe"]), "dispersion null"),
+        (lambda more: rewrite("out.xyz.partial.json", 'unit": null', 'unit": "eV"'), 'energy_unit "eV"'),
+        (lambda more: rewrite("out.xyz.partial.json", 'types": null', 'types": {"O": "a"}'), 'types {"O": "a"}'),
         (lambda more: rewrite("set/in.xyz", "Ti", "Sr"), "other input files"),
         (lambda more: ase.io.write("set/new.xyz", numbered(1)), "other input files"),
         (lambda more: rewrite("out.xyz.partial.json", '"version": 1', '"version": 2'), "later release"),
@@ -173,7 +214,9 @@ def rewrite(path, old, new):
 def test_another_run_is_not_resumed(relax, started, capsys, change, reason):
     interrupt(relax, after=5)
     kept = PARTIAL.read_bytes()
-    change(relax)
+    options = []
+    change(options)
+    relax = changed(relax, *options)
     assert main(relax) == 1
     assert reason in capsys.readouterr().err
     assert PARTIAL.read_bytes() == kept
@@ -190,6 +233,109 @@ def test_an_input_that_vanishes_stops_the_run_without_renumbering(relax, started
     assert "removed during the run" in capsys.readouterr().err
     os.rename("away", "set")
     assert_finishes(relax, started, done=0)
+
+
+def while_reading(patch, action, frame):
+    """Calls `action` once, just before that frame is parsed."""
+
+    def attempt(read):
+        if next(turns) == frame:
+            action()
+        return honest(read)
+
+    turns, honest = iter(range(10**6)), inputs._attempt
+    patch.setattr(inputs, "_attempt", attempt)
+
+
+def edit_and_set_the_date_back(path):
+    before = path.stat()
+    path.write_text(path.read_text().replace("Ti", "Sr"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def replace_by_renaming(path):
+    Path("new").write_text(path.read_text().replace("Ti", "Sr"))
+    os.replace("new", path)
+
+
+@pytest.mark.parametrize("frame", [0, 5, COUNT - 1])
+@pytest.mark.parametrize("edit", [edit_and_set_the_date_back, replace_by_renaming, lambda path: path.write_text("")])
+def test_an_input_that_is_rewritten_gives_no_mixture(relax, started, capsys, edit, frame):
+    path = Path("set/in.xyz")
+    original = path.read_bytes()
+    interrupt(relax, after=1)
+    with pytest.MonkeyPatch.context() as patch:
+        while_reading(patch, lambda: edit(path), max(0, frame - 1))
+        assert main(relax) == 1
+    assert "set/in.xyz was changed" in capsys.readouterr().err
+    assert main(relax) == 1
+    assert "other input files" in capsys.readouterr().err
+    path.write_bytes(original)
+    assert_finishes(relax, started, done=PARTIAL.read_text().count("freshet_record"))
+
+
+def test_a_later_input_that_is_rewritten_before_its_turn_stops_the_run(relax, monkeypatch, capsys):
+    ase.io.write("set/later.traj", numbered(2))
+    while_reading(monkeypatch, lambda: ase.io.write("set/later.traj", numbered(3)[1:]), 2)
+    assert main(relax) == 1
+    assert "later.traj was changed" in capsys.readouterr().err
+    assert not OUTPUT.exists()
+
+
+def test_an_input_that_is_saved_again_unchanged_does_no_harm(relax, started, monkeypatch):
+    path = Path("set/in.xyz")
+    while_reading(monkeypatch, lambda: path.write_bytes(path.read_bytes()), 5)
+    assert_finishes(relax, started, done=0)
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_an_output_that_appears_during_the_run_is_kept(relax, started, capsys, monkeypatch, hard_links):
+    def refuse(*_paths):
+        raise OSError(errno.EPERM, "no hard links")
+
+    if not hard_links:
+        monkeypatch.setattr(os, "link", refuse)
+    while_reading(monkeypatch, lambda: OUTPUT.write_text("theirs"), 5)
+    assert main(relax) == 1
+    assert "has appeared" in capsys.readouterr().err
+    assert OUTPUT.read_text() == "theirs"
+    OUTPUT.unlink()
+    assert_finishes(relax, started, done=COUNT)
+
+
+def test_a_run_that_is_slow_to_start_leaves_the_winner_alone(relax, started, monkeypatch, capsys):
+    make_runner = batch_command.make_runner
+    monkeypatch.setattr(batch_command, "make_runner", lambda *given: OUTPUT.write_text("won") and make_runner(*given))
+    assert main(relax) == 1
+    assert "exists already" in capsys.readouterr().err
+    assert (started, OUTPUT.read_text(), sorted(os.listdir())) == ([], "won", ["out.xyz", "set"])
+
+
+def test_a_lock_on_a_journal_that_was_just_removed_is_no_claim(words, monkeypatch):
+    first, flock = Journal(OUTPUT), fcntl.flock
+
+    def late(*given):
+        monkeypatch.setattr(fcntl, "flock", flock)
+        first.close()
+        flock(*given)
+
+    monkeypatch.setattr(fcntl, "flock", late)
+    with contextlib.closing(Journal(OUTPUT)), pytest.raises(FreshetError, match="Another run"):
+        Journal(OUTPUT)
+
+
+def test_with_no_locks_two_runs_still_do_not_mix(words, monkeypatch):
+    def no_locks(*_given):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    record = Record(0, "converged", b"0\n\n")
+    with contextlib.closing(Journal(OUTPUT)) as first, contextlib.closing(Journal(OUTPUT)) as second:
+        assert list(first.start({"fmax": 1}, False)) == list(second.start({"fmax": 2}, False)) == []
+        for _ in range(2):
+            with pytest.raises(FreshetError, match="Another run"):
+                first.append(record)
+            second.append(record)
 
 
 def test_two_runs_do_not_share_an_output(relax, capsys):

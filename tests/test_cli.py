@@ -1,15 +1,20 @@
 """`freshet convert`, `info` and `doctor`, and what all commands share. test_md.py has `freshet md`."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
+from calculator_helpers import water
 
 from freshet import DeviceError, FreshetCalculator, _core
-from freshet.cli import doctor, main
+from freshet.cli import _COMMANDS, _parser, doctor, main
 from freshet.cli.examples import hafnia
+from freshet.cli.options import chosen_model
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +35,67 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command, "--help"])
     assert capsys.readouterr().out.startswith(" ".join(["usage: freshet", *command]))
+
+
+@pytest.mark.parametrize(
+    ("words", "flag"),
+    [
+        ("md in.xyz --model a --model b", "--model"),
+        ("md in.xyz --model a --replicas 1 --replicas 2", "--replicas"),
+        ("relax in.xyz --model a -o a.xyz --output=b.xyz", "--output"),
+        ("relax in.xyz --model a -o a.xyz --mask 1 1 1 0 0 0 --mask 0 0 0 1 1 1", "--mask"),
+        ("eval in.xyz --model a -o a.xyz --plot a.png --plot", "--plot"),
+        ("convert a -o b --types O=oxide --types H=hydride", "--types"),
+    ],
+)
+def test_an_option_with_two_values_is_refused(words, flag, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(words.split())
+    assert f"{flag}: is given twice" in capsys.readouterr().err
+
+
+def test_an_option_may_repeat_its_value():
+    words = "relax in.xyz --model a -o a.xyz --fmax 0.1 --cell --fmax 1e-1 --cell"
+    assert _parser().parse_args(words.split()).fmax == 0.1
+
+
+@pytest.mark.parametrize("command", ["md", "relax", "eval"])
+def test_the_types_and_the_unit_reach_the_model(command):
+    words = f"{command} in.xyz --model a -o a.xyz --types O=oxide,H=hydride --energy-unit kcal/mol"
+    choice = chosen_model(_parser().parse_args(words.split()))
+    assert (choice.types, choice.energy_unit) == ({"O": "oxide", "H": "hydride"}, "kcal/mol")
+
+
+def test_sigterm_unwinds_a_command_and_its_handler_is_put_back(monkeypatch):
+    def run(_options):
+        try:
+            os.kill(os.getpid(), signal.SIGTERM)
+        except KeyboardInterrupt:
+            os.kill(os.getpid(), signal.SIGTERM)
+            cleaned.append(True)
+            raise
+
+    cleaned = []
+    monkeypatch.setattr(_COMMANDS["doctor"], "run", run)
+    assert (main(["doctor"]), cleaned) == (143, [True])
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_md_keeps_its_run_after_sigterm(small_model):
+    water().write("in.xyz")
+    words = ["md", "in.xyz", f"--model={small_model}", "--device=cpu", "--timestep=0.001", "--temperature=1"]
+    command = [sys.executable, "-m", "freshet", *words, "--steps=1000000000"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while process.poll() is None and not os.path.exists("md.restart"):
+                time.sleep(0.02)
+            process.terminate()
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 143, said
+    assert "--resume" in said
+    assert sorted(os.listdir()) == ["in.xyz", "md.log", "md.restart", "md.traj"]
 
 
 def test_info(small_model, capsys):

@@ -22,15 +22,20 @@ RUN_ELSEWHERE = {
     r"pip (install|wheel)|tests/(run|platforms/)": "tests/platforms",
     r"^mpirun .* examples/": "tests/lammps/test_lammps_examples.py",
     r"^freshet lammps-plugin --build": "tests/lammps/test_lammps_other_builds.py",
-    r"^dask |--scheduler": "tests/test_batch_workers.py",
+    r"^dask |--scheduler|^\(umask 077; openssl |^tls=|^rm -f scheduler": "tests/test_scheduler.py",
     r"^python benchmarks/": "tests/test_benchmarks.py",
 }
 
 SHELL_START = """
 set -euo pipefail
 freshet() {
-    case $1 in md | relax) set -- "$@" --steps 2 ;; esac
-    python -m freshet "$@"
+    local words=()
+    while (($#)); do
+        if [[ $1 == --steps ]]; then shift; else words+=("$1"); fi
+        shift
+    done
+    case ${words[0]} in md | relax) words+=(--steps 2) ;; esac
+    python -m freshet "${words[@]}"
 }
 """
 

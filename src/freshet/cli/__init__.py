@@ -1,6 +1,7 @@
 """The `freshet` command. Each subcommand is a module with `add_arguments` and `run`, which may return a status."""
 
 import argparse
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from freshet.cli import convert, doctor, evaluate, info, lammps_plugin, md, models, relax, verify
+from freshet.cli.parser import Parser
+from freshet.cli.termination import Terminated, sigterm_as_interrupt
 from freshet.cli.versions import installed_version
 from freshet.errors import FreshetError
 
@@ -22,12 +25,12 @@ _COMMANDS = {
     "doctor": doctor,
     "lammps-plugin": lammps_plugin,
 }
-_INTERRUPTED = 130  # the shell's status for Ctrl-C
+_SIGNALLED = 128  # a shell's status for a program that a signal ends is this plus the signal's number
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), sigterm_as_interrupt():
         warnings.showwarning = _show_warning
         try:
             status: int | None = options.run(options)
@@ -35,19 +38,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _fail(str(error))
         except MemoryError as error:
             return _fail(str(error) or "Out of memory. Use fewer atoms.")
+        except Terminated:
+            print("freshet: terminated", file=sys.stderr)
+            return _SIGNALLED + signal.SIGTERM
         except KeyboardInterrupt:
             print("freshet: interrupted", file=sys.stderr)
-            return _INTERRUPTED
+            return _SIGNALLED + signal.SIGINT
     return status or 0
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="freshet", description="Run equivariant interatomic potentials.")
+    parser = Parser(prog="freshet", description="Run equivariant interatomic potentials.")
     parser.add_argument("--version", action="version", version=f"freshet {installed_version('freshet')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
-        # An abbreviation that works today would break when a similar option is added.
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser

@@ -9,22 +9,28 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
 from tqdm import tqdm
 
+from freshet.batches.copies import full_copy
 from freshet.batches.jobs import Runner
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Task
+from freshet.cli.batch_output import BatchOutput
 from freshet.cli.comparison import Comparison
 from freshet.cli.file_thread import FileThread
 from freshet.cli.inputs import Inputs, file_digest
 from freshet.cli.journal import Journal, Record, journal_paths
 from freshet.cli.options import check_output, chosen_model
+from freshet.cli.scheduler import connect
 from freshet.cli.tally import Tally
 from freshet.cli.xyz_writer import frame_text
 from freshet.devices import EngineSettings
-from freshet.errors import FreshetError
+from freshet.errors import FreshetError, StructureError
+from freshet.input_values import keep_input_values
 from freshet.loading import LoadedModel, model_path
 
 _SOME_FAILED = 3  # the exit status
@@ -38,26 +44,50 @@ def run(
         settings = EngineSettings(options.device, options.dtype, options.threads, options.deterministic)
     except ValueError as error:
         raise FreshetError(f"--{error}") from None
-    output = options.output
-    if output.suffix.lower() not in (".extxyz", ".xyz"):
-        raise FreshetError(f"The output is extended XYZ, so --output must end in .extxyz or .xyz, unlike {output}.")
-    check_output(output, [*options.inputs, options.model], options.overwrite)
-    model = chosen_model(options).load(with_states=True)
-    inputs = Inputs(options.inputs, ignored=[*journal_paths(output), *also_written])
-    check_output(output, inputs.names(), options.overwrite)
+    choice = chosen_model(options)
+    output = BatchOutput(options.output, options.overwrite)
+    _check_names(output, [*options.inputs, *options.model], options.overwrite)
+    model = choice.load(with_states=True)
+    # The file as the user has it, since its conversion may change from one release to the next.
+    model_digest = file_digest(Path(model_path(options.model[0]))).hex()
+    inputs = Inputs(options.inputs, ignored=[*journal_paths(output.path), *also_written])
+    _check_names(output, list(inputs.names()), options.overwrite)
+    if output.is_converted:
+        with contextlib.closing(inputs.preview()) as structures:
+            output.try_out(_trial_frame(source, structure) for source, structure in structures)
     tally = Tally(comparison)
-    with _client(options.scheduler) as client:
+    with connect(options) as client:
         runner = make_runner(model, settings, task, client)
-        with contextlib.closing(Journal(output)) as journal:
-            for record in journal.start(_description(options, inputs, task), options.overwrite):
+        with contextlib.closing(Journal(output.path)) as journal:
+            _check_names(output, [], options.overwrite)  # another run may have finished before this one had its claim
+            for record in journal.start(_description(options, model_digest, inputs, task), options.overwrite):
                 tally.add(record)
             if tally.total:
                 print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)
             _compute(inputs, task, runner, model, journal, tally)
-            check_output(output, [], options.overwrite)  # the run may have taken days
-            journal.finish()
-    tally.report(output)
+            refusal = journal.finish(output)
+    tally.report(output, converted=output.is_converted and refusal is None)
+    if refusal is not None:
+        raise FreshetError(refusal)
     return _SOME_FAILED if tally.statuses["failed"] else 0
+
+
+def _check_names(output: BatchOutput, inputs: Sequence[str], overwrite: bool) -> None:
+    for path in output.paths():
+        check_output(path, inputs, overwrite)
+
+
+def _trial_frame(source: str, structure: Atoms | StructureError) -> bytes:
+    """The frame that a structure would get if it stayed where it is, and all its results were zero."""
+    if isinstance(structure, StructureError):
+        result = Result(Atoms(), None, False, 0, str(structure))
+    else:
+        atoms = full_copy(structure)
+        keep_input_values(structure, atoms)
+        zeros = np.zeros((len(atoms), 3))
+        atoms.calc = SinglePointCalculator(atoms, energy=0.0, energies=zeros[:, 0], forces=zeros)
+        result = Result(atoms, 0.0, True, 0, None)
+    return _record(0, source, result, None).frame
 
 
 def _compute(inputs: Inputs, task: Task, runner: Runner, model: LoadedModel, journal: Journal, tally: Tally) -> None:
@@ -69,11 +99,14 @@ def _compute(inputs: Inputs, task: Task, runner: Runner, model: LoadedModel, jou
         bar.set_postfix_str(tally.counts(), refresh=False)
         bar.update()
 
-    with _progress(inputs, tally, journal) as bar, contextlib.closing(FileThread()) as files:
-        structures = files.ahead(inputs.structures(skipped=journal), _weight)
-        with contextlib.closing(stream(structures, task, runner, model)) as results:
-            for label, result in results:
-                files.later(functools.partial(store, label, result))
+    with (
+        _progress(inputs, tally, journal) as bar,
+        contextlib.closing(inputs.structures(skipped=journal)) as structures,  # a reader may hold a temporary copy
+        contextlib.closing(FileThread()) as files,
+        contextlib.closing(stream(files.ahead(structures, _weight), task, runner, model)) as results,
+    ):
+        for label, result in results:
+            files.later(functools.partial(store, label, result))
 
 
 def _weight(item: tuple[int, object]) -> int:
@@ -94,18 +127,21 @@ def _record(label: int, source: str, result: Result, task: Task) -> Record:
     return Record(label, status, frame_text(result.atoms, notes).encode(errors="backslashreplace"))
 
 
-def _description(options: argparse.Namespace, inputs: Inputs, task: Task) -> dict[str, Any]:
-    """All that decides the results. The device does not, so a run may go on elsewhere."""
-    # The file as the user has it, since its conversion may change from one release to the next.
-    model_digest = file_digest(Path(model_path(options.model)))
+def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs, task: Task) -> dict[str, Any]:
+    """All that decides the results. The device does not, so a run may go on elsewhere.
+
+    A key that an older journal lacks counts as None there, so None must mean what that release did.
+    """
     return {
         "command": "eval" if task is None else "relax",
         "input": inputs.fingerprint(),
-        "model": model_digest.hex(),
+        "model": model_digest,
         "head": options.head,
         "dtype": options.dtype,
         "dispersion": options.dispersion,
         "xc": options.xc,
+        "types": options.types and dict(sorted(options.types.items())),
+        "energy_unit": options.energy_unit,
         **({} if task is None else dataclasses.asdict(task)),
     }
 
@@ -128,20 +164,3 @@ def _progress(inputs: Inputs, tally: Tally, journal: Journal) -> Iterator["tqdm[
         if tally.total:
             print(f"{journal.path} holds {tally.total:,} results. Repeat the command to go on.", file=sys.stderr)
         raise
-
-
-def _client(address: str | None) -> contextlib.AbstractContextManager[object]:
-    if address is None:
-        return contextlib.nullcontext()
-    try:
-        from distributed import Client
-    except ImportError:
-        raise FreshetError("--scheduler needs Dask. Install Freshet with its extra [dask].") from None
-    if not address.strip():  # Dask would start a cluster of its own
-        raise FreshetError("--scheduler needs an address, such as tcp://HOST:8786.")
-    try:
-        return Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise FreshetError(
-            f"No Dask scheduler answers at {address}: {error}. Give the address that `dask scheduler` printed."
-        ) from None

@@ -27,6 +27,7 @@ def run(options: argparse.Namespace) -> int:
     if plot is not None:
         if not comparison.found():
             raise FreshetError(f"There are no reference values to draw in {plot}. Name them with --energy-key.")
+        plot_path(options.plot, options.output, options.overwrite)  # another run may have drawn it meanwhile
         draw_parity(comparison.found(), plot)
         print(f"Wrote {plot}.")
     return status

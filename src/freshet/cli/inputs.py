@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import re
+import time
 import warnings
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,16 +22,31 @@ from freshet.cli.xyz_reader import xyz_frames
 from freshet.errors import FreshetError, StructureError
 
 _NAMED_AT_MOST = 3
+# In seconds: the step of the clock that dates files, where it shows fractions of a second and where it does not.
+_FINE_TICK, _COARSE_TICK = 0.02, 2.0
+
+
+class _Stamp(NamedTuple):
+    """Any write changes it, and no program can set it back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
 
 
 class _File(NamedTuple):
     name: str
     structures: int  # as far as is known without reading them
     digest: bytes
+    stamp: _Stamp | None  # from before the digest was taken
 
 
 class Inputs:
-    """Making one reads every file once, to count its structures and to take its fingerprint."""
+    """Making one reads every file once, to count its structures and to take its fingerprint.
+
+    Only structures of that version of a file are ever given out.
+    """
 
     def __init__(self, names: Sequence[str], ignored: Iterable[Path]) -> None:
         self._files: list[_File] = []
@@ -56,16 +73,23 @@ class Inputs:
             digest.update(os.fsencode(file.name) + b"\0" + file.digest)
         return digest.hexdigest()
 
-    def structures(self, skipped: Container[int]) -> Iterator[tuple[int, Atoms | StructureError]]:
+    def structures(self, skipped: Container[int]) -> Generator[tuple[int, Atoms | StructureError], None, None]:
         """Whatever can't be read takes a number too, so a structure has the same one in every attempt."""
         label = 0
         for file in self._files:
-            for frame, read in enumerate(_readers(file)):
+            for frame, structure in enumerate(_structures(file, label, skipped)):
                 self.expected += frame >= file.structures
-                if label not in skipped:
+                if structure is not None:
                     self._sources[label] = f"{file.name}@{frame}"
-                    yield label, _attempt(read)
+                    yield label, structure
                 label += 1
+
+    def preview(self) -> Generator[tuple[str, Atoms | StructureError], None, None]:
+        """All structures, each with its source."""
+        for file in self._files:
+            for frame, structure in enumerate(_structures(file, 0, ())):
+                assert structure is not None
+                yield f"{file.name}@{frame}", structure
 
     def take_source(self, label: int) -> str:
         """Where a structure came from, as ASE writes it: FILE@FRAME. Ask once."""
@@ -96,7 +120,8 @@ class Inputs:
             kind = ""
         with contextlib.suppress(Exception):  # as above; the count is only for showing progress
             count = max(1, _count(path, kind))
-        self._files.append(_File(str(path), count, _digest_or_zeros(path)))
+        stamp = _settled_stamp(path)
+        self._files.append(_File(str(path), count, _digest_or_zeros(path), stamp))
         self.expected += count
 
 
@@ -146,6 +171,49 @@ def _count(path: Path, kind: str) -> int:
     return 1
 
 
+def _stamp(path: Path) -> _Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _settled_stamp(path: Path) -> _Stamp | None:
+    """Two writes in one tick of the clock get the same date, so this waits for the tick of the last to end."""
+    if stamp := _stamp(path):
+        tick = _FINE_TICK if stamp.changed % 10**9 else _COARSE_TICK
+        if 0 <= (age := time.time() - stamp.changed / 1e9) < tick:
+            time.sleep(tick - age)
+    return stamp
+
+
+def _structures(file: _File, first_label: int, skipped: Container[int]) -> Iterator[Atoms | StructureError | None]:
+    """None for those that are skipped. Each is given out only if the file is still untouched after it was read."""
+    path, stamp, given = Path(file.name), file.stamp, 0
+    while True:
+        for read in itertools.islice(_readers(file), given, None):
+            structure = None if first_label + given in skipped else _attempt(read)
+            if _stamp(path) != stamp:
+                break
+            yield structure
+            given += 1
+        else:
+            if _stamp(path) == stamp:
+                return
+        # It may have been only touched, or saved again as it was. Even so, what was read meanwhile is not trusted.
+        stamp = _settled_stamp(path)
+        _check_content(file)
+
+
+def _check_content(file: _File) -> None:
+    if _digest_or_zeros(Path(file.name)) != file.digest:
+        raise FreshetError(
+            f"{file.name} was changed or removed during the run. Put it back as it was and repeat the command, or add "
+            "--overwrite to start again."
+        )
+
+
 def _readers(file: _File) -> Iterator[Reader]:
     path, started = Path(file.name), False
     try:
@@ -154,8 +222,7 @@ def _readers(file: _File) -> Iterator[Reader]:
             yield read
     except StructureError as error:
         # Only a lasting fault may take a number, or the next attempt would number the later structures differently.
-        if _digest_or_zeros(path) != file.digest:
-            raise FreshetError(f"{path} was changed or removed during the run. Put it back as it was.") from None
+        _check_content(file)
         yield functools.partial(_fail, str(error) + " The rest of the file was not read." * started)
 
 

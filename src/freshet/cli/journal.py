@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from freshet.cli.batch_output import BatchOutput
 from freshet.errors import FreshetError
 
 _FORMAT, _VERSION = "freshet-run", 1
@@ -43,22 +44,17 @@ class Journal:
         self._offsets = array("q")  # by label
         self._end = 0
         self._synced = time.monotonic()
+        self._run: dict[str, Any] = {}
         with self._writing():
             output.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self.path.open("a+b", buffering=0)
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
-            raise FreshetError(f"Another run is writing {output}. Stop it, or choose another --output.") from None
-        except OSError:  # some cluster file systems have no locks
-            pass
+            self._claim()
 
     def __contains__(self, label: object) -> bool:
         return isinstance(label, int) and label < len(self._offsets) and self._offsets[label] != _MISSING
 
     def start(self, run: dict[str, Any], overwrite: bool) -> Iterator[Record]:
         """Yield what an earlier attempt at the same run has left. Exhaust this before appending."""
+        self._run = run
         obstacle = self._obstacle(run)
         if obstacle and self.path.stat().st_size and not overwrite:
             raise FreshetError(
@@ -83,6 +79,9 @@ class Journal:
         mark = f"freshet_record={record.label}:{record.status}:{record.checksum():08x} ".encode()
         content = b"".join([count, b"\n", mark, rest])
         with self._writing():
+            # Where there are no locks, this is how a second run shows.
+            if os.fstat(self._file.fileno()).st_size != self._end or (not self._end and self._obstacle(self._run)):
+                raise self._taken()
             written = 0
             while written < len(content):
                 written += self._file.write(content[written:])
@@ -91,20 +90,55 @@ class Journal:
                 self._synced = time.monotonic()
         self._note(record.label, self._end + len(content))
 
-    def finish(self) -> None:
-        """Write the output in input order. It appears whole or not at all."""
+    def finish(self, output: BatchOutput) -> str | None:
+        """Write the output, and remove the journal. Returns what `output.write` does."""
         with self._writing():
-            try:
-                with self._reading() as source, _synced(self._sorted) as target:
-                    target.writelines(self._frame(source, label) for label in range(len(self._offsets)))
-                self._sorted.replace(self._output)
-            finally:
-                self._sorted.unlink(missing_ok=True)
-        self.path.unlink(missing_ok=True)
-        self._description.unlink(missing_ok=True)
+            refusal = output.write(self._frames, self._sorted)
+        self._remove()
+        return refusal
 
     def close(self) -> None:
-        self._file.close()
+        """A journal with no results is removed."""
+        with self._file, contextlib.suppress(OSError):
+            if not os.fstat(self._file.fileno()).st_size:
+                self._remove()
+
+    def _claim(self) -> None:
+        """The lock on the journal is the claim to the output's name. It ends with the process."""
+        while True:
+            self._file = self.path.open("a+b", buffering=0)
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._file.close()
+                raise self._taken() from None
+            except OSError:  # some cluster file systems have no locks
+                pass
+            if self._has_its_name():
+                return
+            self._file.close()  # its last owner removed it before we had the lock
+
+    def _has_its_name(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
+        except FileNotFoundError:
+            return False
+
+    def _taken(self) -> FreshetError:
+        return FreshetError(f"Another run is writing {self._output}. Stop it, or choose another --output.")
+
+    def _remove(self) -> None:
+        if self._has_its_name():
+            # The journal goes last, because the next run may start as soon as it is gone.
+            self._description.unlink(missing_ok=True)
+            self.path.unlink()
+
+    def _frames(self) -> Iterator[bytes]:
+        """In input order."""
+        for label in range(len(self._offsets)):
+            with self._reading() as source:  # anew for each, so that two passes don't move each other's place
+                frame = self._frame(source, label)
+            yield frame
 
     def _frame(self, source: BinaryIO, label: int) -> bytes:
         source.seek(max(0, self._offsets[label]))
@@ -144,8 +178,8 @@ class Journal:
             yield
         except OSError as error:
             raise FreshetError(
-                f"{self._output} can't be written: {error.strerror}. Put that right and repeat the command, which "
-                "keeps the results so far."
+                f"{self._output} can't be written: {error.strerror or error}. Put that right and repeat the command, "
+                "which keeps the results so far."
             ) from None
 
 

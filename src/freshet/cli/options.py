@@ -16,13 +16,48 @@ def add_head(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--head", help="the head to use, for a model that has several")
 
 
-def add_dispersion(parser: argparse.ArgumentParser) -> None:
+def add_types(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--types",
+        metavar="ELEMENT=TYPE,...",
+        type=_parse_types,
+        help="for a NequIP model whose atom types are not named after elements: the type of each element",
+    )
+
+
+def _parse_types(text: str) -> dict[str, str]:
+    types: dict[str, str] = {}
+    for entry in text.split(","):
+        element, _, name = (word.strip() for word in entry.partition("="))
+        if not (element and name):
+            raise argparse.ArgumentTypeError(f"must be like O=oxygen,H=hydrogen, not {text!r}")
+        if element in types:
+            raise argparse.ArgumentTypeError(f"names {element} twice, but an element can have only one type")
+        types[element] = name
+    return types
+
+
+def add_energy_unit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--energy-unit", choices=["eV", "kcal/mol"], help="of a NequIP model, which does not record it")
+
+
+def add_model_settings(parser: argparse.ArgumentParser) -> None:
+    """All that `chosen_model` reads, but for the model and its head."""
+    add_types(parser)
+    add_energy_unit(parser)
     parser.add_argument("--dispersion", choices=["d3bj", "d3zero"], type=str.lower, help="add D3; needs --xc")
     parser.add_argument("--xc", help="the functional that the model was trained on, such as pbe")
 
 
+add_dispersion = add_model_settings
+
+
 def chosen_model(options: argparse.Namespace) -> ModelChoice:
-    return ModelChoice(options.model, options.head, options.dispersion, options.xc)
+    """`options.model` is a list where `--model` may be repeated."""
+    models = options.model if isinstance(options.model, list) else [options.model]
+    if len(models) > 1:
+        raise FreshetError("--model is given more than once, but this command runs no committee. Give one model.")
+    return ModelChoice(models[0], options.head, options.dispersion, options.xc, options.types, options.energy_unit)
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
@@ -58,11 +93,11 @@ def real_number(*, allow_zero: bool) -> Callable[[str], float]:
 
 def check_output(path: Path, inputs: Iterable[str], overwrite: bool) -> None:
     """Refuse to replace an input, or any other file without leave."""
-    if not path.exists():
+    if not os.path.lexists(path):
         return
     if path.is_dir():
         raise FreshetError(f"{path} is a folder. Give --output the name of a file.")
-    if any(source.exists() and source.samefile(path) for source in map(user_path, inputs)):
+    if path.exists() and any(source.exists() and source.samefile(path) for source in map(user_path, inputs)):
         raise FreshetError(f"{path} is also an input. Choose another name with --output.")
     if not overwrite:
         raise FreshetError(f"{path} exists already. Choose another name with --output, or add --overwrite.")

@@ -1,14 +1,16 @@
 """What became of a run's structures, over all attempts at it."""
 
 import sys
+import warnings
 from collections import Counter
-from pathlib import Path
 
 from ase import Atoms
 
+from freshet.cli.batch_output import BatchOutput
 from freshet.cli.comparison import Comparison
 from freshet.cli.journal import Record
 from freshet.cli.xyz_reader import xyz_frames
+from freshet.cli.xyz_writer import caveats
 
 _FAILURES_SHOWN = 10
 _STATUS_WORDS = {"converged": "converged", "unconverged": "not converged", "evaluated": "evaluated", "failed": "failed"}
@@ -19,6 +21,7 @@ class Tally:
         self.statuses: Counter[str] = Counter()
         self._failures: list[Record] = []  # the first in input order
         self._comparison = comparison
+        self._caveats: set[str] = set()
 
     @property
     def total(self) -> int:
@@ -26,6 +29,7 @@ class Tally:
 
     def add(self, record: Record, atoms: Atoms | None = None) -> None:
         self.statuses[record.status] += 1
+        self._caveats.update(caveats(record.frame))
         if record.status == "failed":
             self._failures = sorted([*self._failures, record])[:_FAILURES_SHOWN]
         elif self._comparison is not None:
@@ -34,13 +38,26 @@ class Tally:
     def counts(self) -> str:
         return ", ".join(f"{count:,} {words}" for key, words in _STATUS_WORDS.items() if (count := self.statuses[key]))
 
-    def report(self, output: Path) -> None:
-        print(f"Wrote {self.total:,} structure{'s' * (self.total != 1)} to {output}: {self.counts()}.", flush=True)
+    def report(self, output: BatchOutput, converted: bool) -> None:
+        """`converted` says whether a file in another format was written beside the results."""
+        name = output.path if converted else output.results
+        print(f"Wrote {self.total:,} structure{'s' * (self.total != 1)} to {name}: {self.counts()}.", flush=True)
+        if converted:
+            print(f"Wrote the energies, forces, statuses and all else to {output.results}.", flush=True)
+            if (count := self.statuses["unconverged"]) and not output.format.has_status:
+                warnings.warn(
+                    f"{name} has no way to show that {count:,} of its structures did not converge. "
+                    f"See freshet_status in {output.results}, and raise --steps.",
+                    stacklevel=1,
+                )
+        else:
+            for caveat in sorted(self._caveats):
+                warnings.warn(f"{name} {caveat}", stacklevel=1)
         for record in self._failures:
             info = _read_back(record).info
             print(f"freshet: failed: {info['freshet_source']}: {info['freshet_error']}", file=sys.stderr)
         if more := self.statuses["failed"] - len(self._failures):
-            print(f"freshet: {more:,} more failed. Each has its freshet_error in {output}.", file=sys.stderr)
+            print(f"freshet: {more:,} more failed. Each has its freshet_error in {output.results}.", file=sys.stderr)
 
 
 def _read_back(record: Record) -> Atoms:

@@ -7,17 +7,18 @@ if a value holds a line end or a column holds a space.
 import contextlib
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.constraints import FixAtoms, FixCartesian, FixScaled
+from ase.constraints import FixAtoms, FixCartesian, FixScaled, FixSymmetry, dict2constraint
 from ase.data import chemical_symbols
 from ase.spacegroup import Spacegroup
 from ase.stress import voigt_6_to_full_3x3_stress
 from numpy.typing import NDArray
 
-from freshet.cli.xyz_reader import Spelling
+from freshet.cli.xyz_reader import Spelling, xyz_frames
 from freshet.constraints import acts_as, fixed_coordinates
 from freshet.errors import StructureError
 from freshet.input_values import set_aside
@@ -55,6 +56,35 @@ def frame_text(atoms: Atoms, notes: dict[str, Any]) -> str:
     pairs = {**cell, "Properties": ":".join(properties), **info, "pbc": atoms.pbc}
     comment = " ".join(_pair(str(key), value) for key, value in pairs.items())
     return "\n".join([str(len(numbers)), comment, *map(" ".join, zip(*columns, strict=True)), ""])
+
+
+def frame_atoms(frame: bytes) -> Atoms:
+    """The structure that `frame_text` was given, with its notes in `info` and all of its constraints."""
+    atoms: Atoms = next(xyz_frames(frame.decode().split("\n"))).atoms(keep_spelling=True)
+    for description in atoms.info.pop("constraints", ()):
+        is_symmetry = description["name"] == "FixSymmetry"
+        atoms.constraints.append(_symmetry(atoms, description) if is_symmetry else dict2constraint(description))
+    return atoms
+
+
+def caveats(frame: bytes) -> Iterator[str]:
+    """What a program that goes on from this frame would lose unawares. Each is to follow the file's name."""
+    comment = frame.split(b"\n", 2)[1]
+    if b":move_mask:L:3" in comment:
+        yield (
+            "fixes some atoms along only some axes. ASE reads that, but then frees all atoms when it writes a POSCAR. "
+            "For VASP, use -o CONTCAR, which keeps them fixed."
+        )
+    if b' constraints="_JSON ' in comment:
+        yield (
+            "can only describe some of the constraints, under the key constraints, so ASE will not apply them. "
+            "To keep them in force, use an output that ends in .traj."
+        )
+
+
+def _symmetry(atoms: Atoms, description: dict[str, Any]) -> Any:
+    # FixSymmetry moves the atoms that it is given.
+    return FixSymmetry(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc), **description["kwargs"])
 
 
 def _add_results(results: dict[str, Any], info: dict[str, Any], arrays: dict[str, Any]) -> None:

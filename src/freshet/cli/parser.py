@@ -1,0 +1,23 @@
+"""An argument parser that drops no value. Python's own keeps only the last of an option that is repeated."""
+
+import argparse
+from typing import Any
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a similar option is added.
+        super().__init__(allow_abbrev=False, **settings)
+        for name in (None, "store"):
+            self.register("action", name, _StoreOnce)
+
+
+class _StoreOnce(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, _flag: str | None = None
+    ) -> None:
+        given = vars(options).setdefault("_given", set())
+        if self.dest in given and getattr(options, self.dest) != value:
+            raise argparse.ArgumentError(self, "is given twice, with different values. Give it once.")
+        given.add(self.dest)
+        setattr(options, self.dest, value)
