@@ -23,12 +23,15 @@ add_library(freshet_core SHARED
   neighbours/box.cpp
   neighbours/geometry.cpp
   neighbours/host_list.cpp
+  plan/kernel_weights.cpp
   plan/kernels.cpp
   plan/memory_plan.cpp
   plan/passes.cpp
   plan/program.cpp
+  plan/radial_functions.cpp
   plan/schedule.cpp
   plan/spline_fit.cpp
+  plan/table_store.cpp
   plan/weights.cpp
   reference/backend.cpp
   reference/operators.cpp

@@ -17,7 +17,7 @@ namespace freshet {
 struct Composition {
   int owned = 0, rows = 0, structures = 1;
   bool is_domain = false;
-  std::vector<int> elements;      // indices into the model's elements; may hold some that no atom has
+  std::vector<int> elements;      // those of the points, as indices into the model's elements
   std::vector<int> species;       // of each point, as an index into `elements`
   std::vector<int> originals;     // the row of each point's atom
   std::vector<int> structure_of;  // each point
@@ -50,6 +50,9 @@ struct Shortage {
   size_t needed, available;
   double share_that_fits;
 };
+struct TableShortage {
+  size_t pairs, needed, available;
+};
 
 // Molecular dynamics in a device's own memory, for the atoms that its back end holds. Motion's arrays are the host's.
 class Resident {
@@ -71,8 +74,8 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // `composition` stays valid until the next such call.
-  virtual void set_atoms(const Composition& composition) = 0;
+  // `composition` stays valid until the next such call. This is where new elements and pairs get their weights.
+  virtual void set_atoms(const Composition& composition, const Interrupt& interrupt) = 0;
   virtual void build_list(const Geometry& geometry, const Interrupt& interrupt) = 0;
   // In place of build_list(). `owner` is a back end of the same kind, precision and device, with the same points and
   // no shorter a cutoff. Its list is read until the next set_atoms().

@@ -16,8 +16,6 @@ namespace {
 constexpr double kMaxCoordinate = 1e12;
 constexpr int kAtomsThatFitInCache = 500;
 constexpr const char* kMemoryRemedy = "Use fewer atoms, float32, or a device with more free memory.";
-// Tables for pairs of elements grow with the square of their number, until pairs begin to share them.
-constexpr size_t kFewElements = 10;
 
 std::unique_ptr<Backend> make_backend(const Model& model, const freshet_options& options) {
   switch (options.backend) {
@@ -52,37 +50,6 @@ bool is_sound(const double* vector) {
   for (const int element : model.elements) known += (known.empty() ? "" : ", ") + element_symbol(element);
   fail_structure(structure, "Atom ", atom, " is ", element_symbol(number), ", which the model lacks. It has ", known,
                  ". Use a model that covers this element.");
-}
-
-template <class Part>
-bool any_radial_has(const Model& model, Part Radial::* part) {
-  return std::any_of(model.operators.begin(), model.operators.end(), [&](const Operator& op) {
-    const auto* convolve = std::get_if<Convolve>(&op);
-    return convolve && convolve->radial.*part;
-  });
-}
-
-std::vector<int> indices_of(const std::vector<char>& flags) {
-  std::vector<int> indices;
-  for (size_t i = 0; i < flags.size(); ++i) {
-    if (flags[i]) indices.push_back(int(i));
-  }
-  return indices;
-}
-
-// Earlier elements are kept, so that a loop over compositions seldom prepares the weights again. A varied batch would
-// meet new ones for long, so it takes them all at once.
-std::vector<int> choose_elements(const Model& model, const std::vector<int>& earlier, bool is_batch,
-                                 std::vector<char> flags) {
-  const std::vector<int> needed = indices_of(flags);
-  for (const int element : earlier) flags[element] = true;
-  const std::vector<int> both = indices_of(flags);
-  if (both.size() <= std::max(earlier.size(), kFewElements)) return both;
-  // With a network for each pair, no two share a table, and all of them take gigabytes.
-  const bool pair_networks = model.pair_basis || any_radial_has(model, &Radial::pair_network);
-  const bool varied = (earlier.size() > kFewElements && !pair_networks) || 2 * both.size() > flags.size();
-  if (is_batch && varied) return indices_of(std::vector<char>(flags.size(), true));
-  return (pair_networks || any_radial_has(model, &Radial::transform)) && !is_batch ? needed : both;
 }
 
 // A domain with no atoms of its own still relays its neighbours' rows.
@@ -195,7 +162,7 @@ void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, bool
     if (held.order != leader.own_.order) take_order(leader);
     clear_output(virials);
     if (composition_.owned == 0) return;
-    if (held.order != leader.own_.order) backend_->set_atoms(composition_);
+    if (held.order != leader.own_.order) hand_over_atoms(interrupt);
     if (held.list != leader.own_.list) backend_->borrow_list(*leader.backend_);
     compute(leader.geometry_, {interrupt, nullptr, nullptr});
   });
@@ -221,6 +188,12 @@ void Evaluator::explain_failures(Work work) {
     throw OutOfMemory(fit, text("Out of memory for ", points_.owned, " atoms on ", description_, ": they need ",
                                 shortage.needed / 1'000'000, " MB, and ", shortage.available / 1'000'000,
                                 " MB are available. About ", fit, " atoms would fit. ", kMemoryRemedy));
+  } catch (const TableShortage& shortage) {
+    throw OutOfMemory(points_.owned / 2,
+                      text("Out of memory on ", description_, ": the radial tables for ", shortage.pairs,
+                           " pairs of elements need at least ", shortage.needed / 1'000'000, " MB, and ",
+                           shortage.available / 1'000'000, " MB are available. ",
+                           "Use fewer elements in one structure, float32, or a device with more free memory."));
   } catch (const std::bad_alloc&) {
     backend_->release();
     throw OutOfMemory(points_.owned / 2,
@@ -261,6 +234,18 @@ void Evaluator::check_output() const {
   }
 }
 
+void Evaluator::hand_over_atoms(const Interrupt& interrupt) {
+  const bool holds_any = backend_->memory() > 0;
+  try {
+    backend_->set_atoms(composition_, interrupt);
+  } catch (const std::bad_alloc&) {
+    if (!holds_any) throw;
+    // What earlier structures left may have been in the way.
+    backend_->release();
+    backend_->set_atoms(composition_, interrupt);
+  }
+}
+
 void Evaluator::clear_output(bool virials) {
   output_.energies.assign(composition_.owned, 0);
   output_.forces.assign(3 * size_t(composition_.rows), 0);
@@ -277,7 +262,7 @@ void Evaluator::run_backend(const Configuration& configuration, Request request,
     if (request.exchange) exchange_without_atoms(*model_, composition_, request.exchange);
     return;
   }
-  if (!ready) backend_->set_atoms(composition_);
+  if (!ready) hand_over_atoms(request.interrupt);
   // A list that is kept would tie the order of sums to the earlier calls.
   if (!ready || deterministic_ || !geometry_.follow(configuration, order_, composition_.structure_of)) {
     geometry_.reset(configuration, order_, composition_.structure_of);
@@ -299,7 +284,8 @@ void Evaluator::compute(const Geometry& geometry, const Request& request) {
   if (dispersion_) dispersion_->add(geometry, composition_, request.interrupt, output_);
 }
 
-std::vector<char> Evaluator::needed_elements() const {
+// In rising order.
+std::vector<int> Evaluator::needed_elements() const {
   std::vector<char> needed(model_->elements.size());
   for (int p = 0; p < int(points_.numbers.size()); ++p) {
     if (points_.left_out(p)) continue;
@@ -313,7 +299,11 @@ std::vector<char> Evaluator::needed_elements() const {
     }
     needed[element_of_[number]] = true;
   }
-  return needed;
+  std::vector<int> elements;
+  for (size_t element = 0; element < needed.size(); ++element) {
+    if (needed[element]) elements.push_back(int(element));
+  }
+  return elements;
 }
 
 // The models may list their elements in different orders, and the leader's decides that of the species.
@@ -321,7 +311,7 @@ void Evaluator::take_order(const Evaluator& leader) {
   points_ = leader.points_;
   firsts_ = leader.firsts_;
   order_ = leader.order_;
-  std::vector<int> elements = choose_elements(*model_, composition_.elements, false, needed_elements());
+  std::vector<int> elements = needed_elements();
   const auto rank = [&](int element) { return leader.element_of_[model_->elements[element]]; };
   std::stable_sort(elements.begin(), elements.end(), [&](int a, int b) { return rank(a) < rank(b); });
   std::vector<int> species_of(kLastElement + 1);
@@ -332,7 +322,7 @@ void Evaluator::take_order(const Evaluator& leader) {
 }
 
 void Evaluator::order_points(const Configuration& configuration) {
-  std::vector<char> needed = needed_elements();
+  std::vector<int> elements = needed_elements();
   own_.order = new_stamp();
   // The owned atoms of each element, then the imports, then the other ghosts.
   const int points = int(points_.numbers.size()), imports = int(model_->elements.size()), images = imports + 1;
@@ -350,7 +340,7 @@ void Evaluator::order_points(const Configuration& configuration) {
   c.structures = configuration.structures;
   c.owned = starts[imports];
   c.rows = starts[images];
-  c.elements = choose_elements(*model_, c.elements, c.structures > 1, std::move(needed));
+  c.elements = std::move(elements);
   for (std::vector<int>* array : {&order_, &c.species, &c.originals, &c.structure_of}) array->resize(starts.back());
   for (int s = 0; s < c.structures; ++s) {
     for (int p = firsts_[s]; p < firsts_[s + 1]; ++p) {

@@ -68,10 +68,11 @@ class Evaluator {
   void take_sizes(const Configuration& configuration);
   void check_input(const Configuration& configuration) const;
   void check_output() const;
-  std::vector<char> needed_elements() const;
+  std::vector<int> needed_elements() const;
   void order_points(const Configuration& configuration);
   void take_order(const Evaluator& leader);
   void order_by_place(const Configuration& configuration);
+  void hand_over_atoms(const Interrupt& interrupt);
   void clear_output(bool virials);
   void take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials);
   void run_backend(const Configuration& configuration, Request request, bool virials);

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "cpu/halo.hpp"
+#include "cpu/host_weights.hpp"
 #include "cpu/instruction_sets.hpp"
 #include "neighbours/host_list.hpp"
 #include "plan/memory_plan.hpp"
@@ -44,14 +45,12 @@ class CpuBackend : public Backend {
         plan_(program_, sizeof(T), 64 / sizeof(T)),
         pool_(threads),
         tile_atoms_(model.pair_basis ? kTileAtomsWithEdgeValues : kTileAtoms),
-        deterministic_(deterministic) {}
+        deterministic_(deterministic),
+        weights_(program_, weight_memory_) {}
 
-  void set_atoms(const Composition& composition) override {
+  void set_atoms(const Composition& composition, const Interrupt& interrupt) override {
     composition_ = &composition;
-    if (composition.elements != packed_elements_) {
-      weights_ = pack_weights<T>(program_, composition.elements, pool_);
-      packed_elements_ = composition.elements;
-    }
+    weights_.prepare(composition, [&] { return plan_.available(memory(), free_host_memory); }, pool_, interrupt);
     rows_ = composition.rows;
     schedule_ = nullptr;
     tiles_ = cut_into_tiles(composition, pool_.size(), tile_atoms_);
@@ -107,7 +106,7 @@ class CpuBackend : public Backend {
   int threads() const override { return pool_.size(); }
 
   size_t memory() const override {
-    size_t bytes = bytes_of(weights_.reals) + arrays_.list.memory() + bytes_of(arrays_.whole) +
+    size_t bytes = weights_.bytes().total() + arrays_.list.memory() + bytes_of(arrays_.whole) +
                    bytes_of(arrays_.counts) + bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) +
                    bytes_of(arrays_.adjoints) + bytes_of(arrays_.exact);
     for (const Worker& worker : arrays_.workers) {
@@ -174,13 +173,14 @@ class CpuBackend : public Backend {
 
   void allocate() {
     const size_t edges = list_->size();
+    const WeightBytes weights = weights_.bytes();
     const MemoryPlan::Choice choice =
-        plan_.choose(*composition_, memory(), free_host_memory, [&](const Schedule& schedule) {
+        plan_.choose(*composition_, memory(), weights, free_host_memory, [&](const Schedule& schedule) {
           const size_t worker = sizeof(T) * with_headroom(tile_atoms_ * schedule.tile_width + scratch_size() +
                                                           most_edge_rows() * schedule.edge_width) +
                                 sizeof(EdgeRow<T>) * with_headroom(most_edge_rows());
           constexpr size_t kEdgeBytes = sizeof(Neighbour) + sizeof(int) + 2 * sizeof(Edge<T>);
-          return Footprint{bytes_of(weights_.reals) + pool_.size() * worker,
+          return Footprint{weights.needed + pool_.size() * worker,
                            arrays_.list.index_bytes() + bytes_of(arrays_.counts) + with_headroom(edges) * kEdgeBytes +
                                with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
                                with_headroom(exact_size(schedule)) * sizeof(double)};
@@ -190,6 +190,7 @@ class CpuBackend : public Backend {
       arrays_.list.free_neighbours();
       free_arrays(arrays_.whole, arrays_.exact, arrays_.senders, arrays_.vectors, arrays_.adjoints);
     }
+    if (choice.trims_weights) weights_.trim();
     grow(arrays_.whole, rows_ * schedule_->whole_width);
     grow(arrays_.exact, exact_size(*schedule_));
     grow(arrays_.senders, edges);
@@ -237,7 +238,7 @@ class CpuBackend : public Backend {
     Operands<T> operands{};
     operands.first = tile.first;
     operands.count = tile.count;
-    operands.species = composition_->species.data();
+    operands.species = weights_.slots().data();
     operands.seeds = seeds;
     operands.edges = edges;
     Span spans[kTileAtomsWithEdgeValues];
@@ -247,7 +248,7 @@ class CpuBackend : public Backend {
                                   pool_.size() > 1 || deterministic_ ? arrays_.locks.data() : nullptr};
     for (const Step& step : pass.steps) {
       arenas(worker.tile.data(), worker.edge_values.data()).bind(*schedule_, step, operands);
-      weights_.index.bind(step.kernel, weights_.reals.data(), weights_.spans.data(), operands);
+      weights_.bind(step.kernel, operands);
       kernels_.run(program_.kernels[step.kernel], step.backward, operands, scratch);
     }
   }
@@ -259,8 +260,8 @@ class CpuBackend : public Backend {
   ThreadPool pool_;
   int tile_atoms_;
   bool deterministic_;
-  std::vector<int> packed_elements_;
-  PackedWeights<T> weights_;
+  cpu::HostWeightMemory weight_memory_;
+  Weights<T> weights_;
   const Composition* composition_ = nullptr;
   size_t rows_ = 0;
   const Schedule* schedule_ = nullptr;

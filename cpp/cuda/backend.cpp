@@ -22,7 +22,9 @@ class CudaBackend final : public Backend, Resident {
 
   ~CudaBackend() override { destroy_within(context_, runner_); }
 
-  void set_atoms(const Composition& composition) override { runner()->set_atoms(composition); }
+  void set_atoms(const Composition& composition, const Interrupt& interrupt) override {
+    runner()->set_atoms(composition, interrupt);
+  }
   void build_list(const Geometry& geometry, const Interrupt&) override { runner()->build_list(geometry); }
   void borrow_list(const Backend& owner) override {
     runner()->borrow_list(*static_cast<const CudaBackend&>(owner).runner_);

@@ -1,6 +1,7 @@
 // Owners of CUDA's objects. All but Context are used and destroyed only while a Context::Scope is open.
 #pragma once
 
+#include <cstring>
 #include <exception>
 #include <memory>
 #include <vector>
@@ -122,6 +123,11 @@ class Stream {
   // Somebody else's stream.
   explicit Stream(Handle borrowed) : api_(driver()), handle_(borrowed) {}
 
+  Stream(const Stream&) = delete;
+  ~Stream() {
+    if (staged_bytes_ > 0) drain();
+  }
+
   template <class... Arguments>
   void launch(Handle function, Extent blocks, int threads, Arguments... arguments) const {
     void* addresses[] = {&arguments...};
@@ -140,9 +146,30 @@ class Stream {
     check(api_.launch_with(settings, function, addresses), "starting a kernel");
   }
 
+  // `host` may be changed or freed once this returns. CUDA promises that for no asynchronous copy, not even from
+  // pageable memory, so a small one goes through the stream's own buffer, and a large one is waited for.
   template <class T>
   void upload(T* device, const T* host, size_t count) const {
-    if (count > 0) check(api_.upload(device, host, count * sizeof(T), handle_), "receiving data");
+    constexpr size_t kStagingBytes = size_t(1) << 20, kAlignment = 64;
+    const size_t bytes = count * sizeof(T);
+    if (bytes == 0) return;
+    if (recording_) throw std::logic_error("Only an upload from a pinned array can be recorded.");
+    if (bytes > kStagingBytes) {
+      enqueue_upload(device, host, bytes);
+      return wait();
+    }
+    if (staged_bytes_ + bytes > kStagingBytes) wait();
+    staging_.grow(kStagingBytes);
+    char* staged = staging_.data() + staged_bytes_;
+    std::memcpy(staged, host, bytes);
+    staged_bytes_ += blocks_for(bytes, kAlignment) * kAlignment;
+    enqueue_upload(device, staged, bytes);
+  }
+
+  // Reads `host` at any time until the next wait(), and again in each replay.
+  template <class T>
+  void upload_pinned(T* device, const PinnedArray<T>& host, size_t first, size_t count) const {
+    if (count > 0) enqueue_upload(device, host.data() + first, count * sizeof(T));
   }
 
   template <class T, class Vector>
@@ -151,6 +178,12 @@ class Stream {
     upload(device.data(), host.data(), host.size());
   }
 
+  template <class T>
+  void copy(T* device, const T* from_device, size_t count) const {
+    check(api_.copy(device, from_device, count * sizeof(T), handle_), "copying data");
+  }
+
+  // Writes to `host` at any time until the next wait().
   template <class T>
   void download(T* host, const T* device, size_t count) const {
     check(api_.download(host, device, count * sizeof(T), handle_), "sending data");
@@ -161,7 +194,16 @@ class Stream {
     check(api_.fill(device, 0, count * sizeof(T), handle_), "clearing memory");
   }
 
-  void wait() const { check(api_.stream_wait(handle_), "computing"); }
+  void wait() const {
+    check(api_.stream_wait(handle_), "computing");
+    staged_bytes_ = 0;
+  }
+
+  // A wait() for clean-up: a stream that has failed reads nothing more either.
+  void drain() const noexcept {
+    api_.stream_wait(handle_);
+    staged_bytes_ = 0;
+  }
 
   // Records what `enqueue` puts on this stream, without running it.
   template <class Enqueue>
@@ -170,8 +212,11 @@ class Stream {
     check(api_.capture_begin(handle_, kLeaveOtherThreadsAlone), "recording");
     Handle graph = nullptr, replay = nullptr;
     try {
+      recording_ = true;
       enqueue();
+      recording_ = false;
     } catch (...) {
+      recording_ = false;
       if (api_.capture_end(handle_, &graph) == 0) api_.graph_destroy(graph);
       throw;
     }
@@ -184,9 +229,16 @@ class Stream {
   void play(const Replay& replay) const { check(api_.replay_launch(replay.get(), handle_), "starting kernels"); }
 
  private:
+  void enqueue_upload(void* device, const void* host, size_t bytes) const {
+    check(api_.upload(device, host, bytes, handle_), "receiving data");
+  }
+
   const Driver& api_;
   Handle handle_ = nullptr;
   Owned<&Driver::stream_destroy> owner_;
+  mutable PinnedArray<char> staging_;
+  mutable size_t staged_bytes_ = 0;  // that queued copies may still read
+  mutable bool recording_ = false;
 };
 
 }  // namespace freshet::cuda

@@ -27,6 +27,7 @@ class DeviceHalo {
     DeviceArray<int>& columns = columns_[buffer / 2];
     if (!columns.data()) stream.assign(columns, packing.columns);
     const size_t size = size_t(export_count_ + import_count_) * packing.width;
+    // The last exchange's upload may still be reading the arrays that are about to move.
     if (size * sizeof(T) > staged_.bytes()) stream.wait();
     packed_.grow(size);
     staged_.grow(size);
@@ -35,7 +36,7 @@ class DeviceHalo {
       const int count = exports ? export_count_ : import_count_;
       if (count == 0) return;
       const size_t start = exports ? 0 : size_t(export_count_) * packing.width, entries = size_t(count) * packing.width;
-      if (mode != HaloMode::pack) stream.upload(packed_.data() + start, staged_.data() + start, entries);
+      if (mode != HaloMode::pack) stream.upload_pinned(packed_.data() + start, staged_, start, entries);
       stream.launch(module["copy_halo"], {blocks_for(count, kBlockWarps)}, kBlockThreads,
                     HaloCopy<T>{mode, rows, exports ? exports_.data() : nullptr, first_import_, count, columns.data(),
                                 int(packing.columns.size()), packing.width, packed_.data() + start});

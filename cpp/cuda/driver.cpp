@@ -2,14 +2,17 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
+
+#include "host_memory.hpp"
 
 namespace freshet::cuda {
 namespace {
 
 constexpr int kOutOfMemory = 2, kNotInitialised = 3, kStubLibrary = 34, kNoDevice = 100;
-constexpr int kMultiprocessors = 16, kCapabilityMajor = 75, kCapabilityMinor = 76, kSharedBytes = 97;
+constexpr int kMultiprocessors = 16, kIntegrated = 18, kCapabilityMajor = 75, kCapabilityMinor = 76, kSharedBytes = 97;
 
 std::atomic<pid_t> starting_process{0};
 
@@ -118,6 +121,18 @@ DeviceInfo usable_device(int index) {
          kOldestArchitecture, " or later. Use the device 'cpu'.");
   }
   return device;
+}
+
+size_t free_device_memory() {
+  const char* doing = "being inspected";
+  size_t free = 0, total = 0;
+  int device = 0, integrated = 0;
+  check(driver().memory_info(&free, &total), doing);
+  check(driver().context_device(&device), doing);
+  check(driver().device_attribute(&integrated, kIntegrated, device), doing);
+  // Where the GPU shares the host's memory, as a GB10 does, CUDA counts the page cache as used, though Linux gives it
+  // up.
+  return integrated ? std::min(total, std::max(free, free_host_memory())) : free;
 }
 
 int driver_major_version() { return driver_version() / 1000; }

@@ -37,6 +37,7 @@ struct Driver {
   int (*context_release)(int) = library["cuDevicePrimaryCtxRelease_v2"];
   int (*context_push)(Handle) = library["cuCtxPushCurrent_v2"];
   int (*context_pop)(Handle*) = library["cuCtxPopCurrent_v2"];
+  int (*context_device)(int*) = library["cuCtxGetDevice"];
   int (*module_load)(Handle*, const void*) = library["cuModuleLoadData"];
   int (*module_unload)(Handle) = library["cuModuleUnload"];
   int (*module_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
@@ -57,6 +58,7 @@ struct Driver {
   int (*free_pinned)(void*) = library["cuMemFreeHost"];
   int (*upload)(void*, const void*, size_t, Handle) = library["cuMemcpyHtoDAsync_v2"];
   int (*download)(void*, const void*, size_t, Handle) = library["cuMemcpyDtoHAsync_v2"];
+  int (*copy)(void*, const void*, size_t, Handle) = library["cuMemcpyDtoDAsync_v2"];
   int (*fill)(void*, unsigned char, size_t, Handle) = library["cuMemsetD8Async"];
   int (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
                 void**) = library["cuLaunchKernel"];
@@ -90,6 +92,8 @@ struct DeviceInfo {
 DeviceInfo inspect_device(int index);
 // Throws if it is too old.
 DeviceInfo usable_device(int index);
+// Of the current context's device.
+size_t free_device_memory();
 int driver_major_version();
 bool can_launch_early(const DeviceInfo& device);
 std::string describe_device(int index);

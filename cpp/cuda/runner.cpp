@@ -14,11 +14,10 @@ constexpr size_t kEdgeTileBytes = size_t(1) << 30;
 constexpr int kTilesBetweenPolls = 16;
 constexpr int kVirialCopies = 32;
 
-size_t free_device_memory() {
+size_t usable_device_memory() {
   // The driver rounds allocations up, and needs room of its own.
   constexpr size_t kReserve = size_t(64) << 20;
-  size_t free = 0, total = 0;
-  check(driver().memory_info(&free, &total), "being inspected");
+  const size_t free = free_device_memory();
   return free - std::min(free, kReserve);
 }
 
@@ -31,29 +30,26 @@ Runner<T>::Runner(const Program& program, const Variant& variant, const std::str
       host_threads_(host_threads),
       plan_(program, sizeof(T), 0),
       module_(binary),
-      launcher_(program, variant, module_, stream_) {
+      launcher_(program, variant, module_, stream_),
+      weight_memory_(stream_),
+      weights_(program, weight_memory_) {
   if (program.model->dispersion) dispersion_.emplace(*program.model->dispersion, stream_);
 }
 
 template <class T>
-void Runner<T>::set_atoms(const Composition& composition) {
+void Runner<T>::set_atoms(const Composition& composition, const Interrupt& interrupt) {
   stream_.wait();
+  // A recording holds the addresses of the weights too, and those may move.
   forget_replay();
-  if (composition.elements != packed_elements_) {
-    packed_elements_.clear();
-    ThreadPool pool(host_threads_);
-    const PackedWeights<T> weights = pack_weights<T>(program_, composition.elements, pool);
-    stream_.assign(reals_, weights.reals);
-    stream_.assign(spans_, weights.spans);
-    weight_index_ = weights.index;
-    packed_elements_ = composition.elements;
-  }
+  ThreadPool pool(host_threads_);  // starts no thread unless there is a pair to fit
+  weights_.prepare(composition, [&] { return plan_.available(memory(), usable_device_memory); }, pool, interrupt);
   composition_ = &composition;
   rows_ = composition.rows;
   geometry_size_ = 9 * size_t(composition.structures) + 3 * composition.species.size();
   // What an earlier system holds must not stand in the way of a much larger one's first arrays.
   if (geometry_size_ * sizeof(double) > 2 * arrays_.geometry.bytes()) release();
   runs_ = cut_into_runs(composition.species, composition.owned, kMapRows);
+  for (Run& run : runs_) run.species = weights_.slots()[run.first];
   tile_rows_ = std::min(composition.owned, kTileRuns * kMapRows);
   arrays_.geometry.grow(geometry_size_);
   arrays_.staged_geometry.grow(geometry_size_);
@@ -61,6 +57,7 @@ void Runner<T>::set_atoms(const Composition& composition) {
   arrays_.halo.set_atoms(stream_, composition);
   if (dispersion_) arrays_.dispersion.set_atoms(composition.owned);
   stream_.assign(arrays_.species, composition.species);
+  stream_.assign(arrays_.slots, weights_.slots());
   stream_.assign(arrays_.originals, composition.originals);
   stream_.assign(arrays_.structure_of, composition.structure_of);
   stream_.assign(arrays_.runs, runs_);
@@ -109,12 +106,13 @@ EdgeTile<T> Runner<T>::edge_tile(const Schedule& schedule, size_t most_bytes) co
 // Also sets the tile that goes with it.
 template <class T>
 MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const {
+  const WeightBytes weights = weights_.bytes();
   try {
-    return plan_.choose(*composition_, memory(), free_device_memory, [&](const Schedule& schedule) {
+    return plan_.choose(*composition_, memory(), weights, usable_device_memory, [&](const Schedule& schedule) {
       tile = edge_tile(schedule, edge_tile_bytes);
       const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
       return Footprint{
-          reals_.bytes(),
+          weights.needed,
           per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
               doubles * sizeof(double),
           arrays_.list.tile_bytes() + tile.bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
@@ -128,6 +126,7 @@ MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T
 
 template <class T>
 void Runner<T>::allocate() {
+  stream_.wait();
   forget_replay();
   EdgeTile<T> tile{};
   const MemoryPlan::Choice choice = choose_schedule(kEdgeTileBytes, tile);
@@ -137,6 +136,7 @@ void Runner<T>::allocate() {
     arrays_.list.deallocate();
     free_arrays(arrays_.whole, arrays_.tile, arrays_.edge_values, arrays_.exact, arrays_.results);
   }
+  if (choice.trims_weights) weights_.trim();
   arrays_.list.allocate();
   arrays_.whole.grow(rows_ * schedule_->whole_width);
   arrays_.tile.grow(tile_rows_ * schedule_->tile_width);
@@ -177,19 +177,21 @@ size_t Runner<T>::result_size(bool with_virials) const {
 
 template <class T>
 size_t Runner<T>::per_atom_bytes() const {
-  return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.originals.bytes() + arrays_.seeds.bytes() +
-         arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() + arrays_.motion.memory() +
-         arrays_.dispersion.memory();
+  return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.slots.bytes() + arrays_.originals.bytes() +
+         arrays_.seeds.bytes() + arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() +
+         arrays_.motion.memory() + arrays_.dispersion.memory();
 }
 
 template <class T>
 size_t Runner<T>::memory() const {
-  return reals_.bytes() + per_atom_bytes() + arrays_.list.memory() + arrays_.whole.bytes() + arrays_.tile.bytes() +
-         arrays_.edge_values.memory() + arrays_.exact.bytes() + arrays_.results.bytes();
+  return weights_.bytes().total() + per_atom_bytes() + arrays_.list.memory() + arrays_.whole.bytes() +
+         arrays_.tile.bytes() + arrays_.edge_values.memory() + arrays_.exact.bytes() + arrays_.results.bytes();
 }
 
 template <class T>
 void Runner<T>::release() {
+  // After a failure, copies from the pinned arrays may still be queued.
+  stream_.drain();
   forget_replay();
   arrays_ = Arrays();
 }
@@ -274,7 +276,7 @@ void Runner<T>::stage(const Geometry& geometry) {
 
 template <class T>
 void Runner<T>::upload_geometry() {
-  stream_.upload(arrays_.geometry.data(), arrays_.staged_geometry.data(), geometry_size_);
+  stream_.upload_pinned(arrays_.geometry.data(), arrays_.staged_geometry, 0, geometry_size_);
 }
 
 template <class T>
@@ -328,7 +330,7 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   Operands<T> operands{};
   operands.first = runs_[first_run].first;
   operands.count = last.first + last.count - operands.first;
-  operands.species = arrays_.species.data();
+  operands.species = arrays_.slots.data();
   operands.seeds = seeds;
   operands.edges = arrays_.list.edges();
   operands.edge_rows = arrays_.edge_values.rows();
@@ -347,7 +349,7 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   }
   for (const Step& step : pass.steps) {
     arenas().bind(*schedule_, step, operands);
-    weight_index_.bind(step.kernel, reals_.data(), spans_.data(), operands);
+    weights_.bind(step.kernel, operands);
     launcher_.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
   }
   if (alone ? is_last : pass.writes_edge_adjoints) {

@@ -6,6 +6,7 @@
 #include "cuda/device_halo.hpp"
 #include "cuda/device_list.hpp"
 #include "cuda/device_motion.hpp"
+#include "cuda/device_weights.hpp"
 #include "cuda/launcher.hpp"
 #include "plan/memory_plan.hpp"
 #include "plan/weights.hpp"
@@ -18,8 +19,9 @@ template <class T>
 class Runner {
  public:
   Runner(const Program& program, const Variant& variant, const std::string& binary, int host_threads);
+  ~Runner() { stream_.drain(); }
 
-  void set_atoms(const Composition& composition);
+  void set_atoms(const Composition& composition, const Interrupt& interrupt);
   void build_list(const Geometry& geometry);
   void borrow_list(const Runner& owner);
   void evaluate(const Geometry& geometry, const Request& request, Output& output);
@@ -41,7 +43,7 @@ class Runner {
     DeviceArray<T> whole, tile;
     DeviceArray<double> exact, geometry, seeds, results;
     PinnedArray<double> staged_geometry, staged_results;
-    DeviceArray<int> species, originals, structure_of;
+    DeviceArray<int> species, slots, originals, structure_of;
     DeviceArray<Run> runs;
   };
 
@@ -83,10 +85,8 @@ class Runner {
   Stream stream_;
   Launcher launcher_;
   std::optional<DispersionTables<T>> dispersion_;
-  std::vector<int> packed_elements_;
-  WeightIndex weight_index_;
-  DeviceArray<T> reals_;
-  DeviceArray<SplineSpan> spans_;
+  DeviceWeightMemory weight_memory_;
+  Weights<T> weights_;
   const Composition* composition_ = nullptr;
   size_t rows_ = 0, geometry_size_ = 0, tile_rows_ = 0, tile_runs_ = 0;
   const Schedule* schedule_ = nullptr;

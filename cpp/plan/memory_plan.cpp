@@ -7,9 +7,6 @@
 namespace freshet {
 namespace {
 
-// Less than this is not worth any time, neither to save it nor to ask whether it is free.
-constexpr size_t kSmall = size_t(64) << 20;
-
 size_t memory_limit() {
   const char* setting = std::getenv("FRESHET_MAX_MEMORY_MB");
   if (!setting || !*setting) return SIZE_MAX;
@@ -26,7 +23,7 @@ size_t memory_limit() {
 
 double Footprint::share_that_fits(size_t available) const {
   const double room = double(available - std::min(available, fixed));
-  const auto without_headroom = [](double bytes) { return std::max(bytes * 16 / 17, bytes - 4.0 * kSmall); };
+  const auto without_headroom = [](double bytes) { return std::max(bytes * 16 / 17, bytes - 4.0 * kLittleMemory); };
   const double with_full_tile = without_headroom(room - tile) / growing;
   return with_full_tile >= tile_share ? with_full_tile : without_headroom(room) / (growing + tile / tile_share);
 }
@@ -40,20 +37,26 @@ MemoryPlan::MemoryPlan(const Program& program, size_t entry_size, int padding)
                          make_schedule(program, {true, true}, padding)},
                         [](const Schedule& a, const Schedule& b) { return a.whole_width < b.whole_width; })) {}
 
-MemoryPlan::Choice MemoryPlan::choose(const Composition& composition, size_t held, size_t (*free_memory)(),
+size_t MemoryPlan::available(size_t held, size_t (*free_memory)()) const {
+  return std::min(held + free_memory(), limit_);
+}
+
+MemoryPlan::Choice MemoryPlan::choose(const Composition& composition, size_t held, WeightBytes weights,
+                                      size_t (*free_memory)(),
                                       const std::function<Footprint(const Schedule&)>& footprint) const {
   const int saved = fastest_.whole_width - recomputing_.whole_width;
-  const bool saves_much = 4 * saved > fastest_.whole_width && saved * entry_size_ * composition.rows > kSmall;
+  const bool saves_much = 4 * saved > fastest_.whole_width && saved * entry_size_ * composition.rows > kLittleMemory;
   const Schedule* schedule = saves_much ? &recomputing_ : &fastest_;
-  if (footprint(*schedule).total() < kSmall && limit_ == SIZE_MAX) return {schedule, false};
+  if (footprint(*schedule).total() < weights.needed + kLittleMemory && limit_ == SIZE_MAX)
+    return {schedule, false, false};
 
-  const size_t free = std::min(free_memory(), limit_ - std::min(held, limit_)), available = free + held;
+  const size_t available = this->available(held, free_memory);
   if (footprint(*schedule).total() > available) {
     schedule = !composition.is_domain ? &leanest_ : saved > 0 ? &recomputing_ : &fastest_;
   }
   const Footprint needed = footprint(*schedule);
   if (needed.total() > available) throw Shortage{needed.total(), available, needed.share_that_fits(available)};
-  return {schedule, needed.total() > free};
+  return {schedule, needed.total() + held > available, needed.total() + weights.spare > available};
 }
 
 }  // namespace freshet

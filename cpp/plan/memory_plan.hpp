@@ -5,10 +5,14 @@
 
 #include "backend.hpp"
 #include "plan/schedule.hpp"
+#include "plan/weight_memory.hpp"
 
 namespace freshet {
 
-// All that a back end would hold, in bytes.
+// Less than this is not worth any time, neither to save it nor to ask whether it is free.
+constexpr size_t kLittleMemory = size_t(64) << 20;
+
+// All that a back end would hold, in bytes, with only the weights that it needs.
 struct Footprint {
   size_t fixed, growing;
   size_t tile = 0;  // grows only until this share of the atoms fills it
@@ -25,11 +29,15 @@ class MemoryPlan {
 
   struct Choice {
     const Schedule* schedule;
-    bool tight;  // it fits only if the back end first frees what it holds
+    bool tight;          // it fits only if the back end first frees its work arrays
+    bool trims_weights;  // and its spare weights too
   };
 
+  // The most that a back end may hold, if it holds this much now.
+  size_t available(size_t held, size_t (*free_memory)()) const;
+
   // The fastest schedule that fits into what the back end holds and what is free. Throws Shortage if none does.
-  Choice choose(const Composition& composition, size_t held, size_t (*free_memory)(),
+  Choice choose(const Composition& composition, size_t held, WeightBytes weights, size_t (*free_memory)(),
                 const std::function<Footprint(const Schedule&)>& footprint) const;
 
  private:

@@ -9,7 +9,7 @@ namespace freshet {
 // Functions of the distance, of which only the product with a matrix is used.
 struct Curve {
   std::function<Jet(double)> at;
-  Tensor metric;  // that matrix times its transpose
+  const Tensor& metric;  // that matrix times its transpose
   double end;
   std::vector<double> joints;  // where a derivative above the first jumps, in rising order
   double strictness = 1;       // divides the tolerance

@@ -11,7 +11,7 @@ class ReferenceBackend : public Backend {
  public:
   explicit ReferenceBackend(const Model& model) : model_(model) {}
 
-  void set_atoms(const Composition& composition) override { composition_ = &composition; }
+  void set_atoms(const Composition& composition, const Interrupt&) override { composition_ = &composition; }
 
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
     ThreadPool pool(1);

@@ -1,0 +1,58 @@
+"""A loop over compositions, as a ratio to its force calls: those with the same atoms as in the call before."""
+
+import argparse
+import time
+
+import numpy as np
+from ase import Atoms
+from ase.build import bulk
+
+from freshet import FreshetCalculator
+from freshet.loading import load_model
+
+
+def alloys(elements: list[int], count: int) -> list[Atoms]:
+    """Rattled cells of 16 atoms, each with two to four of the elements."""
+    rng, structures = np.random.default_rng(0), []
+    for _ in range(count):
+        atoms = bulk("Fe", "bcc", a=3.3, cubic=True).repeat(2)
+        chosen = rng.choice(elements, min(rng.integers(2, 5), len(elements)), replace=False)
+        atoms.numbers = rng.permutation(np.resize(chosen, len(atoms)))
+        atoms.rattle(0.05, rng=rng)
+        structures.append(atoms)
+    return structures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; use it with one thread")
+    options = parser.parse_args()
+    calculator = FreshetCalculator(options.model, device=options.device, threads=options.threads, dtype="float32")
+    structures = alloys(load_model(options.model).core.elements, options.count)
+    clock = time.process_time if options.cpu_time else time.perf_counter
+
+    def milliseconds(atoms: Atoms) -> float:
+        start = clock()
+        calculator.get_forces(atoms)
+        return 1e3 * (clock() - start)
+
+    def force_call(atoms: Atoms) -> float:
+        """The fourth call, by which a GPU replays its recording."""
+        moved = atoms.copy()
+        for seed in range(3):
+            calculator.get_forces(moved)
+            moved.rattle(0.01, seed=seed)
+        return milliseconds(moved)
+
+    first, second, calls = (np.mean(list(map(cost, structures))) for cost in (milliseconds, milliseconds, force_call))
+    print(f"force call: {calls:.2f} ms")
+    print(f"first time round: {first:.2f} ms a structure, {first / calls:.2f} times its force calls")
+    print(f"second time round: {second:.2f} ms a structure, {second / calls:.2f} times its force calls")
+
+
+if __name__ == "__main__":
+    main()
