@@ -16,7 +16,7 @@ from calculator_helpers import water
 from test_structure_files import SAVINGS
 
 import freshet
-from freshet.cli import comparison, main, structure_files, text_files
+from freshet.cli import ase_formats, comparison, main
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_relax_gives_the_functions_results_in_input_order(command, small_model, 
 
 
 def test_files_and_folders_of_many_formats(command, small_model, monkeypatch, capsys):
-    monkeypatch.setattr(structure_files, "_DATABASE_PAGE", 2)
+    monkeypatch.setattr(ase_formats, "_DATABASE_PAGE", 2)
     structures = numbered(9)
     Path("set/10").mkdir(parents=True)
     ase.io.write("set/2.cif", structures[:2])
@@ -74,8 +74,7 @@ def test_files_and_folders_of_many_formats(command, small_model, monkeypatch, ca
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
-def test_a_resaved_file_gives_the_same_output(command, monkeypatch, saving):
-    monkeypatch.setattr(text_files, "_BLOCK", 37)  # so that blocks end in every awkward place
+def test_a_resaved_file_gives_the_same_output(command, saving):
     ase.io.write("in.xyz", numbered(3))
     assert command("eval in.xyz --deterministic") == 0
     clean = Path("out.xyz").read_text()

@@ -2,7 +2,10 @@
 
 import bz2
 import gzip
+import lzma
 import re
+import tempfile
+import tracemalloc
 
 import ase.build
 import ase.io
@@ -11,10 +14,11 @@ import pytest
 from calculator_helpers import perovskite
 
 from freshet import StructureError
-from freshet.cli.structure_files import read_structure
+from freshet.cli.structure_files import read_structure, structures_in
 
 SAVINGS = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CRLF, converted twice": lambda text: text.replace("\n", "\r\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
@@ -25,6 +29,8 @@ SAVINGS = {
     "upper-case symbols": lambda text: re.sub(r"\b(Sr|Ti)\b", lambda symbol: symbol[0].upper(), text).encode(),
     "gz": lambda text: gzip.compress(text.encode("utf-8-sig")),
     "bz2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode("utf-16")),
+    "UTF-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
 
 
@@ -43,7 +49,7 @@ def assert_same(atoms, expected):
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize("name", ["crystal.xyz", "POSCAR", "crystal.cif"])
 def test_a_resaved_file_gives_the_same_structure(tmp_path, name, saving):
-    path = tmp_path / (f"{name}.{saving}" if saving in ("gz", "bz2") else name)
+    path = tmp_path / (f"{name}.{saving}" if saving in ("gz", "bz2", "xz") else name)
     path.write_bytes(SAVINGS[saving](clean_text(tmp_path / name)))
     assert_same(read_structure(path), perovskite())
 
@@ -68,8 +74,8 @@ def test_a_blank_line_between_frames_hides_none(tmp_path):
         ("a.xyz", lambda text: text[: len(text) // 2], "announces 10 atoms"),
         ("a.xyz", lambda text: "9" + text[2:], "line 12 should give the number of atoms"),
         ("a.xyz", lambda text: "My crystal\n" + text, "line 1 should give the number of atoms"),
-        ("a.xyz", lambda text: text.replace("Lattice", "lattice"), "'Lattice'"),
-        ("a.xyz", lambda text: text.replace("Ti ", "Tx "), "'Tx' is not a known element"),
+        ("a.xyz", lambda text: text.replace('Lattice="', 'lattice="1 '), "nine numbers"),
+        ("a.xyz", lambda text: text.replace("Ti ", "Tx "), "'Tx' on line 4 names no element"),
         ("a.xyz", lambda text: "0\n\n\n0\nnothing\n", "no atoms"),
         ("POSCAR", lambda text: text[: len(text) // 2], "can't be read"),
         ("a.cif", lambda text: re.sub(r"1\.0000\n", "0.5000\n", text, count=1), "partial occupancies"),
@@ -155,3 +161,77 @@ def test_lammps_types_are_not_taken_for_elements(tmp_path, columns):
     else:
         with pytest.raises(StructureError, match="types but no elements"):
             read_structure(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_comment_keeps_its_letters(tmp_path, encoding):
+    (tmp_path / "a.xyz").write_bytes("1\nMüller's cell, 4 Å\nH 0 0 0\n".encode(encoding))
+    assert read_structure(tmp_path / "a.xyz").info["comment"] == "Müller's cell, 4 Å"
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "koi8_r"])
+def test_a_title_in_any_encoding_spoils_no_number(tmp_path, encoding):
+    title = "Кремний" if encoding == "koi8_r" else "構造"
+    (tmp_path / "a.xyz").write_bytes(f"1\n{title}\nH 0 0 1.5\n".encode(encoding))
+    assert read_structure(tmp_path / "a.xyz").positions.tolist() == [[0, 0, 1.5]]
+
+
+@pytest.mark.parametrize("name", ["unpacked.xyz.gz", "POSCAR.xyz"])
+def test_a_misleading_name(tmp_path, name):
+    (tmp_path / name).write_text(clean_text(tmp_path / "a.xyz"))
+    assert_same(read_structure(tmp_path / name), perovskite())
+
+
+@pytest.mark.parametrize("name", ["a.traj", "a.db", "a.xsf", "a.cube", "a.json", "a.res", "XDATCAR"])
+def test_no_temporary_file_exists_between_frames(tmp_path, monkeypatch, name):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    ase.io.write(tmp_path / name, [perovskite()] * (1 if name in ("a.res", "a.cube") else 2))
+    (packed := tmp_path / f"{name}.gz").write_bytes(gzip.compress((tmp_path / name).read_bytes()))
+    for read in structures_in(packed):
+        assert not list(scratch.iterdir())
+        np.testing.assert_allclose(
+            read().get_all_distances(mic=True), perovskite().get_all_distances(mic=True), atol=1e-4
+        )
+
+
+def test_an_interrupt_removes_the_temporary_copy(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    perovskite().write(tmp_path / "a.res")
+
+    def interrupt(copy, *_, **__):
+        assert copy.is_relative_to(scratch)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ase.io, "iread", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        read_structure(tmp_path / "a.res")
+    assert not list(scratch.iterdir())
+
+
+TRAJECTORIES = {
+    "XDATCAR": ("Cu\n1\n9 0 0\n0 9 0\n0 0 9\nCu\n50\n", "Direct configuration= 1\n" + "0.12345678 0.5 0.5\n" * 50),
+    "a.lammpstrj": (
+        "",
+        "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n50\nITEM: BOX BOUNDS pp pp pp\n0 9\n0 9\n0 9\n"
+        "ITEM: ATOMS element x y z\n" + "Cu 1.2345678 4.5 4.5\n" * 50,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRAJECTORIES)
+def test_a_trajectory_is_read_frame_by_frame(tmp_path, name):
+    header, frame = TRAJECTORIES[name]
+    (path := tmp_path / name).write_text(header + frame * 2 + frame[:-100])
+    first, second, cut = structures_in(path)
+    assert len(first()) == len(second()) == 50
+    with pytest.raises(StructureError, match=r"ends after|cut short|three numbers"):
+        cut()
+    path.write_text(header + frame * 1500)
+    tracemalloc.start()
+    try:
+        assert len(read_structure(path)) == 50
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
+    finally:
+        tracemalloc.stop()

@@ -71,6 +71,13 @@ def test_what_ase_writes_is_read_back(tmp_path, name, saving, is_crystal):
         ("ION", "SOD", "could be S or Na"),
         ("SOL", "OW MW", "'MW' on line . names no element"),
         ("DUM", "LIG", "names no element"),
+        ("MMT", "ob st", "'st' on line . names no element"),
+        ("MMT", "ob at", "'at' on line . names no element"),
+        ("W", "W", "'W' on line . names no element"),
+        ("WO3", "W O", "W O"),
+        ("ALA", "BB", "'BB' on line . names no element"),
+        ("LYS", "NZ MNZ1", "'MNZ1' on line . names no element"),
+        ("ETH", "CH3 CH3", "united atom"),
     ],
 )
 def test_names_give_elements_only_where_they_are_clear(read, kind, residue, names, expected):
@@ -81,6 +88,38 @@ def test_names_give_elements_only_where_they_are_clear(read, kind, residue, name
     else:
         with pytest.raises(StructureError, match=expected):
             read(f"a.{kind}", text)
+
+
+@pytest.mark.parametrize(
+    ("names", "gap", "message"),
+    [
+        (["Oh", "Ho"], 0.96, "too close for O and Ho"),
+        (["OH2", "OM"], 0.15, "virtual site"),
+        (["C1", "C2"], 4.7, "bead"),
+    ],
+)
+def test_the_geometry_may_belie_the_names(read, names, gap, message):
+    with pytest.raises(StructureError, match=message):
+        read("a.pdb", pdb_site(names[0], x=0) + pdb_site(names[1], x=gap))
+
+
+def test_deuterium_keeps_its_mass(read):
+    sdf = molfile([0, 0]).replace(" O ", " H ")
+    for name, text in [
+        ("a.pdb", pdb_site(" H") + pdb_site(" X", element=" D")),
+        ("a.gro", gro_frame(["H", "D1"])),
+        ("a.sdf", sdf.replace("M  END", "M  ISO  1   2   2\nM  END")),
+        ("a.sdf", " D ".join(sdf.rsplit(" H ", 1))),
+    ]:
+        atoms = read(name, text)
+        assert list(atoms.symbols) == ["H", "H"]
+        np.testing.assert_allclose(atoms.get_masses(), [1.008, 2.014], atol=1e-3)
+
+
+def test_a_pdb_files_atoms_keep_their_order(read):
+    sites = [pdb_site(name, residue) for name, residue in [(" O", "AAA"), (" N", "BBB"), (" H", "AAA")]]
+    atoms = read("a.pdb", "".join(sites))
+    assert (list(atoms.symbols), list(atoms.arrays["residuenames"])) == (["O", "N", "H"], ["AAA", "BBB", "AAA"])
 
 
 def test_a_pdb_names_column_counts_where_the_file_keeps_that_rule(read):
@@ -160,6 +199,7 @@ def test_scale_lines_that_agree_with_a_slanted_cell(read, is_placeholder):
         (pdb_site(" O").replace("      ", "\t"), "tab"),
         (pdb_site(" O") + pdb_site(" H").replace("ATOM", "\x1b[31m\x1b[KATOM\x1b[m"), "line 2 .* control code"),
         (pdb_site(" O", element="EP"), "element 'Ep'"),
+        (scale_lines(-np.eye(3)).replace("SCALE", "MTRIX") + pdb_site(" O"), "MTRIX lines"),
         ("REMARK nothing\nEND\n", "no atom sites"),
     ],
 )
@@ -253,6 +293,7 @@ def test_every_elements_mass_is_known(read, decimals):
         ([16, 3.016], None),
         ([1.008, 17.999], None),
         ([15.035], None),
+        ([14.027], None),
     ],
 )
 def test_a_mass_must_show_its_element(read, masses, formula):

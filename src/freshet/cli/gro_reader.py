@@ -1,14 +1,16 @@
-"""Splits GROMACS's .gro text into frames for ASE, which would guess elements and read only one frame and precision."""
+"""Reads GROMACS's .gro files. ASE would guess elements, and read only one frame and one precision."""
 
-import io
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms, units
+from numpy.typing import NDArray
 
-from freshet.cli.atom_names import only_element
+from freshet.cli.atom_names import check_named_elements, only_element
+from freshet.cli.masses import atoms_of
 
 _NAMES = 20  # columns before the numbers
 
@@ -19,29 +21,30 @@ class GroFrame(NamedTuple):
     box: str
 
     def atoms(self) -> Atoms:
-        from ase.io.gromacs import read_gromacs  # slow to import
-
         numbered = list(enumerate(self.sites, self.first))
         rows = [_numbers(site, number) for number, site in numbered]
         if len({len(row) for row in rows}) > 1:
             raise ValueError(f"only some of the atoms from line {self.first} have velocities")
-        symbols = [only_element(site[10:15].strip(), site[5:10].strip(), number) for number, site in numbered]
-        names = [site[:_NAMES] + "   0.000" * 3 for site in self.sites]
-        atoms: Atoms = read_gromacs(io.StringIO("\n".join(["", "", *names, self._checked_box()]) + "\n"))
-        atoms.symbols = symbols
+        table = np.array(rows or np.empty((0, 3))) * units.nm
+        names, residues = ([site[start : start + 5].strip() for site in self.sites] for start in (10, 5))
+        atoms = atoms_of(list(map(only_element, names, residues, itertools.count(self.first))), table[:, :3])
+        check_named_elements(atoms, names)
+        atoms.cell = self._cell()
         atoms.pbc = atoms.cell.lengths() > 0
-        if rows:
-            atoms.positions = np.array(rows)[:, :3] * units.nm
-            if len(rows[0]) == 6:
-                atoms.set_velocities(np.array(rows)[:, 3:] * units.nm / (1000 * units.fs))
+        if table.shape[1] == 6:
+            atoms.set_velocities(table[:, 3:] / (1000 * units.fs))
+        atoms.new_array("residuenumbers", np.array([int(site[:5]) for site in self.sites]))
+        atoms.new_array("residuenames", np.array(residues))
+        atoms.new_array("atomtypes", np.array(names))
         return atoms
 
-    def _checked_box(self) -> str:
-        try:
-            if len([float(word) for word in self.box.split()]) in (0, 3, 9):
-                return self.box
-        except ValueError:
-            pass
+    def _cell(self) -> NDArray[np.float64]:
+        """The diagonal comes first."""
+        cell, words = np.zeros(9), self.box.split()
+        with contextlib.suppress(ValueError):
+            if len(words) in (0, 3, 9):
+                cell[[0, 4, 8, 1, 2, 3, 5, 6, 7][: len(words)]] = list(map(float, words))
+                return cell.reshape(3, 3) * float(units.nm)
         raise ValueError(
             f"line {self.first + len(self.sites)} should give the box as 3 or 9 numbers, but is "
             f"{self.box.strip()[:40]!r}. Check the number of atoms on line {self.first - 1}"

@@ -1,19 +1,22 @@
-"""Splits PDB text into frames for ASE, which would guess elements and give only the first model its cell."""
+"""Splits PDB text into frames for gemmi, which would stop at the first END, guess elements and take any number."""
 
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import gemmi
 import numpy as np
 from ase import Atoms
-from ase.cell import Cell
 from ase.data import chemical_symbols
+from numpy.typing import NDArray
 
-from freshet.cli.atom_names import letters_of, only_element, possible_elements
+from freshet.cli.atom_names import check_named_elements, letters_of, only_element, possible_elements
+from freshet.cli.masses import atoms_of
 
-_RECORD = re.compile(r"[\s\ufeff]*(?:\x1b\[[\d;]*[mK])*(ATOM|HETATM|CRYST1|SCALE[123]|MODEL|END)", re.IGNORECASE)
+_RECORD = re.compile(
+    r"[\s\ufeff]*(?:\x1b\[[\d;]*[mK])*(ATOM|HETATM|CRYST1|SCALE[123]|MTRIX[123]|MODEL|END)", re.IGNORECASE
+)
 _NUMBER = re.compile(r" *[-+]?(?:\d+\.?\d*|\.\d+) *")
 
 
@@ -29,11 +32,15 @@ class Record(NamedTuple):
     def residue(self) -> str:
         return self.text[17:21].strip()
 
-    def values(self, *edges: int) -> list[float]:
+    @property
+    def residue_number(self) -> int:
+        """Large systems count their residues in hexadecimal or letters."""
+        return int(self.text[22:26]) if self.text[22:26].strip().removeprefix("-").isdecimal() else 1
+
+    def check_numbers(self, *edges: int) -> None:
         fields = [self.text[start:stop] for start, stop in itertools.pairwise(edges)]
         if not self.text.isprintable() or not all(map(_NUMBER.fullmatch, fields)):
             raise self.misplaced(edges[0], edges[-1])
-        return [float(field) for field in fields]
 
     def misplaced(self, start: int, stop: int) -> ValueError:
         return ValueError(
@@ -44,23 +51,36 @@ class Record(NamedTuple):
 
 class PdbFrame(NamedTuple):
     sites: list[Record]
-    crystal: dict[str, Record]  # CRYST1 and the SCALEs
+    crystal: dict[str, Record]  # CRYST1, and the SCALE and MTRIX records
     is_whole: bool
 
     def atoms(self) -> Atoms:
-        from ase.io.proteindatabank import read_proteindatabank  # slow to import
-
         if not self.is_whole:
             raise ValueError(f"the model from line {self.sites[0].number} has no ENDMDL or END, so it may be cut short")
         for site in self.sites:
-            site.values(30, 38, 46, 54)
+            site.check_numbers(30, 38, 46, 54)
             if site.text[29] != " " or site.text[53] == " ":  # shifted or cut short, and so without a sign or digit
                 raise site.misplaced(30, 54)
-        lines = [_plain_line(site, element) for site, element in zip(self.sites, _elements(self.sites), strict=True)]
         _check_alternatives(self.sites)
-        atoms: Atoms = read_proteindatabank(io.StringIO("\n".join(lines)))
-        if (cell := _cell(self.crystal)) is not None:
-            atoms.cell, atoms.pbc = cell, True
+        for kind, record in self.crystal.items():
+            record.check_numbers(*((6, 15, 24, 33, 40, 47, 54) if kind == "CRYST1" else (10, 20, 30, 40)))
+        # gemmi sorts atoms into residues, so they keep their order only if all are in one.
+        lines = [f"ATOM      1  X   UNK A   1    {site.text[30:66]}" for site in self.sites]
+        structure = gemmi.read_pdb_string("\n".join([*(each.text for each in self.crystal.values()), *lines, ""]))
+        if any(not operator.given for operator in structure.ncs):
+            raise ValueError("its MTRIX lines stand for further atoms. List them all, and remove those lines")
+        found = list(structure[0][0][0])
+        names, stated = [site.name.strip() for site in self.sites], list(map(_stated_element, self.sites))
+        atoms = atoms_of(_elements(self.sites, stated), [atom.pos.tolist() for atom in found])
+        if not all(stated):
+            check_named_elements(atoms, names)
+        if "CRYST1" in self.crystal and set(structure.cell.parameters[:3]) not in ({0}, {1}):  # those mean none
+            atoms.cell, atoms.pbc = _cell(structure, self.crystal["CRYST1"]), True
+        atoms.new_array("occupancy", np.round([atom.occ for atom in found], 5))
+        atoms.new_array("bfactor", np.round([atom.b_iso for atom in found], 3))
+        atoms.new_array("residuenames", np.array([site.residue for site in self.sites]))
+        atoms.new_array("atomtypes", np.array(names))
+        atoms.new_array("residuenumbers", np.array([site.residue_number for site in self.sites]))
         return atoms
 
 
@@ -88,20 +108,13 @@ def pdb_frames(lines: Iterable[str]) -> Iterator[PdbFrame]:
                 sites, crystal = [], {}
             in_model = kind == "MODEL"
         else:
-            crystal[kind] = record
+            crystal[kind + record.text[7:10] * kind.startswith("MTRIX")] = record
     if sites:
         # Many programs end a lone structure with nothing.
         yield finished(last is None and not in_model)
 
 
-def _plain_line(site: Record, element: str) -> str:
-    # Large systems count their residues in hexadecimal or letters.
-    residue_number = site.text[22:26] if site.text[22:26].strip().removeprefix("-").isdecimal() else "    "
-    return f"ATOM  {site.text[6:22]}{residue_number}{site.text[26:76]}{element:>2}"
-
-
-def _elements(sites: list[Record]) -> list[str]:
-    stated = [_stated_element(site) for site in sites]
+def _elements(sites: list[Record], stated: list[str]) -> list[str]:
     unstated = [site for site, element in zip(sites, stated, strict=True) if not element]
     is_aligned = _are_aligned(unstated)
     return [element or _named_element(site, is_aligned) for site, element in zip(sites, stated, strict=True)]
@@ -112,7 +125,7 @@ def _stated_element(site: Record) -> str:
     words = (word for word in re.finditer("[A-Za-z]+", site.text[74:80]) if word.start() < 5 and word.end() > 2)
     word = next((word[0] for word in words), "")
     element = (word if len(word) <= 2 else site.text[76:78].strip()).capitalize()
-    if element and element not in chemical_symbols[1:]:
+    if element and element not in (*chemical_symbols[1:], "D"):
         raise ValueError(f"line {site.number} gives the element {element!r} in columns 77 and 78, which is none")
     return element
 
@@ -144,24 +157,18 @@ def _check_alternatives(sites: list[Record]) -> None:
             raise ValueError(f"line {site.number} gives an atom a second, alternate location. Keep only one of each")
 
 
-def _cell(crystal: dict[str, Record]) -> Cell | None:
-    if not (record := crystal.get("CRYST1")):
-        return None
-    parameters = record.values(6, 15, 24, 33, 40, 47, 54)
-    if set(parameters[:3]) in ({0}, {1}):  # how programs write that there is no cell
-        return None
+def _cell(structure: gemmi.Structure, record: Record) -> NDArray[np.float64]:
     group = re.sub(r"(?<=\S)  +\d+$", "", record.text[54:66].strip())  # Z may lie too far left
     if group.replace(" ", "").upper() not in ("", "P1", "P11"):
         raise ValueError(
             f"its space group is {group}, so it may list only some of the cell's atoms. "
             f"List them all, and write P 1 on line {record.number}"
         )
-    cell: Cell = Cell.new(parameters)
-    if len(crystal) == 4:
-        scale = np.array([crystal[f"SCALE{row}"].values(10, 20, 30, 40) for row in "123"])
-        if not np.allclose(scale, np.eye(3)) and not np.allclose(scale @ cell.array.T, np.eye(3), atol=0.01):
-            raise ValueError(
-                "its SCALE lines give another cell than CRYST1 does with a along x and b in the xy plane. "
-                "Save it as CIF or extended XYZ"
-            )
+    cell = np.array(gemmi.UnitCell(*structure.cell.parameters).orth.mat.tolist()).T
+    scale = np.array(structure.cell.frac.mat.tolist())
+    if not np.allclose(scale, np.eye(3)) and not np.allclose(scale @ cell.T, np.eye(3), atol=0.01):
+        raise ValueError(
+            "its SCALE lines give another cell than CRYST1 does with a along x and b in the xy plane. "
+            "Save it as CIF or extended XYZ"
+        )
     return cell

@@ -6,32 +6,35 @@ import errno
 import functools
 import io
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import ase.io
 from ase import Atoms
-from ase.io.formats import UnknownFileTypeError, filetype, ioformats
+from ase.io.formats import PEEK_BYTES, UnknownFileTypeError, filetype, ioformats
 
-from freshet.cli.cif_reader import cif_readers
+from freshet.cli.ase_formats import Reader as Reader
+from freshet.cli.ase_formats import ase_readers, holding
+from freshet.cli.dft_inputs import INPUT_READERS
 from freshet.cli.gro_reader import gro_frames
-from freshet.cli.pdb_reader import pdb_frames
-from freshet.cli.poscar_text import tidy_poscar
+from freshet.cli.lammps_reader import dump_frames, read_data_file
+from freshet.cli.masses import set_unusual_masses
 from freshet.cli.sdf_reader import sdf_records
 from freshet.cli.structure_checks import check_structure
-from freshet.cli.text_files import is_plain_binary, plain_name, tidy_blocks, tidy_lines
+from freshet.cli.text_files import open_text, plain_name, tidy_lines
+from freshet.cli.vasp_reader import outcar_frames, read_poscar, vasprun_masses, xdatcar_readers
 from freshet.cli.xyz_reader import xyz_frames
 from freshet.errors import StructureError
 
-Reader = Callable[[], Atoms]
-
-# Such files have no usual name, and ASE takes the ending .data for another format.
-_LAMMPS_DATA = re.compile(rb".*\n(?:[ \t]*(?:\d+[ \t]+[a-z].*|#.*)?\n){0,40}[ \t]*\d+[ \t]+atom types\b")
-_NOT_A_MOLECULE_IN_BOHR = re.compile(r"\s*\$(periodic\s+[123]|coord\s+(frac|angs))")
+# These have no usual name, and ASE takes the endings .data and .in for other formats.
+_BY_CONTENT = {
+    "lammps-data": re.compile(r".*\n(?:[ \t]*(?:\d+[ \t]+[a-z].*|#.*)?\n){0,40}[ \t]*\d+[ \t]+atom[ \t]+types\b"),
+    "lammps-dump-text": re.compile(r"\s*ITEM:\s+(UNITS|TIME)"),
+    "espresso-in": re.compile(r"(?:\s*[!#].*\n)*\s*&(control|system)\b", re.IGNORECASE),
+}
+# ASE would go by a word in a comment, or by the POSCAR in POSCAR.cif.
+_BY_ENDING = {".xyz": "extxyz", ".extxyz": "extxyz", ".cif": "cif", ".pdb": "proteindatabank", ".traj": "traj"}
 _ALWAYS_PERIODIC = ("eon", "sys")  # though ASE reads only their cell
-_DATABASE_PAGE = 1000  # rows
 # Failures of the machine, for which the file is not to blame.
 _PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE, errno.EMFILE)
 
@@ -62,10 +65,14 @@ def structures_in(path: Path) -> Iterator[Reader]:
 def file_format(path: Path) -> str:
     """ASE's name for it."""
     with _explained(path):
-        start: Any = io.BytesIO(next(tidy_blocks(path), b"\n"))
-        start.name = str(path.absolute().with_name(plain_name(path)))
-        if _LAMMPS_DATA.match(start.getvalue()):
-            return "lammps-data"
+        text, name = _start_of(path), plain_name(path)
+        for kind, pattern in _BY_CONTENT.items():
+            if pattern.match(text):
+                return kind
+        if (ending := Path(name).suffix.lower()) in _BY_ENDING:
+            return _BY_ENDING[ending]
+        start: Any = io.BytesIO(text.encode() or b"\n")
+        start.name = str(path.absolute().with_name(name))
         with contextlib.suppress(UnknownFileTypeError):
             kind = filetype(start)
             if kind in ioformats and ioformats[kind].can_read:
@@ -73,6 +80,11 @@ def file_format(path: Path) -> str:
     raise UnknownFormatError(
         f"The format of {path} is unknown. Give it its usual name or ending, such as POSCAR, .xyz or .cif."
     )
+
+
+def _start_of(path: Path) -> str:
+    with open_text(path) as text:
+        return text.read(PEEK_BYTES)
 
 
 @contextlib.contextmanager
@@ -92,13 +104,13 @@ def _read_checked(read: Reader, path: Path, kind: str) -> Atoms:
         atoms = read()
     if kind in _ALWAYS_PERIODIC:
         atoms.pbc = atoms.cell.rank == 3
-    check_structure(atoms, path, kind)
+    check_structure(atoms, path)
     return atoms
 
 
 def _readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
     """At least one."""
-    if not any(tidy_blocks(path)):
+    if not _start_of(path).strip():
         raise ValueError("the file is empty")
     found = False
     for read in _format_readers(path, kind, only_last):
@@ -109,73 +121,45 @@ def _readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
 
 
 def _format_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
-    if kind == "extxyz":
-        return _xyz_readers(path, only_last)
-    if kind == "proteindatabank":
-        return (frame.atoms for frame in pdb_frames(tidy_lines(path)))
-    if kind == "gromacs":
-        return (frame.atoms for frame in gro_frames(tidy_lines(path)))
-    if kind in ("sdf", "mol"):
-        return (record.atoms for record in sdf_records(tidy_lines(path)))
-    if kind == "turbomole" and any(map(_NOT_A_MOLECULE_IN_BOHR.match, tidy_lines(path))):
-        raise ValueError("ASE reads such a file only as a molecule in Bohr. Save it as extended XYZ")
-    return _ase_readers(path, kind, only_last)
+    lines = tidy_lines(path)
+    match kind:
+        case "extxyz":
+            for frame in xyz_frames(lines):
+                if only_last:  # a wrong count may hide the true last frame
+                    frame.check()
+                yield functools.partial(frame.structure, keep_spelling=not only_last)
+        case "cif":
+            from freshet.cli.cif_reader import cif_readers  # gemmi is slow to import
 
+            yield from cif_readers(lines)
+        case "proteindatabank":
+            from freshet.cli.pdb_reader import pdb_frames  # likewise
 
-def _xyz_readers(path: Path, only_last: bool) -> Iterator[Reader]:
-    frames = xyz_frames(tidy_lines(path))
-    if only_last:
-        for frame in frames:
-            frame.check()
-        yield frame.atoms
-    else:
-        yield from (functools.partial(frame.atoms, keep_spelling=True) for frame in frames)
-
-
-def _ase_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
-    with _tidy_copy(path, kind) as tidy:
-        if kind == "cif":
-            yield from cif_readers(tidy)
-        elif only_last:
-            yield _holding(ase.io.read(tidy, format=kind, do_not_split_by_at_sign=True))
-        elif kind == "db":
-            yield from _database_readers(tidy)
-        else:
-            yield from map(_holding, ase.io.iread(tidy, format=kind, parallel=False, do_not_split_by_at_sign=True))
-
-
-def _holding(atoms: object) -> Reader:
-    assert isinstance(atoms, Atoms)
-    return lambda: atoms
-
-
-@contextlib.contextmanager
-def _tidy_copy(path: Path, kind: str) -> Iterator[Path]:
-    """A copy in the form that ASE expects, or the file itself if it is binary."""
-    if kind != "vasp" and is_plain_binary(path):
-        yield path.absolute()
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, plain_name(path))
-        with copy.open("wb") as file:
-            file.writelines([tidy_poscar(b"".join(tidy_blocks(path)))] if kind == "vasp" else tidy_blocks(path))
-        yield copy
-
-
-def _database_readers(path: Path) -> Iterator[Reader]:
-    """ASE's reader would hold all rows at once, and drop their keys."""
-    from ase.db import connect  # slow to import
-
-    database = connect(path, serial=True)
-    for offset in range(0, database.count(), _DATABASE_PAGE):
-        for row in database.select(offset=offset, limit=_DATABASE_PAGE):
-            yield functools.partial(_row_atoms, row)
-
-
-def _row_atoms(row: Any) -> Atoms:
-    atoms: Atoms = row.toatoms()
-    atoms.info |= {**row.data, **row.key_value_pairs}
-    return atoms
+            yield from (frame.atoms for frame in pdb_frames(lines))
+        case "gromacs":
+            yield from (frame.atoms for frame in gro_frames(lines))
+        case "sdf" | "mol":
+            yield from (record.atoms for record in sdf_records(lines))
+        case "lammps-dump-text":
+            yield from (frame.atoms for frame in dump_frames(lines))
+        case "lammps-data":
+            yield holding(read_data_file(list(lines)))
+        case "vasp":
+            yield holding(read_poscar(path))
+        case "vasp-xdatcar":
+            yield from xdatcar_readers(path)
+        case "vasp-out":
+            yield from map(holding, outcar_frames(path))
+        case "vasp-xml":
+            masses = vasprun_masses(lines)
+            for read in ase_readers(path, kind, only_last):
+                if len(masses) == len(atoms := read()):
+                    set_unusual_masses(atoms, masses)
+                yield holding(atoms)
+        case _ if kind in INPUT_READERS:
+            yield holding(INPUT_READERS[kind](list(lines)))
+        case _:
+            yield from ase_readers(path, kind, only_last)
 
 
 def _explain(error: Exception) -> str:

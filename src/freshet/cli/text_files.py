@@ -1,69 +1,69 @@
-"""Undoes the many ways in which text is saved: compression, encodings and line ends. Memory use is constant."""
+"""Opens files whatever their compression, encoding and line ends. Memory use is constant."""
 
-import bz2
-import codecs
-import gzip
-import lzma
+import contextlib
+import io
+import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_START = 4096  # bytes, enough to tell text from binary
-_BLOCK = 1 << 16
+import charset_normalizer
+from xopen import xopen
+
+_COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
+# Each of the last two keeps ASCII as it is, so a wrong choice can change a comment but never a number.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_SAMPLE = 1 << 16  # bytes
+_NOT_ASCII = bytes(range(128, 256))
+
+
+class NamedText(io.TextIOWrapper):
+    """Some of ASE's readers find the files that belong to a stream by its name."""
+
+    name = ""
 
 
 def plain_name(path: Path) -> str:
     return _COMPRESSED_SUFFIX.sub("", path.name)
 
 
-def is_binary(content: bytes) -> bool:
-    return b"\0" in content[:_START] and not content.startswith(_UTF16)
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    # Given no name, xopen goes by the content. Browsers unpack a download and leave its ending.
+    with path.open("rb") as file, open(file.fileno(), "rb", closefd=False) as unnamed:
+        yield xopen(unnamed, "rb", threads=0)
 
 
-def is_plain_binary(path: Path) -> bool:
-    """Whether there is nothing to undo."""
-    with path.open("rb") as file:
-        start = file.read(_START)
-    return is_binary(start) and not start.startswith(tuple(_DECOMPRESSORS))
-
-
-def tidy_blocks(path: Path) -> Iterator[bytes]:
-    """The decompressed content. Text comes as whole lines of UTF-8, with Unix line ends and no blank tail."""
-    with path.open("rb") as file:
-        start = file.read(_START)
-    opener = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), open)
-    with opener(path, "rb") as file:
-        block = file.read(_BLOCK)
-        if is_binary(block):
-            yield block
-            yield from iter(lambda: file.read(_BLOCK), b"")
-            return
-        # Other encodings differ from UTF-8 only in comments.
-        decoder = codecs.getincrementaldecoder("utf-16" if block.startswith(_UTF16) else "utf-8-sig")("replace")
-        held = ""  # the last line that is not blank, and all after it
-        while block:
-            held += decoder.decode(block)
-            filled = len(held.rstrip())
-            if cut := max(held.rfind("\n", 0, filled), held.rfind("\r", 0, filled)) + 1:
-                yield _tidy(held[:cut])
-                held = held[cut:]
-            block = file.read(_BLOCK)
-        if last := (held + decoder.decode(b"", final=True)).rstrip():
-            yield _tidy(last + "\n")
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[NamedText]:
+    with open_bytes(path) as file:
+        sample = file.read(_SAMPLE).rstrip(_NOT_ASCII)  # so as not to end within a character
+    # A table of numbers looks like noise to the default threshold.
+    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1e9).best()
+    assert found is not None  # any bytes are Latin-1
+    encoding = "utf_8_sig" if found.encoding == "utf_8" else found.encoding
+    with open_bytes(path) as file, NamedText(file, encoding, "replace") as text:
+        text.name = str(path.absolute())
+        yield text
 
 
 def tidy_lines(path: Path) -> Iterator[str]:
-    """Without their line ends."""
-    for block in tidy_blocks(path):
-        if is_binary(block):
-            raise ValueError("it is not text")
-        yield from block.decode().split("\n")[:-1]
-
-
-def _tidy(text: str) -> bytes:
-    unix = re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
-    return unix.replace("\N{NO-BREAK SPACE}", " ").encode()
+    """Without their line ends, and without the blank lines at the end of the file."""
+    blanks = 0
+    with open_text(path) as text:
+        text.reconfigure(newline="")
+        for previous, line in itertools.pairwise(itertools.chain([""], text)):
+            if line == "\r\n" and previous.endswith("\r"):  # one line end, converted for Windows twice
+                continue
+            if "\0" in line:
+                raise ValueError("it is not text. If it is UTF-16 with no byte-order mark, save it as UTF-8")
+            if not line.isascii():  # files that were joined have a byte-order mark within
+                line = line.replace("\N{NO-BREAK SPACE}", " ").lstrip("\ufeff")
+            if not line or line.isspace():
+                blanks += 1
+                continue
+            if blanks:
+                yield from [""] * blanks
+                blanks = 0
+            yield line.rstrip("\r\n")

@@ -6,10 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from ase import Atoms
+from ase import Atoms, units
 from ase.calculators.calculator import all_properties
 
-_CELL_KEY = re.compile(r"\blattice(?=\s*=\s*[\"'\[{])", re.IGNORECASE)
+from freshet.cli.masses import check_masses
+from freshet.cli.xyz_columns import read_columns
+from freshet.cli.xyz_comment import parse_comment, standard_keys
+
+_CHARGEMOL = re.compile(r"\s*(jmolscript:|nonperiodic system)", re.IGNORECASE)
 _WORD_VALUE = re.compile(r'(?<!\S)([^\s="]+)=("?)([^\s"]+)\2(?!\S)')
 
 
@@ -33,13 +37,39 @@ class XyzFrame(NamedTuple):
                 raise self._no_count(index)
 
     def atoms(self, keep_spelling: bool = False) -> Atoms:
+        """As ASE reads it, which is right for a frame that Freshet wrote."""
+        self.check()
+        return self._read(self.lines, parse_comment(self.lines[1]), keep_spelling)
+
+    def structure(self, keep_spelling: bool = False) -> Atoms:
+        """As the program or the person that wrote it meant it."""
+        self.check()
+        count = int(self.lines[0])
+        info, length = standard_keys(self.lines[1], self.numbers[1])
+        columns = read_columns(info, self.lines[2 : count + 2], self.numbers[2 : count + 2], self.lines[1])
+        info["Properties"] = columns.properties
+        atoms = self._read([*self.lines[:2], *columns.rows, *self.lines[count + 2 :]], info, keep_spelling)
+        atoms.positions *= length
+        if len(self.lines) > count + 2:  # VEC lines
+            atoms.cell *= length
+        if atoms.calc is not None:
+            atoms.calc.atoms = atoms.copy()
+        columns.name_atoms(atoms)
+        # GPUMD's columns, in amu and A/fs.
+        if np.shape(atoms.arrays.get("mass", ())) == (count,) and "masses:" not in columns.properties:
+            atoms.set_masses(atoms.arrays["mass"])
+        if atoms.has("masses"):
+            check_masses(atoms.get_masses())
+        if np.shape(atoms.arrays.get("vel", ())) == (count, 3) and not atoms.has("momenta"):
+            atoms.set_velocities(atoms.arrays["vel"] / units.fs)
+        return atoms
+
+    def _read(self, lines: list[str], info: dict[str, Any], keep_spelling: bool) -> Atoms:
         from ase.io.extxyz import read_xyz  # slow to import
 
-        self.check()
-        if set(_CELL_KEY.findall(self.lines[1])) - {"Lattice"}:
-            raise ValueError(f"line {self.numbers[1]} must spell the key of the cell 'Lattice'")
-        text = io.StringIO("\n".join(self.lines) + "\n")
-        atoms: Atoms = next(read_xyz(text, 0, _parse_comment))
+        # ASE calls the parser only for a comment that is not blank.
+        text = io.StringIO("\n".join([lines[0], lines[1].strip() or " ".join(info), *lines[2:], ""]))
+        atoms: Atoms = next(read_xyz(text, 0, lambda _: info))
         if keep_spelling:
             _restore_spelling(atoms.info, self.lines[1])
         return atoms
@@ -63,17 +93,17 @@ def xyz_frames(lines: Iterable[str]) -> Iterator[XyzFrame]:
             if frame.lines:
                 yield frame
             frame, wants_comment = XyzFrame([], []), True
+        elif frame.numbers and frame.numbers[-1] < number - 1 and _is_whole_chargemol_frame(frame):
+            break  # notes and tables follow, after a blank line
         frame.numbers.append(number)
         frame.lines.append(line)
     if frame.lines:
         yield frame
 
 
-def _parse_comment(line: str) -> dict[str, Any]:
-    from ase.io.extxyz import key_val_str_to_dict
-
-    # ASE would make a flag of each word in a plain title, and a result of the word "energy".
-    return key_val_str_to_dict(line) if "=" in line else {"comment": line}
+def _is_whole_chargemol_frame(frame: XyzFrame) -> bool:
+    lines = frame.lines
+    return len(lines) > 2 and lines[0].strip() == str(len(lines) - 2) and bool(_CHARGEMOL.match(lines[1]))
 
 
 def _restore_spelling(info: dict[str, Any], comment: str) -> None:
@@ -81,5 +111,5 @@ def _restore_spelling(info: dict[str, Any], comment: str) -> None:
         value = info.get(key)
         if isinstance(value, np.number) and key not in all_properties and str(value) != word:
             # The match may lie inside another key's quoted text.
-            is_its_own = str(_parse_comment(f"key={word}")["key"]) == str(value)
+            is_its_own = str(parse_comment(f"key={word}")["key"]) == str(value)
             info[key] = Spelling(word) if is_its_own else value
