@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gemmi import cif
@@ -18,7 +18,7 @@ class Items:
     """A block's values by tag. Tags are in lower case, and with the underscore where the newer ones have a dot."""
 
     def __init__(self, block: Any) -> None:  # gemmi's annotations give an item's parts no type
-        self._columns: dict[str, list[list[str]]] = {}  # more than one if a tag is repeated
+        self._columns: dict[str, list[Sequence[str]]] = {}  # more than one if a tag is repeated
         for item in block:
             pair = item.pair or ()
             tags, values = (item.loop.tags, item.loop.values) if item.loop else (pair[:1], pair[1:])

@@ -56,11 +56,11 @@ class XyzFrame(NamedTuple):
             atoms.calc.atoms = atoms.copy()
         columns.name_atoms(atoms)
         # GPUMD's columns, in amu and A/fs.
-        if np.shape(atoms.arrays.get("mass", ())) == (count,) and "masses:" not in columns.properties:
+        if np.shape(atoms.arrays.get("mass", 0)) == (count,) and "masses:" not in columns.properties:
             atoms.set_masses(atoms.arrays["mass"])
         if atoms.has("masses"):
             check_masses(atoms.get_masses())
-        if np.shape(atoms.arrays.get("vel", ())) == (count, 3) and not atoms.has("momenta"):
+        if np.shape(atoms.arrays.get("vel", 0)) == (count, 3) and not atoms.has("momenta"):
             atoms.set_velocities(atoms.arrays["vel"] / units.fs)
         return atoms
 
