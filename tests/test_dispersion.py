@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from importlib.resources import files
 
 import numpy as np
@@ -18,6 +19,7 @@ import freshet
 from freshet import FreshetCalculator, ModelError, StructureError, _core
 from freshet.cli import main
 from freshet.devices import nvrtc_libraries
+from freshet.dispersion import d3_operator
 from freshet.loading import ModelChoice
 from freshet.model_file import serialise
 
@@ -116,6 +118,29 @@ def test_each_instruction_set_and_precision(no_model, monkeypatch, dispersion, d
         assert_results(calculator, far_apart(), dftd3(far_apart(), dispersion), floor)
 
 
+def dftd3_knows(dispersion, xc):
+    try:
+        DAMPINGS[dispersion](method=xc)
+    except RuntimeError:
+        return False
+    return True
+
+
+@on_each_damping
+def test_no_functional_of_dftd3_is_missing(dispersion):
+    """The package can't list the names that it computes with, and its table lacks some of them."""
+    ours = json.loads(files("freshet.dispersion").joinpath("functionals.json").read_text())
+    listed = re.findall(
+        r'^\[parameter\."?([^]"]+)', files("dftd3").joinpath("parameters.toml").read_text(), re.MULTILINE
+    )
+    unlisted = ["revPBE0", "M06-HF", "HCTH120", "BOP", "PBE38", "B3LYP-G", "DM21", "Slater-Dirac-exchange"]
+    candidates = {*listed, *unlisted, *ours["bj"], *ours["zero"], *ours["aliases"]}
+    known = [xc for xc in candidates if dftd3_knows(dispersion, xc)]
+    assert len(known) > 90
+    for xc in known:
+        assert d3_operator([1], dispersion, xc).weights.any()
+
+
 @on_each_damping
 def test_every_functional_has_the_parameters_of_dftd3(tmp_path, dispersion):
     table = json.loads(files("freshet.dispersion").joinpath("functionals.json").read_text())
@@ -124,7 +149,7 @@ def test_every_functional_has_the_parameters_of_dftd3(tmp_path, dispersion):
     model = write_no_model(tmp_path / "nothing.freshet", atoms.numbers.tolist())
     aliases = {alias: name for alias, name in table["aliases"].items() if name in names}
     # dftd3 knows some only by their aliases.
-    for xc in [*aliases, *(name for name in names if "_" not in name or name not in aliases.values())]:
+    for xc in [*aliases, *(name for name in names if dftd3_knows(dispersion, name) or name not in aliases.values())]:
         energy = exact(model, threads=1, dispersion=dispersion, xc=xc.upper()).get_potential_energy(atoms)
         assert energy == pytest.approx(dftd3(atoms, dispersion, xc)["energy"], rel=1e-6), xc
 

@@ -34,8 +34,18 @@ for damping, keys in {"bj": ("s6", "s8", "a1", "a2"), "zero": ("s6", "s8", "rs6"
     rows = {xc: defaults | entry["d3"][damping] for xc, entry in table["parameter"].items() if damping in entry["d3"]}
     assert all(row["alp"] == 14 for row in rows.values())
     fits[damping] = {xc: [row[key] for key in keys] for xc, row in sorted(rows.items())}
-# The dftd3 package lacks these two, so nothing could check them.
-del fits["zero"]["dsdblyp"], fits["zero"]["slaterdirac"]
+del fits["zero"]["dsdblyp"]  # the dftd3 package lacks it, so nothing could check it
 fits["zero"]["opbe"][1] = 2.055  # what the dftd3 package computes with; the table has 2.033
+# Published fits, as s8 and rs6, that the dftd3 package computes with and the table lacks.
+OMITTED = {
+    "bop": (1.975, 0.929),
+    "hcth120": (1.206, 1.221),
+    "m06hf": (0.0, 1.446),
+    "pbe38": (0.998, 1.333),
+    "revpbe0": (0.792, 0.949),
+}
+fits["zero"] = dict(sorted((fits["zero"] | {xc: [1.0, *fit, 1.0] for xc, fit in OMITTED.items()}).items()))
 fits["aliases"] = tomllib.loads((source / "aliases.toml").read_text())["alias"]
+fits["aliases"] |= dict.fromkeys(["b3lyp3", "b3lypg", "dm21", "dm21m", "dm21mc", "dm21mu"], "b3lyp")
+fits["aliases"]["slaterdiracexchange"] = "slaterdirac"
 (folder / "functionals.json").write_text(json.dumps(fits).replace("], ", "],\n") + "\n")
