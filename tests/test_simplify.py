@@ -1,5 +1,7 @@
 """Simplifying keeps a graph's results, and finds the savings that the kernels rely on."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -224,3 +226,11 @@ def test_an_energy_of_the_element_alone_ends_up_in_the_offsets():
     build = Builder()
     simple = checked_simplify(build.finish(build.linear([build.embedding(4)], SCALAR)))
     assert simple.operators == [Linear(0, [])]
+
+
+def test_an_unknown_operator_is_not_taken_to_read_nothing():
+    builder = Builder()
+    square = dataclasses.make_dataclass("Square", ["output", "input"])
+    builder.graph.energy = builder.add(square, SCALAR, builder.embedding(1))
+    with pytest.raises(NotImplementedError, match="Square"):
+        simplify(builder.graph)

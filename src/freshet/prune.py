@@ -1,6 +1,7 @@
 """Removes from a graph what is always zero or can't reach the energy."""
 
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 from freshet.graph import (
     Bias,
     Block,
+    ChargeAndSpin,
     Contract,
     Convolve,
+    Density,
     EdgeLayer,
     Gate,
     Gather,
@@ -21,6 +24,7 @@ from freshet.graph import (
     PairRadial,
     Project,
     Radial,
+    Repulsion,
     Term,
 )
 
@@ -68,11 +72,20 @@ def blocks_read(graph: Graph, operator: Operator, outputs: set[int] | None = Non
             return {
                 (operator.input, int(block)) for block in _owners(graph.values[operator.input])[factors[factors >= 0]]
             }
-        case Normalise() if outputs:
-            return {(operator.divisor, 0)} | {(operator.input, block) for block in outputs}
-        case EdgeLayer() | Gather() | Project() if outputs and operator.input is not None:
+        case Normalise():
+            return {(operator.divisor, 0)} | {(operator.input, block) for block in outputs} if outputs else set()
+        case EdgeLayer() | Gather() | Project():
+            if not outputs or operator.input is None:
+                return set()
             return {(operator.input, block) for block in range(len(graph.values[operator.input]))}
-    return set()
+        case Density() | Repulsion() | ChargeAndSpin():
+            return set()
+    _unknown(operator)
+
+
+def _unknown(operator: NoReturn) -> NoReturn:
+    """The argument's type makes mypy report an operator that has no case."""
+    raise NotImplementedError(f"prune.py doesn't know which values a {type(operator).__name__} reads. Add its case.")
 
 
 def _without_zeros(graph: Graph) -> list[Operator]:
@@ -194,9 +207,13 @@ class _Numbering:
                 return replace(
                     operator, output=output, input=self.values[operator.input], divisor=self.values[operator.divisor]
                 )
-            case EdgeLayer() | Gather() | Project() if operator.input is not None:
+            case EdgeLayer() | Gather() | Project():
+                if operator.input is None:
+                    return replace(operator, output=output)
                 return replace(operator, output=output, input=self.values[operator.input])
-        return replace(operator, output=output)
+            case Density() | Repulsion() | ChargeAndSpin():
+                return replace(operator, output=output)
+        _unknown(operator)
 
     def _rewrite_convolution(self, convolve: Convolve) -> Convolve:
         live, sources = self._live[convolve.output], self._blocks[convolve.input]
