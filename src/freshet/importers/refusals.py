@@ -1,14 +1,21 @@
 """Files that are given in place of a usable model: what each looks like, and what to use instead."""
 
+import re
+
 from freshet.errors import ModelError
 from freshet.importers.archive import Archive, StandIn
 
 _ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 
+_START = 1 << 16  # bytes; a page may begin with long comments or many blank lines
+# Markup, perhaps after a server's headers, or as browsers save a page in one file: MHTML, or Safari's web archive.
+_WEB_PAGE = re.compile(rb"<[!?a-z]|(http/|from: |mime-version:|bplist00).*?(html|webmainresource)", re.DOTALL)
+
 _USABLE = (
     "Use a MACE *.model, *_compiled.model or *-lammps.pt, a SevenNet checkpoint or deployed_serial.pt, "
     "a NequIP or Allegro *.nequip.zip, *.nequip.pth or deployed.pth, or a .freshet file."
 )
+_NEQUIP_WEIGHTS = re.compile(r"(^|\.)(layer0_convnet\.conv|allegro\.latents)\.")
 _ORIGINAL = "Use the MACE *.model, SevenNet checkpoint or *.nequip.zip that it was made from."
 
 
@@ -20,13 +27,18 @@ def refuse_other_containers(content: bytes) -> None:
         raise ModelError("The file is empty. Download or copy it again.")
     if _ZIP_SIGNATURES[0].startswith(content):
         raise ModelError("The file is truncated, as by half a download. Download or copy it again.")
-    start = content[:1024].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    # Without the zero bytes and byte-order marks, ASCII reads the same in UTF-8 and UTF-16.
+    start = content[:_START].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").lower()
     if start.startswith(b"version https://git-lfs"):
         raise ModelError("It is a Git LFS pointer, not the model itself. Run `git lfs pull` in its repository.")
-    if start.startswith(b"<") and (b"html" in start or b"<?xml" in start):
+    if _WEB_PAGE.match(start):
         raise ModelError(
-            "It is an HTML or XML page, such as a server's error page. Download the model again, from the link to "
-            "the raw file."
+            "It is an HTML or XML page, such as a server's error page or a saved web page. Download the model again, "
+            "from the link to the raw file."
+        )
+    if start.startswith(b'{"'):
+        raise ModelError(
+            "It is JSON text, such as a server's answer. Download the model from the link to the raw file."
         )
     if content.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or content[257:262] == b"ustar":
         raise ModelError("It is a compressed file or a tar archive. Unpack it, and use the model inside.")
@@ -52,6 +64,12 @@ def refuse_other_exports(archive: Archive) -> None:
             "It is a MACE training checkpoint, which has weights but no architecture. Use the *.model file that "
             "mace_run_train writes when it ends."
         )
+    if _is_old_nequip_training_file(archive.data):
+        raise ModelError(
+            "It is a NequIP or Allegro training file, such as best_model.pth, last_model.pth or trainer.pth, which has "
+            "no architecture. Use the file that `nequip-deploy build --train-dir FOLDER deployed.pth` makes from its "
+            "folder or, from nequip 0.7 on, the *.nequip.zip of `nequip-package build`."
+        )
 
 
 def explain_foreign(archive: Archive) -> ModelError:
@@ -60,6 +78,14 @@ def explain_foreign(archive: Archive) -> ModelError:
         return ModelError(f"It is a zip archive, but not one of torch's. If a model is inside, unpack it. {_USABLE}")
     held = archive.data.kind if isinstance(archive.data, StandIn) else "plain data"
     return ModelError(f"It is a torch file that holds {held}, not a MACE, SevenNet, NequIP or Allegro model. {_USABLE}")
+
+
+def _is_old_nequip_training_file(saved: object) -> bool:
+    """Before release 0.7, training wrote bare state dicts, and the trainer's own state."""
+    if not isinstance(saved, dict):
+        return False
+    is_trainer = isinstance(saved.get("progress"), dict) and "best_model_path" in saved["progress"]
+    return is_trainer or any(isinstance(key, str) and _NEQUIP_WEIGHTS.search(key) for key in saved)
 
 
 def _is_nequip_checkpoint(archive: Archive) -> bool:
