@@ -26,7 +26,7 @@ from freshet.devices import nvrtc_libraries
 from freshet.loading import load_model
 from freshet.model_file import serialise
 from freshet.named_models.catalogue import MIT, NamedModel
-from freshet.named_models.web_download import DownloadError
+from freshet.named_models.errors import DownloadError
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="forks, and mounts as Linux does"),
@@ -44,7 +44,7 @@ class Publisher:
     def upstream_copies(self):
         return ()
 
-    def download(self):
+    def download(self, partial):
         if os.environ.get("OFFLINE"):
             raise DownloadError("there is no network.")
         return {self: PUBLISHED}

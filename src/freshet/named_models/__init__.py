@@ -4,16 +4,15 @@ import contextlib
 import difflib
 import fcntl
 import hashlib
-import io
 import sys
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from freshet.cache import cache_folder, write_atomically
 from freshet.errors import ModelError
+from freshet.named_models.architecture import architecture_of
 from freshet.named_models.catalogue import ALIASES, MODELS, NamedModel
-from freshet.named_models.web_download import DownloadError
+from freshet.named_models.errors import DownloadError
 
 
 def find(text: str) -> NamedModel | None:
@@ -66,6 +65,7 @@ def cache_path(model: NamedModel) -> Path:
 
 def _places(model: NamedModel) -> Iterator[Path]:
     yield cache_path(model)
+    yield cache_folder("downloads") / model.source.file_name  # from before its hash was pinned
     yield from model.source.upstream_copies()
 
 
@@ -77,14 +77,17 @@ def _holds(path: Path, model: NamedModel) -> bool:
 
 
 def _fault(content: bytes, model: NamedModel) -> str | None:
+    found = hashlib.sha256(content).hexdigest()
     if model.sha256:
-        found = hashlib.sha256(content).hexdigest()
         return None if found == model.sha256 else f"has sha256 {found}, but the published one has {model.sha256}"
-    # Every model is a zip archive, whose own checksums show a truncated or damaged copy.
-    with contextlib.suppress(Exception), zipfile.ZipFile(io.BytesIO(content)) as archive:  # it fails in every way
-        if archive.testzip() is None:
-            return None
-    return "is damaged, or is something else, such as a proxy's error page"
+    if other := next((each.name for each in MODELS.values() if each.sha256 == found), None):
+        return f"is that of {other}"
+    architecture = architecture_of(content)
+    if architecture is None:
+        return "is damaged, or is something else, such as a proxy's error page"
+    return (
+        None if architecture == model.architecture else f"has {architecture}, but {model.name} has {model.architecture}"
+    )
 
 
 def _download(model: NamedModel) -> None:
@@ -93,8 +96,15 @@ def _download(model: NamedModel) -> None:
         # Not Python's warning, which many scripts filter out. The LAMMPS plugin passes on a line that starts so.
         print(f"freshet: warning: {model.name} is under the licence {model.licence}.", file=sys.stderr)
     sys.stderr.flush()
-    files = model.source.download()
-    if fault := _fault(files[model.source], model):
+    path = cache_path(model)
+    partial = path.with_name(f".{path.name}.partial")
+    # What an earlier run left may be the start of something else, so a fault then earns a second try.
+    for _ in range(1 + partial.exists()):
+        files = model.source.download(partial)
+        partial.unlink(missing_ok=True)
+        if not (fault := _fault(files[model.source], model)):
+            break
+    else:
         raise DownloadError(f"the file that came {fault}. It was discarded.")
     # Keeping all of a wheel's models takes no more room than keeping the wheel, and spares a second download.
     for each in MODELS.values():

@@ -1,11 +1,13 @@
 """The published models that have a name.
 
 Addresses are those in mace-torch 0.3.17, sevenn 0.13.0 and nequip 0.19.1. The publishers state no hashes there. Those
-of the wheel's files were computed from it. Any other is pinned only if several unrelated public projects record it.
+of the wheel's files were computed from it. The others are those that public projects record. A name with no hash has
+the architecture that SevenNet's manual gives.
 """
 
 from dataclasses import dataclass
 
+from freshet.named_models.architecture import Architecture
 from freshet.named_models.sources import MaceRelease, NequipNet, SevenNetRelease, Source, WheelMember
 from freshet.named_models.wheel_download import Wheel
 
@@ -22,6 +24,7 @@ class Licence:
 
 MIT = Licence("MIT", "any use, with the makers' notice kept (https://opensource.org/license/mit)")
 CC_BY = Licence("CC-BY-4.0", "any use, with credit to the makers (https://creativecommons.org/licenses/by/4.0)")
+GPL = Licence("GPL-3.0", "any use; what you distribute must stay under it (https://www.gnu.org/licenses/gpl-3.0)")
 ASL = Licence("ASL", "academic use only, no commercial use (https://github.com/gabor1/ASL)", allows_commerce=False)
 
 
@@ -32,6 +35,7 @@ class NamedModel:
     licence: Licence
     source: Source
     sha256: str | None = None
+    architecture: Architecture | None = None  # which is checked if there is no hash
 
 
 _MACE_MP = "https://github.com/ACEsuit/mace-mp/releases/download"
@@ -216,17 +220,20 @@ _ALL = [
         WheelMember(_SEVENN, "sevenn/pretrained_potentials/SevenNet_MF_0/checkpoint_sevennet_mf_0.pth"),
         "81791329b37d445f46b531578c182c41792d98c7814222c9e5dde276402225fd",
     ),
+    # These two were released before SevenNet changed its licence to MIT, and are not in its later wheels.
     NamedModel(
         "7net-mf-ompa",
         "OMat24, sAlex and MPtrj; heads mpa and omat24",
-        MIT,
+        GPL,
         SevenNetRelease(f"{_SEVENNET}/v0.11.0.cp/checkpoint_sevennet_mf_ompa.pth", "SevenNet_MF_ompa"),
+        architecture=Architecture(layers=5, lmax=3, heads=2),
     ),
     NamedModel(
         "7net-omat",
         _OMAT,
-        MIT,
+        GPL,
         SevenNetRelease(f"{_SEVENNET}/v0.11.0.cp/checkpoint_sevennet_omat.pth", "SevenNet_omat"),
+        architecture=Architecture(layers=5, lmax=3, heads=1),
     ),
     NamedModel(
         "7net-omni",
@@ -240,12 +247,14 @@ _ALL = [
         _CROSS_DOMAIN,
         MIT,
         SevenNetRelease(f"{_SEVENNET}/v0.12.1.cp/checkpoint_sevennet_omni_i8.pth", "SevenNet_omni_i8"),
+        architecture=Architecture(layers=8, lmax=3, heads=13),
     ),
     NamedModel(
         "7net-omni-i12",
         _CROSS_DOMAIN,
         MIT,
         SevenNetRelease(f"{_SEVENNET}/v0.12.1.cp/checkpoint_sevennet_omni_i12.pth", "SevenNet_omni_i12"),
+        "771543388f360d2762e09f62de685bfb85e9f637a06575f2545f03974d6f0522",
     ),
     NamedModel(
         "nequip-oam-s",
@@ -254,7 +263,13 @@ _ALL = [
         NequipNet(_NEQUIP, "mir-group/NequIP-OAM-S:0.1"),
         "63d4bafd872850a014fd21dedeea416b61173a17750dee0b2b8dd2b126f407aa",
     ),
-    NamedModel("nequip-oam-m", _OAM, CC_BY, NequipNet(_NEQUIP, "mir-group/NequIP-OAM-M:0.1")),
+    NamedModel(
+        "nequip-oam-m",
+        _OAM,
+        CC_BY,
+        NequipNet(_NEQUIP, "mir-group/NequIP-OAM-M:0.1"),
+        "3b528d235a98d6daa582ab17d4bac44aa108659b8a69046ba8f4f51c257fb328",
+    ),
     NamedModel(
         "nequip-oam-l",
         _OAM,
@@ -269,7 +284,27 @@ _ALL = [
         NequipNet(_NEQUIP, "mir-group/NequIP-OAM-XL:0.1"),
         "99c3799b28026f1ecf66c413292038a27a0749d4d4d7cd0b3a642f2e68df9e9c",
     ),
-    NamedModel("nequip-mp-l", _MPTRJ, CC_BY, NequipNet(_NEQUIP, "mir-group/NequIP-MP-L:0.1")),
+    NamedModel(
+        "nequip-mp-l",
+        _MPTRJ,
+        CC_BY,
+        NequipNet(_NEQUIP, "mir-group/NequIP-MP-L:0.1"),
+        "dfbb68f6fab8d8135fc2be9c1cd92d468fe858254f2454fb891ea0da08dd6592",
+    ),
+    NamedModel(
+        "allegro-oam-l",
+        _OAM,
+        CC_BY,
+        NequipNet(_NEQUIP, "mir-group/Allegro-OAM-L:0.1"),
+        "3f0d3ca7bb136d4c2ee76278170fcbe756436f037e16c673a86e2c57d271c64e",
+    ),
+    NamedModel(
+        "allegro-mp-l",
+        _MPTRJ,
+        CC_BY,
+        NequipNet(_NEQUIP, "mir-group/Allegro-MP-L:0.1"),
+        "ccc412a2e46b70528235067d45baab2bcc8ca48fda85516529de6caa030eeb8b",
+    ),
 ]
 MODELS = {model.name: model for model in _ALL}
 

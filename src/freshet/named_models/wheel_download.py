@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from freshet.named_models.web_download import DownloadError
+from freshet.named_models.errors import DownloadError
 
 _STANDARD_ERROR = 2
 

@@ -1,0 +1,31 @@
+"""What tells a SevenNet checkpoint from its sister models, for the names whose hash is not known."""
+
+from dataclasses import dataclass
+
+from freshet.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Architecture:
+    layers: int
+    lmax: int
+    heads: int
+
+    def __str__(self) -> str:
+        return f"{self.layers} layers, l up to {self.lmax} and {self.heads} head{'s' * (self.heads != 1)}"
+
+
+def architecture_of(content: bytes) -> Architecture | None:
+    """None if it is no sound SevenNet checkpoint. Reading it checks the archive's checksums."""
+    from freshet.importers import sevennet
+    from freshet.importers.archive import Archive
+
+    try:
+        archive = Archive(content)
+        if not (isinstance(archive.data, dict) and sevennet.recognises(archive)):
+            return None
+        settings = archive.data["config"]
+        heads = len(settings["_modal_map"]) if settings.get("use_modality") else 1
+        return Architecture(settings["num_convolution_layer"], settings["lmax"], heads)
+    except (ModelError, LookupError, TypeError):
+        return None

@@ -1,0 +1,2 @@
+class DownloadError(Exception):
+    """Its text goes on from "Can't download NAME: "."""
