@@ -12,7 +12,7 @@ from synthetic import make_graph
 
 from freshet import FreshetError, ModelError, _core
 from freshet import graph as g
-from freshet.model_file import read_outline, serialise
+from freshet.model_file import read_outline, read_states, serialise
 
 CONTENT = serialise(make_graph("contract"))
 
@@ -100,6 +100,35 @@ def test_pair_cutoffs_that_can_not_be_kept(envelope, length, message):
     radial.envelope, radial.transform = envelope, g.PairCutoffs(np.full((4, 4), length))
     with pytest.raises(ModelError, match=message):
         load(graph)
+
+
+@pytest.mark.parametrize("onset", [4.0, 4.5])
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [("cpu", "float64"), ("cpu", "float32"), pytest.param("cuda", "float32", marks=pytest.mark.gpu)],
+)
+def test_an_envelope_that_starts_at_the_cutoff_is_always_one(device, dtype, onset):
+    """As in SevenNet-0's first export."""
+
+    def model(onset):
+        graph = make_graph("gate")
+        for operator in graph.operators:
+            if isinstance(operator, g.Convolve):
+                operator.radial.envelope = g.XplorEnvelope(onset)
+        return load(graph)
+
+    atoms = disordered()
+    expected = compute(REFERENCE.engine(model(4.0 - 1e-9)), atoms).forces
+    actual = compute(Backend(device, dtype).engine(model(onset)), atoms).forces
+    np.testing.assert_allclose(actual, expected, atol=(1e-7 if dtype == "float64" else 1e-4) * np.abs(expected).max())
+
+
+def test_a_state_is_seen_in_every_version_that_can_hold_one():
+    for style, version in [("gate", 2), ("edges", 3)]:
+        graph = make_graph(style)
+        assert read_states(serialise(graph)) is None
+        graph.state = g.State(1.0, 2.0)
+        assert (read_outline(serialise(graph))["version"], read_states(serialise(graph))) == (version, graph.state)
 
 
 def test_a_radial_network_with_kinks_is_refused_and_not_approximated():

@@ -9,11 +9,13 @@ from nequip_fixtures import DEPLOYED, NAMES, PACKAGES, export, package, upstream
 from sevennet_fixtures import structures
 from test_sevennet_parity import FLOAT32, FLOAT64, disagreements
 
-from freshet import FreshetCalculator
+from freshet import FreshetCalculator, _core
 from freshet.cli import main
+from freshet.energy_units import require_electron_volts
 from freshet.errors import ModelError, StructureError
 from freshet.importers import e3nn_layers, nequip
 from freshet.importers.archive import Archive, StandIn
+from freshet.loading import ModelChoice
 from freshet.model_file import serialise
 
 pytestmark = pytest.mark.upstream
@@ -54,6 +56,24 @@ def test_an_export_with_named_types_runs_once_they_are_stated(tmp_path):
     assert main(["convert", str(export("float32")), "--types", types, "-o", str(tmp_path / "model.freshet")]) == 0
     calculator = FreshetCalculator(tmp_path / "model.freshet", device="cpu")
     assert not disagreements(calculator, upstream_results("float32"), FLOAT32)
+
+
+def test_stated_types_reach_the_descriptors():
+    model = ModelChoice(export("float32"), types=NAMES).load()
+    assert model.features().core.elements == model.core.elements == [8, 72, 1]
+
+
+def test_a_model_scaled_to_kilocalories_is_refused():
+    archive = Archive(package("parity").read_bytes())
+    models = archive.packaged("model/eager_model.pkl")
+    archive.packaged = lambda _: models
+    assert nequip.import_graph(archive, None).energy_scale == pytest.approx(0.8)
+    for entries, key, _ in tensors_in(models):
+        if key in ("scales", "shifts"):
+            entries[key] = 23.06 * entries[key]
+    graph = nequip.import_graph(archive, None)
+    with pytest.raises(ModelError, match="energy_unit="):
+        require_electron_volts(graph, _core.Model(serialise(graph)), "model")
 
 
 def test_a_stated_unit_is_converted_and_a_known_one_cannot_be_stated(tmp_path, capsys):

@@ -65,6 +65,16 @@ int count_components(const Blocks& blocks, int channels) {
   return count;
 }
 
+bool unit_is_assumed(const Json& graph) {
+  for (const Json& member : graph.members()) {
+    if (member.key() == "unit_is_assumed") return member.boolean();
+  }
+  // Files from release 0.1 have only a note.
+  const std::vector<Json>& notes = graph["about"].members();
+  return std::any_of(notes.begin(), notes.end(),
+                     [](const Json& note) { return note.key() == "unit" && note.string() == "assumed to be eV"; });
+}
+
 class Loader {
  public:
   explicit Loader(std::string_view content) : container_(content) {}
@@ -119,9 +129,7 @@ class Loader {
     } else {
       model_.energy = scalar(input(graph["energy"]));
     }
-    for (const Json& note : graph["about"].members()) {
-      model_.unit_is_assumed |= note.key() == "unit" && note.string() == "assumed to be eV";
-    }
+    model_.unit_is_assumed = unit_is_assumed(graph);
     return std::move(model_);
   }
 
@@ -187,7 +195,12 @@ class Loader {
     if (envelope["kind"].string() == "XplorEnvelope") {
       result.envelope = Radial::Envelope::xplor;
       result.onset = envelope["onset"].number();
-      require(result.onset >= 0 && result.onset < model_.cutoff, "an envelope starts beyond the cutoff");
+      require(result.onset >= 0, "an envelope's onset is negative");
+      if (result.onset >= model_.cutoff) {
+        // The envelope is 1 on every edge. It falls where none reaches, which keeps the tables smooth.
+        result.onset = model_.cutoff;
+        result.cutoff = 1.1 * model_.cutoff;
+      }
     } else {
       require(envelope["kind"].string() == "PolynomialEnvelope", "an envelope is unknown");
       result.envelope = Radial::Envelope::polynomial;

@@ -63,7 +63,10 @@ class PolynomialEnvelope:
 
 @dataclass
 class XplorEnvelope:
-    """1 below `onset`, then (c^2 - r^2)^2 (c^2 + 2 r^2 - 3 onset^2) / (c^2 - onset^2)^3, with c the cutoff."""
+    """1 below `onset`, then (c^2 - r^2)^2 (c^2 + 2 r^2 - 3 onset^2) / (c^2 - onset^2)^3, with c the cutoff.
+
+    With an onset at or beyond the cutoff it is always 1, and the energy jumps where an edge ends.
+    """
 
     onset: float
 
@@ -403,6 +406,8 @@ class Graph:
     state: State | None = None  # if the weights hold for this one only
     layers: list[int] = field(default_factory=list)  # the node features after each layer; simplifying forgets them
     pair_basis: PairBasis | None = None
+    unit_is_assumed: bool = False  # the upstream file does not record its unit of energy, and nobody has stated it
+    energy_scale: float = 1.0  # what the upstream model typically multiplies its network's output by; not stored
 
     def add_value(self, blocks: list[Block]) -> int:
         if (channels := max((block.channels for block in blocks), default=0)) > _MOST_CHANNELS:

@@ -9,7 +9,7 @@ import stat
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,9 +17,11 @@ from ase import Atoms
 
 from freshet import _core, model_file, named_models
 from freshet.cache import cache_folder, write_atomically
+from freshet.energy_units import require_electron_volts, unit_named
 from freshet.errors import ModelError
 from freshet.graph import Dispersion, Graph, State
 from freshet.states import States
+from freshet.verified import OWN_CODE, require_verified
 
 _MOST_FILE_BYTES = 4 << 30
 
@@ -36,6 +38,7 @@ class UpstreamFile:
     path: str
     digest: bytes
     head: str | None
+    types: Mapping[str, str] | None = None
 
     def graph(self) -> Graph:
         """Not simplified."""
@@ -44,7 +47,7 @@ class UpstreamFile:
         content = _read(self.path, self.path)
         if hashlib.sha256(content).digest() != self.digest:
             raise ModelError(f"{self.path} has changed since the calculator was made. Make a new calculator.")
-        return import_layers(content, self.path, self.head)
+        return import_layers(content, self.path, self.head, self.types)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class ModelChoice:
     head: str | None = None
     dispersion: str | None = None
     xc: str | None = None
-    types: Mapping[str, str] | None = None
+    types: Mapping[str, str] | None = field(default=None, hash=False)
     energy_unit: str | None = None
 
     def __post_init__(self) -> None:
@@ -115,6 +118,8 @@ class ModelChoice:
             raise TypeError(f"head must be the name of one of the model's heads, or None, not {self.head!r}.")
         if self.dispersion is None and self.xc is not None:
             raise ModelError("xc only chooses the parameters of a dispersion. Add dispersion 'd3bj', or leave xc out.")
+        object.__setattr__(self, "types", _checked_types(self.types))
+        object.__setattr__(self, "energy_unit", _checked_unit(self.energy_unit))
 
     def load(self, *, with_states: bool = False) -> LoadedModel:
         model = load_model(self.source, self.head, self.types, self.energy_unit, with_states=with_states)
@@ -129,9 +134,35 @@ class ModelChoice:
         """The dispersion and functional, if there are any."""
         return {} if self.dispersion is None else {"dispersion": self.dispersion, "xc": self.xc}
 
+    def statements(self) -> dict[str, str]:
+        """The types and the unit, if they are stated."""
+        types = self.types and ",".join(f"{symbol}={name}" for symbol, name in sorted(self.types.items()))
+        return {key: text for key, text in (("types", types), ("energy_unit", self.energy_unit)) if text}
+
     def parameters(self, dtype: str) -> dict[str, str | None]:
         """What trajectories and databases record of a calculator."""
-        return {"model": name_of(self.source), "dtype": dtype, "head": self.head, **self.correction()}
+        return {
+            "model": name_of(self.source),
+            "dtype": dtype,
+            "head": self.head,
+            **self.correction(),
+            **self.statements(),
+        }
+
+
+def _checked_types(types: object) -> dict[str, str] | None:
+    """A copy, which a later change to the caller's can't reach."""
+    if types is None:
+        return None
+    if not (isinstance(types, Mapping) and types and all(isinstance(word, str) for word in (*types, *types.values()))):
+        raise TypeError(
+            f"types must give the name of the model's type for each element, such as {{'O': 'oxide'}}, not {types!r}."
+        )
+    return {str(symbol): str(name) for symbol, name in types.items()}
+
+
+def _checked_unit(unit: object) -> str | None:
+    return None if unit is None else unit_named(unit)
 
 
 def name_of(source: ModelSource) -> str:
@@ -154,8 +185,13 @@ def load_model(
     goes on to use `state_of` and `in_state` may pass `with_states`. For the others, a model that depends on charge and
     spin is refused.
     """
-    name, is_file = name_of(source), isinstance(source, str | os.PathLike)
-    model = _load(name, head, types, energy_unit) if is_file else _load_live(source, name, head)
+    name = name_of(source)
+    if isinstance(source, str | os.PathLike):
+        model = load_unverified(name, head, types, energy_unit)
+        if isinstance(model.origin, UpstreamFile) and (files := own_code(model)):
+            require_verified(name, model.origin.digest, head, files)
+    else:
+        model = _load_live(source, name, head, _checked_types(types), _checked_unit(energy_unit))
     if model.states and not with_states:
         raise ModelError(
             f"{name} depends on each structure's total charge and spin, which can't be given here. Run it with "
@@ -164,15 +200,27 @@ def load_model(
     return model
 
 
-def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None) -> LoadedModel:
+def own_code(model: LoadedModel) -> str | None:
+    """The source files in its upstream file that are in no known release."""
+    about: dict[str, str] = model_file.read_outline(model.content)["about"]
+    return about.get(OWN_CODE)
+
+
+def load_unverified(
+    name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None
+) -> LoadedModel:
+    """Takes a file with code of its own too, which only `freshet verify` may do."""
+    types, energy_unit = _checked_types(types), _checked_unit(energy_unit)
     path = model_path(name)
     content = _read(path, name)
     if not model_file.is_model_file(content):
-        origin = UpstreamFile(os.path.abspath(path), hashlib.sha256(content).digest(), head)
+        origin = UpstreamFile(os.path.abspath(path), hashlib.sha256(content).digest(), head, types)
         return replace(_convert_once(content, origin.digest, name, head, types, energy_unit), origin=origin)
-    for option, value in (("--types", types), ("--energy-unit", energy_unit)):
+    for option, keyword, value in (("--types", "types", types), ("--energy-unit", "energy_unit", energy_unit)):
         if value is not None:
-            raise ModelError(f"{name} is converted already. Leave {option} out, or load the NequIP file.")
+            raise ModelError(
+                f"{name} is converted already. Leave {option} out, or {keyword}=, or load the NequIP file."
+            )
     try:
         model = _validate(content)
         with _damage_explained():  # the core takes some JSON that Python does not, such as an unknown escape
@@ -185,17 +233,20 @@ def _load(name: str, head: str | None, types: Mapping[str, str] | None, energy_u
     return model
 
 
-def _load_live(module: object, name: str, head: str | None) -> LoadedModel:
+def _load_live(
+    module: object, name: str, head: str | None, types: Mapping[str, str] | None, energy_unit: str | None
+) -> LoadedModel:
     """Not cached, since a model in training is never the same twice."""
     from freshet.importers import import_live
 
-    simplified, layers = import_live(module, name, head)
-    return _validate_conversion(model_file.serialise(simplified), name, LiveModel(layers))
+    simplified, layers = import_live(module, name, head, types, energy_unit)
+    return _validate_conversion(simplified, name, LiveModel(layers))
 
 
-def _validate_conversion(content: bytes, name: str, origin: LiveModel | None = None) -> LoadedModel:
+def _validate_conversion(graph: Graph, name: str, origin: LiveModel | None = None) -> LoadedModel:
+    content = model_file.serialise(graph)
     try:
-        return _validate(content, origin)
+        model = _validate(content, origin)
     except ModelError as error:
         # The core blames a damaged .freshet file, which this user does not have.
         if fault := re.fullmatch(r"The \.freshet file is damaged: (.*)\. Copy it again.*", str(error)):
@@ -204,6 +255,9 @@ def _validate_conversion(content: bytes, name: str, origin: LiveModel | None = N
                 "its own package."
             ) from None
         raise ModelError(f"{name}: {error}") from None
+    if graph.unit_is_assumed:
+        require_electron_volts(graph, model.core, name)
+    return model
 
 
 @contextlib.contextmanager
@@ -274,10 +328,9 @@ def _convert_once(
 
     from freshet.importers import import_model
 
-    converted = model_file.serialise(import_model(content, name, head, types, energy_unit))
-    model = _validate_conversion(converted, name)
+    model = _validate_conversion(import_model(content, name, head, types, energy_unit), name)
     try:
-        write_atomically(entry, converted)
+        write_atomically(entry, model.content)
     except OSError as error:
         warnings.warn(
             f"The converted model can't be kept in {entry.parent} ({error.strerror}), so every start converts it "
@@ -290,6 +343,7 @@ def _convert_once(
 
 @functools.cache
 def _converter_fingerprint() -> bytes:
-    """A hash of all Python code, so that no correction to an importer or its helpers serves an old conversion."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    """A hash of all Python code and the importers' tables, so that no correction to them serves an old conversion."""
+    package = Path(__file__).parent
+    sources = sorted([*package.rglob("*.py"), *package.glob("importers/**/*.json")])
     return hashlib.sha256(b"\0".join(source.read_bytes() for source in sources)).digest()

@@ -57,10 +57,10 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
         versions.add(_FIRST_VERSION_WITH.get(type(item).__name__, 1))
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         if isinstance(item, Graph):
-            del fields["layers"]
-            for name in ("state", "pair_basis"):
-                if fields[name] is None:
-                    del fields[name]  # version 1 has no such key
+            del fields["layers"], fields["energy_scale"]
+            for name in ("state", "pair_basis", "unit_is_assumed"):
+                if not fields[name]:
+                    del fields[name]  # these keys are optional
         return {"kind": type(item).__name__, **fields}
 
     try:
@@ -89,7 +89,9 @@ def deserialise(content: bytes) -> Graph:
 
 def read_states(content: bytes) -> ChargeAndSpin | State | None:
     """How the model depends on charge and spin, if it does."""
-    if not content.startswith(_SIGNATURE + b',"version":"2"', 8):
+    # The core refuses a version that is newer than these, and says why.
+    versions = range(_FIRST_VERSION_WITH["ChargeAndSpin"], max(_FIRST_VERSION_WITH.values()) + 1)
+    if not content.startswith(tuple(_SIGNATURE + b',"version":"%d"' % version for version in versions), 8):
         return None
     header, data = _split(content)
     outline = json.loads(header["__metadata__"]["graph"])

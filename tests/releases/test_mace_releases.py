@@ -10,6 +10,7 @@ from mace_fixtures import EXACT, FLOAT32, FLOAT64, assert_matches
 from upstream import environments
 
 from freshet import FreshetCalculator
+from freshet.cli import main
 
 SCRIPTS = [Path(__file__).parents[1] / "upstream" / name for name in ("train_mace.py", "mace_weights.py")]
 
@@ -157,3 +158,11 @@ def test_every_file_matches_the_release_that_wrote_it(run):
             for atoms in frames:
                 atoms.info.update(charge=0, spin=1)  # mace-torch's defaults
                 assert_matches(calculator, atoms, tolerances)
+
+
+@pytest.mark.parametrize("run", ["0.3.3 defaults", "0.3.6 float32", "0.3.11 heads", "0.3.13 float32"])
+def test_verify_runs_the_exports_of_old_releases(run):
+    exports = {file: head for file, head, _ in results_in(written_by(run)) if file.name != "trained.model"}
+    assert exports
+    for file, head in exports.items():
+        assert main(["verify", str(file), "--head", head, "--python", str(environments.interpreter("mace"))]) == 0

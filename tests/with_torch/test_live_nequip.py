@@ -19,6 +19,8 @@ from nequip.nn.mlp import ScalarMLPFunction
 from nequip.utils.global_state import set_global_state
 
 from freshet import ModelError
+from freshet.loading import load_model
+from freshet.model_file import deserialise
 from freshet.torch import accelerate
 
 # isort: split
@@ -112,3 +114,16 @@ def test_allegro_runs_in_the_calculator_but_is_not_accelerated():
     live.assert_calculator_matches(model, CRYSTAL, run(model))
     with pytest.raises(ModelError, match="no convolution"):
         accelerate(model)
+
+
+def test_the_unit_and_the_types_of_a_live_model_can_be_stated():
+    names = {"O": "oxide", "Hf": "metal", "H": "hydride"}
+    settings = {"num_layers": 2, "parity": False, "per_type_energy_shifts": -9e5}
+    named = build(**settings, type_names=list(names.values()))
+    with pytest.raises(ModelError, match="types="):
+        load_model(named)
+    with pytest.raises(ModelError, match=r"in memory.*energy_unit="):
+        load_model(named, types=names)
+    stated = load_model(named, types=names, energy_unit="kcal/mol")
+    assert (stated.core.elements, stated.features().core.elements) == ([8, 72, 1], [8, 72, 1])
+    assert deserialise(stated.content).offsets == pytest.approx(-9e5 * 0.0433641)

@@ -4,6 +4,7 @@ import argparse
 
 from freshet.cache import write_atomically
 from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, user_path
+from freshet.energy_units import ENERGY_UNITS
 from freshet.errors import FreshetError
 from freshet.loading import load_model
 
@@ -13,10 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", type=user_path, required=True, help="the file to write")
     add_head(parser)
     add_types(parser)
-    parser.add_argument("--energy-unit", choices=["eV", "kcal/mol"], help="of a NequIP model, which does not record it")
+    add_energy_unit(parser)
     parser.add_argument("--charge", metavar="Q", type=float, help="fix the total charge of a model that reads it")
     parser.add_argument("--spin", metavar="S", type=float, help="fix its spin multiplicity")
     add_overwrite(parser)
+
+
+def add_energy_unit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--energy-unit", metavar="UNIT", help=f"of a NequIP model: {', '.join(ENERGY_UNITS)}")
 
 
 def add_types(parser: argparse.ArgumentParser) -> None:

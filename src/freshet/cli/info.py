@@ -7,6 +7,7 @@ from collections import Counter
 from ase.data import chemical_symbols
 
 from freshet import named_models
+from freshet.cli.convert import add_energy_unit, add_types
 from freshet.cli.options import MODEL_HELP, add_head, user_path
 from freshet.loading import load_model
 from freshet.model_file import read_outline
@@ -15,10 +16,12 @@ from freshet.model_file import read_outline
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="FILE", help=MODEL_HELP)
     add_head(parser)
+    add_types(parser)
+    add_energy_unit(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load_model(options.model, options.head, with_states=True)
+    model = load_model(options.model, options.head, options.types, options.energy_unit, with_states=True)
     outline = read_outline(model.content)
     symbols = [chemical_symbols[number] for number in sorted(model.core.elements)]
     operators = Counter(operator["kind"] for operator in outline["operators"])

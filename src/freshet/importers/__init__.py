@@ -25,23 +25,28 @@ def import_model(
     `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit.
     """
     with _explained(name):
-        graph = _import_graph(_open(content), head, types)
-        if energy_unit is not None:
-            state_energy_unit(graph, energy_unit)
-        return simplify(graph)
+        return _finished(_import_graph(_open(content), head, types), energy_unit)
 
 
-def import_layers(content: bytes, name: str, head: str | None) -> Graph:
+def import_layers(content: bytes, name: str, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
     """The graph as its importer wrote it, which still has each layer's features."""
     with _explained(name):
-        return _import_graph(_open(content), head, None)
+        return _import_graph(_open(content), head, types)
 
 
-def import_live(model: object, name: str, head: str | None) -> tuple[Graph, Graph]:
+def import_live(
+    model: object, name: str, head: str | None, types: Mapping[str, str] | None = None, energy_unit: str | None = None
+) -> tuple[Graph, Graph]:
     """What `import_model` and `import_layers` give, for a torch module."""
     with _explained(name):
-        graph = _import_graph(live.archive_of(model), head, None)
-        return simplify(graph), graph
+        graph = _import_graph(live.archive_of(model), head, types)
+        return _finished(graph, energy_unit), graph
+
+
+def _finished(graph: Graph, energy_unit: str | None) -> Graph:
+    if energy_unit is not None:
+        state_energy_unit(graph, energy_unit)
+    return simplify(graph)
 
 
 @contextlib.contextmanager
@@ -66,7 +71,7 @@ def _import_graph(archive: Archive, head: str | None, types: Mapping[str, str] |
     refuse_other_exports(archive)
     if types is not None:
         if not nequip.recognises(archive):
-            raise ModelError("Only a NequIP model has named atom types. Leave --types out.")
+            raise ModelError("Only a NequIP model has named atom types. Leave --types out, or types=.")
         return nequip.import_graph(archive, head, types)
     for family in _FAMILIES:
         if family.recognises(archive):

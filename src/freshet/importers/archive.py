@@ -72,7 +72,7 @@ class Archive:
         return {name.removeprefix("extra/"): self.text(name) for name in self._members if name.startswith("extra/")}
 
     def packaged(self, name: str) -> Any:
-        """An object in a `torch.package`. The Python files beside it are never looked at."""
+        """An object in a `torch.package`. The Python files beside it play no part."""
         return self._load(name, ".data/{}.storage")
 
     def source(self, instance: StandIn) -> str:

@@ -89,6 +89,11 @@ class Module:
         """Account for tensors and children that have no bearing on the result. They need not exist."""
         self._read.update(names)
 
+    def python_modules(self) -> set[str]:
+        """Where its class is defined, and those of the children that have been read."""
+        own = python_name(self.saved.kind).rpartition(".")[0]
+        return {own}.union(*(child.python_modules() for child in self._children.values()))
+
     def require_all_read(self) -> None:
         if unread := list(self._unread()):
             raise self.refusal(f"has parts that are not understood: {', '.join(unread)}")

@@ -5,17 +5,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from ase import Atoms
 
 from freshet.calculator import FreshetCalculator
-from freshet.cli.convert import add_types
+from freshet.cli.convert import add_energy_unit, add_types
 from freshet.cli.examples import EXAMPLES, structure_named
 from freshet.cli.options import add_head
 from freshet.cli.verify.agreement import Results, differences, trial_structure
 from freshet.cli.verify.upstream_process import upstream_results
+from freshet.energy_units import ENERGY_UNITS, unit_named
 from freshet.errors import FreshetError
-from freshet.loading import LoadedModel, load_model, model_path
-from freshet.model_file import is_model_file, read_outline
+from freshet.loading import LoadedModel, UpstreamFile, load_unverified, own_code
+from freshet.model_file import read_outline
+from freshet.verified import record_verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,36 +37,65 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--python", default=sys.executable, help="the Python, or its environment's folder, with the upstream package")
     add_head(parser)
     add_types(parser)
+    add_energy_unit(parser)
     add("--device", default="auto", help="Freshet's: auto (default), cpu, cuda, cuda:N or reference")
     add("--dtype", choices=["float32", "float64"], default="float32", help="Freshet's (default: float32)")
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load_model(options.model, options.head, options.types, with_states=True)
-    path = Path(model_path(options.model))
-    if is_model_file(path.read_bytes()):
-        raise FreshetError(f"Upstream can't read {path}, which is converted. Give the file that it was made from.")
-    atoms = trial_structure(model) if options.structure is None else structure_named(options.structure)
-    ours = _our_results(model, atoms, options)
+    model = load_unverified(options.model, options.head, options.types, options.energy_unit)
+    if not isinstance(origin := model.origin, UpstreamFile):
+        raise FreshetError(
+            f"Upstream can't read {options.model}, which is converted. Give the file that it was made from."
+        )
+    structures = {} if options.structure is None else {options.structure: structure_named(options.structure)}
+    # The user's structure may be too simple to show what a changed layer does.
+    if not structures or own_code(model):
+        structures["a rattled crystal"] = trial_structure(model)
+    for label, atoms in structures.items():
+        if failed := _compare(model, Path(origin.path), atoms, label, options):
+            remedy = (
+                "Report this output"
+                if _is_double(options)
+                else "Try --dtype float64, and report it if they still differ"
+            )
+            if own_code(model):
+                record_verdict(origin.digest, origin.head, passed=False)
+                remedy = f"Its code differs from the known releases in {own_code(model)}. Run it with nequip"
+            raise FreshetError(
+                f"Freshet and upstream differ in {', '.join(failed)}, so do not rely on it here. {remedy}."
+            )
+        print("\nFreshet agrees with upstream on this structure.")
+    if own_code(model):
+        record_verdict(origin.digest, origin.head, passed=True)
+        print("The file has code of its own, and loads from now on. `freshet convert` makes a copy for other machines.")
 
+
+def _compare(model: LoadedModel, path: Path, atoms: Atoms, label: str, options: argparse.Namespace) -> list[str]:
+    """Prints the comparison, and returns the quantities that differ."""
+    ours = _our_results(model, atoms, options)
     family = read_outline(model.content)["about"]["family"]
     print(f"Loading {path} with {family}'s own loader, which runs code from that file.", flush=True)
     theirs = upstream_results(options.python, family, path, options.head, options.types, atoms)
+    if options.energy_unit is not None:
+        unit = ENERGY_UNITS[unit_named(options.energy_unit)]
+        theirs = theirs._replace(values={name: unit * np.array(value) for name, value in theirs.values.items()})
 
-    print(f"{'structure':11}{atoms.get_chemical_formula()}, {options.structure or 'a rattled crystal'}")
+    print(f"{'structure':11}{atoms.get_chemical_formula()}, {label}")
     print(f"{'Freshet':11}{ours.maker}\n{'upstream':11}{theirs.maker}\n")
     print(f"{'':11}{'upstream':>12}{'difference':>12}{'allowed':>10}")
     rows = differences(ours, theirs, len(atoms))
     for row in rows:
         print(f"{row.name:11}{row.size:12.6g}{row.difference:12.1e}{row.allowed:10.1e}  {row.unit}")
-    if failed := [row.name for row in rows if not row.difference <= row.allowed]:
-        remedy = "Report this output" if ours.is_double else "Try --dtype float64, and report it if they still differ"
-        raise FreshetError(f"Freshet and upstream differ in {', '.join(failed)}, so do not rely on it here. {remedy}.")
-    print("\nFreshet agrees with upstream on this structure.")
+    return [row.name for row in rows if not row.difference <= row.allowed]
+
+
+def _is_double(options: argparse.Namespace) -> bool:
+    return bool(options.dtype == "float64" or options.device == "reference")
 
 
 def _our_results(model: LoadedModel, atoms: Atoms, options: argparse.Namespace) -> Results:
-    # Through a file, since only that can carry a NequIP model's types to the calculator.
+    # Through a file, since the calculator refuses the upstream one until it is verified.
     with tempfile.NamedTemporaryFile(suffix=".freshet") as converted:
         Path(converted.name).write_bytes(model.content)
         try:
@@ -75,4 +107,4 @@ def _our_results(model: LoadedModel, atoms: Atoms, options: argparse.Namespace) 
     names = ["energy", "forces", "stress"] if atoms.pbc.all() else ["energy", "forces"]
     values = {name: calculator.get_property(name, atoms) for name in names}
     maker = repr(calculator).rpartition(" on ")[2].removesuffix(">")
-    return Results(maker, options.dtype == "float64" or options.device == "reference", values)
+    return Results(maker, _is_double(options), values)

@@ -4,17 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
-from ase.data import covalent_radii
 
 from freshet.loading import LoadedModel
+from freshet.trial_crystal import trial_crystal
 
 # For forces, in eV/A. Upstream's float32 is the coarser, mostly through its cutoff functions.
 _BOTH_DOUBLE, _OURS_SINGLE, _THEIRS_SINGLE = 1e-5, 2e-4, 2e-3
 _ORDINARY_FORCE = 5.0  # eV/A; rounding grows with larger ones
 # Each with its unit, and its share of the forces' tolerance.
 _QUANTITIES = {"energy": ("eV/atom", 0.1), "forces": ("eV/A", 1.0), "stress": ("eV/A^3", 0.1)}
-_SITES = 8
-_CLOSEST = 1.7  # A; a solid of light atoms at their bond length would be absurdly dense
 
 
 class Results(NamedTuple):
@@ -50,12 +48,6 @@ def differences(ours: Results, theirs: Results, count: int) -> list[Difference]:
 
 
 def trial_structure(model: LoadedModel) -> Atoms:
-    """A skewed, rattled crystal of elements from all over the model's range, so that no term vanishes by symmetry."""
-    elements = sorted(model.core.elements)
-    numbers = [elements[index * len(elements) // _SITES] for index in range(_SITES)]
-    spacing = min(max(2 * covalent_radii[numbers].max(), _CLOSEST), 0.65 * model.core.cutoff)
-    random = np.random.default_rng(0)
-    sites = np.indices((2, 2, 2)).reshape(3, -1).T / 2 + random.uniform(-0.04, 0.04, (_SITES, 3))
-    cell = 2 * spacing * (np.eye(3) + random.uniform(-0.06, 0.06, (3, 3)))
-    state = model.states.example().as_info() if model.states else {}
-    return Atoms(random.permutation(numbers), scaled_positions=sites, cell=cell, pbc=True, info=state)
+    atoms = trial_crystal(model.core.elements, model.core.cutoff)
+    atoms.info.update(model.states.example().as_info() if model.states else {})
+    return atoms

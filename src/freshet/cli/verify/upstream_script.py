@@ -31,20 +31,42 @@ class RefusalError(Exception):
 
 
 def run_mace(request: Request) -> dict[str, Any]:
+    if _is_torchscript(request.model):
+        return _answer("torch", True, _mace_export(request))
     import torch
     from mace.calculators import MACECalculator
 
-    head = request.head
-    if _is_torchscript(request.model):
-        model = torch.jit.load(request.model, map_location="cpu")
-        if model.original_name == "LAMMPS_MACE":
-            if head is None and hasattr(model, "head"):
-                head = model.model.heads[int(model.head)]
-            model = model.model
-    else:
-        model = torch.load(request.model, map_location="cpu", weights_only=False)
-    calculator = MACECalculator(models=model.double(), device="cpu", default_dtype="float64", head=head)
+    model = torch.load(request.model, map_location="cpu", weights_only=False)
+    calculator = MACECalculator(models=model.double(), device="cpu", default_dtype="float64", head=request.head)
     return _answer("mace-torch", True, _calculate(calculator, request.atoms))
+
+
+def _mace_export(request: Request) -> dict[str, Any]:
+    """mace-torch's calculator passes arguments that exports from before 0.3.13 lack, so this calls one directly."""
+    import numpy as np
+    import torch
+    from ase.neighborlist import neighbor_list
+
+    torch.set_default_dtype(torch.float64)
+    atoms, export = request.atoms, _load_export(request.model)[0].double()
+    model = export.model if export.original_name == "LAMMPS_MACE" else export
+    heads = list(getattr(model, "heads", []))
+    if len(heads) < 2:
+        head = 0
+    elif request.head is not None:
+        head = heads.index(request.head)
+    else:
+        head = int(export.head) if hasattr(export, "head") else [name.lower() for name in heads].index("default")
+    centres, others, shifts = neighbor_list("ijS", atoms, float(model.r_max))
+    cell = atoms.cell.complete().array
+    integers = {"edge_index": [centres, others], "batch": [0] * len(atoms), "ptr": [0, len(atoms)], "head": [head]}
+    floats = {"positions": atoms.positions, "cell": cell, "unit_shifts": shifts, "shifts": shifts @ cell}
+    floats["node_attrs"] = atoms.numbers[:, None] == model.atomic_numbers.numpy()
+    floats |= {"total_charge": [atoms.info.get("charge", 0)], "total_spin": [atoms.info.get("spin", 1)]}
+    data = {key: torch.tensor(np.array(item), dtype=torch.int64) for key, item in integers.items()}
+    data |= {key: torch.tensor(np.array(item), dtype=torch.float64) for key, item in floats.items()}
+    output = model(data, compute_stress=True)
+    return {"energy": output["energy"].sum(), "forces": output["forces"], "stress": _voigt(output["stress"][0])}
 
 
 def run_sevennet(request: Request) -> dict[str, Any]:

@@ -9,8 +9,10 @@ from freshet.importers.module import python_name
 from freshet.importers.nequip.allegro import AllegroBuilder
 from freshet.importers.nequip.model import NequipBuilder, unwrap
 from freshet.importers.nequip.module import AllegroModule, NequipModule
+from freshet.importers.nequip.source import unknown_files
 from freshet.importers.nequip.species import choose_species
 from freshet.importers.units import assume_electron_volts
+from freshet.verified import OWN_CODE
 
 _PACKAGED_MODELS = "model/eager_model.pkl"
 
@@ -41,6 +43,8 @@ def import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | 
     graph.about = {"family": top.family, "source": source}
     if not any(layer.kind == "nequip.ZBL" for layer in layers):
         assume_electron_volts(graph)
+    if _is_package(archive) and (files := unknown_files(archive, top.python_modules())):
+        graph.about[OWN_CODE] = ", ".join(files[:3]) + (f" and {len(files) - 3} more files" if files[3:] else "")
     if head:
         graph.about["head"] = head
     return graph

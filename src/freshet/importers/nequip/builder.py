@@ -45,6 +45,7 @@ class Builder:
         require(total, field="atomic_energy", out_field="total_energy", reduce="sum", constant=1.0)
         self._graph.energy = add_sum(self._graph, [written(total, self._energy)], self._scale)
         self._graph.offsets *= self._scale
+        self._graph.energy_scale *= abs(self._scale)
         return self._graph
 
     def _set_cutoffs(self, layer: Module) -> None:
@@ -60,6 +61,7 @@ class Builder:
             term = Term(written(layer, self._energy), 0, 0, scales.reshape(-1, 1, 1))
             self._energy = add_linear(graph, [Block(1, 0)], Affine([term], []))
             graph.offsets *= scales
+            graph.energy_scale *= float(np.median(np.abs(scales)))
         if layer.setting("has_shifts"):
             written(layer, self._energy)
             graph.offsets += self._species.rows(layer.tensor("shifts").ravel())

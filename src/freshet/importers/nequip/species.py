@@ -34,7 +34,7 @@ def choose_species(
         types = _types_in_file(names, archive, layers)
     for symbol, name in types.items():
         if symbol not in _SYMBOLS:
-            raise ModelError(f"{symbol!r} is not an element's symbol. Give each type as ELEMENT=TYPE.")
+            raise ModelError(f"{symbol!r} is not an element's symbol. Give each element first, and then its type.")
         if name not in names:
             raise ModelError(f"The model has no atom type {name!r}. Its types are {', '.join(names)}.")
     elements = [atomic_numbers[symbol] for symbol in types]
@@ -59,7 +59,7 @@ def _types_in_file(names: list[str], archive: Archive, layers: list[Module]) -> 
         return types
     raise ModelError(
         f"The NequIP model has the atom types {', '.join(names)}, and {problem}. State one type for each element "
-        f"with `freshet convert FILE --types ELEMENT={names[0]},... -o model.freshet`, and use that file."
+        f"with types={{'ELEMENT': {names[0]!r}, ...}} or --types ELEMENT={names[0]},..."
     )
 
 
