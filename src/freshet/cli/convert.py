@@ -3,7 +3,7 @@
 import argparse
 
 from freshet.cache import write_atomically
-from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, check_output, user_path
+from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, add_types, check_output, user_path
 from freshet.energy_units import ENERGY_UNITS
 from freshet.errors import FreshetError
 from freshet.loading import load_model
@@ -22,27 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_energy_unit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--energy-unit", metavar="UNIT", help=f"of a NequIP model: {', '.join(ENERGY_UNITS)}")
-
-
-def add_types(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--types",
-        metavar="ELEMENT=TYPE,...",
-        type=_parse_types,
-        help="for a NequIP model whose atom types are not named after elements: the type of each element",
-    )
-
-
-def _parse_types(text: str) -> dict[str, str]:
-    types: dict[str, str] = {}
-    for entry in text.split(","):
-        element, _, name = (word.strip() for word in entry.partition("="))
-        if not (element and name):
-            raise argparse.ArgumentTypeError(f"must be like O=oxygen,H=hydrogen, not {text!r}")
-        if element in types:
-            raise argparse.ArgumentTypeError(f"names {element} twice, but an element can have only one type")
-        types[element] = name
-    return types
 
 
 def run(options: argparse.Namespace) -> None:
