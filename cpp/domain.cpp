@@ -46,6 +46,8 @@ Domain::Domain(const freshet_domain& domain, size_t entry_size) : entry_size_(en
 void Domain::compute(Evaluator& evaluator, const double* positions, freshet_domain_results& results) {
   const Held wanted = results.centroid_virials ? Held::unfolded : Held::points;
   if (held_ != wanted) {
+    // This lets a caller keep an idle engine at little cost. New points make the back end allocate again.
+    if (points_.numbers.empty()) const_cast<Backend&>(evaluator.backend()).release();
     held_ = Held::nothing;
     evaluator.set_points(wanted == Held::unfolded ? unfold(points_) : points_);
     held_ = wanted;

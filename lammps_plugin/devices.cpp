@@ -73,11 +73,11 @@ Engine first_working_gpu(const freshet_model* model, const freshet_options& opti
 
 }  // namespace
 
-Engine make_engine(const freshet_model* model, const EngineSettings& settings, const Ranks& ranks,
+Engine make_engine(const freshet_model* model, const EngineSettings& settings, bool float64, const Ranks& ranks,
                    std::vector<std::string>& warnings) {
   const NodeShare share = share_node(ranks);
   freshet_options options{};
-  options.float64 = settings.float64;
+  options.float64 = float64;
   // Zero leaves the count to the core, which reads this variable.
   options.threads = settings.threads.value_or(std::atoi(environment("OMP_NUM_THREADS").c_str()) > 0 ? 0 : share.cores);
 

@@ -14,7 +14,7 @@ struct FreeEngine {
 using Engine = std::unique_ptr<freshet_engine, FreeEngine>;
 
 // Collective. All ranks get the same kind of device, or the same Refusal. A GPU passed over adds to `warnings`.
-Engine make_engine(const freshet_model* model, const EngineSettings& settings, const Ranks& ranks,
+Engine make_engine(const freshet_model* model, const EngineSettings& settings, bool float64, const Ranks& ranks,
                    std::vector<std::string>& warnings);
 
 }  // namespace freshet_lammps

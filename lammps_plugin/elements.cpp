@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "atom.h"
+#include "input.h"
 #include "refusal.hpp"
+#include "variable.h"
 
 namespace freshet_lammps {
 namespace {
@@ -39,7 +42,33 @@ bool is_standard(double mass, int32_t number) {
   return number != FRESHET_NO_ATOM && std::abs(mass - kElements[number].mass) < 0.05;
 }
 
+// For each type from 1, its label if that is an element or NULL. LAMMPS's installed headers lack its map of labels, so
+// this asks as a deck would.
+std::vector<std::string> element_labels(LAMMPS_NS::LAMMPS& lammps) {
+  std::vector<std::string> labels(lammps.atom->ntypes + 1);
+  if (!lammps.atom->labelmapflag) return labels;
+  const auto look_up = [&](const char* symbol) {
+    const auto ask = [&](const char* function) {
+      return lammps.input->variable->compute_equal(text(function, "(atom,", symbol, ")"));
+    };
+    if (ask("is_typelabel") != 0) labels.at(size_t(ask("label2type"))) = symbol;
+  };
+  for (size_t number = 1; number < std::size(kElements); ++number) look_up(kElements[number].symbol);
+  look_up("NULL");
+  return labels;
+}
+
 }  // namespace
+
+std::vector<std::string> symbols_from_labels(LAMMPS_NS::LAMMPS& lammps) {
+  const std::vector<std::string> labels = element_labels(lammps);
+  for (size_t type = 1; type < labels.size(); ++type) {
+    if (!labels[type].empty()) continue;
+    refuse("pair_coeff lists no elements, and atom type ", type, " has no label that is an element's symbol. List one ",
+           "for each of the ", labels.size() - 1, " atom types after the model, in the order of the types.");
+  }
+  return {labels.begin() + 1, labels.end()};
+}
 
 TypeElements parse_elements(const std::vector<std::string>& symbols, const freshet_model* model) {
   const int32_t* known;
@@ -72,6 +101,19 @@ std::vector<std::string> doubts_about_masses(const TypeElements& elements, const
     if (could_be_isotope(mass, element.mass) && !of_another) continue;
     doubts.push_back(text("Atom type ", type, " has the mass ", mass, ", but pair_coeff makes it ", element.symbol,
                           ", whose mass is ", element.mass, ". Check the order of the elements."));
+  }
+  return doubts;
+}
+
+std::vector<std::string> doubts_about_labels(const TypeElements& elements, LAMMPS_NS::LAMMPS& lammps) {
+  const std::vector<std::string> labels = element_labels(lammps);
+  std::vector<std::string> doubts;
+  for (size_t type = 1; type < elements.size(); ++type) {
+    if (elements[type] == FRESHET_NO_ATOM) continue;
+    const char* symbol = kElements[elements[type]].symbol;
+    if (labels[type].empty() || labels[type] == symbol) continue;
+    doubts.push_back(text("Atom type ", type, " has the label ", labels[type], ", but pair_coeff makes it ", symbol,
+                          ". Check the order of the elements, or list none to use the labels."));
   }
   return doubts;
 }

@@ -20,9 +20,8 @@ void Halo::find_routes(LAMMPS_NS::Comm* comm, const Points& points) {
   routed_.assign(points.count(), false);
   if (comm->nprocs == 1) return;
   for (int p = points.owned; p < points.count(); ++p) routed_[p] = points.in_reach[p] && points.originals[p] == p;
-  finding_routes_ = true;
+  cargo_ = Cargo::kRoutes;
   comm->reverse_comm(pair_);
-  finding_routes_ = false;
 }
 
 const std::vector<int32_t>& Halo::assign_rows(const std::vector<char>& is_null) {
@@ -51,6 +50,7 @@ const std::vector<int32_t>& Halo::assign_rows(const std::vector<char>& is_null) 
 
 size_t Halo::exchange(freshet_direction direction, void* rows, int width, bool float64) {
   constexpr size_t kLargestPiece = kDoublesPerGhost * sizeof(double);
+  cargo_ = Cargo::kAdjoints;
   float64_ = float64;
   row_size_ = width * (float64 ? sizeof(double) : sizeof(float));
   bytes_sent_ = 0;
@@ -65,6 +65,13 @@ size_t Halo::exchange(freshet_direction direction, void* rows, int width, bool f
     }
   }
   return bytes_sent_;
+}
+
+void Halo::sum_into_owners(double* values, int width) {
+  cargo_ = Cargo::kResults;
+  results_ = values;
+  result_width_ = width;
+  comm_->reverse_comm(pair_);
 }
 
 char* Halo::piece(int row) {
@@ -110,7 +117,11 @@ void Halo::unpack_forward(int count, int first, const double* buffer) {
 
 int Halo::pack_reverse(int count, int first, double* buffer) {
   if (count == 0) return 0;
-  if (!finding_routes_) return pack(incoming_.at(first), buffer);
+  if (cargo_ == Cargo::kAdjoints) return pack(incoming_.at(first), buffer);
+  if (cargo_ == Cargo::kResults) {
+    std::copy_n(results_ + first * result_width_, count * result_width_, buffer);
+    return int(count * result_width_);
+  }
   Message& message = incoming_[first];
   for (int p = first; p < first + count; ++p) {
     if (routed_[p]) message.points.push_back(p);
@@ -121,8 +132,15 @@ int Halo::pack_reverse(int count, int first, double* buffer) {
 
 void Halo::unpack_reverse(int count, const int* list, const double* buffer) {
   if (count == 0) return;
-  if (!finding_routes_)
+  if (cargo_ == Cargo::kAdjoints) {
     return float64_ ? add<double>(outgoing_.at(list), buffer) : add<float>(outgoing_.at(list), buffer);
+  }
+  if (cargo_ == Cargo::kResults) {
+    for (int i = 0; i < count; ++i) {
+      for (size_t k = 0; k < result_width_; ++k) results_[list[i] * result_width_ + k] += *buffer++;
+    }
+    return;
+  }
   Message& message = outgoing_[list];
   const char* needed = reinterpret_cast<const char*>(buffer);
   for (int i = 0; i < count; ++i) {

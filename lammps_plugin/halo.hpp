@@ -22,6 +22,9 @@ class Halo {
   // The most that one ghost adds to a message, in doubles. Wider rows go in pieces.
   static constexpr int kDoublesPerGhost = 256;
 
+  // The widest result of an atom: its centroid virial.
+  static constexpr int kDoublesPerResult = 9;
+
   explicit Halo(LAMMPS_NS::Pair* pair) : pair_(pair) {}
 
   // Collective: tells each sender which of its atoms are needed. The answer ignores types, so that it survives a change
@@ -32,6 +35,8 @@ class Halo {
   const std::vector<int32_t>& assign_rows(const std::vector<char>& is_null);
   // Collective: see freshet_exchange. Returns the bytes that this rank has sent.
   size_t exchange(freshet_direction direction, void* rows, int width, bool float64);
+  // Collective: adds each ghost's `width` values to its owner's, as LAMMPS does only with `newton on`.
+  void sum_into_owners(double* values, int width);
 
   // LAMMPS's callbacks. It names a message by its `list` of atoms at one end and its `first` ghost at the other.
   int pack_forward(int count, const int* list, double* buffer);
@@ -53,7 +58,11 @@ class Halo {
   LAMMPS_NS::Comm* comm_ = nullptr;
   const Points* points_ = nullptr;
 
-  bool finding_routes_ = false;
+  // What a reverse message holds.
+  enum class Cargo { kAdjoints, kRoutes, kResults } cargo_ = Cargo::kAdjoints;
+  double* results_ = nullptr;
+  size_t result_width_ = 0;
+
   std::vector<char> routed_;
   std::map<const int*, Message> outgoing_;
   std::map<int, Message> incoming_;

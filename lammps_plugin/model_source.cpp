@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <vector>
 
 #include "folders.hpp"
 #include "freshet.h"
@@ -93,8 +94,7 @@ int run(std::vector<std::string> words, const std::string& messages) {
   return failure;
 }
 
-std::string convert(const std::string& source, const std::optional<std::string>& head,
-                    std::vector<std::string>& warnings) {
+std::string convert(const std::string& source, const std::optional<std::string>& head, std::string& remarks) {
   const ScratchFolder scratch;
   std::vector<std::string> command{freshet_command(), "convert", "--output=" + scratch.file("model.freshet")};
   if (head) command.push_back("--head=" + *head);
@@ -105,16 +105,12 @@ std::string convert(const std::string& source, const std::optional<std::string>&
   std::string content = read_file(scratch.file("model.freshet"));
   std::string messages = read_file(scratch.file("messages"));
   messages.erase(messages.find_last_not_of('\n') + 1);
-  const auto after = [&](std::string_view label) {
-    const size_t start = messages.find(label);
-    return start == messages.npos ? "" : messages.substr(start + label.size());
-  };
-  if (content.empty()) {
-    if (const std::string reason = after("freshet: error: "); !reason.empty()) refuse(reason);
-    refuse("There is no .freshet file ", source, ", and the command that converts models, ", command[0], ", ",
-           start_error ? text("can't be started (", std::strerror(start_error), ").") : "failed. " + messages);
+  if (start_error) {
+    refuse("There is no .freshet file ", source, ", and the command that converts models, ", command[0],
+           ", can't be started (", std::strerror(start_error), ").");
   }
-  if (const std::string warning = after("freshet: warning: "); !warning.empty()) warnings.push_back(warning);
+  if (content.empty()) refuse(command[0], " could not convert ", source, ".\n", messages);
+  if (!messages.empty()) remarks = messages + '\n';
   return content;
 }
 
@@ -136,8 +132,7 @@ bool has_mangled_letter(const std::string& word) {
 
 }  // namespace
 
-std::string read_model(const std::string& source, const std::optional<std::string>& head,
-                       std::vector<std::string>& warnings) {
+std::string read_model(const std::string& source, const std::optional<std::string>& head, std::string& remarks) {
   const std::string path = expand_home(source);
   if (is_model_file(path)) {
     if (std::error_code error; fs::file_size(path, error) > kMostBytes && !error) {
@@ -155,7 +150,7 @@ std::string read_model(const std::string& source, const std::optional<std::strin
            "`-var model PATH`, and write ${model} in pair_coeff.");
   }
   try {
-    return convert(source, head, warnings);
+    return convert(source, head, remarks);
   } catch (const Refusal& refusal) {
     refuse(refusal.what(), "\nTo convert a model beforehand, run `freshet convert ", shell_word(source),
            head ? " --head " + shell_word(*head) : "", " -o model.freshet` and give pair_coeff that file.");

@@ -2,13 +2,11 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 namespace freshet_lammps {
 
 // The content of a .freshet file for `source`, which is such a file, an upstream file or a model's name. The last two
-// go through the `freshet` command, which caches its work. Its warnings are added to `warnings`.
-std::string read_model(const std::string& source, const std::optional<std::string>& head,
-                       std::vector<std::string>& warnings);
+// go through the `freshet` command, which caches its work. `remarks` gets what it says, for the log.
+std::string read_model(const std::string& source, const std::optional<std::string>& head, std::string& remarks);
 
 }  // namespace freshet_lammps

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "atom.h"
 #include "comm.h"
 #include "error.h"
 #include "force.h"
+#include "heat_flux.hpp"
 #include "memory.h"
 #include "model_source.hpp"
 #include "neighbor.h"
@@ -41,7 +43,7 @@ void check_coeff_form(const std::vector<std::string>& words, int types) {
   if (words.size() < 3 || !is_all(words[0]) || !is_all(words[1])) {
     refuse("Write `pair_coeff * * MODEL` and then an element for each atom type.");
   }
-  if (int(words.size()) - 3 == types) return;
+  if (words.size() == 3 || int(words.size()) - 3 == types) return;
   if (whole_number(words[2])) {
     refuse("This pair_coeff line is for e3gnn/parallel. Replace the count and the parallel files with SevenNet's ",
            "checkpoint or serial export, which Freshet runs on any number of ranks.");
@@ -60,13 +62,15 @@ PairFreshet::PairFreshet(LAMMPS* lammps) : Pair(lammps) {
   no_virial_fdotr_compute = 1;  // the force on a periodic image is given to its original
   centroidstressflag = CENTROID_AVAIL;
   // pair_style hybrid reads these before any other call.
-  if (comm->nprocs > 1) comm_forward = comm_reverse = Halo::kDoublesPerGhost;
+  if (comm->nprocs > 1) comm_forward = Halo::kDoublesPerGhost;
+  comm_reverse = comm_reverse_off = std::max(comm_forward, Halo::kDoublesPerResult);
 }
 
 PairFreshet::~PairFreshet() {
   if (!allocated) return;
   memory->destroy(setflag);
   memory->destroy(cutsq);
+  memory->destroy(scale_);
 }
 
 // `action` must refuse on all ranks or on none.
@@ -82,8 +86,14 @@ void PairFreshet::on_all_ranks(const std::function<void()>& action) {
 }
 
 void PairFreshet::fail_on_this_rank(const std::string& message) {
-  domain_is_set_ = false;
-  error->one(FLERR, kPrefix + message);
+  surveyed_ = false;
+  try {
+    error->one(FLERR, kPrefix + message);
+  } catch (...) {
+    // LAMMPS now aborts the job, and mpirun drops any output that it has not yet passed on.
+    if (comm->nprocs > 1) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    throw;
+  }
 }
 
 void PairFreshet::settings(int count, char** words) {
@@ -91,13 +101,12 @@ void PairFreshet::settings(int count, char** words) {
     const Ranks ranks(comm);
     Settings chosen;
     ranks.all_or_none([&] { chosen = parse_settings({words, words + count}); });
-    if (!ranks.agree_on(
-            text(int(chosen.engine.device), chosen.engine.float64, chosen.head ? "=" + *chosen.head : ""))) {
+    if (!ranks.agree_on(text(int(chosen.engine.device), int(chosen.dtype), chosen.head ? "=" + *chosen.head : ""))) {
       refuse("The ranks have different values of device, dtype or head. Give all the same.");
     }
     if (chosen.head != settings_.head) elements_.clear();
     // Ranks may differ in threads and GPU, but they make their engines together.
-    if (!ranks.first_message(chosen.engine == settings_.engine ? "" : "changed").empty()) engine_.reset();
+    if (!ranks.first_message(chosen.engine == settings_.engine ? "" : "changed").empty()) drop_engines();
     settings_ = chosen;
   });
 }
@@ -112,20 +121,25 @@ void PairFreshet::coeff(int count, char** words) {
     for (const std::string& argument : arguments) line += argument + '\n';
     if (!ranks.agree_on(line)) refuse("The ranks have different pair_coeff lines. Give all the same.");
     check_coeff_form(arguments, types);
+    std::vector<std::string> symbols(arguments.begin() + 3, arguments.end());
+    if (symbols.empty()) symbols = symbols_from_labels(*lmp);
     load_model(arguments[2]);
-    elements_ = parse_elements({arguments.begin() + 3, arguments.end()}, model_.get());
+    elements_ = parse_elements(symbols, model_.get());
+    for (const std::string& doubt : doubts_about_labels(elements_, *lmp)) warnings_.push_back(doubt);
   });
-  masses_checked_ = domain_is_set_ = false;
+  masses_checked_ = surveyed_ = false;
 
   if (!allocated) {
     memory->create(setflag, types + 1, types + 1, "pair:setflag");
     memory->create(cutsq, types + 1, types + 1, "pair:cutsq");
+    memory->create(scale_, types + 1, types + 1, "pair:scale");
     allocated = 1;
   }
   for (int i = 0; i <= types; ++i) {
     for (int j = 0; j <= types; ++j) {
       setflag[i][j] = elements_[i] != FRESHET_NO_ATOM && elements_[j] != FRESHET_NO_ATOM;
       cutsq[i][j] = 0;
+      scale_[i][j] = 1;
     }
   }
 }
@@ -135,11 +149,13 @@ void PairFreshet::load_model(const std::string& source) {
   const Ranks ranks(comm);
   const std::string content = ranks.from_first([&] {
     const std::string found = utils::get_potential_file_path(source);
-    return read_model(found.empty() ? source : found, settings_.head, warnings_);
+    std::string remarks, bytes = read_model(found.empty() ? source : found, settings_.head, remarks);
+    utils::logmesg(lmp, remarks);
+    return bytes;
   });
   const size_t hash = std::hash<std::string>()(content);
   if (model_ && hash == model_hash_) return;
-  engine_.reset();
+  drop_engines();
   model_.reset();
   decltype(model_) loaded;
   ranks.all_or_none([&] {
@@ -151,7 +167,14 @@ void PairFreshet::load_model(const std::string& source) {
   model_hash_ = hash;
 }
 
-// No neighbour list is requested: the core builds its own, on its device.
+void PairFreshet::drop_engines() {
+  engines_ = {};
+  precision_ = {};
+  initialised_ = false;
+}
+
+// No neighbour list is requested: the core builds its own, on its device. No engine is made either, since commands
+// such as write_data come here and evaluate nothing.
 void PairFreshet::init_style() {
   on_all_ranks([&] {
     if (elements_.empty()) refuse("There is no model. Give `pair_coeff * * MODEL` and the elements after pair_style.");
@@ -168,10 +191,11 @@ void PairFreshet::init_style() {
           std::all_of(atom->mass_setflag + 1, atom->mass_setflag + 1 + atom->ntypes, [](int set) { return set; });
       if (masses_checked_) warnings_ = doubts_about_masses(elements_, atom->mass);
     }
-    if (!engine_) engine_ = make_engine(model_.get(), settings_.engine, Ranks(comm), warnings_);
   });
   pair_is_ours_.assign(elements_.size(), std::vector<char>(elements_.size(), false));
-  domain_is_set_ = false;
+  precision_.start_run();
+  initialised_ = true;
+  surveyed_ = false;
   costs_ = {};
 }
 
@@ -194,38 +218,134 @@ void PairFreshet::check_type_pairs() const {
   }
 }
 
+void* PairFreshet::extract(const char* name, int& dimensions) {
+  dimensions = 2;
+  return std::strcmp(name, "scale") == 0 ? scale_ : nullptr;
+}
+
+double PairFreshet::common_scale() const {
+  std::optional<double> common;
+  for (int i = 1; i <= atom->ntypes; ++i) {
+    for (int j = i; j <= atom->ntypes; ++j) {
+      if (!setflag[i][j]) continue;
+      if (!common) common = scale_[i][j];
+      if (scale_[i][j] == *common) continue;
+      refuse("`scale` is ", scale_[i][j], " for types ", i, " and ", j, ", and ", *common,
+             " for others. A model has no ",
+             "pair energies, so give all of its types one factor. To switch a type on or off, blend two models with ",
+             "pair_style hybrid/scaled, and make the type NULL in one.");
+    }
+  }
+  return common.value_or(1);
+}
+
+void PairFreshet::add_tally_callback(Compute*) {
+  error->all(FLERR,
+             kPrefix +
+                 "A model has no pair energies, so a tally compute would miss its share. For the heat flux, give "
+                 "centroid/stress/atom to compute heat/flux. To tally only the other styles of a hybrid, add "
+                 "`pair_modify pair freshet compute/tally no`.");
+}
+
 void PairFreshet::compute(int eflag, int vflag) {
   ev_init(eflag, vflag);
-  if (!engine_ || elements_.empty()) {
+  if (!initialised_ || elements_.empty()) {
     error->all(FLERR, kPrefix + "pair_style or pair_coeff has changed since the last run. Run without `pre no`.");
   }
-  if (neighbor->ago == 0 || !domain_is_set_) {
+  double scale = 1;
+  on_all_ranks([&] {
+    scale = common_scale();
+    follow_atoms();
+    Precision::Choice choice = precision_.choose(*lmp, settings_.dtype);
+    freshet_domain_results results{};
+    if (!evaluate(choice, results)) {
+      warnings_.push_back(
+          "float64 does not fit, so float32 stands in. Finite differences and tight minimisations will "
+          "be noisy; more ranks or memory would avoid that. The cause: " +
+          shortage_);
+      engines_.drop(true);
+      precision_.give_up_float64(atom->natoms);
+      choice = precision_.choose(*lmp, settings_.dtype);
+      evaluate(choice, results);
+    }
+    // Later in a run, the line would break the thermo table. finish() names the precision of such steps.
+    if (logged_precision_ != choice.reason && update->setupflag) {
+      logged_precision_ = choice.reason;
+      if (comm->me == 0) utils::logmesg(lmp, text("Freshet precision: ", choice.reason, "\n"));
+    }
+    tally(results, scale * electron_volt_);
+  });
+}
+
+void PairFreshet::follow_atoms() {
+  if (neighbor->ago == 0 || !surveyed_) {
+    surveyed_ = domain_is_set_ = false;
     // Checked here because hybrid's choices are not known sooner, and a fix may make the first bond at any time.
-    on_all_ranks([&] {
-      check_requirements(*lmp);
-      check_type_pairs();
-    });
+    check_requirements(*lmp);
+    check_type_pairs();
+    exclusions_ = Exclusions(*lmp, elements_);
+    exclusions_.check(*lmp);
+    check_heat_flux(*lmp, exclusions_);
     points_ = survey_points(*atom, *domain, freshet_model_cutoff(model_.get()) + neighbor->skin);
     halo_.find_routes(comm, points_);
-    set_domain();
+    surveyed_ = true;
   } else if (atom->nlocal != points_.owned || atom->nlocal + atom->nghost != points_.count()) {
     fail_on_this_rank("Atoms were added or removed without rebuilding the neighbour lists. Run without `pre no`.");
   } else if (!std::equal(types_.begin(), types_.end(), atom->type)) {
-    set_domain();
+    domain_is_set_ = false;
   }
-  evaluate();
 }
 
-void PairFreshet::set_domain() {
+// False, on all ranks, if the choice was optional and some rank could not serve it.
+bool PairFreshet::evaluate(const Precision::Choice& choice, freshet_domain_results& results) {
+  may_fall_back_ = choice.optional;
+  shortage_.clear();
+  if (engines_.select(choice.float64, model_.get(), settings_.engine, Ranks(comm), warnings_)) domain_is_set_ = false;
+
+  const size_t count = points_.count();
+  results.common.forces = room_if(true, forces_, 3 * count);
+  results.common.energies = room_if(eflag_atom, energies_, count);
+  results.common.virials = room_if(vflag_atom, virials_, 6 * count);
+  results.centroid_virials = room_if(cvflag_atom, centroid_virials_, 9 * count);
+
+  const double start = seconds();
+  freshet_status status = domain_is_set_ ? FRESHET_OK : set_domain();
+  if (status == FRESHET_OK) {
+    status = freshet_engine_compute_domain(engines_.in_use(), count ? atom->x[0] : nullptr, &results);
+  }
+  costs_.core_seconds += seconds() - start;
+  if (exchange_failure_) {
+    surveyed_ = false;
+    std::rethrow_exception(std::exchange(exchange_failure_, nullptr));
+  }
+  if (!shortage_.empty()) return false;
+  if (status == FRESHET_OUT_OF_MEMORY && some_rank_is_short(freshet_error())) return false;
+  if (status != FRESHET_OK) fail_on_this_rank(freshet_error());
+  if (some_rank_is_short("")) return false;
+
+  ++costs_.evaluations;
+  costs_.all_float64 &= choice.float64;
+  if (update->setupflag) costs_ = {};  // as LAMMPS's own loop time leaves it out
+  return true;
+}
+
+// Ranks ask before each exchange and at the end, so one that has run out of memory never leaves the others waiting.
+bool PairFreshet::some_rank_is_short(const std::string& own_shortage) {
+  if (may_fall_back_) shortage_ = Ranks(comm).first_message(own_shortage);
+  return !shortage_.empty();
+}
+
+freshet_status PairFreshet::set_domain() {
   const int count = points_.count();
   types_.assign(atom->type, atom->type + count);
   std::vector<int32_t> numbers(count), originals(count);
   std::vector<char> is_null(count);
   for (int p = 0; p < count; ++p) {
-    const int32_t element = elements_[types_[points_.originals[p]]];
+    const int original = points_.originals[p];
+    const int32_t element = exclusions_.element(original, types_[original]);
     is_null[p] = element == FRESHET_NO_ATOM;
     numbers[p] = points_.in_reach[p] ? element : FRESHET_NO_ATOM;
-    originals[p] = numbers[p] == FRESHET_NO_ATOM ? p : points_.originals[p];
+    originals[p] = numbers[p] == FRESHET_NO_ATOM ? p : original;
   }
   const std::vector<int32_t>& exports = halo_.assign_rows(is_null);
 
@@ -239,38 +359,17 @@ void PairFreshet::set_domain() {
   part.exports = exports.data();
   part.exchange = comm->nprocs > 1 ? exchange : nullptr;
   part.context = this;
-  const double start = seconds();
-  if (freshet_engine_set_domain(engine_.get(), &part) != FRESHET_OK) fail_on_this_rank(freshet_error());
-  costs_.core_seconds += seconds() - start;
-  domain_is_set_ = true;
-}
-
-void PairFreshet::evaluate() {
-  const size_t count = points_.count();
-  freshet_domain_results results{};
-  results.common.forces = room_if(true, forces_, 3 * count);
-  results.common.energies = room_if(eflag_atom, energies_, count);
-  results.common.virials = room_if(vflag_atom, virials_, 6 * count);
-  results.centroid_virials = room_if(cvflag_atom, centroid_virials_, 9 * count);
-
-  const double start = seconds();
-  const freshet_status status = freshet_engine_compute_domain(engine_.get(), count ? atom->x[0] : nullptr, &results);
-  costs_.core_seconds += seconds() - start;
-  ++costs_.evaluations;
-  if (update->setupflag) costs_ = {};  // as LAMMPS's own loop time leaves it out
-  if (exchange_failure_) {
-    domain_is_set_ = false;
-    std::rethrow_exception(std::exchange(exchange_failure_, nullptr));
-  }
-  if (status != FRESHET_OK) fail_on_this_rank(freshet_error());
-  tally(results);
+  const freshet_status status = freshet_engine_set_domain(engines_.in_use(), &part);
+  domain_is_set_ = status == FRESHET_OK;
+  return status;
 }
 
 int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept {
   PairFreshet& self = *static_cast<PairFreshet*>(pair);
   try {
     const double start = seconds();
-    self.costs_.bytes_sent += self.halo_.exchange(direction, rows, width, self.settings_.engine.float64);
+    if (self.some_rank_is_short("")) return 1;
+    self.costs_.bytes_sent += self.halo_.exchange(direction, rows, width, self.engines_.float64());
     self.costs_.core_seconds -= seconds() - start;
     return 0;
   } catch (...) {
@@ -279,20 +378,24 @@ int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, i
   }
 }
 
-// LAMMPS's virials have the opposite sign. It sums the ghosts' values into their owners by itself.
-void PairFreshet::tally(const freshet_domain_results& results) {
-  const size_t count = points_.count();
-  const double unit = electron_volt_;
+// LAMMPS's virials have the opposite sign. With `newton on`, it sums the ghosts' values into their owners by itself.
+void PairFreshet::tally(const freshet_domain_results& results, double factor) {
+  if (!force->newton_pair) {
+    halo_.sum_into_owners(forces_.data(), 3);
+    if (vflag_atom) halo_.sum_into_owners(virials_.data(), 6);
+    if (cvflag_atom) halo_.sum_into_owners(centroid_virials_.data(), 9);
+  }
+  const size_t count = force->newton_pair ? points_.count() : points_.owned;
   double* total_forces = count ? atom->f[0] : nullptr;
-  for (size_t k = 0; k < 3 * count; ++k) total_forces[k] += unit * forces_[k];
-  if (eflag_global) eng_vdwl += unit * results.common.energy;
-  for (int k = 0; vflag_global && k < 6; ++k) virial[k] -= unit * results.common.virial[kVoigtIndex[k]];
-  for (size_t p = 0; eflag_atom && p < count; ++p) eatom[p] += unit * energies_[p];
+  for (size_t k = 0; k < 3 * count; ++k) total_forces[k] += factor * forces_[k];
+  if (eflag_global) eng_vdwl += factor * results.common.energy;
+  for (int k = 0; vflag_global && k < 6; ++k) virial[k] -= factor * results.common.virial[kVoigtIndex[k]];
+  for (size_t p = 0; eflag_atom && p < count; ++p) eatom[p] += factor * energies_[p];
   for (size_t p = 0; vflag_atom && p < count; ++p) {
-    for (int k = 0; k < 6; ++k) vatom[p][k] -= unit * virials_[6 * p + kVoigtIndex[k]];
+    for (int k = 0; k < 6; ++k) vatom[p][k] -= factor * virials_[6 * p + kVoigtIndex[k]];
   }
   for (size_t p = 0; cvflag_atom && p < count; ++p) {
-    for (int k = 0; k < 9; ++k) cvatom[p][k] -= unit * centroid_virials_[9 * p + kMatrixIndex[k]];
+    for (int k = 0; k < 9; ++k) cvatom[p][k] -= factor * centroid_virials_[9 * p + kMatrixIndex[k]];
   }
 }
 
@@ -307,14 +410,12 @@ void PairFreshet::finish() {
     bytes_sent += theirs.bytes_sent;
   }
   if (comm->me != 0) return;
-  utils::logmesg(lmp, text("Freshet on ", freshet_engine_inspect(engine_.get()).description, ": ", slowest,
-                           " s in the core for ", int64_t(own.evaluations), " evaluations, ",
-                           int64_t(bytes_sent / own.evaluations), " halo bytes a step\n"));
+  utils::logmesg(lmp, text("Freshet on ", engines_.description(own.all_float64), ": ", slowest, " s in the core for ",
+                           int64_t(own.evaluations), " evaluations, ", int64_t(bytes_sent / own.evaluations),
+                           " halo bytes a step\n"));
 }
 
-double PairFreshet::memory_usage() {
-  return Pair::memory_usage() + (engine_ ? double(freshet_engine_inspect(engine_.get()).memory) : 0);
-}
+double PairFreshet::memory_usage() { return Pair::memory_usage() + engines_.memory(); }
 
 }  // namespace freshet_lammps
 

@@ -2,10 +2,11 @@
 
 #include <exception>
 
-#include "devices.hpp"
-#include "elements.hpp"
+#include "engines.hpp"
+#include "exclusions.hpp"
 #include "halo.hpp"
 #include "pair.h"
+#include "precision.hpp"
 
 namespace freshet_lammps {
 
@@ -18,6 +19,10 @@ class PairFreshet : public LAMMPS_NS::Pair {
   void coeff(int count, char** words) override;
   void init_style() override;
   double init_one(int i, int j) override;
+  // fix adapt calls this after it has changed `scale`. Pair's own would ask for the cutoffs of NULL types.
+  void reinit() override {}
+  void* extract(const char* name, int& dimensions) override;
+  void add_tally_callback(LAMMPS_NS::Compute*) override;
   void compute(int eflag, int vflag) override;
   void finish() override;
   double memory_usage() override;
@@ -40,32 +45,43 @@ class PairFreshet : public LAMMPS_NS::Pair {
   // What this rank has spent in the steps of a run.
   struct Costs {
     double evaluations = 0, core_seconds = 0, bytes_sent = 0;
+    bool all_float64 = true;
   };
 
   void on_all_ranks(const std::function<void()>& action);
   [[noreturn]] void fail_on_this_rank(const std::string& message);
   void load_model(const std::string& source);
+  void drop_engines();
   void check_type_pairs() const;
-  void set_domain();
-  void evaluate();
-  void tally(const freshet_domain_results& results);
+  double common_scale() const;
+  void follow_atoms();
+  bool evaluate(const Precision::Choice& choice, freshet_domain_results& results);
+  freshet_status set_domain();
+  bool some_rank_is_short(const std::string& own_shortage);
+  void tally(const freshet_domain_results& results, double factor);
   static int exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept;
 
   Settings settings_;
   std::unique_ptr<freshet_model, FreeModel> model_;
   size_t model_hash_ = 0;
   TypeElements elements_;
-  Engine engine_;
+  Engines engines_;
+  Precision precision_;
+  std::string logged_precision_;
+  double** scale_ = nullptr;  // [i][j >= i], for fix adapt
   double electron_volt_ = 1;
   std::vector<std::string> warnings_;  // rank 0's, not yet shown
   bool masses_checked_ = false;
   std::vector<std::vector<char>> pair_is_ours_;  // [i][j >= i]: pair_style hybrid may give it to another style
 
-  bool domain_is_set_ = false;
+  bool initialised_ = false, surveyed_ = false, domain_is_set_ = false;
   Points points_;
+  Exclusions exclusions_;
   std::vector<int> types_;
   Halo halo_{this};
   std::exception_ptr exchange_failure_;
+  bool may_fall_back_ = false;  // from this evaluation to one in float32
+  std::string shortage_;        // why; the same on all ranks
   std::vector<double> forces_, energies_, virials_, centroid_virials_;
   Costs costs_;
 };

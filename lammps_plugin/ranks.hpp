@@ -11,7 +11,7 @@ class Comm;
 namespace freshet_lammps {
 
 // Collective operations on the ranks of one partition, through LAMMPS instead of MPI. They take time in proportion to
-// the number of ranks, so they are not for use in a step.
+// the number of ranks, so they are not for use in a step. But if no rank has a message, they cost one reduction.
 class Ranks {
  public:
   explicit Ranks(LAMMPS_NS::Comm* comm) : comm_(comm) {}

@@ -6,7 +6,6 @@
 #include "atom.h"
 #include "comm.h"
 #include "domain.h"
-#include "force.h"
 #include "neighbor.h"
 #include "refusal.hpp"
 #include "update.h"
@@ -20,13 +19,6 @@ using namespace LAMMPS_NS;
 struct CommSettings : Comm {
   static bool ghosts_only_of_group(const Comm& comm) { return comm.*&CommSettings::bordergroup != 0; }
 };
-
-bool scales_bonded_pairs(const Force& force) {
-  for (int bonds_apart = 1; bonds_apart <= 3; ++bonds_apart) {
-    if (force.special_lj[bonds_apart] != 1 || force.special_coul[bonds_apart] != 1) return true;
-  }
-  return false;
-}
 
 }  // namespace
 
@@ -56,23 +48,10 @@ void check_box(const LAMMPS& lammps, double reach) {
 }
 
 void check_requirements(const LAMMPS& lammps) {
-  const Neighbor& neighbor = *lammps.neighbor;
-  if (!lammps.force->newton_pair) {
-    refuse("Forces on ghost atoms would be lost with `newton off`. Use `newton on`.");
-  }
   if (!lammps.atom->tag_enable) {
     refuse("Periodic images are recognised by their atom IDs. Remove `atom_modify id no`.");
   }
-  if (lammps.atom->nbonds > 0 && scales_bonded_pairs(*lammps.force)) {
-    refuse("A model needs all of an atom's neighbours, so bonded pairs can't be excluded or scaled. ",
-           "Use `special_bonds lj/coul 1 1 1`.");
-  }
-  if (neighbor.nex_type || neighbor.nex_group || neighbor.nex_mol) {
-    refuse(
-        "A model needs all of an atom's neighbours, so `neigh_modify exclude` can't be used, nor a fix that sets it, ",
-        "such as gcmc. Remove it. To leave atoms out, make their type NULL under pair_style hybrid.");
-  }
-  if (neighbor.includegroup) {
+  if (lammps.neighbor->includegroup) {
     refuse("A model needs all of an atom's neighbours, so `neigh_modify include` can't be used. ",
            "Remove it. To leave atoms out, make their type NULL under pair_style hybrid.");
   }

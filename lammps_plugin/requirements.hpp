@@ -13,7 +13,7 @@ double electron_volt(const LAMMPS_NS::LAMMPS& lammps);
 void check_box(const LAMMPS_NS::LAMMPS& lammps, double reach);
 
 // Refuses, on all ranks alike, the settings that the pair style would otherwise ignore. The core finds neighbours by
-// itself, so it can't obey anything that edits LAMMPS's list, and it needs every ghost within the cutoff.
+// itself, and needs every ghost within the cutoff.
 void check_requirements(const LAMMPS_NS::LAMMPS& lammps);
 
 }  // namespace freshet_lammps

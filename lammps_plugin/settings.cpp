@@ -20,6 +20,13 @@ void parse_device(const std::string& value, EngineSettings& settings) {
   }
 }
 
+Dtype parse_dtype(const std::string& value) {
+  if (value == "auto") return Dtype::kAuto;
+  if (value == "float32") return Dtype::kFloat32;
+  if (value == "float64") return Dtype::kFloat64;
+  refuse("dtype must be auto, float32 or float64, not '", value, "'.");
+}
+
 }  // namespace
 
 std::optional<int> whole_number(const std::string& word) {
@@ -38,9 +45,7 @@ Settings parse_settings(const std::vector<std::string>& words) {
     if (keyword == "device") {
       parse_device(take_value(), settings.engine);
     } else if (keyword == "dtype") {
-      const std::string value = take_value();
-      if (value != "float32" && value != "float64") refuse("dtype must be float32 or float64, not '", value, "'.");
-      settings.engine.float64 = value == "float64";
+      settings.dtype = parse_dtype(take_value());
     } else if (keyword == "head") {
       settings.head = take_value();
     } else if (keyword == "threads") {

@@ -7,21 +7,22 @@
 namespace freshet_lammps {
 
 enum class Device { kAuto, kCpu, kCuda };
+enum class Dtype { kAuto, kFloat32, kFloat64 };
 
 struct EngineSettings {
   Device device = Device::kAuto;
   std::optional<int> gpu;
-  bool float64 = false;
   std::optional<int> threads;
 
   bool operator==(const EngineSettings& other) const {
-    return device == other.device && gpu == other.gpu && float64 == other.float64 && threads == other.threads;
+    return device == other.device && gpu == other.gpu && threads == other.threads;
   }
 };
 
 // The arguments of `pair_style freshet`.
 struct Settings {
   EngineSettings engine;
+  Dtype dtype = Dtype::kAuto;
   std::optional<std::string> head;
 };
 

@@ -49,7 +49,7 @@ class Recording:
     def assert_equals_calculator(self):
         for frame in self.frames:
             expected = calculated(frame.atoms, self.model, self.head)
-            assert_results(frame, expected, TOLERANCES[self.dtype], f"in {self.path}")
+            assert_results(frame, expected, TOLERANCES[self.dtype.replace("auto", "float64")], f"in {self.path}")
 
 
 class Deck:

@@ -35,6 +35,10 @@ class Output:
     def lines_with(self, pattern):
         return [line for line in self.text.splitlines() if re.search(pattern, line)]
 
+    def printed(self, label):
+        """The numbers on all lines that the deck printed as `LABEL: NUMBER...`."""
+        return [float(word) for line in self.lines_with(f"^{label}: ") for word in line.partition(": ")[2].split()]
+
     @property
     def halo_bytes(self):
         """A step, for each run that took one."""

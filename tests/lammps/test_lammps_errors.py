@@ -11,6 +11,7 @@ ELEMENTS = ["H", "O", "Ti", "Sr"]
     [
         ("* * {} H O Ti", r"4 atom types"),
         ("* * {} H O Ti Sr Sr", r"4 atom types"),
+        ("* * {}", r"type 1 has no label.*4 atom types"),
         ("* * {} H O Ti Xx", r"Xx"),
         ("* * {} H O Ti Fe", r"Fe.*H,? O,? Ti,? Sr"),
         ("1 1 {} H O Ti Sr", r"\* \*"),
@@ -44,10 +45,11 @@ def test_wrong_settings(deck, settings, message):
 @pytest.mark.parametrize(
     ("options", "commands", "message"),
     [
-        pytest.param({"settings": "newton off"}, "", "newton", id="newton off"),
         pytest.param({"units": "lj"}, "", "metal.*real", id="units lj"),
         pytest.param({"bonds": [(1, 2)]}, "bond_style zero\nbond_coeff *", "special_bonds", id="bonded pairs"),
         pytest.param({}, "neigh_modify exclude type 1 2", "exclude", id="excluded pairs"),
+        pytest.param({}, "group few id 1 2\nneigh_modify exclude group few few", "exclude group", id="within a group"),
+        pytest.param({"bonds": []}, "neigh_modify exclude molecule/intra all", "exclude molecule", id="molecules"),
         pytest.param({}, "group few type 1\natom_modify first few\nneigh_modify include few", "include", id="a group"),
         pytest.param({}, "group few type 1\natom_modify first few\ncomm_modify group few", "comm_modify", id="ghosts"),
         pytest.param({}, "neighbor 1 multi\ncomm_modify mode multi", "comm_modify", id="several ghost cutoffs"),

@@ -106,3 +106,32 @@ def test_all_nine_components_hold_during_a_run_far_from_the_origin(deck):
             for moved in range(len(frame.atoms))
         ]
         assert_near(frame.centroid_virials, -np.transpose(moments, (0, 2, 1)), TOLERANCES["float32"])
+
+
+FLUX_INPUTS = """
+    compute kinetic all ke/atom
+    compute potential all pe/atom
+    compute plain all stress/atom NULL virial
+    compute centroid all centroid/stress/atom NULL virial
+"""
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_flux_from_stress_atom_is_refused_even_beside_a_right_one(deck, ranks):
+    deck.start(crystal())
+    deck.add(FLUX_INPUTS)
+    deck.add("compute right all heat/flux kinetic potential centroid\nrun 0\ngroup one id 1")
+    deck.add("compute wrong one heat/flux kinetic potential plain\nrun 0")
+    deck.launch(ranks).assert_one_error("'wrong'.*centroid/stress/atom")
+
+
+def test_another_styles_atoms_may_use_stress_atom_and_tally_computes(deck):
+    deck.read(crystal(elements=["O", "X"]), ["O", "NULL"])
+    deck.add(f"pair_style hybrid {deck.style} lj/cut 4\npair_coeff * * freshet {deck.coefficients}")
+    deck.add("pair_coeff * 2 lj/cut 0.01 2\ngroup other type 2")
+    deck.add(FLUX_INPUTS)
+    deck.add("compute flux other heat/flux kinetic potential plain\ncompute tally other heat/flux/tally all")
+    deck.add("pair_modify pair freshet compute/tally no\nrun 0\npair_modify pair freshet compute/tally yes\nrun 0")
+    output = deck.launch()
+    assert len(output.lines_with("^Loop time")) == 1
+    output.assert_one_error("tally compute.*centroid/stress/atom")

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import re
 import shutil
+import sys
 
 import nequip_fixtures
 import numpy as np
@@ -20,6 +21,23 @@ from freshet.cli import main
 
 MACE_ELEMENTS = ("H", "O", "Si")
 CYCLES = 15
+CONVERTER = """#!/bin/sh
+echo "About $4" >&2
+[ "$4" = good ] && /bin/cp "{model}" "${{2#--output=}}"
+"""
+PYTHON_SCRIPT = """
+import contextlib
+from lammps import lammps
+
+for _ in range(2):
+    run = lammps()
+    run.file("in.lmp")
+    with contextlib.suppress(Exception):
+        run.commands_list(["neigh_modify exclude type 1 2", "run 0"])
+    run.commands_list(["neigh_modify exclude none", "run 0"])
+    run.close()
+run.finalize()
+"""
 
 
 def without_python(lammps, folder):
@@ -118,13 +136,37 @@ def test_with_no_converter_the_error_gives_the_command(deck):
     deck.launch().assert_one_error("freshet convert 7net-0 -o")
 
 
+def test_whatever_the_converter_says_reaches_the_log(deck):
+    converter = deck.folder / "freshet"
+    converter.write_text(CONVERTER.format(model=deck.model))
+    converter.chmod(0o755)
+    deck.lammps = without_python(deck.lammps, deck.folder)
+    deck.read(crystal())
+    deck.add(f"pair_style {deck.style}\npair_coeff * * good {' '.join(deck.elements)}")
+    deck.record()
+    assert len(deck.run().lines_with("^About good$")) == 1
+    deck.add(f"pair_coeff * * bad {' '.join(deck.elements)}")
+    deck.launch().assert_one_error("could not convert bad.*About bad")
+
+
 def test_the_pypi_lmp_finds_the_plugin_and_the_defaults_work(deck):
     deck.lammps = dataclasses.replace(deck.lammps, plugin=None, variables={"OMP_NUM_THREADS": None})
     deck.dtype = "float32"
     deck.read(crystal())
     deck.add(f"pair_style freshet\npair_coeff * * {deck.coefficients}")
-    deck.record("run 1")
+    deck.record("fix motion all nve\nrun 1")
     assert deck.run().lines_with("^Freshet on .*float32")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_python_module_finds_mpi_and_the_plugin_and_survives_a_refusal(deck, ranks):
+    script = deck.folder / "script.py"
+    script.write_text(PYTHON_SCRIPT)
+    variables = {"LD_LIBRARY_PATH": None, "LAMMPS_PLUGIN_PATH": None}
+    deck.lammps = dataclasses.replace(deck.lammps, program=script, plugin=None, variables=variables)
+    deck.start(crystal())
+    deck.record()
+    assert len(deck.run(ranks, wrapper=[sys.executable]).lines_with("^ERROR.*exclude type")) == 2
 
 
 def test_ranks_share_out_the_cores_unless_told_how_many_to_take(deck):
@@ -158,16 +200,14 @@ def test_decks_for_other_pair_styles_need_only_a_new_style(deck, mace_models):
 
 @pytest.mark.upstream
 def test_a_deck_for_pair_style_nequip(deck):
-    """That style demands `newton off`, so the deck has a second line to change, and is told so."""
+    """That style demands `newton off`, which may stay."""
     atoms, expected = structures()[0], nequip_fixtures.upstream_results("pair-cutoffs")
     deck.model, deck.dtype = nequip_fixtures.export("pair-cutoffs"), "float32"
-    recordings = []
-    for newton in ("on", "off"):
-        deck.read(atoms, ("H", "Hf", "O"), settings=f"newton {newton}")
-        deck.add(f"pair_style freshet\npair_coeff * * {deck.coefficients}")
-        recordings.append(deck.record())
-    deck.launch(1).assert_one_error("Use `newton on`")
-    (frame,) = recordings[0].frames
+    deck.read(atoms, ("H", "Hf", "O"), settings="newton off")
+    deck.add(f"pair_style freshet\npair_coeff * * {deck.coefficients}")
+    recording = deck.record()
+    deck.run(1)
+    (frame,) = recording.frames
     rotation = atoms.cell.standard_form()[1]
     assert np.abs(frame.results["forces"] @ rotation - expected["forces 0"]).max() < 2e-4
     assert np.abs(frame.results["energies"] - expected["energies 0"]).max() < 2e-5

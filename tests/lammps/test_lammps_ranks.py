@@ -4,7 +4,8 @@ import allegro_fixtures
 import numpy as np
 import pytest
 from calculator_helpers import DEVICES
-from decks import FORCES, TOTALS
+from decks import FORCES, HEAT_FLUX, TOTALS
+from frames import TOLERANCES, assert_near
 from structures import ELEMENTS, crystal, slab, triclinic, two_atom_cell
 from synthetic import STYLES
 
@@ -93,6 +94,22 @@ def test_ranks_split_along_several_axes_pass_corners_on(deck):
         deck.start(crystal((4, 4, 4), shear=0.2), settings=f"processors {grid}")
         deck.record(DRIFT, every=6)
     deck.run(4)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_every_newton_setting_gives_the_same_results(deck, ranks):
+    systems = [(two_atom_cell(), ""), (slab(), ""), (crystal((4, 3, 3), shear=0.2), "comm_style tiled")]
+    recordings = {}
+    for newton in ("on", "off", "off on", "on off"):
+        for number, (atoms, layout) in enumerate(systems):
+            deck.start(atoms, settings=f"newton {newton}\n{layout}")
+            deck.add("velocity all create 600 7\nfix motion all nve")
+            deck.record()
+            recordings[newton, number] = deck.record("run 2", HEAT_FLUX, every=2)
+    deck.run(ranks)
+    for (_, number), recording in recordings.items():
+        expected = recordings["on", number].frames[-1].centroid_virials
+        assert_near(recording.frames[-1].centroid_virials, expected, TOLERANCES["float64"])
 
 
 def test_a_rank_that_empties_and_one_that_fills(deck):

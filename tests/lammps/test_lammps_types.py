@@ -29,6 +29,29 @@ def test_a_mass_far_from_its_elements_gets_a_warning_but_deuterium_does_not(deck
     assert "Sr" in warning
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_type_labels_stand_in_for_the_list_of_elements(deck, ranks):
+    deck.read(crystal(), ["Sr", "H", "Ti", "O"])
+    deck.add(f"labelmap atom 1 Sr 2 H 3 Ti 4 O\npair_style {deck.style}\npair_coeff * * {deck.model}")
+    deck.record()
+    deck.read(crystal(elements=["O", "X", "Ti"]), ["Ti", "NULL", "O"])
+    deck.add(f"labelmap atom 1 Ti 2 NULL 3 O\npair_style hybrid/overlay {deck.style} zero 3")
+    deck.add(f"pair_coeff * * freshet {deck.model}\npair_coeff * * zero")
+    deck.record()
+    assert not deck.run(ranks).lines_with("WARNING.*freshet")
+
+
+def test_a_list_overrules_the_labels_and_no_label_is_guessed(deck):
+    deck.read(crystal(), ["Sr", "H", "Ti", "O"])
+    deck.add("labelmap atom 1 Sr 2 Hw 3 Zr 4 O")
+    deck.use_freshet()
+    deck.record()
+    (warning,) = deck.run().lines_with("WARNING.*freshet")
+    assert "label Zr" in warning
+    deck.add(f"pair_coeff * * {deck.model}")
+    deck.launch().assert_one_error("type 2 has no label")
+
+
 def test_ids_with_gaps_sorting_and_molecular_styles(deck):
     atoms = crystal()
     deck.start(atoms, ids=np.random.default_rng(0).permutation(len(atoms)) * 1000 + 7)
@@ -53,7 +76,8 @@ def test_a_lone_atom_and_atoms_out_of_each_others_reach(deck):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_hybrid_and_overlay_give_the_sum_of_their_styles(deck, ranks, device):
+@pytest.mark.parametrize("newton", ["on", "off"])
+def test_hybrid_and_overlay_give_the_sum_of_their_styles(deck, newton, ranks, device):
     """The other style's cutoff is twice ours. Its share comes from a run of its own."""
     deck.device = device
     mixture, other, coefficients = crystal(elements=["O", "X", "Ti"]), "lj/cut 8.0", "0.02 2.0"
@@ -65,7 +89,7 @@ def test_hybrid_and_overlay_give_the_sum_of_their_styles(deck, ranks, device):
     recordings = []
     for hybrid, atoms, pairs in cases:
         elements = ["O", "NULL" if "X" in atoms.symbols else "Sr", "Ti"]
-        deck.read(atoms, elements)
+        deck.read(atoms, elements, settings=f"newton {newton}")
         deck.add(f"pair_style {hybrid} {deck.style} {other}\npair_coeff * * freshet {deck.coefficients}")
         deck.add("\n".join(f"pair_coeff {pair} lj/cut {coefficients}" for pair in pairs))
         both = deck.record(MD, every=8, check=False)
