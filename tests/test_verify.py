@@ -154,7 +154,7 @@ def test_a_python_that_cannot_run_upstream_is_never_a_success(arguments, tmp_pat
         (tmp_path / name).chmod(0o755)
     messages = {"crashing": "status 7.*No kernel image", "silent": "Nothing was compared", "absent": "is neither"}
     for name, message in (messages | {"bare": "no module torch.*mace-torch"}).items():
-        assert main([*arguments("mace old.model"), "--python", str(tmp_path / name)]) == 1
+        assert main([*arguments("mace old.model")[:2], "--python", str(tmp_path / name), "--device=cpu"]) == 1
         assert re.search(message, capsys.readouterr().err, re.DOTALL)
 
 
