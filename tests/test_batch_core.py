@@ -122,7 +122,8 @@ def test_the_batch_shrinks_to_the_memory_and_what_can_never_fit_fails_alone(back
 
 
 def test_a_structure_that_ends_makes_room_at_once():
-    batch, atoms = _core.Batch(shared_engine(Backend("cpu"), "gate"), steps=3, fmax=1e-9, atoms=9), disordered()
+    batch = _core.Batch(shared_engine(Backend("cpu"), "gate"), steps=3, fmax=1e-9, atoms=9)
+    atoms = Atoms("H8", [(1.5 * place, 0, 0) for place in range(8)])
     for label, each in enumerate([Atoms("H"), atoms, Atoms("O")]):
         assert batch.has_room == (label < 2)
         batch.add(label, each.numbers, each.positions, each.cell.array, each.pbc)
@@ -152,7 +153,7 @@ def test_fire_follows_ase_step_for_step(small_model, device, constrained, cell):
     moving = (
         atoms if cell is None else FrechetCellFilter(atoms, cell.get("mask"), scalar_pressure=cell.get("pressure", 0))
     )
-    engine = FreshetCalculator(small_model, device, "float64", threads=1)._engines()[0]
+    engine = FreshetCalculator(small_model, device, "float64", threads=1)._engines(None, True)[0]
     each = {"relax_cell": cell is not None, "fixed": fixed}
     for steps, _ in enumerate(FIRE(moving, logfile=None).irun(fmax=1e-9, steps=40)):
         if steps in (1, 2, 10, 40):

@@ -71,7 +71,7 @@ void Batch::step(const Interrupt& interrupt) {
   atom_steps_ += int64_t(numbers_.size());
   evaluator.deliver(results_.data());
   const auto advance = [&](int begin, int end, int) {
-    for (int s = begin; s < end; ++s) queue_[s]->advance(results_[s], options_);
+    for (int s = begin; s < end; ++s) queue_[s]->advance(results_[s], options_, evaluator);
   };
   if (count <= kStructuresPerTask) return advance(0, int(count), 0);
   pool_.run_ranges(int(count), kStructuresPerTask, {}, advance);

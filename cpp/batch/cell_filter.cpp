@@ -1,16 +1,13 @@
 #include "batch/cell_filter.hpp"
 
+#include <algorithm>
+
 namespace freshet {
 namespace {
 
 // Series end when a term's squared norm is below this share of the first one's. A deformation is never far from 1.
 constexpr double kNegligible = 1e-34;
 constexpr int kMaxTerms = 500;
-
-Cell masked(Cell matrix, const Cell& mask) {
-  for (int i = 0; i < 9; ++i) matrix.row[i / 3][i % 3] *= mask.row[i / 3][i % 3];
-  return matrix;
-}
 
 Cell plus_identity(Cell matrix, double factor) {
   add_scaled(matrix, factor, identity());
@@ -46,17 +43,25 @@ Cell logarithm(const Cell& matrix) {
 
 }  // namespace
 
-CellFilter::CellFilter(const Cell& start, int atoms, const Cell& mask, double pressure)
-    : start_(start), mask_(mask), atoms_(atoms), pressure_(pressure) {}
+CellFilter::CellFilter(const Box& start, const freshet_batch_options& options)
+    : start_(start), strains_(start, options.fixed_strains), atoms_(start.atoms), pressure_(options.pressure) {}
+
+Cell CellFilter::cell() const {
+  Cell cell = product(start_.cell, deformation_);
+  for (int k = 0; k < 3; ++k) {
+    if (!start_.periodic[k]) std::copy_n(start_.cell.row[k], 3, cell.row[k]);
+  }
+  return cell;
+}
 
 void CellFilter::move_to(const Cell& coordinates) {
   const Cell gradient = exponential_along(scaled(1 / atoms_, coordinates), {}).value;
-  deformation_ = plus_identity(masked(transpose(plus_identity(gradient, -1)), mask_), 1);
+  deformation_ = plus_identity(strains_.free_part(transpose(plus_identity(gradient, -1))), 1);
   coordinates_ = scaled(atoms_, logarithm(transpose(deformation_)));
 }
 
 Cell CellFilter::forces(const Cell& virial) const {
-  const Cell push = masked(scaled(-1, plus_identity(virial, pressure_ * volume(cell()))), mask_);
+  const Cell push = strains_.free_part(scaled(-1, plus_identity(virial, pressure_ * volume(cell()))));
   const Cell on_gradient = product(push, inverse(deformation_));
   // The adjoint of the exponential's derivative is its derivative at the transpose.
   return scaled(1 / atoms_, exponential_along(scaled(1 / atoms_, transpose(coordinates_)), on_gradient).derivative);

@@ -18,12 +18,6 @@ void append(Vector& rows, const Cell& matrix) {
   for (const auto& row : matrix.row) rows.insert(rows.end(), row, row + 3);
 }
 
-Cell mask_of(const freshet_batch_options& options) {
-  Cell mask;
-  for (int i = 0; i < 9; ++i) mask.row[i / 3][i % 3] = !options.fixed_strains[i / 3][i % 3];
-  return mask;
-}
-
 }  // namespace
 
 Relaxation::Relaxation(const freshet_job& job, const freshet_batch_options& options)
@@ -34,8 +28,10 @@ Relaxation::Relaxation(const freshet_job& job, const freshet_batch_options& opti
       optimizer_(make_optimizer(options.optimizer)),
       box_(Box::of(job.structure)),
       next_box_(box_),
+      start_box_(box_),
       positions_(job.structure.positions, job.structure.positions + 3 * job.structure.atoms),
       next_positions_(positions_),
+      start_positions_(positions_),
       energies_(numbers_.size()),
       forces_(positions_.size()) {
   if (job.fixed) fixed_.assign(job.fixed, job.fixed + positions_.size());
@@ -43,17 +39,37 @@ Relaxation::Relaxation(const freshet_job& job, const freshet_batch_options& opti
   if (std::any_of(images_.begin(), images_.end(), [&](int32_t atom) { return atom < 0 || atom >= box_.atoms; })) {
     fail("A symmetry operation names an atom that the structure lacks. Find the symmetry of this structure again.");
   }
-  if (!job.relax_cell || numbers_.empty()) return;
-  if (volume(box_.cell) == 0) fail("The cell has no volume, so it can't relax. Give it three independent vectors.");
-  filter_.emplace(box_.cell, box_.atoms, mask_of(options), options.pressure);
+  const auto periodic = std::count(box_.periodic, box_.periodic + 3, 1);
+  if (!job.relax_cell || numbers_.empty() || periodic == 0) return;
+  if (options.pressure != 0 && periodic < 3) {
+    fail(text("A pressure can't act on a ", periodic == 2 ? "slab" : "wire", ", which is not periodic in all three ",
+              "directions: its volume counts the vacuum. Relax it with no pressure, or check its pbc."));
+  }
+  filter_.emplace(box_, options);
 }
 
 void Relaxation::fail(const std::string& reason) {
-  error_ = evaluations_ == 0 ? reason : text("In step ", evaluations_, ": ", reason);
+  if (collapse_check_) return end_with(collapse_check_->message());
+  end_with(evaluations_ == 0 ? reason : text("In step ", evaluations_, ": ", reason));
+}
+
+void Relaxation::end_with(std::string error) {
+  error_ = std::move(error);
+  converged_ = false;
   ended_ = true;
 }
 
-void Relaxation::advance(const freshet_results& results, const freshet_batch_options& options) {
+freshet_results Relaxation::destination() {
+  if (collapse_check_) return {};
+  return {0, {}, energies_.data(), forces_.data(), nullptr};
+}
+
+void Relaxation::advance(const freshet_results& results, const freshet_batch_options& options,
+                         const Evaluator& evaluator) {
+  if (collapse_check_) {
+    collapse_check_->take(results.energy);
+    return go_on_checking();
+  }
   results_ = results;
   positions_ = next_positions_;
   box_ = next_box_;
@@ -65,11 +81,25 @@ void Relaxation::advance(const freshet_results& results, const freshet_batch_opt
   const double largest = longest_row(forces);
   converged_ = largest < options.fmax;
   // With no force at all there is no direction, whatever fmax is.
-  ended_ = evaluations_++ == options.steps || converged_ || largest == 0;
+  if (evaluations_++ < options.steps && !converged_ && largest > 0) {
+    Vector point = coordinates();
+    optimizer_->step(point, forces);
+    return move_to(std::move(point));
+  }
+  ended_ = options.steps == 0 || numbers_.empty();
   if (ended_) return;
-  Vector point = coordinates();
-  optimizer_->step(point, forces);
-  move_to(std::move(point));
+  double binding = results.energy;
+  for (const int number : numbers_) binding -= evaluator.energy_offset(number);
+  const CollapseCheck::Arrangement start{start_positions_, start_box_}, end{positions_, box_};
+  collapse_check_.emplace(numbers_, start, end, converged_, filter_ ? options.pressure : 0, results.energy,
+                          binding / box_.atoms);
+  go_on_checking();
+}
+
+void Relaxation::go_on_checking() {
+  if (collapse_check_->needs_evaluation()) return collapse_check_->place(next_positions_, next_box_);
+  if (collapse_check_->has_collapsed()) end_with(collapse_check_->message());
+  ended_ = true;
 }
 
 // Steps are sums of symmetric forces, so they keep the symmetry; and a symmetric strain leaves its rotations valid.

@@ -4,8 +4,9 @@
 #include <string>
 
 #include "batch/cell_filter.hpp"
+#include "batch/collapse_check.hpp"
 #include "batch/optimizers.hpp"
-#include "neighbours/box.hpp"
+#include "evaluator.hpp"
 
 namespace freshet {
 
@@ -19,10 +20,10 @@ class Relaxation {
   const Vector& positions() const { return next_positions_; }
   const Box& box() const { return next_box_; }
   // Where that evaluation's arrays go.
-  freshet_results destination() { return {0, {}, energies_.data(), forces_.data(), nullptr}; }
+  freshet_results destination();
 
   // Takes the evaluation, and either ends or takes a step.
-  void advance(const freshet_results& results, const freshet_batch_options& options);
+  void advance(const freshet_results& results, const freshet_batch_options& options, const Evaluator& evaluator);
   void fail(const std::string& reason);
   bool has_ended() const { return ended_; }
   // Points into this object.
@@ -33,6 +34,8 @@ class Relaxation {
   Cell symmetric_virial() const;
   Vector coordinates() const;
   void move_to(Vector coordinates);
+  void go_on_checking();
+  void end_with(std::string error);
 
   int64_t label_;
   std::vector<int32_t> numbers_, images_;
@@ -40,8 +43,9 @@ class Relaxation {
   std::vector<uint8_t> fixed_;
   std::optional<CellFilter> filter_;
   std::unique_ptr<Optimizer> optimizer_;
-  Box box_, next_box_;
-  Vector positions_, next_positions_, energies_, forces_;
+  std::optional<CollapseCheck> collapse_check_;  // once the steps are over
+  Box box_, next_box_, start_box_;
+  Vector positions_, next_positions_, start_positions_, energies_, forces_;
   freshet_results results_{};
   int64_t evaluations_ = 0;
   bool ended_ = false, converged_ = false;

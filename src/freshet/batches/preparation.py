@@ -12,6 +12,8 @@ from freshet.constraints import acts_as, fixed_coordinates
 from freshet.errors import StructureError
 from freshet.snapshot import cell_volume
 
+_ROUNDING = 1e-6  # A
+
 
 def make_job(label: int, atoms: Atoms, task: Task) -> Job:
     """The job shares the structure's arrays. Raises StructureError for what can't be honoured."""
@@ -20,8 +22,6 @@ def make_job(label: int, atoms: Atoms, task: Task) -> Job:
         _refuse_added_energy(atoms)
         return Job(label, *geometry)
     relax_cell = bool(task.cell) and any(atoms.pbc)
-    if relax_cell:
-        _need_volume(atoms, "The cell can't relax")
     job = Job(label, *geometry, relax_cell)
     return _constrained(job, atoms, task) if atoms.constraints else job
 
@@ -34,7 +34,7 @@ def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
     if symmetries:
         _need_volume(atoms, "FixSymmetry can't be applied")
     symmetry = Symmetry.of(symmetries[0], atoms) if symmetries else None
-    strains = _free_strains(task, symmetry) if job.relax_cell else None
+    strains = _free_strains(atoms, task, symmetry) if job.relax_cell else None
     fixed = fixed_coordinates(others, atoms, "FixAtoms, FixCartesian, FixScaled and FixSymmetry", strains)
     if symmetry is None:
         return job._replace(fixed=fixed)
@@ -45,8 +45,9 @@ def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
     return job._replace(fixed=fixed, rotations=symmetry.rotations, images=symmetry.images)
 
 
-def _free_strains(task: Relaxation, symmetry: Symmetry | None) -> NDArray[np.bool_]:
-    strains = np.ones((3, 3), bool) if task.mask is None else np.array(task.mask)
+def _free_strains(atoms: Atoms, task: Relaxation, symmetry: Symmetry | None) -> NDArray[np.bool_]:
+    axes = (np.abs(atoms.cell.array[atoms.pbc]) > _ROUNDING).any(axis=0)  # those that the periodic vectors reach
+    strains: NDArray[np.bool_] = np.outer(axes, axes) & (True if task.mask is None else np.array(task.mask))
     return strains if symmetry is None else strains & symmetry.strains()
 
 
