@@ -47,7 +47,7 @@ void Domain::compute(Evaluator& evaluator, const double* positions, freshet_doma
   const Held wanted = results.centroid_virials ? Held::unfolded : Held::points;
   if (held_ != wanted) {
     // This lets a caller keep an idle engine at little cost. New points make the back end allocate again.
-    if (points_.numbers.empty()) const_cast<Backend&>(evaluator.backend()).release();
+    if (points_.numbers.empty()) evaluator.release();
     held_ = Held::nothing;
     evaluator.set_points(wanted == Held::unfolded ? unfold(points_) : points_);
     held_ = wanted;

@@ -55,6 +55,11 @@ class Evaluator {
   Resident* lend_device();
   int64_t uses() const { return uses_; }
 
+  // Frees the arrays that grow with the atoms.
+  void release() {
+    backend_->release();
+    backend_ready_ = false;
+  }
   freshet_engine_state inspect() const;
 
  private:

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from freshet.cache import cache_root
+from freshet.potential import forget_recent
 
 
 def pytest_configure(config):
@@ -17,6 +18,12 @@ def pytest_runtest_setup(item):
 
         if not _core.gpus():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def no_engines_from_earlier_tests():
+    yield
+    forget_recent()
 
 
 @pytest.fixture(scope="session")

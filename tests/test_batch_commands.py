@@ -34,10 +34,12 @@ def frames(key=None):
 
 
 def test_relax_gives_the_functions_results_in_input_order(command, small_model, capsys):
-    ase.io.write("in.traj", mixture())
+    structures = mixture()
+    structures[2].pbc = True  # a slab takes no pressure
+    ase.io.write("in.traj", structures)
     assert command("relax in.traj --cell --steps 4 --fmax 0.01 --optimizer FIRE --pressure -1 --mask 1 1 0 0 0 1") == 0
     options = {"optimizer": "fire", "pressure": -1, "mask": [1, 1, 0, 0, 0, 1], **EXACT}
-    expected = freshet.relax(mixture(), small_model, 0.01, True, 4, **options)
+    expected = freshet.relax(structures, small_model, 0.01, True, 4, **options)
     for frame, result in zip(frames(), expected, strict=True):
         assert_same_frame(frame, result.atoms, 1e-11)
     assert frames("freshet_source") == [f"in.traj@{index}" for index in range(5)]
@@ -198,7 +200,6 @@ def test_the_plots_sample_is_bounded_even_and_holds_the_worst_point(monkeypatch)
         ("eval in.xyz -o out.png", "shows no format"),
         ("eval in.xyz -o POSCAR.zip", "end in .gz"),
         ("eval in.xyz -o out.data", "LAMMPS or for RuNNer"),
-        ("eval in.xyz --model a.model --model b.model", "--model is given more than once"),
         ("eval in.xyz --types H=hydrogen", "Leave --types out"),
         ("relax in.xyz --energy-unit eV", "Leave --energy-unit out"),
         ("eval in.xyz --tls-cert in.xyz", "Add --scheduler"),

@@ -11,14 +11,14 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from ase.filters import FrechetCellFilter
 from ase.optimize import FIRE
-from batch_helpers import EXACT, assert_same_results, mixture, numbered, sheared, slab
+from batch_helpers import EXACT, assert_same_results, mixture, numbered, sheared
 from calculator_helpers import DEVICES, assert_close, exact, perovskite, run_python, water
 
 import freshet
 from freshet.batches import jobs
 from freshet.batches.stream import make_runner, stream
 from freshet.devices import EngineSettings
-from freshet.loading import load_model
+from freshet.potential import PotentialChoice
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -69,18 +69,6 @@ def test_pressure_is_in_gigapascal_and_the_mask_in_voigt_order(small_model):
     FIRE(FrechetCellFilter(atoms, mask=mask, scalar_pressure=3.0 * units.GPa), logfile=None).run(fmax=0, steps=3)
     np.testing.assert_allclose(results[0][0].atoms.cell, atoms.cell, atol=1e-7)
     assert results[0][0].energy == pytest.approx(atoms.get_potential_energy(), abs=1e-6)
-
-
-def test_which_cells_relax(small_model):
-    boxed, flat = water(), slab()
-    boxed.center(vacuum=3)
-    flat.cell[2] = 0
-    molecule, sheet, no_volume = freshet.relax([boxed, slab(), flat], small_model, cell=True, steps=3, **EXACT)
-    assert_same_results([molecule], freshet.relax(boxed, small_model, steps=3, **EXACT))
-    assert np.array_equal(molecule.atoms.cell, boxed.cell)
-    assert not np.allclose(sheet.atoms.cell, slab().cell)
-    assert "no volume" in no_volume.error
-    assert freshet.relax(flat, small_model, steps=3, **EXACT)[0].error is None
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -143,7 +131,7 @@ def test_an_empty_list_and_a_generator_that_reuses_one_object(small_model):
 
 @pytest.mark.parametrize("structure", [perovskite((3, 3, 3)), None])
 def test_input_is_taken_only_as_there_is_room(small_model, structure):
-    model = load_model(small_model)
+    model = PotentialChoice(small_model).load()
     runner = make_runner(model, EngineSettings(**EXACT), None)
     labels = iter(range(1000))
     assert next(stream(zip(labels, itertools.repeat(structure)), None, runner, model))

@@ -40,11 +40,7 @@ def test_help(command, capsys):
 @pytest.mark.parametrize(
     ("words", "flag"),
     [
-        ("md in.xyz --model a --model b", "--model"),
-        ("md in.xyz --model a --replicas 1 --replicas 2", "--replicas"),
-        ("relax in.xyz --model a -o a.xyz --output=b.xyz", "--output"),
-        ("relax in.xyz --model a -o a.xyz --mask 1 1 1 0 0 0 --mask 0 0 0 1 1 1", "--mask"),
-        ("eval in.xyz --model a -o a.xyz --plot a.png --plot", "--plot"),
+        ("md in.xyz --model a --head x --model b --head y", "--head"),
         ("convert a -o b --types O=oxide --types H=hydride", "--types"),
     ],
 )
@@ -54,8 +50,8 @@ def test_an_option_with_two_values_is_refused(words, flag, capsys):
     assert f"{flag}: is given twice" in capsys.readouterr().err
 
 
-def test_an_option_may_repeat_its_value():
-    words = "relax in.xyz --model a -o a.xyz --fmax 0.1 --cell --fmax 1e-1 --cell"
+def test_a_later_setting_overrides_an_earlier_one():
+    words = "relax in.xyz --model a -o a.xyz --fmax 0.5 --cell --fmax 1e-1 --cell"
     assert _parser().parse_args(words.split()).fmax == 0.1
 
 

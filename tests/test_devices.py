@@ -3,12 +3,15 @@
 import os
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from calculator_helpers import perovskite, run_python
 
-from freshet import DeviceError, FreshetCalculator, _core
+from freshet import DeviceError, FreshetCalculator, _core, evaluate
+from freshet.batches import worker
 from freshet.devices import nvrtc_libraries
 
 
@@ -111,6 +114,33 @@ def test_threads_follow_the_argument_then_the_variable_then_the_mask(small_model
         import os, sys
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])
         from freshet import FreshetCalculator
-        print(FreshetCalculator(sys.argv[1], device="cpu", threads={argument})._engines()[0].threads)
+        print(FreshetCalculator(sys.argv[1], device="cpu", threads={argument})._engines(None, False)[0].threads)
     """
     assert run_python(code, small_model, OMP_NUM_THREADS=variable) == str(expected)
+
+
+@pytest.mark.parametrize(("failures", "expected"), [([None, None], [1]), ([None, MemoryError("Full.")], [1, 0])])
+def test_a_worker_tries_its_own_gpu_first_and_then_the_others(small_model, monkeypatch, failures, expected):
+    tried = pretend_gpus(monkeypatch, *failures)
+    monkeypatch.setattr(worker, "GpuClaim", lambda count: SimpleNamespace(gpu=1))
+    with ThreadPoolExecutor(1) as pool, warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        assert evaluate(perovskite(), small_model, executor=pool)[0].error is None
+    assert tried == expected
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_fails_to_start_keeps_no_context(small_model):
+    code = """
+        import ctypes, sys, warnings
+        from freshet import FreshetCalculator, devices
+        # This is a library, but it lacks NVRTC's functions.
+        devices.nvrtc_libraries = lambda: ["libm.so.6"]
+        devices.cache_folder = lambda name: ""
+        with warnings.catch_warnings(record=True):
+            calculator = FreshetCalculator(sys.argv[1])
+        flags, active = ctypes.c_uint(), ctypes.c_int()
+        ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
+        print(" on cpu" in repr(calculator), active.value)
+    """
+    assert run_python(code, small_model) == "True 0"

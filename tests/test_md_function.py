@@ -80,7 +80,7 @@ def test_the_callback_sees_the_frames_of_the_trajectory_and_cannot_disturb_them(
     atoms.set_tags(range(10))
     atoms.set_masses(np.linspace(10, 20, 10))
     atoms.set_initial_magnetic_moments(np.ones(10))
-    atoms.set_initial_charges(np.full(10, 0.5))
+    atoms.set_initial_charges(np.linspace(-1, 1, 10))
     atoms.set_constraint([FixAtoms([0]), FixCartesian([0, 1], (True, False, False))])
     atoms.info.update({"note": 'é "1"\n', "odd": object})
 

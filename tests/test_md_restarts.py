@@ -216,6 +216,17 @@ def test_a_stored_run_of_version_1_goes_on():
     assert_close(last.get_momenta(), expected.get_momenta())
 
 
+def test_a_run_of_version_1_goes_on_although_its_file_is_now_read_with_snapped_sites_and_masses():
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    start = frames()[0]
+    start.positions[1] += start.cell[0] + 0.003
+    start.set_masses(start.get_masses() + 1)
+    assert_close(md(8, start, resume=True).positions, frames("step-8")[0].positions)
+    start.positions[1] += 0.5
+    with pytest.raises(FreshetError, match="another structure"):
+        md(10, start, resume=True)
+
+
 @pytest.mark.parametrize("ensemble", ["nve", "langevin", "npt"])
 def test_a_run_of_version_1_keeps_the_defaults_and_the_equations_that_it_began_with(ensemble):
     """That release wrote these files with the call below: 4 steps, and then 12 as `ENSEMBLE-whole`."""

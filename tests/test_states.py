@@ -96,10 +96,13 @@ def test_what_is_stated_overrules_the_evidence(model):
 def test_dispersion_committees_and_hessians_follow_the_state(model, small_model):
     assert main(["convert", str(model), "--charge", "1", "--spin", "2", "-o", "cation.freshet"]) == 0
     cation, d3 = water_with(1, 2), {"dispersion": "d3bj", "xc": "pbe"}
-    correction = exact(small_model, **d3).get_forces(cation) - fresh_forces(small_model, cation)
+    correction = exact(small_model, **d3).get_forces(water()) - fresh_forces(small_model, water())
     assert_close(exact(model, **d3).get_forces(cation), fresh_forces(model, cation) + correction)
-    mean = (fresh_forces(model, cation) + fresh_forces(small_model, cation)) / 2
-    assert_close(exact([small_model, model]).get_forces(cation), mean)
+    assert_close(exact([model, "cation.freshet"]).get_forces(cation), fresh_forces(model, cation))
+    mean = (fresh_forces(model, water()) + fresh_forces(small_model, water())) / 2
+    assert_close(exact([small_model, model]).get_forces(water()), mean)
+    with pytest.raises(StructureError, match="no input for the charge"):
+        exact([small_model, model]).get_forces(cation)
     for dtype in ("float32", "float64"):
         hessian = freshet.FreshetCalculator(model, "cpu", dtype).get_hessian(cation)
         np.testing.assert_allclose(hessian, exact("cation.freshet").get_hessian(water()), rtol=0, atol=1e-8)
@@ -107,8 +110,42 @@ def test_dispersion_committees_and_hessians_follow_the_state(model, small_model)
         exact([model, "cation.freshet"]).get_forces(water())
 
 
-def test_other_models_ignore_charge_and_spin(small_model):
-    assert_close(fresh_forces(small_model, water_with("+", 99)), fresh_forces(small_model, water()))
+@pytest.mark.parametrize(
+    ("info", "arrays", "remedy"),
+    [
+        ({"charge": -1}, {}, r"delete atoms.info\['charge'\]"),
+        ({"charge": "+2"}, {}, "charge = "),
+        ({"total_charge": np.array([1.0])}, {}, "total_charge"),
+        ({"charge": 0, "spin": 3}, {}, r"delete atoms.info\['spin'\]"),
+        ({"multiplicity": np.int64(2)}, {}, "multiplicity"),
+        ({}, {"initial_charges": np.array([-1.4, 0.2, 0.2])}, "set_initial_charges"),
+    ],
+)
+def test_a_state_that_the_model_has_no_input_for_is_refused(small_model, info, arrays, remedy):
+    atoms = water()
+    atoms.calc = exact(small_model)
+    atoms.get_forces()
+    atoms.info |= info
+    atoms.arrays |= arrays
+    for run in (atoms.get_forces, lambda: freshet.md(atoms, small_model, 0, temperature=300)):
+        with pytest.raises(StructureError, match=remedy):
+            run()
+    refused, fine = freshet.evaluate([atoms, water()], small_model)
+    assert "no input for" in refused.error
+    assert fine.error is None
+
+
+@pytest.mark.parametrize("spin", [0, 1, 1.0, None, "unknown"])
+def test_a_neutral_singlet_or_a_spin_that_is_not_stated_runs(small_model, spin):
+    atoms = water_with(0, spin)
+    atoms.set_initial_charges([-0.83, 0.41, 0.41])
+    atoms.set_initial_magnetic_moments([0.6, 0.6, 0.6])
+    assert_close(fresh_forces(small_model, atoms), fresh_forces(small_model, water()))
+
+
+def test_a_spin_of_zero_is_not_stated_unless_the_model_has_it(model):
+    assert main(["convert", str(model), "--charge", "0", "--spin", "1", "-o", "singlet.freshet"]) == 0
+    assert_close(fresh_forces("singlet.freshet", water_with(0, 0)), fresh_forces(model, water()))
 
 
 @pytest.mark.parametrize(("window", "workers"), [(1000, 0), (7, 0), (7, 2)])

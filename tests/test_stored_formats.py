@@ -9,7 +9,8 @@ import pytest
 from batch_helpers import assert_same_frame
 
 from freshet import FreshetCalculator, ModelError, model_file
-from freshet.cli import main
+from freshet.cli import journal, main
+from freshet.loading import load_model
 
 STORED = Path(__file__).with_name("stored_formats")
 MODELS = sorted(STORED.glob("*.freshet"))
@@ -22,6 +23,8 @@ RELAX = "relax in.xyz --model version-1.freshet --device cpu --dtype float64 --s
 def test_a_stored_model_gives_the_results_that_its_release_gave(path, device):
     atoms = ase.io.read(path.with_suffix(".traj"))
     calculator = FreshetCalculator(path, device=device, dtype="float64")
+    if not load_model(path, with_states=True).states:
+        atoms.info = {}  # the release ignored a charge and spin that such a model can't read
     for name in ("energy", "forces", "stress"):
         np.testing.assert_allclose(calculator.get_property(name, atoms), atoms.calc.results[name], rtol=0, atol=1e-8)
 
@@ -56,6 +59,21 @@ def test_a_stored_journal_of_version_1_is_resumed(unfinished_run, capsys):
     """The same run, left alone, wrote finished.xyz."""
     assert main(RELAX.split()) == 0
     assert "with 2 done" in capsys.readouterr().out
+    for ours, theirs in zip(ase.io.read("out.xyz", ":"), ase.io.read("finished.xyz", ":"), strict=True):
+        assert_same_frame(ours, theirs)
+
+
+def test_a_stored_result_of_a_structure_that_is_read_otherwise_now_is_computed_again(unfinished_run, capsys):
+    """The first release read some files as other crystals. Here its record is given another element."""
+    path = Path("out.xyz.partial")
+    with path.open("rb") as file:
+        first, rest = journal._read_record(file), file.read()
+    wrong = first._replace(frame=first.frame.replace(b"\nH ", b"\nO "))
+    assert wrong != first
+    mark = f"\nfreshet_record={wrong.label}:{wrong.status}:{wrong.checksum():08x} ".encode()
+    path.write_bytes(wrong.frame.replace(b"\n", mark, 1) + rest)
+    assert main(RELAX.split()) == 0
+    assert "with 1 done" in capsys.readouterr().out
     for ours, theirs in zip(ase.io.read("out.xyz", ":"), ase.io.read("finished.xyz", ":"), strict=True):
         assert_same_frame(ours, theirs)
 

@@ -239,7 +239,8 @@ typedef struct freshet_domain_results {
 
 /* Holds until the next such call or freshet_engine_compute. Not for the reference back end. */
 freshet_status freshet_engine_set_domain(freshet_engine* engine, const freshet_domain* domain);
-/* `positions` is [points][3]. The engine builds and keeps its own neighbour list among the points. */
+/* `positions` is [points][3]. The engine builds and keeps its own neighbour list among the points.
+ * Evaluating a domain with no points frees the arrays that grow with the atoms. */
 freshet_status freshet_engine_compute_domain(freshet_engine* engine, const double* positions,
                                              freshet_domain_results* results);
 

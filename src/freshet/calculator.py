@@ -3,12 +3,13 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+from ase.outputs import Properties
 from numpy.typing import NDArray
 
 from freshet import _core, committee
@@ -16,8 +17,13 @@ from freshet.descriptors import Describer, check_layer_count
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
 from freshet.graph import State
-from freshet.loading import ModelChoice, ModelSource, name_of
+from freshet.loading import ModelSource
+from freshet.potential import PotentialChoice, ReadyPotential
+from freshet.precision import AutomaticPrecision, Results
 from freshet.snapshot import Snapshot
+
+# The engines of the precision that is not in use are freed if they hold more.
+_MOST_SPARE_BYTES = 1 << 30
 
 
 class _NoVolumeError(StructureError, PropertyNotImplementedError):
@@ -30,24 +36,28 @@ class _ProcessState:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.lock = threading.RLock()
-        self.engines: list[_core.Engine] = []
+        self.engines: dict[bool, list[_core.Engine]] = {}  # for each model, by whether they compute in float64
+        self.precision = AutomaticPrecision()
         self.state: State | None = None  # the charge and spin that the engines were asked for
         self.describers: list[Describer] = []
 
 
-class FreshetCalculator(Calculator):
+class FreshetCalculator(Calculator, ReadyPotential):
     """Energies, forces and stresses from an equivariant potential.
 
     Args:
         model: The path of a model file, a name such as "7net-0", or upstream's torch module, whose weights are copied
             as they are now. A list of them is a committee, which gives their mean and spread.
         device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if one works. "reference" is a slow float64 check.
-        dtype: The arithmetic, "float32" or "float64". Results are float64 arrays either way.
+        dtype: The arithmetic: "float32", "float64", or "auto" for float32 with float64 after a very small move, as in
+            finite differences. Results are float64 arrays in any case.
         head: Which head to use, for a model that has several.
         threads: CPU threads. By default OMP_NUM_THREADS, or else all cores that the process may use.
         deterministic: Give a structure the same bits in every run and for any number of threads, at some cost in time.
         dispersion: "d3bj" or "d3zero", to add D3 with Becke-Johnson or zero damping.
         xc: The functional whose D3 parameters to use, such as "pbe": the one that the model was trained on.
+        types: For a NequIP or Allegro model, the name of each element's atom type, such as {"O": "oxide"}.
+        energy_unit: For a NequIP or Allegro model, the unit that it was trained in: "eV" or "kcal/mol".
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
@@ -56,30 +66,30 @@ class FreshetCalculator(Calculator):
         self,
         model: ModelSource | Sequence[ModelSource],
         device: str = "auto",
-        dtype: str = "float32",
+        dtype: str = "auto",
         head: str | None = None,
         threads: int | None = None,
         deterministic: bool = False,
         *,
         dispersion: str | None = None,
         xc: str | None = None,
+        types: Mapping[str, str] | None = None,
+        energy_unit: str | None = None,
     ) -> None:
-        self._is_committee = isinstance(model, list | tuple)
-        sources: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
-        if not sources:
-            raise ValueError("A committee needs at least one model.")
-        choices = [ModelChoice(source, head, dispersion, xc) for source in sources]
         self._settings = EngineSettings(device, dtype, threads, deterministic)
-        self._models = [choice.load(with_states=True) for choice in choices]
+        self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
         self._process = _ProcessState()
         self._snapshot: Snapshot | None = None
         super().__init__()  # type: ignore[no-untyped-call]
-        self.parameters.update(choices[0].parameters(dtype))
-        if self._is_committee:
-            self.parameters["model"] = list(map(name_of, sources))
+        self.parameters.update(self._potential.parameters, dtype=dtype)
+        if self._potential.is_committee:
             self.implemented_properties = [*self.implemented_properties, *committee.PROPERTIES]
         # A device that can't be used fails here, not in the first step.
-        self._process.engines = [make_engine(model.core, self._settings) for model in self._models]
+        self._engines(self._potential.example_state(), dtype == "float64")
+
+    def export_properties(self) -> Properties:
+        # ASE refuses the names that it does not know, such as a committee's spread.
+        return Properties({name: value for name, value in self.results.items() if name not in committee.PROPERTIES})
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
         # `results` is shared, so threads must take turns from the comparison to the answer.
@@ -98,13 +108,8 @@ class FreshetCalculator(Calculator):
             self.results = {}
             snapshot = self._snapshot = self._given_or_last(atoms)
             volume = snapshot.volume()
-            engines, virials = self._engines(snapshot.state), "stresses" in wanted
-            if self._is_committee:
-                computed = _core.compute_committee(engines, *snapshot.arrays(), virials=virials)
-            else:
-                computed = [engines[0].compute(*snapshot.arrays(), virials=virials)]
-            members = [_in_ase_terms(results, volume) for results in computed]
-            self.results = committee.pooled(members) if self._is_committee else members[0]
+            members = [_in_ase_terms(each, volume) for each in self._results(snapshot, atoms, "stresses" in wanted)]
+            self.results = committee.pooled(members) if self._potential.is_committee else members[0]
         if volume is None and any(name.startswith("stress") for name in wanted):
             raise _NoVolumeError(
                 "Stress is not defined, because the cell has no volume. Give the structure three independent cell "
@@ -118,11 +123,10 @@ class FreshetCalculator(Calculator):
         """
         from freshet.hessian import hessian
 
-        snapshot, settings = self._given_or_last(atoms), dataclasses.replace(self._settings, dtype="float64")
-        exact = settings == self._settings
-        engines = self._engines(snapshot.state) if exact else self._new_engines(snapshot.state, settings)
-        hessians = np.array([hessian(engine, snapshot) for engine in engines])
-        return hessians if self._is_committee else hessians[0]
+        with self._this_process().lock:
+            snapshot = self._given_or_last(atoms)
+            hessians = np.array([hessian(engine, snapshot) for engine in self._engines(snapshot.state, True)])
+        return hessians if self._potential.is_committee else hessians[0]
 
     def get_descriptors(
         self, atoms: Atoms | None = None, invariants_only: bool = True, num_layers: int = -1
@@ -139,7 +143,7 @@ class FreshetCalculator(Calculator):
         with process.lock:
             snapshot = self._given_or_last(atoms)
             if not process.describers:
-                process.describers = [Describer(model.features(), self._settings) for model in self._models]
+                process.describers = [Describer(model.features(), self._settings) for model in self._potential.members]
             arrays = [describer.describe(snapshot, invariants_only, num_layers) for describer in process.describers]
         return arrays if len(arrays) > 1 else arrays[0]
 
@@ -166,6 +170,7 @@ class FreshetCalculator(Calculator):
     def reset(self) -> None:
         with self._this_process().lock:
             self._snapshot, self.results = None, {}
+            self._process.precision = AutomaticPrecision()
 
     def set(self, **kwargs: Any) -> dict[str, Any]:
         # ASE's version would record the values, and go on with the old ones.
@@ -178,7 +183,7 @@ class FreshetCalculator(Calculator):
         return False
 
     def __repr__(self) -> str:
-        engines = self._process.engines
+        engines = next(iter(self._process.engines.values()), None)
         where = engines[0].description if engines else self._settings.device
         return f"<FreshetCalculator: {self.parameters['model']} on {where}>"
 
@@ -197,24 +202,35 @@ class FreshetCalculator(Calculator):
             self._process = _ProcessState()
         return self._process
 
-    def _engines(self, state: State | None = None) -> list[_core.Engine]:
-        process = self._this_process()
-        if not process.engines or process.state != state:
-            process.engines, process.state = [], state  # frees the old ones' memory first
-            process.engines = list(self._new_engines(state, self._settings))
-        return process.engines
+    def _results(self, snapshot: Snapshot, atoms: Atoms | None, virials: bool) -> Sequence[Results]:
+        """Each model's."""
+        settings = self._settings
+        # A deterministic result must not depend on the call before.
+        if settings.dtype != "auto" or settings.deterministic or settings.device == "reference":
+            return self._compute(snapshot, settings.dtype == "float64", virials)
+        momenta = None if atoms is None else atoms.arrays.get("momenta")
+        precision = self._this_process().precision
+        return precision.compute(snapshot, None if momenta is None else momenta.tobytes(), virials, self._compute)
 
-    def _new_engines(self, state: State | None, settings: EngineSettings) -> Iterator[_core.Engine]:
-        return (make_engine(model.in_state(state).core, settings) for model in self._models)
+    def _compute(self, snapshot: Snapshot, float64: bool, virials: bool) -> list[_core.Results]:
+        engines = self._engines(snapshot.state, float64)
+        if self._potential.is_committee:
+            return _core.compute_committee(engines, *snapshot.arrays(), virials=virials)
+        return [engines[0].compute(*snapshot.arrays(), virials=virials)]
+
+    def _engines(self, state: State | None, float64: bool) -> list[_core.Engine]:
+        process = self._this_process()
+        if process.state != state:
+            process.engines, process.state = {}, state
+        if sum(engine.memory for engine in process.engines.get(not float64, ())) > _MOST_SPARE_BYTES:
+            del process.engines[not float64]
+        if float64 not in process.engines:
+            settings = dataclasses.replace(self._settings, dtype="float64" if float64 else "float32")
+            process.engines[float64] = [make_engine(model.core, settings) for model in self._potential.in_state(state)]
+        return process.engines[float64]
 
     def _snapshot_of(self, atoms: Atoms) -> Snapshot:
-        states = {model.state_of(atoms) for model in self._models if model.states}
-        if len(states) > 1:
-            raise StructureError(
-                "The committee's models take different charges or spins from this structure. State both in "
-                "atoms.info, and use models that read the same ones."
-            )
-        return Snapshot.of(atoms, states.pop() if states else None)
+        return Snapshot.of(atoms, self._potential.state_of(atoms))
 
     def _given_or_last(self, atoms: Atoms | None) -> Snapshot:
         snapshot = self._snapshot if atoms is None else self._snapshot_of(atoms)
@@ -223,7 +239,7 @@ class FreshetCalculator(Calculator):
         return snapshot
 
 
-def _in_ase_terms(computed: _core.Results, volume: float | None) -> dict[str, Any]:
+def _in_ase_terms(computed: Results, volume: float | None) -> dict[str, Any]:
     energy = computed.energy
     results = {"energy": energy, "free_energy": energy, "energies": computed.energies, "forces": computed.forces}
     if volume is not None:

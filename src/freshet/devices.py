@@ -15,19 +15,21 @@ _NVRTC_IN_WHEELS = ("nvidia/cuda_nvrtc/lib/libnvrtc.so.12", "nvidia/cu13/lib/lib
 _DEVICE = re.compile(r"auto|cpu|reference|cuda(:[0-9]{1,4})?")
 _MOST_THREADS = 4096
 
+Models = _core.Model | list[_core.Model]
+
 
 @dataclass(frozen=True)
 class EngineSettings:
     device: str = "auto"
-    dtype: str = "float32"
+    dtype: str = "auto"  # an engine takes "auto" as float32
     threads: int | None = None
     deterministic: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.device, str) and _DEVICE.fullmatch(self.device)):
             raise ValueError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'reference', not {self.device!r}.")
-        if not (isinstance(self.dtype, str) and self.dtype in ("float32", "float64")):
-            raise ValueError(f"dtype must be 'float32' or 'float64', not {self.dtype!r}.")
+        if not (isinstance(self.dtype, str) and self.dtype in ("auto", "float32", "float64")):
+            raise ValueError(f"dtype must be 'auto', 'float32' or 'float64', not {self.dtype!r}.")
         whole = isinstance(self.threads, numbers.Integral) and not isinstance(self.threads, bool)
         if self.threads is not None and not (whole and 1 <= self.threads <= _MOST_THREADS):
             raise ValueError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {self.threads!r}.")
@@ -41,14 +43,15 @@ def nvrtc_libraries() -> list[str]:
     return list(dict.fromkeys(filter(os.path.isfile, candidates)))
 
 
-def make_engine(model: _core.Model, settings: EngineSettings) -> _core.Engine:
+def make_engine(model: Models, settings: EngineSettings, first_gpu: int = 0) -> _core.Engine:
+    """For one model, or the mean of several. With the device "auto", the GPUs are tried from `first_gpu` on."""
     if settings.device == "auto":
-        return _first_working_gpu(model, settings) or _engine(model, settings, "cpu")
+        return _first_working_gpu(model, settings, first_gpu) or _engine(model, settings, "cpu")
     backend, _, index = settings.device.partition(":")
     return _engine(model, settings, backend, int(index or 0))
 
 
-def _engine(model: _core.Model, settings: EngineSettings, backend: str, gpu: int = 0) -> _core.Engine:
+def _engine(model: Models, settings: EngineSettings, backend: str, gpu: int = 0) -> _core.Engine:
     on_gpu = backend == "cuda"
     return _core.Engine(
         model,
@@ -62,14 +65,14 @@ def _engine(model: _core.Model, settings: EngineSettings, backend: str, gpu: int
     )
 
 
-def _first_working_gpu(model: _core.Model, settings: EngineSettings) -> _core.Engine | None:
+def _first_working_gpu(model: Models, settings: EngineSettings, first: int) -> _core.Engine | None:
     """Warns about every GPU that it passes over."""
     try:
         count = len(_core.gpus())
     except DeviceError as error:
         _warn_unusable("The GPU", error)
         return None
-    for gpu in range(count or int(_gpu_lacks_driver())):
+    for gpu in [*range(first, count or int(_gpu_lacks_driver())), *range(first)]:
         try:
             return _engine(model, settings, "cuda", gpu)
         except (FreshetError, MemoryError) as error:

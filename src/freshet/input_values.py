@@ -12,7 +12,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 _RESULTS = frozenset([*all_properties, "virial"])
 _PER_ATOM = frozenset(["forces", "energies", "stresses", "charges", "magmoms", "born_effective_charges"])
 _TRAJECTORY_ARRAYS = {"numbers", "positions", "masses", "tags", "momenta", "initial_magmoms", "initial_charges"}
-# Data sets name their labels freely: REF_energy, dft_forces, TotEnergy, virials, e_above_hull. These parts give them away.
+# Data sets name their labels freely, as REF_energy, dft_forces, TotEnergy or e_above_hull. These parts mark them.
 _LABEL = re.compile(
     r"energ|force|stress|virial|enthalp|dipol|quadrupol|polari[sz]a|hessian|gradient|band_?gap|e_?fermi|e_?above_?hull"
     r"|(^|[\W_])(e_?(tot|pot|form|coh|0)|pe|toten|ener|f[xyz]|fmax|gap|homo|lumo|becs?|born|magmoms?|charges)($|[\W_])"

@@ -40,10 +40,13 @@ class Snapshot(NamedTuple):
         """Read-only views of the numbers, positions, cell and periodicity."""
         return (
             np.frombuffer(self.numbers, np.int64),
-            np.frombuffer(self.positions).reshape(-1, 3),
+            self.coordinates(),
             np.frombuffer(self.cell).reshape(3, 3),
             np.frombuffer(self.pbc, np.bool_),
         )
+
+    def coordinates(self) -> NDArray[np.float64]:
+        return np.frombuffer(self.positions).reshape(-1, 3)
 
     def to_atoms(self) -> Atoms:
         numbers, positions, cell, pbc = self.arrays()

@@ -1,7 +1,8 @@
-"""A structure's total charge and spin, for the models that depend on them."""
+"""A structure's total charge and spin: what a model reads of them, and the refusal of those that it can't."""
 
 import math
 import numbers
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -54,8 +55,10 @@ class States:
         known = getattr(self.source, name)
         if known is None:
             return None
-        if atoms.info.get(name) is not None:
-            return self._checked(name, atoms.info[name])
+        given = atoms.info.get(name)
+        # A model may have been trained with the 0 that stands for a spin that is not stated.
+        if given is not None and not (name == "spin" and _number(given) == 0 and _nearest(known, 0) != 0):
+            return self._checked(name, given)
         default = known if self.fixed else _NEUTRAL_SINGLET[name]
         for evidence in _evidence_against(atoms, name, default, charge):
             raise StructureError(
@@ -81,6 +84,42 @@ class States:
         return value
 
 
+def refuse_unread_state(atoms: Atoms, states: States | None) -> None:
+    """Raises StructureError if the structure is an ion or has unpaired spins, and the model has no input for that."""
+    if not atoms.info and "initial_charges" not in atoms.arrays:
+        return
+    for name, default in _NEUTRAL_SINGLET.items():
+        if states is not None and getattr(states.source, name) is not None:
+            continue
+        for key in _stated_otherwise(atoms, (name, *_OTHER_KEYS[name]), default):
+            raise _unread(name, f"{key} = {atoms.info[key]}", f"delete atoms.info[{key!r}], or that key in the file")
+        # Partial charges may miss zero by a little. Magnetic moments are only a first guess for DFT, and don't count.
+        if name == "charge" and abs(total := np.sum(atoms.arrays.get("initial_charges", 0))) > 0.5:
+            remedy = "call atoms.set_initial_charges(None), or remove them from the file"
+            raise _unread(name, f"initial charges that add up to {total:.3g}", remedy)
+
+
+def _unread(name: str, evidence: str, remedy: str) -> StructureError:
+    return StructureError(
+        f"The structure has {evidence}, but the model has no input for the {name}, and would ignore it. Use a model "
+        f"that reads the {name}, such as mace-omol-0. If this model's own result is what you want, {remedy}."
+    )
+
+
+def _stated_otherwise(atoms: Atoms, keys: tuple[str, ...], default: float) -> Iterator[str]:
+    """The keys of `info` that hold another number than the default. A spin of 0 means that none is stated."""
+    for key in filter(atoms.info.__contains__, keys):
+        value = atoms.info[key]
+        if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d+(\.\d*)?\s*", value):
+            value = float(value)
+        elif isinstance(value, np.ndarray | list) and np.size(value) == 1:
+            value = np.ravel(value)[0]
+        number = _number(value)
+        is_unstated = number is None or (number == 0 and key in ("spin", *_OTHER_KEYS["spin"]))
+        if not is_unstated and not math.isclose(number or 0, default, abs_tol=1e-3):
+            yield key
+
+
 def _nearest(known: Lookup | Response | float | None, value: float) -> float | None:
     if isinstance(known, Lookup):
         return float(min(max(value, known.first), known.last))
@@ -96,9 +135,8 @@ def _number(given: object) -> float | None:
 
 
 def _evidence_against(atoms: Atoms, name: str, default: float, charge: float | None) -> Iterator[str]:
-    for key in _OTHER_KEYS[name]:
-        if atoms.info.get(key) is not None and _number(atoms.info[key]) != default:
-            yield f"the structure has {key} = {atoms.info[key]}"
+    for key in _stated_otherwise(atoms, _OTHER_KEYS[name], default):
+        yield f"the structure has {key} = {atoms.info[key]}"
     if name == "charge":
         charges = atoms.get_initial_charges()
         if charges.any() and abs(charges.sum() - default) > _ROUNDING:

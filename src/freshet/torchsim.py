@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from freshet import _core
 from freshet.batches.jobs import Job, Values, feed
 from freshet.devices import EngineSettings, make_engine
-from freshet.errors import StructureError
-from freshet.loading import ModelChoice, ModelSource
+from freshet.errors import ModelError, StructureError
+from freshet.potential import AnyModel, PotentialChoice
 from freshet.snapshot import cell_volume
 
 try:
@@ -37,7 +37,7 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
 
     def __init__(
         self,
-        model: ModelSource,
+        model: AnyModel,
         device: "torch.device | str | None" = None,
         dtype: "torch.dtype" = torch.float32,
         *,
@@ -46,6 +46,8 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         deterministic: bool = False,
         dispersion: str | None = None,
         xc: str | None = None,
+        types: Mapping[str, str] | None = None,
+        energy_unit: str | None = None,
     ) -> None:
         super().__init__()
         place = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
@@ -55,8 +57,14 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         settings = EngineSettings("cpu" if place.type == "cpu" else str(place), precision, threads, deterministic)
         self._device, self._dtype = place, getattr(torch, precision)
         self._compute_forces = self._compute_stress = True
-        self._model, self._settings = ModelChoice(model, head, dispersion, xc).load(), settings
-        self._engine: _core.Engine | None = make_engine(self._model.core, settings)
+        self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
+        if self._potential.reads_state:
+            raise ModelError(
+                "The model depends on each structure's total charge and spin, which can't be given here. Run it with "
+                "FreshetCalculator, freshet.evaluate, freshet.relax or freshet.md."
+            )
+        self._settings = settings
+        self._engine: _core.Engine | None = self._new_engine()
         self._batch: _core.Batch | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,6 +75,7 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         """The energy [systems], forces [atoms, 3] and stress [systems, 3, 3]. They carry no gradients."""
         if isinstance(state, Mapping):
             state = SimState(**{"masses": torch.ones_like(state["positions"][:, 0]), **state})
+        _refuse_charge_and_spin(state)
         jobs = list(_jobs(state))
         values = self._compute(jobs)
         # TorchSim's interface asks for zero where a cell has no volume.
@@ -78,9 +87,12 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         }
         return {name: torch.as_tensor(array, dtype=self._dtype, device=self._device) for name, array in outputs.items()}
 
+    def _new_engine(self) -> _core.Engine:
+        return make_engine([member.core for member in self._potential.members], self._settings)
+
     def _compute(self, jobs: list[Job]) -> list[Values]:
         if self._engine is None:
-            self._engine = make_engine(self._model.core, self._settings)
+            self._engine = self._new_engine()
         # The batch is kept for its buffers, but not if an interrupt has left structures in it.
         batch, self._batch = self._batch or _core.Batch(self._engine), None
         endings = sorted(feed(batch, jobs), key=lambda ending: ending.label)
@@ -91,6 +103,17 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
                 raise StructureError(f"System {ending.label} of the state: {ending.error}")
             values.append(ending.values)
         return values
+
+
+def _refuse_charge_and_spin(state: Any) -> None:
+    """Newer releases of TorchSim keep them in the state, as zeros unless they are stated."""
+    for name, neutral in (("charge", [0]), ("spin", [0, 1])):
+        values = getattr(state, name, None)
+        if values is not None and not np.isin(_array(values, np.float64), neutral).all():
+            raise StructureError(
+                f"A system of the state has a {name}, which the model has no input for. If the model's own result is "
+                f"what you want, set state.{name} to zeros."
+            )
 
 
 def _jobs(state: Any) -> Iterator[Job]:

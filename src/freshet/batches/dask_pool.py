@@ -7,7 +7,7 @@ import warnings
 from distributed import WorkerPlugin
 
 from freshet.batches.pools import Pending, Pool
-from freshet.batches.worker import delivered_models, run_chunk
+from freshet.batches.worker import Contents, delivered_models, run_chunk
 from freshet.errors import FreshetError
 
 _RECOUNT_SECONDS = 5.0
@@ -16,12 +16,12 @@ _RECOUNT_SECONDS = 5.0
 class _ModelDelivery(WorkerPlugin):
     """The scheduler hands a plugin to every worker once, and also to those that join or restart later."""
 
-    def __init__(self, digest: str, content: bytes) -> None:
+    def __init__(self, digest: str, contents: Contents) -> None:
         self.name = f"freshet-model-{digest}"
-        self._digest, self._content = digest, content
+        self._digest, self._contents = digest, contents
 
     def setup(self, worker: object) -> None:
-        delivered_models[self._digest] = self._content
+        delivered_models[self._digest] = self._contents
 
     def teardown(self, worker: object) -> None:
         delivered_models.pop(self._digest, None)
@@ -32,7 +32,7 @@ class DaskPool(Pool):
     _counted = -_RECOUNT_SECONDS
 
     def open(self) -> None:
-        self._delivery = _ModelDelivery(self._order.model, self._content)
+        self._delivery = _ModelDelivery(self._order.model, self._contents)
         try:
             self._executor.register_plugin(self._delivery)
         except Exception as error:
@@ -58,6 +58,6 @@ class DaskPool(Pool):
             self._threads, self._counted = threads, time.monotonic()
         return self._threads or 1
 
-    def _submit(self, order: bytes, content: bytes | None) -> Pending:
-        pending: Pending = self._executor.submit(run_chunk, order, content, pure=False)
+    def _submit(self, order: bytes, contents: Contents | None) -> Pending:
+        pending: Pending = self._executor.submit(run_chunk, order, contents, pure=False)
         return pending

@@ -1,7 +1,7 @@
 """`freshet.relax` and `freshet.evaluate`."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ase import Atoms
 from numpy.typing import ArrayLike
@@ -12,12 +12,12 @@ from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Relaxation, Task, strain_mask
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
-from freshet.loading import ModelChoice, ModelSource
+from freshet.potential import AnyModel, PotentialChoice
 
 
 def relax(
     structures: Atoms | Iterable[Atoms],
-    model: ModelSource,
+    model: AnyModel,
     fmax: float = 0.05,
     cell: bool = False,
     steps: int = 500,
@@ -26,12 +26,14 @@ def relax(
     pressure: float = 0.0,
     mask: ArrayLike | None = None,
     device: str = "auto",
-    dtype: str = "float32",
+    dtype: str = "auto",
     head: str | None = None,
     threads: int | None = None,
     deterministic: bool = False,
     dispersion: str | None = None,
     xc: str | None = None,
+    types: Mapping[str, str] | None = None,
+    energy_unit: str | None = None,
     executor: object = None,
 ) -> list[Result]:
     """Relax structures together, and return their results in the same order. One that fails has its own `error`.
@@ -39,9 +41,10 @@ def relax(
     Args:
         structures: They are not changed. FixAtoms, FixCartesian and FixSymmetry apply, and so does a FixScaled that
             fixes Cartesian coordinates.
-        model: This and the arguments from `device` to `xc` are as for FreshetCalculator.
+        model: This and the arguments from `device` to `energy_unit` are as for FreshetCalculator. A calculator may
+            stand for them. The dtype "auto" is float64 for an `fmax` below 1e-3, and otherwise float32.
         fmax: A structure has converged when every force is below this, in eV/A.
-        cell: Also relax the cell of periodic structures, as ASE's FrechetCellFilter does.
+        cell: Also relax the periodic cell vectors, as ASE's FrechetCellFilter does.
         steps: The most steps for each structure.
         optimizer: "lbfgs" or "fire".
         pressure: On the cell, in GPa.
@@ -49,39 +52,41 @@ def relax(
         executor: A `concurrent.futures` executor or a Dask client, whose workers do the computing.
     """
     task = Relaxation(fmax, cell, steps, optimizer, pressure, strain_mask(mask))
-    choice = ModelChoice(model, head, dispersion, xc)
+    choice = PotentialChoice(model, head, dispersion, xc, types, energy_unit)
     return _run(structures, choice, EngineSettings(device, dtype, threads, deterministic), task, executor)
 
 
 def evaluate(
     structures: Atoms | Iterable[Atoms],
-    model: ModelSource,
+    model: AnyModel,
     *,
     device: str = "auto",
-    dtype: str = "float32",
+    dtype: str = "auto",
     head: str | None = None,
     threads: int | None = None,
     deterministic: bool = False,
     dispersion: str | None = None,
     xc: str | None = None,
+    types: Mapping[str, str] | None = None,
+    energy_unit: str | None = None,
     executor: object = None,
 ) -> list[Result]:
     """Compute the energy, forces and stress of each structure as it is. The rest is as for `relax`."""
-    choice = ModelChoice(model, head, dispersion, xc)
+    choice = PotentialChoice(model, head, dispersion, xc, types, energy_unit)
     return _run(structures, choice, EngineSettings(device, dtype, threads, deterministic), None, executor)
 
 
 def _run(
     structures: Atoms | Iterable[Atoms],
-    model: ModelChoice,
+    choice: PotentialChoice,
     settings: EngineSettings,
     task: Task,
     executor: object,
 ) -> list[Result]:
     labelled = enumerate(_checked(structures))
-    loaded = model.load(with_states=True)
-    runner = make_runner(loaded, settings, task, executor)
-    results = dict(stream(labelled, task, functools.partial(_salvaging, runner), loaded))
+    potential = choice.load_or_recall()
+    runner = make_runner(potential, choice.settings(settings), task, executor)
+    results = dict(stream(labelled, task, functools.partial(_salvaging, runner), potential))
     return [results[label] for label in range(len(results))]
 
 

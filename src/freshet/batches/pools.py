@@ -12,9 +12,9 @@ from typing import Any, Protocol
 from freshet.batches import worker
 from freshet.batches.jobs import Job
 from freshet.batches.task import Task
+from freshet.batches.worker import Contents
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError
-from freshet.loading import LoadedModel
 
 
 class Pending(Protocol):
@@ -28,10 +28,10 @@ class Pending(Protocol):
 class Pool:
     """The workers of one run."""
 
-    def __init__(self, executor: Any, model: LoadedModel, settings: EngineSettings, task: Task) -> None:
+    def __init__(self, executor: Any, contents: Contents, settings: EngineSettings, task: Task) -> None:
         self._executor = self._given = executor
-        self._content = model.content
-        self._order = worker.Order(hashlib.sha256(model.content).hexdigest(), settings, task, [])
+        self._contents = contents
+        self._order = worker.Order(hashlib.sha256(b"".join(contents)).hexdigest(), settings, task, [])
 
     def open(self) -> None:
         settings = self._order.settings
@@ -53,18 +53,18 @@ class Pool:
         # Pickled here, or Dask would search every job for futures.
         order = pickle.dumps(self._order._replace(jobs=jobs), pickle.HIGHEST_PROTOCOL)
         try:
-            return self._submit(order, self._content if with_model else None)
+            return self._submit(order, self._contents if with_model else None)
         except Exception as error:
             raise FreshetError(f"The workers can't be given work: {error}") from error
 
-    def _submit(self, order: bytes, content: bytes | None) -> Pending:
+    def _submit(self, order: bytes, contents: Contents | None) -> Pending:
         try:
-            pending: Pending = self._executor.submit(worker.run_chunk, order, content)
+            pending: Pending = self._executor.submit(worker.run_chunk, order, contents)
         except BrokenExecutor:
             if type(self._executor) is not ProcessPoolExecutor:
                 raise
             self._replace_processes()
-            pending = self._executor.submit(worker.run_chunk, order, content)
+            pending = self._executor.submit(worker.run_chunk, order, contents)
         return pending
 
     def _replace_processes(self) -> None:
@@ -76,15 +76,15 @@ class Pool:
         self._executor = ProcessPoolExecutor(old._max_workers, old._mp_context, old._initializer, old._initargs)
 
 
-def pool_for(executor: object, model: LoadedModel, settings: EngineSettings, task: Task) -> Pool:
+def pool_for(executor: object, contents: Contents, settings: EngineSettings, task: Task) -> Pool:
     distributed = sys.modules.get("distributed")  # whoever has a client has imported it
     if distributed is not None and isinstance(executor, distributed.Client):
         from freshet.batches.dask_pool import DaskPool
 
-        return DaskPool(executor, model, settings, task)
+        return DaskPool(executor, contents, settings, task)
     if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
-    return Pool(executor, model, settings, task)
+    return Pool(executor, contents, settings, task)
 
 
 def is_worker_death(error: BaseException) -> bool:

@@ -9,6 +9,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from freshet.batches.copies import bare_copy
 from freshet.batches.jobs import Ending, Values
 from freshet.batches.task import Task
+from freshet.input_values import set_labels_aside
 from freshet.snapshot import cell_volume
 
 
@@ -34,6 +35,8 @@ class Result:
 def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
     """`atoms` is our own copy of the input, and becomes the result's."""
     if task is not None and ending.geometry is not None:
+        if ending.steps:
+            set_labels_aside(atoms)
         atoms.arrays["positions"], atoms.cell.array[:] = ending.geometry
     if ending.values is None:
         return Result(atoms, None, False, ending.steps, ending.error)

@@ -10,28 +10,39 @@ from freshet.batches.copies import full_copy
 from freshet.batches.jobs import Ending, Job, Runner, run_jobs
 from freshet.batches.preparation import make_job
 from freshet.batches.result import Result, make_result
-from freshet.batches.task import Task
-from freshet.devices import EngineSettings, make_engine
+from freshet.batches.task import Task, settings_for
+from freshet.devices import EngineSettings
 from freshet.errors import StructureError
+from freshet.graph import State
 from freshet.input_values import keep_input_values
-from freshet.loading import LoadedModel
+from freshet.potential import Potential
 
 
-def make_runner(model: LoadedModel, settings: EngineSettings, task: Task, executor: object = None) -> Runner:
-    if model.states and not model.states.fixed:
-        first = model.states.example()
-        return by_state(lambda state: make_runner(model.in_state(state), settings, task, executor), first)
-    if executor is None:
-        return functools.partial(run_jobs, make_engine(model.core, settings), task)
+def make_runner(potential: Potential, settings: EngineSettings, task: Task, executor: object = None) -> Runner:
+    settings = settings_for(task, settings)
 
-    from freshet.batches.dispatch import dispatch
-    from freshet.batches.pools import pool_for
+    def on_workers(state: State | None) -> Runner:
+        from freshet.batches.dispatch import dispatch
+        from freshet.batches.pools import pool_for
 
-    return functools.partial(dispatch, pool_for(executor, model, settings, task))
+        contents = tuple(member.content for member in potential.in_state(state))
+        return functools.partial(dispatch, pool_for(executor, contents, settings, task))
+
+    def here(state: State | None) -> Runner:
+        def run(jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
+            with potential.engine(settings, state) as engine:
+                yield from run_jobs(engine, task, jobs)
+
+        with potential.engine(settings, state):  # a device that can't be used fails now
+            return run
+
+    runner_for, example = here if executor is None else on_workers, potential.example_state()
+    varies = any(member.states and not member.states.fixed for member in potential.members)
+    return by_state(runner_for, example) if example and varies else runner_for(example)
 
 
 def stream(
-    structures: Iterable[tuple[int, object]], task: Task, runner: Runner, model: LoadedModel
+    structures: Iterable[tuple[int, object]], task: Task, runner: Runner, potential: Potential
 ) -> Generator[tuple[int, Result], None, None]:
     """One result for each label. A StructureError may stand in for a structure that could not be read."""
     running: dict[int, Atoms] = {}
@@ -41,7 +52,7 @@ def stream(
             try:
                 # Copied at once, because a generator may change one object and yield it again.
                 atoms = running[label] = _own_copy(structure)
-                job: Job | Ending = make_job(label, atoms, task)._replace(state=model.state_of(atoms))
+                job: Job | Ending = make_job(label, atoms, task)._replace(state=potential.state_of(atoms))
             except StructureError as error:
                 job = Ending(label, str(error))
             yield job

@@ -2,16 +2,18 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from ase import units
 from numpy.typing import ArrayLike
 
 from freshet import _core
+from freshet.devices import EngineSettings
 
 OPTIMIZERS = ("lbfgs", "fire")
 _MOST_STEPS = 10**9
+_FLOAT32_FMAX = 1e-3  # eV/A; below it, the rounding of float32 forces is a noticeable part of fmax
 _VOIGT_PLACES = [[0, 5, 4], [5, 1, 3], [4, 3, 2]]
 
 Mask = tuple[tuple[bool, ...], ...]
@@ -42,6 +44,13 @@ class Relaxation:
 
 
 Task = Relaxation | None  # None for single points
+
+
+def settings_for(task: Task, settings: EngineSettings) -> EngineSettings:
+    """With the dtype "auto" replaced by the one that the task needs."""
+    if settings.dtype != "auto":
+        return settings
+    return replace(settings, dtype="float64" if task and task.fmax < _FLOAT32_FMAX else "float32")
 
 
 def strain_mask(mask: ArrayLike | None) -> Mask | None:

@@ -15,6 +15,8 @@ from freshet.batches.task import Task
 from freshet.devices import EngineSettings, make_engine
 from freshet.errors import DeviceError
 
+Contents = tuple[bytes, ...]  # the .freshet file of each model in a mean
+
 
 class Order(NamedTuple):
     model: str  # a digest of its content
@@ -34,7 +36,7 @@ class _Station:
         self.lock = threading.Lock()
 
 
-delivered_models: dict[str, bytes] = {}  # by digest; a Dask plugin fills this
+delivered_models: dict[str, Contents] = {}  # by digest; a Dask plugin fills this
 
 _thread = threading.local()
 # Threads on one GPU take turns with one engine, since a batch counts on all of the GPU's memory.
@@ -42,10 +44,10 @@ _stations: weakref.WeakValueDictionary[object, _Station] = weakref.WeakValueDict
 _stations_lock = threading.Lock()
 
 
-def run_chunk(pickled_order: bytes, content: bytes | None) -> Reply | None:
-    """None asks for the same order again, with the model's content."""
+def run_chunk(pickled_order: bytes, contents: Contents | None) -> Reply | None:
+    """None asks for the same order again, with the models' contents."""
     order: Order = pickle.loads(pickled_order)
-    station = _station(order, content or delivered_models.get(order.model))
+    station = _station(order, contents or delivered_models.get(order.model))
     if station is None:
         return None
     with station.lock:
@@ -54,26 +56,27 @@ def run_chunk(pickled_order: bytes, content: bytes | None) -> Reply | None:
         return Reply(endings, time.perf_counter() - started)
 
 
-def _station(order: Order, content: bytes | None) -> _Station | None:
-    settings = _placed(order.settings)
+def _station(order: Order, contents: Contents | None) -> _Station | None:
+    settings, gpu = _placed(order.settings)
     on_gpu = settings.device.startswith("cuda") or (settings.device == "auto" and _gpu_count() > 0)
-    key = (os.getpid(), None if on_gpu else threading.get_ident(), order.model, settings)
+    key = (os.getpid(), None if on_gpu else threading.get_ident(), order.model, settings, gpu)
     with _stations_lock:
         station = _stations.get(key)
-        if station is None and content is not None:
+        if station is None and contents is not None:
             _thread.station = None  # frees the last model's memory first
-            station = _stations[key] = _Station(make_engine(_core.Model(content), settings))
+            station = _stations[key] = _Station(make_engine(list(map(_core.Model, contents)), settings, gpu))
     _thread.station = station
     return station
 
 
-def _placed(settings: EngineSettings) -> EngineSettings:
-    """With several GPUs and none named, the settings for this worker's own."""
+def _placed(settings: EngineSettings) -> tuple[EngineSettings, int]:
+    """With several GPUs and none named, this worker gets one of its own. "auto" tries that one first."""
     if settings.device not in ("auto", "cuda") or (count := _gpu_count()) < 2:
-        return settings
+        return settings, 0
     if not hasattr(_thread, "claim"):
         _thread.claim = GpuClaim(count)
-    return dataclasses.replace(settings, device=f"cuda:{_thread.claim.gpu}")
+    gpu = _thread.claim.gpu
+    return settings if settings.device == "auto" else dataclasses.replace(settings, device=f"cuda:{gpu}"), gpu
 
 
 def _gpu_count() -> int:

@@ -21,6 +21,7 @@ from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Task
 from freshet.cli.batch_output import BatchOutput
 from freshet.cli.comparison import Comparison
+from freshet.cli.earlier_results import still_stands
 from freshet.cli.file_thread import FileThread
 from freshet.cli.inputs import Inputs, file_digest
 from freshet.cli.journal import Journal, Record, journal_paths
@@ -31,7 +32,8 @@ from freshet.cli.xyz_writer import frame_text
 from freshet.devices import EngineSettings
 from freshet.errors import FreshetError, StructureError
 from freshet.input_values import keep_input_values
-from freshet.loading import LoadedModel, model_path
+from freshet.loading import model_path
+from freshet.potential import Potential
 
 _SOME_FAILED = 3  # the exit status
 
@@ -47,9 +49,9 @@ def run(
     choice = chosen_model(options)
     output = BatchOutput(options.output, options.overwrite)
     _check_names(output, [*options.inputs, *options.model], options.overwrite)
-    model = choice.load(with_states=True)
+    model = choice.load()
     # The file as the user has it, since its conversion may change from one release to the next.
-    model_digest = file_digest(Path(model_path(options.model[0]))).hex()
+    model_digest = ",".join(file_digest(Path(model_path(name))).hex() for name in options.model)
     inputs = Inputs(options.inputs, ignored=[*journal_paths(output.path), *also_written])
     _check_names(output, list(inputs.names()), options.overwrite)
     if output.is_converted:
@@ -60,7 +62,8 @@ def run(
         runner = make_runner(model, settings, task, client)
         with contextlib.closing(Journal(output.path)) as journal:
             _check_names(output, [], options.overwrite)  # another run may have finished before this one had its claim
-            for record in journal.start(_description(options, model_digest, inputs, task), options.overwrite):
+            description = _description(options, model_digest, inputs, task)
+            for record in journal.start(description, options.overwrite, still_stands(inputs)):
                 tally.add(record)
             if tally.total:
                 print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)
@@ -90,7 +93,7 @@ def _trial_frame(source: str, structure: Atoms | StructureError) -> bytes:
     return _record(0, source, result, None).frame
 
 
-def _compute(inputs: Inputs, task: Task, runner: Runner, model: LoadedModel, journal: Journal, tally: Tally) -> None:
+def _compute(inputs: Inputs, task: Task, runner: Runner, model: Potential, journal: Journal, tally: Tally) -> None:
     def store(label: int, result: Result) -> None:
         record = _record(label, inputs.take_source(label), result, task)
         journal.append(record)
@@ -137,7 +140,7 @@ def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs,
         "input": inputs.fingerprint(),
         "model": model_digest,
         "head": options.head,
-        "dtype": options.dtype,
+        "dtype": "float32" if options.dtype == "auto" else options.dtype,
         "dispersion": options.dispersion,
         "xc": options.xc,
         "types": options.types and dict(sorted(options.types.items())),

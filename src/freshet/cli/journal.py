@@ -8,7 +8,7 @@ import re
 import time
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -52,8 +52,11 @@ class Journal:
     def __contains__(self, label: object) -> bool:
         return isinstance(label, int) and label < len(self._offsets) and self._offsets[label] != _MISSING
 
-    def start(self, run: dict[str, Any], overwrite: bool) -> Iterator[Record]:
-        """Yield what an earlier attempt at the same run has left. Exhaust this before appending."""
+    def start(self, run: dict[str, Any], overwrite: bool, still_stands: Callable[[Record], bool]) -> Iterator[Record]:
+        """Yield what an earlier attempt at the same run has left. Exhaust this before appending.
+
+        If the first release began the run, only the records that `still_stands` accepts are kept.
+        """
         self._run = run
         obstacle = self._obstacle(run)
         if obstacle and self.path.stat().st_size and not overwrite:
@@ -61,8 +64,12 @@ class Journal:
                 f"{self.path} can't be resumed, because {obstacle}. Repeat the first command exactly, choose another "
                 "--output, or add --overwrite to start again."
             )
+        is_of_first_release = not obstacle and "types" not in json.loads(self._description.read_bytes())["run"]
         with self._reading() as file:
             while not obstacle and (record := _read_record(file)) is not None:
+                if is_of_first_release and not still_stands(record):
+                    self._end = file.tell()
+                    continue
                 if record.label not in self:
                     yield record
                 self._note(record.label, file.tell())

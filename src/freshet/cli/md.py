@@ -12,9 +12,7 @@ from tqdm import tqdm
 from freshet.cli.examples import EXAMPLES, structure_named
 from freshet.cli.md_plot import draw_logs
 from freshet.cli.options import (
-    MODEL_HELP,
-    add_dispersion,
-    add_head,
+    add_models,
     add_overwrite,
     check_output,
     chosen_model,
@@ -40,9 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     positive, count = real_number(allow_zero=False), whole_number(1)
     add = parser.add_argument
     add("structure", metavar="STRUCTURE", help=f"a file that ASE reads (its last frame), or {' or '.join(EXAMPLES)}")
-    add("--model", required=True, help=MODEL_HELP)
-    add_head(parser)
-    add_dispersion(parser)
+    add_models(parser)
     add("--ensemble", choices=ENSEMBLES, type=str.lower, help="default: nve")
     add(
         "--temperature",
@@ -88,7 +84,7 @@ def _run(options: argparse.Namespace, device: EngineSettings, output: Output, pl
     request = Request(*(getattr(options, name) for name in Request._fields))
     try:
         dynamics = Run(
-            [replica] * options.replicas, chosen_model(options), request, device, output, options.draw_velocities
+            [replica] * options.replicas, chosen_model(options).load(), request, device, output, options.draw_velocities
         )
     except ValueError as error:
         raise FreshetError(str(error)) from None
@@ -114,7 +110,7 @@ def _check_files(output: Output, options: argparse.Namespace) -> None:
         )
     for path in output.paths():
         # With --resume, the run itself refuses files that are not its own.
-        check_output(path, [options.structure, options.model], options.overwrite or options.resume)
+        check_output(path, [options.structure, *options.model], options.overwrite or options.resume)
 
 
 def _replica(options: argparse.Namespace) -> Replica:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from freshet.errors import FreshetError
-from freshet.loading import ModelChoice
+from freshet.potential import PotentialChoice
 
 MODEL_HELP = "a MACE, SevenNet, NequIP, Allegro or .freshet file, or a name such as 7net-0"
 
@@ -41,23 +41,19 @@ def add_energy_unit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--energy-unit", choices=["eV", "kcal/mol"], help="of a NequIP model, which does not record it")
 
 
-def add_model_settings(parser: argparse.ArgumentParser) -> None:
-    """All that `chosen_model` reads, but for the model and its head."""
+def add_models(parser: argparse.ArgumentParser) -> None:
+    """All that `chosen_model` reads."""
+    parser.add_argument("--model", action="append", required=True, help=f"{MODEL_HELP}; repeat it for a committee")
+    add_head(parser)
     add_types(parser)
     add_energy_unit(parser)
     parser.add_argument("--dispersion", choices=["d3bj", "d3zero"], type=str.lower, help="add D3; needs --xc")
     parser.add_argument("--xc", help="the functional that the model was trained on, such as pbe")
 
 
-add_dispersion = add_model_settings
-
-
-def chosen_model(options: argparse.Namespace) -> ModelChoice:
-    """`options.model` is a list where `--model` may be repeated."""
-    models = options.model if isinstance(options.model, list) else [options.model]
-    if len(models) > 1:
-        raise FreshetError("--model is given more than once, but this command runs no committee. Give one model.")
-    return ModelChoice(models[0], options.head, options.dispersion, options.xc, options.types, options.energy_unit)
+def chosen_model(options: argparse.Namespace) -> PotentialChoice:
+    model = options.model if len(options.model) > 1 else options.model[0]
+    return PotentialChoice(model, options.head, options.dispersion, options.xc, options.types, options.energy_unit)
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:

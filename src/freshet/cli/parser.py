@@ -1,7 +1,10 @@
-"""An argument parser that drops no value. Python's own keeps only the last of an option that is repeated."""
+"""An argument parser that drops no model. Of any other option that is repeated, the last counts, as usual."""
 
 import argparse
 from typing import Any
+
+# Someone who repeats one of these means both.
+_NEVER_OVERRIDDEN = ("model", "head", "types")
 
 
 class Parser(argparse.ArgumentParser):
@@ -17,7 +20,7 @@ class _StoreOnce(argparse.Action):
         self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, _flag: str | None = None
     ) -> None:
         given = vars(options).setdefault("_given", set())
-        if self.dest in given and getattr(options, self.dest) != value:
+        if self.dest in _NEVER_OVERRIDDEN and self.dest in given and getattr(options, self.dest) != value:
             raise argparse.ArgumentError(self, "is given twice, with different values. Give it once.")
         given.add(self.dest)
         setattr(options, self.dest, value)

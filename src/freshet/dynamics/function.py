@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ase import Atoms
@@ -12,12 +12,12 @@ from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run, naming_replica
 from freshet.dynamics.settings import Request
-from freshet.loading import ModelChoice, ModelSource
+from freshet.potential import AnyModel, PotentialChoice
 
 
 def md(
     structures: Atoms | Iterable[Atoms],
-    model: ModelSource,
+    model: AnyModel,
     steps: int | None = None,
     *,
     ensemble: str | None = None,
@@ -34,12 +34,14 @@ def md(
     resume: bool = False,
     overwrite: bool = False,
     device: str = "auto",
-    dtype: str | None = None,
+    dtype: str | None = "auto",
     head: str | None = None,
     threads: int | None = None,
     deterministic: bool = False,
     dispersion: str | None = None,
     xc: str | None = None,
+    types: Mapping[str, str] | None = None,
+    energy_unit: str | None = None,
 ) -> Atoms | list[Atoms]:
     """Run molecular dynamics, and return the last frame with its results: one Atoms for one, or else a list.
 
@@ -48,7 +50,7 @@ def md(
     Args:
         structures: One, or replicas that run together. They are not changed. FixAtoms and FixCartesian apply,
             and so does a FixScaled that fixes Cartesian coordinates.
-        model: This and the arguments from `device` to `xc` are as for FreshetCalculator.
+        model: This and the arguments from `device` on are as for FreshetCalculator. A calculator may stand for them.
         steps: The length of the whole run [1000].
         ensemble: "nve", "langevin" or "npt" ["nve"].
         temperature: In K; one value, or one for each replica. "langevin" and "npt" need it. A structure that has no
@@ -68,12 +70,13 @@ def md(
     Raises:
         StructureError: If a step fails, its `atoms` is the last good frame.
     """
-    choice = ModelChoice(model, head, dispersion, xc)
+    choice = PotentialChoice(model, head, dispersion, xc, types, energy_unit)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the step and the atoms, not a {type(callback).__name__}.")
     if resume and output is None:
         raise ValueError("resume needs the output of the run to go on with. Give its name.")
-    engine = EngineSettings(device, threads=threads, deterministic=deterministic)
+    engine = choice.settings(EngineSettings(device, dtype or "auto", threads, deterministic))
+    dtype = None if engine.dtype == "auto" else engine.dtype
     replicas = _replicas(structures)
     if not replicas:
         return []
@@ -88,14 +91,16 @@ def md(
             callback(step, present())
 
     with files.claimed() if files else contextlib.nullcontext():
-        run = Run(replicas, choice, request, engine, files, draw_velocities)
+        run = Run(replicas, choice.load_or_recall(), request, engine, files, draw_velocities)
         try:
             run.complete(watch)
         except BreakdownError as error:
             if not hasattr(error, "atoms"):  # else it comes from a run inside the callback
                 error.atoms = present()
             raise
-    return present()
+    last = present()
+    run.close()
+    return last
 
 
 def _replicas(structures: object) -> list[Replica]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.geometry import find_mic
 from numpy.typing import NDArray
 
 from freshet import _core
@@ -16,6 +17,7 @@ from freshet.snapshot import cell_volume
 
 # In Angstrom and amu. A script that builds its structure again may not get the last digits again.
 _SAME_START = 1e-4
+_SNAPPED = 0.25  # A; more than a rounded site moves onto its special position
 
 
 class Origin(NamedTuple):
@@ -33,6 +35,14 @@ class Origin(NamedTuple):
             mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=0, atol=_SAME_START)
             for mine, theirs in zip(self, other, strict=True)
         )
+
+    def resembles(self, other: "Origin") -> bool:
+        """Whether the first release, which snapped no sites and read no masses, could have read one as the other."""
+        like = self._replace(masses=other.masses, fixed=other.fixed, start_positions=other.start_positions)
+        if not (self.numbers.shape == other.numbers.shape and like.matches(other)):
+            return False
+        _, distances = find_mic(self.start_positions - other.start_positions, self.start_cell, self.pbc)
+        return bool((distances < _SNAPPED).all())
 
 
 class State(NamedTuple):

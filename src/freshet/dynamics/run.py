@@ -2,25 +2,23 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from ase import Atoms, units
 
 from freshet import _core
-from freshet.devices import EngineSettings, make_engine
+from freshet.devices import EngineSettings
 from freshet.dynamics.output import Output
 from freshet.dynamics.recorder import Recorder
-from freshet.dynamics.replica import Replica
+from freshet.dynamics.replica import Origin, Replica
 from freshet.dynamics.restart import Restart, Written
 from freshet.dynamics.settings import Request, checked, contradictions, new_settings
 from freshet.dynamics.velocities import needs_drawing, refuse_identical, starting_state, warn_of_surprises
 from freshet.errors import FreshetError, StructureError
-from freshet.loading import LoadedModel, ModelChoice, model_path
+from freshet.graph import State
+from freshet.potential import Potential
 
 _PICOSECOND = 1000 * units.fs
 _BULK_MODULUS = 20 * units.GPa  # of the material that relaxes in the barostat's time
@@ -42,7 +40,7 @@ class Run:
     def __init__(
         self,
         replicas: Sequence[Replica],
-        model: ModelChoice,
+        potential: Potential,
         request: Request,
         device: EngineSettings,
         output: Output | None,
@@ -55,13 +53,17 @@ class Run:
         self._drawn = (
             [] if saved else needs_drawing(replicas, self.settings.ensemble, "temperature" in given, draw_velocities)
         )
-        loaded = _in_common_state(model.load(with_states=True), replicas)
-        self._reads_state = loaded.states is not None
-        models = _fingerprints(model, loaded) if output else []
+        # A run that has started goes on, even with a charge that its model ignores.
+        state = _common_state(potential.state_read_from if saved else potential.state_of, replicas)
+        self._reads_state = potential.reads_state
+        models = potential.fingerprints(state) if output else []
         self._start = self._resumed(saved, given, models) if saved else self._new(models)
         self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
-        self._engine = make_engine(loaded.core, dataclasses.replace(device, dtype=self.settings.dtype))
-        self._parameters = model.parameters(self.settings.dtype)
+        self._loan = contextlib.ExitStack()
+        self._engine = self._loan.enter_context(
+            potential.engine(dataclasses.replace(device, dtype=self.settings.dtype), state)
+        )
+        self._parameters = {**potential.parameters, "dtype": self.settings.dtype}
         self._dynamics = _dynamics(self._engine, self._start)
         if not saved:
             warn_of_surprises(replicas, self._start.states, self.settings, self._drawn)
@@ -112,6 +114,11 @@ class Run:
     def atoms(self) -> list[Atoms]:
         return list(map(Replica.at, self._replicas, self._dynamics.frames()))
 
+    def close(self) -> None:
+        """Hands the engine back for later runs."""
+        del self._dynamics, self._engine
+        self._loan.close()
+
     def _stops(self) -> Iterator[int]:
         """Every output frame, and enough steps between them for progress and restart files. No result depends on it."""
         step, stride, interval = self.first_step, 1, self.settings.interval
@@ -139,7 +146,9 @@ class Run:
             differences = [f"{len(saved.origins)} replica{'s' * (len(saved.origins) > 1)}, not {len(self._replicas)}"]
         else:
             differences = contradictions(given, saved.settings)
-            if not all(old.matches(new.origin) for old, new in zip(saved.origins, self._replicas, strict=True)):
+            # Only a run of the first release has a free centre of mass.
+            is_same = Origin.resembles if saved.settings.free_centre_of_mass else Origin.matches
+            if not all(is_same(old, new.origin) for old, new in zip(saved.origins, self._replicas, strict=True)):
                 differences.append("another structure")
         if set(models).isdisjoint(saved.models):
             differences.append("another model, head or dispersion" + ", or another charge or spin" * self._reads_state)
@@ -166,14 +175,14 @@ def naming_replica(index: int, one_of_many: bool) -> Iterator[None]:
         raise StructureError(f"Replica {index}: {error}" if one_of_many else str(error)) from None
 
 
-def _in_common_state(model: LoadedModel, replicas: Sequence[Replica]) -> LoadedModel:
+def _common_state(state_of: Callable[[Atoms], State | None], replicas: Sequence[Replica]) -> State | None:
     states = set()
     for index, replica in enumerate(replicas):
         with naming_replica(index, len(replicas) > 1):
-            states.add(model.state_of(replica.atoms))
+            states.add(state_of(replica.atoms))
     if len(states) > 1:
         raise StructureError("The replicas differ in charge or spin, but a run has one of each. Run them separately.")
-    return model.in_state(states.pop())
+    return states.pop()
 
 
 def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
@@ -202,16 +211,3 @@ def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
             )
     dynamics.run(start.step)
     return dynamics
-
-
-def _fingerprints(model: ModelChoice, loaded: LoadedModel) -> list[str]:
-    """The conversion's matches a converted copy of the model. The file's still matches if a release converts anew."""
-    of_conversion = hashlib.sha256(loaded.content).hexdigest()
-    if not isinstance(model.source, str | os.PathLike):
-        return [of_conversion]
-    source = Path(model_path(model.source)).read_bytes()
-    of_file = hashlib.sha256(source).hexdigest() + ("" if model.head is None else f":{model.head}")
-    of_file += "".join(f"+{word}" for word in model.correction().values())
-    if loaded.states:
-        of_file += f":{loaded.states.example().as_info()}"
-    return sorted({of_conversion, of_file})
