@@ -57,7 +57,7 @@ class FreshetCalculator(Calculator, ReadyPotential):
         dispersion: "d3bj" or "d3zero", to add D3 with Becke-Johnson or zero damping.
         xc: The functional whose D3 parameters to use, such as "pbe": the one that the model was trained on.
         types: For a NequIP or Allegro model, the name of each element's atom type, such as {"O": "oxide"}.
-        energy_unit: For a NequIP or Allegro model, the unit that it was trained in: "eV" or "kcal/mol".
+        energy_unit: For a NequIP or Allegro model, the unit that it was trained in, such as "eV" or "kcal/mol".
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012

@@ -202,8 +202,7 @@ def _source_digest(choice: ModelChoice, model: LoadedModel) -> str | None:
     digest = (
         model.origin.digest if isinstance(model.origin, UpstreamFile) else hashlib.sha256(file.read_bytes()).digest()
     )
-    types = choice.types and sorted(choice.types.items())
-    words = [*choice.correction().values(), *filter(None, [types, choice.energy_unit])]
+    words = [*choice.correction().values(), *choice.statements().values()]
     return digest.hex() + ("" if choice.head is None else f":{choice.head}") + "".join(f"+{word}" for word in words)
 
 

@@ -3,8 +3,7 @@
 import argparse
 
 from freshet.cache import write_atomically
-from freshet.cli.options import MODEL_HELP, add_head, add_overwrite, add_types, check_output, user_path
-from freshet.energy_units import ENERGY_UNITS
+from freshet.cli.options import MODEL_HELP, add_energy_unit, add_head, add_overwrite, add_types, check_output, user_path
 from freshet.errors import FreshetError
 from freshet.loading import load_model
 
@@ -18,10 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--charge", metavar="Q", type=float, help="fix the total charge of a model that reads it")
     parser.add_argument("--spin", metavar="S", type=float, help="fix its spin multiplicity")
     add_overwrite(parser)
-
-
-def add_energy_unit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--energy-unit", metavar="UNIT", help=f"of a NequIP model: {', '.join(ENERGY_UNITS)}")
 
 
 def run(options: argparse.Namespace) -> None:

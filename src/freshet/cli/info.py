@@ -7,8 +7,7 @@ from collections import Counter
 from ase.data import chemical_symbols
 
 from freshet import named_models
-from freshet.cli.convert import add_energy_unit
-from freshet.cli.options import MODEL_HELP, add_head, add_types, user_path
+from freshet.cli.options import MODEL_HELP, add_energy_unit, add_head, add_types, user_path
 from freshet.loading import load_model
 from freshet.model_file import read_outline
 

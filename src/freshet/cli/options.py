@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from freshet.energy_units import ENERGY_UNITS
 from freshet.errors import FreshetError
 from freshet.potential import PotentialChoice
 
@@ -38,7 +39,7 @@ def _parse_types(text: str) -> dict[str, str]:
 
 
 def add_energy_unit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--energy-unit", choices=["eV", "kcal/mol"], help="of a NequIP model, which does not record it")
+    parser.add_argument("--energy-unit", metavar="UNIT", help=f"of a NequIP model: {', '.join(ENERGY_UNITS)}")
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,8 @@ import numpy as np
 from ase import Atoms
 
 from freshet.calculator import FreshetCalculator
-from freshet.cli.convert import add_energy_unit
 from freshet.cli.examples import EXAMPLES, structure_named
-from freshet.cli.options import add_head, add_types
+from freshet.cli.options import add_energy_unit, add_head, add_types
 from freshet.cli.verify.agreement import Results, differences, trial_structure
 from freshet.cli.verify.upstream_process import upstream_results
 from freshet.energy_units import ENERGY_UNITS, unit_named
