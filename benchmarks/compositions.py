@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.build import bulk
 
 from freshet import FreshetCalculator
-from freshet.loading import load_model
+from freshet.models.loading import load_model
 
 
 def alloys(elements: list[int], count: int) -> list[Atoms]:

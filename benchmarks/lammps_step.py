@@ -18,9 +18,9 @@ from hot_crystal import HotCrystal, nearest_size
 from numpy.typing import NDArray
 from scaling_prediction import ASSUMPTIONS, RANKS, Domain
 
-from freshet.devices import EngineSettings, make_engine
+from freshet.core.devices import EngineSettings, make_engine
 from freshet.lammps import plugin_path
-from freshet.loading import LoadedModel, load_model
+from freshet.models.loading import LoadedModel, load_model
 
 _TIMESTEP = 2.0  # fs
 _SPRING = 2.0  # eV/A^2: lists expire about as often as in the real crystal

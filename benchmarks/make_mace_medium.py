@@ -10,7 +10,7 @@ from ase import Atoms
 from ase.data import atomic_numbers
 from mace import modules  # before e3nn, whose import it makes work on recent torch
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "upstream"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support" / "upstream"))
 
 
 def perovskite(elements: list[int]) -> Atoms:

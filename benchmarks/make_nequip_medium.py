@@ -14,7 +14,7 @@ from nequip.model import PresetNequIPGNNModel
 from nequip.scripts import package
 from nequip.utils.global_state import set_global_state
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "upstream"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support" / "upstream"))
 
 _ELEMENTS = ["O", "Ti", "Sr"]
 _CUTOFF = 6.0

@@ -19,7 +19,7 @@ from measure import median_seconds
 
 from freshet import FreshetCalculator
 from freshet.cache import cache_folder
-from freshet.loading import load_model
+from freshet.models.loading import load_model
 
 _ALLOY = ["Al", "Ti", "V", "Cr", "Fe", "Co", "Ni", "Cu", "Nb", "Mo"]
 

@@ -1,20 +1,20 @@
 find_package(Threads REQUIRED)
 
 add_library(freshet_core SHARED
-  api.cpp
-  centroid.cpp
-  domain.cpp
-  dynamics.cpp
-  engine.cpp
-  evaluator.cpp
-  host_memory.cpp
-  thread_pool.cpp
-  batch/batch.cpp
-  batch/cell_filter.cpp
-  batch/optimizers.cpp
-  batch/relaxation.cpp
-  dispersion/d3.cpp
-  dispersion/far_pairs.cpp
+  api/api.cpp
+  engine/centroid.cpp
+  engine/domain.cpp
+  simulation/dynamics.cpp
+  engine/engine.cpp
+  engine/evaluator.cpp
+  support/host_memory.cpp
+  support/thread_pool.cpp
+  simulation/batch.cpp
+  simulation/cell_filter.cpp
+  simulation/optimizers.cpp
+  simulation/relaxation.cpp
+  engine/d3.cpp
+  engine/far_pairs.cpp
   model/container.cpp
   model/json.cpp
   model/load.cpp
@@ -33,22 +33,22 @@ add_library(freshet_core SHARED
   plan/spline_fit.cpp
   plan/table_store.cpp
   plan/weights.cpp
-  reference/backend.cpp
-  reference/operators.cpp
-  standalone/api.cpp
-  standalone/convolver.cpp
-  standalone/cpu_convolver.cpp
-  standalone/gpu_convolver.cpp
-  standalone/gpu_emitter.cpp
-  standalone/product.cpp
-  cpu/backend.cpp
-  cpu/instruction_sets.cpp
-  cuda/backend.cpp
-  cuda/compiler.cpp
-  cuda/driver.cpp
-  cuda/emitter.cpp
-  cuda/launcher.cpp
-  cuda/runner.cpp
+  backends/reference/backend.cpp
+  backends/reference/operators.cpp
+  api/convolution_api.cpp
+  training/convolver.cpp
+  training/cpu_convolver.cpp
+  training/gpu_convolver.cpp
+  training/gpu_emitter.cpp
+  training/product.cpp
+  backends/cpu/backend.cpp
+  backends/cpu/instruction_sets.cpp
+  backends/gpu/runtime/backend.cpp
+  backends/gpu/codegen/compiler.cpp
+  backends/gpu/runtime/driver.cpp
+  backends/gpu/codegen/emitter.cpp
+  backends/gpu/runtime/launcher.cpp
+  backends/gpu/runtime/runner.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp
 )
 target_include_directories(freshet_core PUBLIC include PRIVATE .)
@@ -64,7 +64,7 @@ if(NOT APPLE)
 endif()
 
 function(add_cpu_kernels name)
-  add_library(freshet_${name} OBJECT cpu/kernels.cpp)
+  add_library(freshet_${name} OBJECT backends/cpu/kernels.cpp)
   target_include_directories(freshet_${name} PRIVATE include .)
   target_compile_definitions(freshet_${name} PRIVATE FRESHET_ISA=${name})
   target_compile_options(freshet_${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
@@ -80,10 +80,10 @@ if(FRESHET_X86)
 endif()
 
 # NVRTC compiles these at run time, so their text is part of the library.
-file(GLOB gpu_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} math/*.hpp cuda/kernels/*.hpp)
+file(GLOB gpu_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} math/*.hpp backends/gpu/kernels/*.hpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpu_headers})
 foreach(header IN LISTS gpu_headers)
   file(READ ${header} content)
   string(APPEND EMBEDDED_HEADERS "{\"${header}\", R\"header(${content})header\"},\n")
 endforeach()
-configure_file(cuda/embedded_headers.cpp.in embedded_headers.cpp @ONLY)
+configure_file(backends/gpu/codegen/embedded_headers.cpp.in embedded_headers.cpp @ONLY)

@@ -15,7 +15,7 @@ Engine create(const freshet_model* model, const freshet_options& options) {
   return Engine(engine);
 }
 
-// The libraries that pip has installed beside Freshet or on PYTHONPATH, as in freshet/devices.py.
+// The libraries that pip has installed beside Freshet or on PYTHONPATH, as in freshet/core/devices.py.
 std::vector<std::string> nvrtc_in_wheels() {
   std::vector<std::string> sites{library_folder(freshet_error) + "/.."}, found;
   std::istringstream python_path(environment("PYTHONPATH"));

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from freshet.cache import cache_root
-from freshet.potential import forget_recent
+from freshet.models.potential import forget_recent
 
 
 def pytest_configure(config):

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "checksum.hpp"
-#include "error.hpp"
+#include "support/checksum.hpp"
+#include "support/error.hpp"
 
 namespace freshet {
 namespace {

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <set>
 
-#include "error.hpp"
 #include "math/harmonics.hpp"
 #include "model/container.hpp"
 #include "model/elements.hpp"
+#include "support/error.hpp"
 
 namespace freshet {
 namespace {

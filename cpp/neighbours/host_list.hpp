@@ -2,10 +2,12 @@
 
 #include <vector>
 
-#include "backend.hpp"
-#include "host_memory.hpp"
 #include "math/edge.hpp"
-#include "thread_pool.hpp"
+#include "model/composition.hpp"
+#include "neighbours/geometry.hpp"
+#include "support/error.hpp"
+#include "support/host_memory.hpp"
+#include "support/thread_pool.hpp"
 
 namespace freshet {
 

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "support/error.hpp"
+
 namespace freshet {
 namespace {
 

@@ -3,7 +3,9 @@
 
 #include <functional>
 
-#include "backend.hpp"
+#include <functional>
+
+#include "model/composition.hpp"
 #include "plan/schedule.hpp"
 #include "plan/weight_memory.hpp"
 

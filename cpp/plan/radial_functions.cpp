@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host_memory.hpp"
+#include "support/host_memory.hpp"
 
 namespace freshet {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "error.hpp"
 #include "math/spline.hpp"
+#include "support/error.hpp"
 
 namespace freshet {
 namespace {

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <utility>
 
-#include "host_memory.hpp"
 #include "plan/memory_plan.hpp"
+#include "support/host_memory.hpp"
 
 namespace freshet {
 namespace {

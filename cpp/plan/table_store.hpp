@@ -4,7 +4,7 @@
 
 #include "plan/radial_functions.hpp"
 #include "plan/weight_memory.hpp"
-#include "thread_pool.hpp"
+#include "support/thread_pool.hpp"
 
 namespace freshet {
 

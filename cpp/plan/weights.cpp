@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <bitset>
 
-#include "host_memory.hpp"
 #include "model/elements.hpp"
+#include "support/error.hpp"
+#include "support/host_memory.hpp"
 
 namespace freshet {
 namespace {

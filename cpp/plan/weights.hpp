@@ -1,6 +1,8 @@
 #pragma once
 
-#include "backend.hpp"
+#include <functional>
+
+#include "model/composition.hpp"
 #include "plan/kernel_weights.hpp"
 #include "plan/table_store.hpp"
 

@@ -8,11 +8,11 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from numpy.typing import NDArray
 
 from freshet import _core
-from freshet.batches.jobs import Job, Values, feed
-from freshet.devices import EngineSettings, make_engine
+from freshet.core.devices import EngineSettings, make_engine
+from freshet.core.jobs import Job, Values, feed
 from freshet.errors import ModelError, StructureError
-from freshet.potential import AnyModel, PotentialChoice
-from freshet.snapshot import cell_volume
+from freshet.models.potential import AnyModel, PotentialChoice
+from freshet.structures.snapshot import cell_volume
 
 try:
     import torch

@@ -2,8 +2,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-CORE_TESTS=(tests/test_{physics,streaming,determinism,neighbour_list,model_file,stored_formats}.py
-    tests/test_{batch,dynamics}_core.py)
+CORE_TESTS=(tests/core/test_{physics,streaming,determinism,neighbour_list,batch_core,dynamics_core}.py
+    tests/graph/test_model_file.py tests/models/test_stored_formats.py)
 # qemu takes too long over systems that fill a GPU's tiles and over ASE's own cell filter, and itself can crash when a
 # fork starts threads.
 UNDER_QEMU=(-k "not tiles and not step_for_step and not forked")

@@ -14,13 +14,13 @@ import tempfile
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path.append(str(TESTS))
+sys.path.append(str(TESTS / "support"))
 
 from synthetic import STYLES, write_model  # noqa: E402
 
 from freshet import _core  # noqa: E402
-from freshet.loading import ModelChoice  # noqa: E402
-from freshet.tensor_product import describe  # noqa: E402
+from freshet.graph.tensor_product import describe  # noqa: E402
+from freshet.models.loading import ModelChoice  # noqa: E402
 
 # The architecture, the NVRTC, and the most shared memory that a block can have, in KiB.
 TARGETS = [

@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_leaves
 from freshet import FreshetCalculator
 from freshet.torch import Convolution, accelerate
 
-sys.path.append(str(Path(__file__).parents[1] / "upstream"))  # whose scripts import each other by their bare names
+# Its scripts import each other by their bare names.
+sys.path.append(str(Path(__file__).parents[1] / "support" / "upstream"))
 
 POSITIONS = [(0, 0, 0), (1.3, 1.4, 0.3), (2.6, 0.3, 1.7), (0.2, 2.9, 2.1), (2.6, 2.9, 3.3)]
 CRYSTAL = Atoms("HfOOHO", POSITIONS, cell=[(4.3, 0.2, 0), (0.9, 4.5, 0.3), (-0.4, 0.6, 3.8)], pbc=True)

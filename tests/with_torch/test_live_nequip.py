@@ -19,8 +19,8 @@ from nequip.nn.mlp import ScalarMLPFunction
 from nequip.utils.global_state import set_global_state
 
 from freshet import ModelError
-from freshet.loading import load_model
-from freshet.model_file import deserialise
+from freshet.graph.model_file import deserialise
+from freshet.models.loading import load_model
 from freshet.torch import accelerate
 
 # isort: split

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
-from freshet.batches.jobs import Ending, Job, Runner
+from freshet.core.jobs import Ending, Job, Runner
 from freshet.graph import State
 
 # The atoms that are read ahead. A change of state costs a new engine, and waiting jobs cost memory.

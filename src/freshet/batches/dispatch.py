@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import NamedTuple
 
-from freshet.batches.jobs import Ending, Job
 from freshet.batches.pools import Pending, Pool, is_worker_death
+from freshet.core.jobs import Ending, Job
 from freshet.errors import FreshetError
 
 # A batch runs half empty at the end of each chunk, but an unfinished chunk is what a killed run loses.

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from ase import Atoms
 from numpy.typing import ArrayLike
 
-from freshet.batches.jobs import Ending, Job, Runner
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Relaxation, Task, strain_mask
-from freshet.devices import EngineSettings
+from freshet.core.devices import EngineSettings
+from freshet.core.jobs import Ending, Job, Runner
 from freshet.errors import FreshetError
-from freshet.potential import AnyModel, PotentialChoice
+from freshet.models.potential import AnyModel, PotentialChoice
 
 
 def relax(

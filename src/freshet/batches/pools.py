@@ -10,10 +10,10 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolEx
 from typing import Any, Protocol
 
 from freshet.batches import worker
-from freshet.batches.jobs import Job
 from freshet.batches.task import Task
 from freshet.batches.worker import Contents
-from freshet.devices import EngineSettings
+from freshet.core.devices import EngineSettings
+from freshet.core.jobs import Job
 from freshet.errors import FreshetError
 
 

@@ -5,12 +5,12 @@ from ase import Atoms
 from ase.constraints import FixSymmetry
 from numpy.typing import NDArray
 
-from freshet.batches.jobs import Job
 from freshet.batches.symmetry import Symmetry
 from freshet.batches.task import Relaxation, Task
-from freshet.constraints import acts_as, fixed_coordinates
+from freshet.core.jobs import Job
 from freshet.errors import StructureError
-from freshet.snapshot import cell_volume
+from freshet.structures.constraints import acts_as, fixed_coordinates
+from freshet.structures.snapshot import cell_volume
 
 _ROUNDING = 1e-6  # A
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from freshet.batches.copies import bare_copy
-from freshet.batches.jobs import Ending, Values
 from freshet.batches.task import Task
-from freshet.input_values import set_labels_aside
-from freshet.snapshot import cell_volume
+from freshet.core.jobs import Ending, Values
+from freshet.structures.copies import bare_copy
+from freshet.structures.input_values import set_labels_aside
+from freshet.structures.snapshot import cell_volume
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from collections.abc import Generator, Iterable, Iterator
 from ase import Atoms
 
 from freshet.batches.by_state import by_state
-from freshet.batches.copies import full_copy
-from freshet.batches.jobs import Ending, Job, Runner, run_jobs
 from freshet.batches.preparation import make_job
 from freshet.batches.result import Result, make_result
-from freshet.batches.task import Task, settings_for
-from freshet.devices import EngineSettings
+from freshet.batches.task import Task, run_jobs, settings_for
+from freshet.core.devices import EngineSettings
+from freshet.core.jobs import Ending, Job, Runner
 from freshet.errors import StructureError
 from freshet.graph import State
-from freshet.input_values import keep_input_values
-from freshet.potential import Potential
+from freshet.models.potential import Potential
+from freshet.structures.copies import full_copy
+from freshet.structures.input_values import keep_input_values
 
 
 def make_runner(potential: Potential, settings: EngineSettings, task: Task, executor: object = None) -> Runner:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,8 @@ from ase import units
 from numpy.typing import ArrayLike
 
 from freshet import _core
-from freshet.devices import EngineSettings
+from freshet.core import jobs
+from freshet.core.devices import EngineSettings
 
 OPTIMIZERS = ("lbfgs", "fire")
 _MOST_STEPS = 10**9
@@ -62,6 +64,11 @@ def strain_mask(mask: ArrayLike | None) -> Mask | None:
         raise ValueError(f"mask must be six zeros and ones (xx, yy, zz, yz, xz, xy) or 3 x 3 of them, not {mask!r}.")
     square = flags if flags.ndim == 2 else flags[np.array(_VOIGT_PLACES)]
     return tuple(map(tuple, square.astype(bool).tolist()))
+
+
+def run_jobs(engine: _core.Engine, task: Task, queue: Iterable[jobs.Job | jobs.Ending]) -> Iterator[jobs.Ending]:
+    """The runner that all others come down to."""
+    return jobs.feed(make_batch(engine, task), queue)
 
 
 def make_batch(engine: _core.Engine, task: Task) -> _core.Batch:

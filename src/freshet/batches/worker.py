@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from freshet import _core
 from freshet.batches.gpu_claims import GpuClaim
-from freshet.batches.jobs import Ending, Job, run_jobs
-from freshet.batches.task import Task
-from freshet.devices import EngineSettings, make_engine
+from freshet.batches.task import Task, run_jobs
+from freshet.core.devices import EngineSettings, make_engine
+from freshet.core.jobs import Ending, Job
 from freshet.errors import DeviceError
 
 Contents = tuple[bytes, ...]  # the .freshet file of each model in a mean

@@ -14,26 +14,26 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from tqdm import tqdm
 
-from freshet.batches.copies import full_copy
-from freshet.batches.jobs import Runner
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Task
-from freshet.cli.batch_output import BatchOutput
 from freshet.cli.comparison import Comparison
-from freshet.cli.earlier_results import still_stands
-from freshet.cli.file_thread import FileThread
-from freshet.cli.inputs import Inputs, file_digest
-from freshet.cli.journal import Journal, Record, journal_paths
 from freshet.cli.options import check_output, chosen_model
 from freshet.cli.scheduler import connect
 from freshet.cli.tally import Tally
-from freshet.cli.xyz_writer import frame_text
-from freshet.devices import EngineSettings
+from freshet.core.devices import EngineSettings
+from freshet.core.jobs import Runner
 from freshet.errors import FreshetError, StructureError
-from freshet.input_values import keep_input_values
-from freshet.loading import model_path
-from freshet.potential import Potential
+from freshet.io.batch_output import BatchOutput
+from freshet.io.earlier_results import still_stands
+from freshet.io.file_thread import FileThread
+from freshet.io.inputs import Inputs, file_digest
+from freshet.io.journal import Journal, Record, journal_paths
+from freshet.io.xyz_writer import frame_text
+from freshet.models.loading import model_path
+from freshet.models.potential import Potential
+from freshet.structures.copies import full_copy
+from freshet.structures.input_values import keep_input_values
 
 _SOME_FAILED = 3  # the exit status
 

@@ -5,7 +5,7 @@ import argparse
 from freshet.cache import write_atomically
 from freshet.cli.options import MODEL_HELP, add_energy_unit, add_head, add_overwrite, add_types, check_output, user_path
 from freshet.errors import FreshetError
-from freshet.loading import load_model
+from freshet.models.loading import load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,13 @@ import tempfile
 
 import numpy as np
 
-from freshet import _core, model_file
+from freshet import _core
 from freshet.cache import cache_root
 from freshet.cli.probe import probe_forces, probe_graph
 from freshet.cli.versions import installed_version
-from freshet.devices import EngineSettings, make_engine, nvrtc_libraries
+from freshet.core.devices import EngineSettings, make_engine, nvrtc_libraries
 from freshet.errors import DeviceError, FreshetError
+from freshet.graph import model_file
 
 # As a share of the largest force: far above float32's rounding, and far below any real fault.
 _TOLERANCE = 1e-4

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from ase import Atoms
 
 from freshet.cli.options import user_path
-from freshet.cli.structure_files import read_structure
 from freshet.errors import StructureError
+from freshet.io.structure_files import read_structure
 
 
 def hafnia() -> Atoms:

@@ -6,10 +6,10 @@ from collections import Counter
 
 from ase.data import chemical_symbols
 
-from freshet import named_models
 from freshet.cli.options import MODEL_HELP, add_energy_unit, add_head, add_types, user_path
-from freshet.loading import load_model
-from freshet.model_file import read_outline
+from freshet.graph.model_file import read_outline
+from freshet.models import named_models
+from freshet.models.loading import load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

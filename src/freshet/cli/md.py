@@ -21,14 +21,14 @@ from freshet.cli.options import (
     whole_number,
 )
 from freshet.cli.plots import plot_path
-from freshet.devices import EngineSettings
-from freshet.dynamics.lock_file import claiming
+from freshet.core.devices import EngineSettings
 from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run
 from freshet.dynamics.settings import ENSEMBLES, Request
 from freshet.errors import FreshetError, StructureError
-from freshet.input_values import take_input_values
+from freshet.io.lock_file import claiming
+from freshet.structures.input_values import take_input_values
 
 _SECONDS_A_DAY = 86400
 

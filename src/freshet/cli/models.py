@@ -2,9 +2,9 @@
 
 import argparse
 
-from freshet import named_models
 from freshet.errors import ModelError
-from freshet.named_models.catalogue import MODELS, NamedModel
+from freshet.models import named_models
+from freshet.models.named_models.catalogue import MODELS, NamedModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

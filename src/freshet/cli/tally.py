@@ -6,11 +6,11 @@ from collections import Counter
 
 from ase import Atoms
 
-from freshet.cli.batch_output import BatchOutput
 from freshet.cli.comparison import Comparison
-from freshet.cli.journal import Record
-from freshet.cli.xyz_reader import xyz_frames
-from freshet.cli.xyz_writer import caveats
+from freshet.io.batch_output import BatchOutput
+from freshet.io.journal import Record
+from freshet.io.xyz_reader import xyz_frames
+from freshet.io.xyz_writer import caveats
 
 _FAILURES_SHOWN = 10
 _STATUS_WORDS = {"converged": "converged", "unconverged": "not converged", "evaluated": "evaluated", "failed": "failed"}

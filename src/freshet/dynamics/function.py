@@ -7,12 +7,12 @@ from typing import Any
 
 from ase import Atoms
 
-from freshet.devices import EngineSettings
+from freshet.core.devices import EngineSettings
 from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run, naming_replica
 from freshet.dynamics.settings import Request
-from freshet.potential import AnyModel, PotentialChoice
+from freshet.models.potential import AnyModel, PotentialChoice
 
 
 def md(

@@ -8,7 +8,7 @@ from freshet import _core
 from freshet.dynamics.degrees_of_freedom import DegreesOfFreedom
 from freshet.dynamics.replica import Origin
 from freshet.dynamics.settings import Settings
-from freshet.snapshot import cell_volume
+from freshet.structures.snapshot import cell_volume
 
 _COLUMNS = f"#{'step':>9} {'time[ps]':>12} {'total[eV]':>18} {'potential[eV]':>18} {'kinetic[eV]':>16} {'T[K]':>10}"
 _BAROSTAT_COLUMNS = f" {'volume[A^3]':>16} {'P[GPa]':>12}"

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from freshet.dynamics.lock_file import claiming, note_of_claim
 from freshet.dynamics.restart import Restart, read_restart
 from freshet.errors import FreshetError
+from freshet.io.lock_file import claiming, note_of_claim
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from typing import Any
 
 from freshet import _core
 from freshet.dynamics import log
-from freshet.dynamics.growing_file import GrowingFile, Mark
 from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica, State
 from freshet.dynamics.restart import Restart, Written, write_restart
 from freshet.dynamics.trajectory import Index, Trajectory
 from freshet.errors import FreshetError
+from freshet.io.growing_file import GrowingFile, Mark
 
 _SAVING_SHARE = 0.01  # of the time, as far as the next line allows
 _SECONDS_BETWEEN_SAVES = (10.0, 600.0)

@@ -10,10 +10,10 @@ from ase.geometry import find_mic
 from numpy.typing import NDArray
 
 from freshet import _core
-from freshet.batches.copies import full_copy
-from freshet.constraints import fixed_coordinates
-from freshet.input_values import keep_input_values, set_labels_aside, take_input_values
-from freshet.snapshot import cell_volume
+from freshet.structures.constraints import fixed_coordinates
+from freshet.structures.copies import full_copy
+from freshet.structures.input_values import keep_input_values, set_labels_aside, take_input_values
+from freshet.structures.snapshot import cell_volume
 
 # In Angstrom and amu. A script that builds its structure again may not get the last digits again.
 _SAME_START = 1e-4

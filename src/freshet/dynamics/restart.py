@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from freshet.dynamics.growing_file import Mark
 from freshet.dynamics.replica import Origin, State
 from freshet.dynamics.settings import Request, Settings, checked
 from freshet.dynamics.trajectory import Index
 from freshet.errors import FreshetError
+from freshet.io.growing_file import Mark
 
 _FORMAT, _VERSION = "freshet-restart", 2
 _DESCRIPTION = "run.json"

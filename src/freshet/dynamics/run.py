@@ -9,7 +9,7 @@ from typing import Any
 from ase import Atoms, units
 
 from freshet import _core
-from freshet.devices import EngineSettings
+from freshet.core.devices import EngineSettings
 from freshet.dynamics.output import Output
 from freshet.dynamics.recorder import Recorder
 from freshet.dynamics.replica import Origin, Replica
@@ -18,7 +18,7 @@ from freshet.dynamics.settings import Request, checked, contradictions, new_sett
 from freshet.dynamics.velocities import needs_drawing, refuse_identical, starting_state, warn_of_surprises
 from freshet.errors import FreshetError, StructureError
 from freshet.graph import State
-from freshet.potential import Potential
+from freshet.models.potential import Potential
 
 _PICOSECOND = 1000 * units.fs
 _BULK_MODULUS = 20 * units.GPa  # of the material that relaxes in the barostat's time

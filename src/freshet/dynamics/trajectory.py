@@ -14,9 +14,9 @@ from ase.io.jsonio import encode
 from numpy.typing import NDArray
 
 from freshet import _core
-from freshet.dynamics.growing_file import GrowingFile, Mark
 from freshet.dynamics.replica import Replica, results_of
-from freshet.input_values import set_aside
+from freshet.io.growing_file import GrowingFile, Mark
+from freshet.structures.input_values import set_aside
 
 # The file starts with a signature, the number of frames, and the place of a table with each frame's offset.
 _SIGNATURE = b"- of Ulm" + b"ASE-Trajectory".ljust(16) + struct.pack("<q", 3)

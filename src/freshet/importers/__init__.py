@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 
 from freshet.errors import ModelError
 from freshet.graph import Graph
+from freshet.graph.simplify import simplify
 from freshet.importers import live, mace, nequip, sevennet
 from freshet.importers.archive import Archive
 from freshet.importers.refusals import explain_foreign, refuse_other_containers, refuse_other_exports
 from freshet.importers.units import state_energy_unit
-from freshet.simplify import simplify
 
 _FAMILIES = (mace, nequip, sevennet)
 

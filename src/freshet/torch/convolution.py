@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from freshet import angular
-from freshet.tensor_product import Instruction, TensorProduct, describe, from_text
+from freshet.graph import angular
+from freshet.graph.tensor_product import Instruction, TensorProduct, describe, from_text
 from freshet.torch.operators import convolve
 
 

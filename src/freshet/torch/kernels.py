@@ -9,8 +9,8 @@ from torch import Tensor
 
 from freshet import _core
 from freshet.cache import cache_folder
-from freshet.devices import nvrtc_libraries
-from freshet.tensor_product import from_text
+from freshet.core.devices import nvrtc_libraries
+from freshet.graph.tensor_product import from_text
 
 X, Y, H, W, G = FACTORS = range(5)
 _NAMES = "features", "harmonics", "hidden", "weight", "the output's gradient"

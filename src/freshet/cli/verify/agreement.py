@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase import Atoms
 
-from freshet.loading import LoadedModel
-from freshet.trial_crystal import trial_crystal
+from freshet.models.loading import LoadedModel
+from freshet.structures.trial_crystal import trial_crystal
 
 # For forces, in eV/A. Upstream's float32 is the coarser, mostly through its cutoff functions.
 _BOTH_DOUBLE, _OURS_SINGLE, _THEIRS_SINGLE = 1e-5, 2e-4, 2e-3

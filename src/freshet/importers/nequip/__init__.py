@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from freshet.errors import ModelError
-from freshet.graph import Graph
+from freshet.graph import OWN_CODE, Graph
 from freshet.importers.archive import Archive, StandIn
 from freshet.importers.module import python_name
 from freshet.importers.nequip.allegro import AllegroBuilder
@@ -12,7 +12,6 @@ from freshet.importers.nequip.module import AllegroModule, NequipModule
 from freshet.importers.nequip.source import unknown_files
 from freshet.importers.nequip.species import choose_species
 from freshet.importers.units import assume_electron_volts
-from freshet.verified import OWN_CODE
 
 _PACKAGED_MODELS = "model/eager_model.pkl"
 

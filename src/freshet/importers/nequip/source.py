@@ -14,7 +14,7 @@ from pathlib import Path
 
 from freshet.importers.archive import Archive
 
-# For each package, file and fingerprint, the releases. tests/upstream/generate_known_sources.py writes it.
+# For each package, file and fingerprint, the releases. tests/support/upstream/generate_known_sources.py writes it.
 TABLE = Path(__file__).with_name("known_sources.json")
 
 _LAYERS = re.compile(

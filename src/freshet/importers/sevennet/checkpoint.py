@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from freshet import angular
 from freshet.errors import ModelError
-from freshet.graph import Bias, Convolve, Floats, GatePart, Graph, Path, Term
+from freshet.graph import Bias, Convolve, Floats, GatePart, Graph, Path, Term, angular
 from freshet.importers.assembly import Affine, Perceptron, add_gate, add_linear, add_perceptron, in_graph
 from freshet.importers.sevennet import assembly
 from freshet.importers.sevennet.activations import ScaledActivation

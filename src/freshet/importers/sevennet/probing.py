@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from freshet import angular
-from freshet.graph import Bias, Block, Floats, GatePart, Path, PolynomialEnvelope, Radial, Term, XplorEnvelope
+from freshet.graph import Bias, Block, Floats, GatePart, Path, PolynomialEnvelope, Radial, Term, XplorEnvelope, angular
 from freshet.importers.assembly import Affine, Perceptron, in_graph
 from freshet.importers.sevennet import activations
 from freshet.importers.sevennet.assembly import EdgeBasis

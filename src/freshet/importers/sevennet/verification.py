@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from freshet import angular
-from freshet.graph import Convolve, Floats, Gate, Graph, Linear, PolynomialEnvelope, Radial
+from freshet.graph import Convolve, Floats, Gate, Graph, Linear, PolynomialEnvelope, Radial, angular
 from freshet.importers.sevennet.activations import FUNCTIONS
 from freshet.importers.sevennet.operations import Tensor
 from freshet.importers.sevennet.program import Program, Stage

@@ -1,0 +1,274 @@
+// The streaming convolution. For one receiver, each group of paths sweeps the edges and keeps only its moments.
+#pragma once
+
+#include <sched.h>
+
+#include "backends/cpu/vector.hpp"
+#include "math/exact.hpp"
+#include "math/moments.hpp"
+
+namespace freshet::cpu::FRESHET_ISA {
+
+template <class T>
+struct ConvolutionScratch {
+  int capacity;  // edges, a multiple of the lanes
+  size_t harmonics = 0, edge_adjoints, feature_adjoints, moments, size;
+
+  ConvolutionScratch(const Convolution& kernel, int edges) : capacity((edges + kLanes<T> - 1) / kLanes<T> * kLanes<T>) {
+    size_t most_moments = 0;
+    for (const Convolution::Group& group : kernel.groups) {
+      const size_t count = group.paths[0].needed.size() * group.columns();
+      if (count > most_moments) most_moments = count;
+    }
+    edge_adjoints = size_t(capacity) * kMaxHarmonics;
+    feature_adjoints = edge_adjoints + size_t(capacity) * kMaxHarmonics * kLanes<T>;
+    moments = feature_adjoints + size_t(capacity) * kernel.input_width;
+    size = moments + most_moments;
+  }
+};
+
+template <class T>
+size_t scratch_size(const Convolution& kernel, int most_edges) {
+  return ConvolutionScratch<T>(kernel, most_edges).size;
+}
+
+// One group's sweep over one receiver's edges.
+template <class T>
+struct Sweep {
+  const Convolution::Group& group;
+  const T* table;
+  const PreparedEdge<T>* edges;
+  int count;
+  const T* harmonics;  // [harmonic][edge], with `capacity` edges
+  int capacity;
+  Vector<T>* moments;        // [path][vector of channels][moment], or their adjoints
+  Vector<T>* edge_adjoints;  // [edge][harmonic], yet to be summed over lanes; the length stands in for Y_0
+  int adjoints_per_edge;
+};
+
+template <class Kind, class T>
+void sweep_forward(const Sweep<T>& sweep) {
+  const Offset width = sweep.group.channels / kLanes<T>, stride = sweep.group.columns() / kLanes<T>;
+  constexpr int kDegree = Kind::kHarmonics / 2;
+  for (int e = 0; e < sweep.count; ++e) {
+    const PreparedEdge<T> edge = sweep.edges[e];
+    T harmonic[Kind::kHarmonics];
+    FRESHET_UNROLL
+    for (int b = 0; b < Kind::kHarmonics; ++b)
+      harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
+    const Vector<T>* table = vectors(sweep.table) + edge.point.row * stride;
+    const Vector<T>* features = vectors(edge.feature + sweep.group.input_offset);
+    Vector<T>* __restrict moments = sweep.moments;
+    for (const Vector<T>* end = table + stride; table < end; table += width) {
+      for (Offset v = 0; v < width; ++v, moments += Kind::kSize) {
+        Vector<T> rows[kSplineOrder], feature[Kind::kFeatures];
+        FRESHET_UNROLL
+        for (int k = 0; k < kSplineOrder; ++k) rows[k] = table[k * stride + v];
+        FRESHET_UNROLL
+        for (int a = 0; a < Kind::kFeatures; ++a) feature[a] = features[a * width + v];
+        Kind::add(moments, blend(edge.point.value, rows), feature, harmonic);
+      }
+    }
+  }
+}
+
+template <class Kind, class T>
+void sweep_backward(const Sweep<T>& sweep) {
+  const Offset width = sweep.group.channels / kLanes<T>, stride = sweep.group.columns() / kLanes<T>;
+  constexpr int kDegree = Kind::kHarmonics / 2;
+  for (int e = 0; e < sweep.count; ++e) {
+    const PreparedEdge<T> edge = sweep.edges[e];
+    T harmonic[Kind::kHarmonics];
+    FRESHET_UNROLL
+    for (int b = 0; b < Kind::kHarmonics; ++b)
+      harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
+    const Vector<T>* table = vectors(sweep.table) + edge.point.row * stride;
+    const Vector<T>* features = vectors(edge.feature + sweep.group.input_offset);
+    Vector<T>* __restrict feature_adjoints = vectors(edge.feature_adjoint + sweep.group.input_offset);
+    const Vector<T>* moments = sweep.moments;
+    Vector<T> harmonic_adjoint[Kind::kHarmonics] = {}, length_adjoint{};
+    for (const Vector<T>* end = table + stride; table < end; table += width) {
+      for (Offset v = 0; v < width; ++v, moments += Kind::kSize) {
+        Vector<T> rows[kSplineOrder], feature[Kind::kFeatures], feature_adjoint[Kind::kFeatures];
+        FRESHET_UNROLL
+        for (int k = 0; k < kSplineOrder; ++k) rows[k] = table[k * stride + v];
+        const Vector<T> weight = blend(edge.point.value, rows), slope = blend(edge.point.slope, rows);
+        FRESHET_UNROLL
+        for (int a = 0; a < Kind::kFeatures; ++a) {
+          feature[a] = features[a * width + v];
+          feature_adjoint[a] = feature_adjoints[a * width + v];
+        }
+        length_adjoint +=
+            slope * Kind::pull_back(moments, weight, feature, harmonic, feature_adjoint, harmonic_adjoint);
+        FRESHET_UNROLL
+        for (int a = 0; a < Kind::kFeatures; ++a) feature_adjoints[a * width + v] = feature_adjoint[a];
+      }
+    }
+    Vector<T>* adjoints = sweep.edge_adjoints + e * sweep.adjoints_per_edge;
+    adjoints[0] += length_adjoint;
+    FRESHET_UNROLL
+    for (int b = 0; b < (kDegree > 0 ? Kind::kHarmonics : 0); ++b)
+      adjoints[kDegree * kDegree + b] += harmonic_adjoint[b];
+  }
+}
+
+constexpr unsigned long long diagonal_bits(int size, int word) {
+  unsigned long long bits = 0;
+  for (int a = 0; a < size; ++a) bits |= a * (size + 1) / 64 == word ? 1ull << a * (size + 1) % 64 : 0;
+  return bits;
+}
+
+// Finds the sweep that was compiled for the group's two degrees.
+template <bool Backward, int Case = 0, class T>
+void dispatch(const Sweep<T>& sweep) {
+  constexpr int kInput = Case / (kMaxDegree + 1), kEdge = Case % (kMaxDegree + 1), kSize = 2 * kInput + 1;
+  const auto call = [&](auto kind) {
+    if constexpr (Backward) {
+      sweep_backward<decltype(kind)>(sweep);
+    } else {
+      sweep_forward<decltype(kind)>(sweep);
+    }
+  };
+  const Convolution::Path& path = sweep.group.paths[0];
+  if (sweep.group.input_degree == kInput && path.edge_degree == kEdge) {
+    if constexpr (kInput == kEdge && kInput > 0) {
+      if (path.diagonal) return call(Moments<kSize, kSize, diagonal_bits(kSize, 0), diagonal_bits(kSize, 1)>{});
+    }
+    call(Moments<kSize, 2 * kEdge + 1>{});
+  } else if constexpr (Case + 1 < kMaxHarmonics) {
+    dispatch<Backward, Case + 1>(sweep);
+  }
+}
+
+// Applies the coupling tensors: from moments to the receiver's row, or backward from its adjoint to theirs.
+template <bool Backward, class T>
+void couple(const Convolution::Group& group, Vector<T>* moments, T* row) {
+  const int width = group.channels / kLanes<T>, size = int(group.paths[0].needed.size());
+  for (const Convolution::Path& path : group.paths) {
+    Vector<T>* output = vectors(row + path.output_offset);
+    if (!Backward) clear(output, path.output_components * width);
+    for (const Convolution::Coupling& coupling : path.couplings) {
+      const T factor = T(coupling.factor);
+      Vector<T>*component = output + coupling.component * width, *moment = moments + coupling.moment;
+      for (int v = 0; v < width; ++v) {
+        if (Backward) {
+          moment[v * size] += factor * component[v];
+        } else {
+          component[v] += factor * moment[v * size];
+        }
+      }
+    }
+    moments += width * size;
+  }
+}
+
+// The harmonics' factors for as many edges as a vector has lanes.
+template <int L, class T>
+FRESHET_INLINE Harmonics<L, T, Vector<T>> harmonics_of(const Edge<T>* edges, int count) {
+  Vector<T> u[3] = {};
+  for (int lane = 0; lane < kLanes<T> && lane < count; ++lane) {
+    for (int a = 0; a < 3; ++a) u[a][lane] = edges[lane].direction[a];
+  }
+  return {u[0], u[1], u[2]};
+}
+
+template <int L, class T>
+void finish_edge_adjoints(const Edge<T>* edges, int count, const Vector<T>* partial, Edge<T>* adjoints) {
+  constexpr int kCount = (L + 1) * (L + 1);
+  for (int first = 0; first < count; first += kLanes<T>) {
+    const int lanes = count - first < kLanes<T> ? count - first : kLanes<T>;
+    Vector<T> sums[kCount] = {}, gradient[3];
+    for (int lane = 0; lane < lanes; ++lane) {
+      for (int b = 0; b < kCount; ++b) sums[b][lane] = sum_of_lanes<T>(*partial++);
+    }
+    harmonics_of<L>(edges + first, lanes).pull_back(sums, gradient);
+    for (int lane = 0; lane < lanes; ++lane) {
+      for (int a = 0; a < 3; ++a) adjoints[first + lane].direction[a] += gradient[a][lane];
+      adjoints[first + lane].length += sums[0][lane];
+    }
+  }
+}
+
+// Adds one edge's share to its sender's adjoint, which other threads add to as well.
+template <class T>
+void hand_over(const T* __restrict share, const Operands<T>& operands, int sender, int width, std::atomic<bool>& lock) {
+  while (lock.exchange(true, std::memory_order_acquire)) sched_yield();
+  if (operands.exact_input_adjoint.data) {
+    double* __restrict coarse = operands.exact_input_adjoint[sender];
+    double* __restrict fine = coarse + operands.input_adjoint.stride;
+    for (int i = 0; i < width; ++i) {
+      const ExactParts parts(share[i]);
+      coarse[i] += parts.coarse;
+      fine[i] += parts.fine;
+    }
+  } else {
+    Vector<T>* adjoint = vectors(operands.input_adjoint[sender]);
+    for (int v = 0; v < width / kLanes<T>; ++v) adjoint[v] += vectors(share)[v];
+  }
+  lock.store(false, std::memory_order_release);
+}
+
+template <int L, bool Backward, class T>
+void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, const Scratch<T>& scratch,
+                       int receiver) {
+  constexpr int kCount = (L + 1) * (L + 1);
+  const Offset start = operands.edges.starts[receiver];
+  const int count = operands.edges.counts[receiver], width = kernel.input_width;
+  const int* senders = operands.edges.senders + start;
+  const Edge<T>* edges = operands.edges.vectors + start;
+  const ConvolutionScratch<T> places(kernel, count);
+  T *harmonics = scratch.reals + places.harmonics, *shares = scratch.reals + places.feature_adjoints;
+  Vector<T>*moments = vectors(scratch.reals + places.moments), *partial = vectors(scratch.reals + places.edge_adjoints);
+  const bool uses_shares = Backward && scratch.locks && !kernel.embedding;
+
+  for (int e = 0; e < count; ++e) {
+    const int species = operands.species[senders[e]];
+    PreparedEdge<T>& edge = scratch.edges[e];
+    edge.point = operands.table.locate(operands.species[receiver], species, edges[e].length);
+    edge.feature = kernel.embedding ? operands.weights + species * width : operands.input[senders[e]];
+    if (!Backward) continue;
+    // An embedding has no adjoint, so all its shares go to one row that nobody reads.
+    edge.feature_adjoint = kernel.embedding ? shares
+                           : uses_shares    ? shares + Offset(e) * width
+                                            : operands.input_adjoint[senders[e]];
+  }
+  for (int first = 0; first < count; first += kLanes<T>) {
+    Vector<T> values[kCount];
+    harmonics_of<L>(edges + first, count - first).evaluate(values);
+    for (int b = 0; b < kCount; ++b) *vectors(harmonics + b * places.capacity + first) = values[b];
+  }
+  if (Backward && count > 0) {
+    clear(partial, count * kCount);
+    clear(shares, size_t(uses_shares ? count : 1) * width);
+  }
+
+  for (const Convolution::Group& group : kernel.groups) {
+    const T* table = operands.table.coefficients + Offset(operands.table.rows) * group.first_column;
+    clear(moments, group.paths[0].needed.size() * group.columns() / kLanes<T>);
+    if (Backward) couple<true>(group, moments, operands.output_adjoint[receiver]);
+    dispatch<Backward>(
+        Sweep<T>{group, table, scratch.edges, count, harmonics, places.capacity, moments, partial, kCount});
+    if (!Backward) couple<false>(group, moments, operands.output[receiver]);
+  }
+
+  if (Backward) finish_edge_adjoints<L>(edges, count, partial, operands.edges.adjoints + start);
+  for (int e = 0; uses_shares && e < count; ++e) {
+    hand_over(shares + Offset(e) * width, operands, senders[e], width, scratch.locks[senders[e]]);
+  }
+}
+
+template <class T, int L = 2>
+void run(const Convolution& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch) {
+  if constexpr (L < kMaxDegree) {
+    if (kernel.edge_degree > L) return run<T, L + 1>(kernel, backward, operands, scratch);
+  }
+  for (int receiver = operands.first; receiver < operands.first + operands.count; ++receiver) {
+    if (backward) {
+      convolve_receiver<L, true>(kernel, operands, scratch, receiver);
+    } else {
+      convolve_receiver<L, false>(kernel, operands, scratch, receiver);
+    }
+  }
+}
+
+}  // namespace freshet::cpu::FRESHET_ISA

@@ -1,0 +1,163 @@
+#include "backends/gpu/codegen/compiler.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <memory>
+#include <random>
+
+#include "support/checksum.hpp"
+#include "support/library.hpp"
+
+namespace freshet::cuda {
+namespace {
+
+struct Nvrtc {
+  Library library;
+  int (*version)(int*, int*) = library["nvrtcVersion"];
+  int (*count_architectures)(int*) = library["nvrtcGetNumSupportedArchs"];
+  int (*list_architectures)(int*) = library["nvrtcGetSupportedArchs"];
+  int (*create)(void**, const char*, const char*, int, const char* const*,
+                const char* const*) = library["nvrtcCreateProgram"];
+  int (*destroy)(void**) = library["nvrtcDestroyProgram"];
+  int (*compile)(void*, int, const char* const*) = library["nvrtcCompileProgram"];
+  int (*log_size)(void*, size_t*) = library["nvrtcGetProgramLogSize"];
+  int (*log)(void*, char*) = library["nvrtcGetProgramLog"];
+  int (*binary_size)(void*, size_t*) = library["nvrtcGetCUBINSize"];
+  int (*binary)(void*, char*) = library["nvrtcGetCUBIN"];
+  int major = 0, minor = 0;
+
+  // In rising order.
+  std::vector<int> architectures() const {
+    int count = 0;
+    count_architectures(&count);
+    std::vector<int> all(count);
+    list_architectures(all.data());
+    return all;
+  }
+};
+
+// The [cuda] extra is no remedy by itself: any release of 12 satisfies it, such as the one that torch has pinned.
+const char* how_to_get_nvrtc(int architecture, int newest_major) {
+  if (newest_major < 12) return "Upgrade the driver to one for CUDA 12 or later";
+  // CUDA 12 ends at sm_121, and never knew sm_88 or sm_110.
+  if (architecture > 121 || architecture == 88 || architecture == 110) {
+    return "Run `pip install --upgrade nvidia-cuda-nvrtc`, with a driver for CUDA 13 or later";
+  }
+  return "Run `pip install --upgrade nvidia-cuda-nvrtc-cu12`, which is the [cuda] extra's package";
+}
+
+Nvrtc find_nvrtc(int architecture, const freshet_options& options, int newest_major) {
+  std::vector<std::string> paths;
+  for (const char* const* path = options.nvrtc; path && *path; ++path) paths.emplace_back(*path);
+  paths.insert(paths.end(), {"libnvrtc.so.13", "libnvrtc.so.12"});
+  std::string rejected;
+  for (const std::string& path : paths) {
+    const Library library(path);
+    if (!library) continue;
+    Nvrtc nvrtc{library};
+    nvrtc.version(&nvrtc.major, &nvrtc.minor);
+    const std::vector<int> known = nvrtc.architectures();
+    if (nvrtc.major <= newest_major && std::count(known.begin(), known.end(), architecture) > 0) {
+      // NVRTC opens this by name, and pip's build of 13 does not look beside itself.
+      const Library builtins(
+          std::filesystem::path(path).replace_filename(text("libnvrtc-builtins.so.", nvrtc.major, ".", nvrtc.minor)));
+      return nvrtc;
+    }
+    const char* reason = "is too old, and can't compile for it";
+    if (!known.empty() && architecture < known.front()) reason = "is too new, and can't compile for it";
+    if (nvrtc.major > newest_major) reason = "is newer than NVIDIA's driver here";
+    const std::string sentence = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, " ", reason, ". ");
+    if (rejected.find(sentence) == rejected.npos) rejected += sentence;
+  }
+  fail(FRESHET_BAD_DEVICE, "The GPU (sm_", architecture, ") needs CUDA's compiler library, NVRTC. ",
+       rejected.empty() ? "It is not installed. " : rejected, how_to_get_nvrtc(architecture, newest_major),
+       ", or use the device 'cpu'.");
+}
+
+std::string run_nvrtc(const Nvrtc& nvrtc, const std::string& source, const std::vector<std::string>& flags) {
+  std::vector<const char*> names, contents, arguments;
+  for (const Header& header : embedded_headers()) {
+    names.push_back(header.name);
+    contents.push_back(header.content);
+  }
+  for (const std::string& flag : flags) arguments.push_back(flag.c_str());
+  void* program = nullptr;
+  if (nvrtc.create(&program, source.c_str(), "model.cu", int(names.size()), contents.data(), names.data()) != 0) {
+    throw std::bad_alloc();
+  }
+  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc.destroy);
+  const auto fetch = [&](auto get_size, auto get) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string content(size, '\0');
+    get(program, content.data());
+    return content;
+  };
+  if (nvrtc.compile(program, int(arguments.size()), arguments.data()) != 0) {
+    fail(FRESHET_BAD_DEVICE, "NVRTC could not compile the kernels. Use the device 'cpu', and please report this:\n",
+         fetch(nvrtc.log_size, nvrtc.log).substr(0, 4000));
+  }
+  return fetch(nvrtc.binary_size, nvrtc.binary);
+}
+
+// An entry holds a checksum, then everything that its binary was made from, then the binary. So neither damage nor
+// a clash of names can give a wrong kernel.
+class CacheEntry {
+ public:
+  CacheEntry(const char* folder, std::string recipe) : recipe_(std::move(recipe)) {
+    if (folder) path_ = std::filesystem::path(folder) / text(std::hex, crc32(recipe_), "-", recipe_.size(), ".kernels");
+  }
+
+  // Empty if there is none.
+  std::string read() const {
+    std::ostringstream file;
+    file << std::ifstream(path_, std::ios::binary).rdbuf();
+    const std::string content = file.str();
+    const size_t start = content.find('\n') + 1 + recipe_.size();
+    const std::string binary = content.substr(std::min(start, content.size()));
+    return content == content_for(binary) ? binary : "";
+  }
+
+  // Failure is no error: it only costs the next process some time.
+  void write(const std::string& binary) const {
+    if (path_.empty()) return;
+    std::error_code error;
+    std::filesystem::create_directories(path_.parent_path(), error);
+    const std::string partial = text(path_.string(), ".", std::random_device()(), ".partial");
+    std::ofstream file(partial, std::ios::binary);
+    file << content_for(binary);
+    file.close();
+    if (!file || std::rename(partial.c_str(), path_.c_str()) != 0) std::remove(partial.c_str());
+  }
+
+ private:
+  std::string content_for(const std::string& binary) const { return text(crc32(binary), "\n", recipe_, binary); }
+
+  std::string recipe_;
+  std::filesystem::path path_;
+};
+
+}  // namespace
+
+std::string compile(const std::string& source, int architecture, const freshet_options& options, int newest_major) {
+  const Nvrtc nvrtc = find_nvrtc(architecture, options, newest_major);
+  // The suffix adds Hopper's own matrix instructions.
+  const char* suffix = architecture == 90 ? "a" : "";
+  const std::vector<std::string> flags{text("--gpu-architecture=sm_", architecture, suffix), "--std=c++17",
+                                       "--device-as-default-execution-space"};
+  std::string recipe = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, "\n");
+  for (const std::string& flag : flags) recipe += flag + "\n";
+  for (const Header& header : embedded_headers()) recipe += header.content;
+  const CacheEntry entry(options.kernel_cache, recipe + source);
+  std::string binary = entry.read();
+  if (binary.empty()) {
+    binary = run_nvrtc(nvrtc, source, flags);
+    entry.write(binary);
+  }
+  return binary;
+}
+
+}  // namespace freshet::cuda

@@ -1,0 +1,193 @@
+#include "backends/gpu/codegen/emitter.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/source.hpp"
+#include "backends/gpu/kernels/arguments.hpp"
+
+namespace freshet::cuda {
+namespace {
+
+// The registers that a thread may spend on moments. With the rest of its work, that makes about 128.
+int moment_budget(bool float64) { return float64 ? 40 : 80; }
+
+// The channels that one lane takes. More of them share each edge's reading and summing.
+int lane_width(const Convolution::Group& group, bool float64) {
+  const int moments = moments_of(group);
+  int width = 4;
+  while (width > 1 && (group.channels % (width * kWarp) != 0 || moments * width > moment_budget(float64))) width /= 2;
+  return width;
+}
+
+class Emitter : Source {
+ public:
+  Emitter(const Program& program, const Variant& variant)
+      : program_(program), float64_(variant.float64), deterministic_(variant.deterministic) {}
+
+  std::string run() && {
+    write_preamble(float64_, deterministic_);
+    for (const char* header :
+         {"convolution", "halo", "map", "motion", "neighbours", "pointwise", "polynomial", "results"}) {
+      line("#include \"backends/gpu/kernels/", header, ".hpp\"");
+    }
+    if (const auto& dispersion = program_.model->dispersion) {
+      line("constexpr bool kZeroDamping = ", dispersion->zero_damping, ";");
+      line("#include \"backends/gpu/kernels/dispersion.hpp\"");
+    }
+    if (program_.model->pair_basis) line("#include \"backends/gpu/kernels/edge_values.hpp\"");
+    line("namespace freshet::cuda {");
+    for (const Kernel& kernel : program_.kernels) {
+      std::visit([&](const auto& each) { write(each); }, kernel);
+      ++kernel_;
+    }
+    line("}");
+    return std::move(source_);
+  }
+
+ private:
+  // `body` may use kBackward, operands and atom.
+  void functions(const std::string& body) {
+    for (const bool backward : {false, true}) {
+      // Four blocks on a multiprocessor hide more latency than the registers of three would.
+      line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
+           function_name(program_, kernel_, backward), "(const Operands<Real> operands) {");
+      line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
+      line("  const int atom = own_atom(operands);");
+      line("  if (atom < 0) return;");
+      line("  ", body);
+      line("}");
+    }
+  }
+
+  void write(const Map&) {}
+  void write(const Seed&) { functions("seed(operands, atom);"); }
+  void write(const PairSum&) { functions("sum_pairs<kBackward>(operands, atom);"); }
+
+  void write(const EdgeSetup& kernel) {
+    functions(text("set_up_edges<", kernel.degree, ", kBackward>(operands, atom);"));
+  }
+  void write(const Gathering& kernel) { with_harmonics("gather", kernel.channels, kernel.degree); }
+  void write(const Tabulated<Projection>& kernel) { with_harmonics("project", kernel.channels, kernel.degree); }
+
+  void with_harmonics(const char* name, int channels, int degree) {
+    functions(text(name, "<", degree, ", kBackward>(operands, atom, {", channels, ", ", degree, "});"));
+  }
+
+  void write(const Tabulated<Activating>& kernel) {
+    functions(text("activate_edges<kBackward>(operands, atom, {", kernel.channels, ", Activation(",
+                   int(kernel.activation), "), ", kernel.has_input, ", ", kernel.tabulated, "});"));
+  }
+
+  void write(const Scaling& kernel) {
+    functions(text("normalise<kBackward>(operands, atom, ", real(kernel.offset), ", ", real(kernel.slope), ", ",
+                   kernel.width, ");"));
+  }
+
+  void write(const Gating& kernel) {
+    std::vector<std::string> body;
+    if (!kernel.covers_input)
+      body.push_back(text("if (kBackward) clear_input_adjoint(operands, atom, ", kernel.input_width, ");"));
+    for (const GatePart& part : kernel.parts) {
+      body.push_back(text("gate_part<kBackward>(operands, atom, {", part.gate, ", ", part.source, ", ", part.target,
+                          ", ", part.channels, ", ", part.components, ", Activation(", int(part.activation), "), ",
+                          real(part.scale), "});"));
+    }
+    functions(join(body, "\n  "));
+  }
+
+  void write(const Polynomial& kernel) {
+    line("struct Terms", kernel_, " {");
+    line("  static constexpr int kChannels = ", kernel.channels, ", kInputs = ", kernel.inputs,
+         ", kOutputs = ", kernel.outputs, ", kCount = ", kernel.terms.size(), ";");
+    line("  FRESHET_INLINE static void forward(const Real* w, const Real* x, Real* y) {");
+    write_terms(kernel, false);
+    line("  }");
+    line("  FRESHET_INLINE static void backward(const Real* w, const Real* x, const Real* dy, Real* dx) {");
+    write_terms(kernel, true);
+    line("  }");
+    line("};");
+    functions(text("contract<Terms", kernel_, ", kBackward>(operands, atom);"));
+  }
+
+  void write_terms(const Polynomial& kernel, bool backward) {
+    int term = 0;
+    for (const Polynomial::Product& product : kernel.products) {
+      const auto times_factors = [&](const int* skipped) {
+        std::string result;
+        for (const int& factor : product.factors) result += &factor == skipped ? "" : text(" * x[", factor, "]");
+        return result;
+      };
+      line("    {");
+      line("      const Real p = Real(1)", times_factors(nullptr), ";");
+      std::vector<std::string> pulls;
+      for (const Polynomial::Sum& sum : product.sums) {
+        std::vector<std::string> terms;
+        for (const int last : sum.last_factors) {
+          line("      const Real c", term, " = __ldg(w + ", term * kWarp, ");");
+          if (backward) line("      dx[", last, "] += c", term, " * (p * dy[", sum.target, "]);");
+          terms.push_back(text("c", term++, " * x[", last, "]"));
+        }
+        if (!backward) line("      y[", sum.target, "] += p * (", join(terms, " + "), ");");
+        pulls.push_back(text("dy[", sum.target, "] * (", join(terms, " + "), ")"));
+      }
+      if (backward && !product.factors.empty()) {
+        line("      const Real dp = ", join(pulls, " + "), ";");
+        for (const int& factor : product.factors) line("      dx[", factor, "] += dp", times_factors(&factor), ";");
+      }
+      line("    }");
+    }
+  }
+
+  void write(const Convolution& kernel) {
+    std::vector<std::string> names;
+    for (const Convolution::Group& group : kernel.groups) {
+      names.push_back(text("Group", kernel_, "_", names.size()));
+      line("struct ", names.back(), " {");
+      write_group(kernel, group);
+      line("};");
+    }
+    functions(text("convolve<kBackward, ", join(names, ", "), ">(operands, atom);"));
+  }
+
+  void write_group(const Convolution& kernel, const Convolution::Group& group) {
+    line("  static constexpr bool kEmbedded = ", kernel.embedding != nullptr, ";");
+    line("  static constexpr int kWidth = ", lane_width(group, float64_), ", kFirstColumn = ", group.first_column,
+         ", kInputWidth = ", kernel.input_width, ";");
+    line("  static constexpr int kLowestDegree = ", group.paths.front().edge_degree,
+         ", kEdgeDegree = ", group.paths.back().edge_degree, ", kSlotDegree = ", kernel.edge_degree, ";");
+    write_paths(group, true, [](const Convolution::Path& path) { return path.edge_degree * path.edge_degree; });
+  }
+
+  const Program& program_;
+  bool float64_, deterministic_;
+  int kernel_ = 0;
+};
+
+}  // namespace
+
+Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(variant.float64)}; }
+
+std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
+
+std::string function_name(const Program& program, int kernel, bool backward) {
+  constexpr const char* kKinds[] = {"map",  "convolution", "gate",       "polynomial", "scaling", "pair_sum",
+                                    "seed", "edge_setup",  "edge_layer", "gather",     "project"};
+  static_assert(std::size(kKinds) == std::variant_size_v<Kernel>);
+  return text(kKinds[program.kernels[kernel].index()], "_", kernel, backward ? "_backward" : "_forward");
+}
+
+int slices(const Kernel& kernel, bool backward, const Variant& variant) {
+  if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return polynomial->channels / kWarp;
+  if (const auto* gathering = std::get_if<Gathering>(&kernel))
+    return backward ? kEdgeShares : gathering->channels / kWarp;
+  if (std::holds_alternative<Tabulated<Projection>>(kernel)) return backward ? 1 : kEdgeShares;
+  if (std::holds_alternative<Tabulated<Activating>>(kernel)) return kEdgeShares;
+  const auto* convolution = std::get_if<Convolution>(&kernel);
+  if (!convolution || (backward && variant.deterministic)) return 1;
+  int count = 0;
+  for (const Convolution::Group& group : convolution->groups)
+    count += group.channels / (kWarp * lane_width(group, variant.float64));
+  return count;
+}
+
+}  // namespace freshet::cuda

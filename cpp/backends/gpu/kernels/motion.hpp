@@ -1,0 +1,79 @@
+// Molecular dynamics between two force calls. Each replica has a block.
+#pragma once
+
+#include "backends/gpu/kernels/warp.hpp"
+
+namespace freshet::cuda {
+
+struct BlockTeam {
+  FRESHET_INLINE int rank() const { return threadIdx.x; }
+  FRESHET_INLINE int size() const { return kMotionThreads; }
+
+  FRESHET_INLINE double most(double value) const {
+    __shared__ double of_warp[kMotionThreads / kWarp];
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      value = fmax(value, __shfl_xor_sync(kAllLanes, value, distance));
+    }
+    if (lane() == 0) of_warp[warp_in_block()] = value;
+    __syncthreads();
+    for (const double other : of_warp) value = fmax(value, other);
+    __syncthreads();
+    return value;
+  }
+
+  // Every thread adds in the same order, and so gets the same bits.
+  template <int N>
+  FRESHET_INLINE void sum(double (&values)[N]) const {
+    __shared__ double of_warp[N][kMotionThreads / kWarp];
+    FRESHET_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const double total = warp_sum(values[i]);
+      if (lane() == 0) of_warp[i][warp_in_block()] = total;
+    }
+    __syncthreads();
+    FRESHET_UNROLL
+    for (int i = 0; i < N; ++i) {
+      values[i] = 0;
+      for (const double part : of_warp[i]) values[i] += part;
+    }
+    __syncthreads();
+  }
+};
+
+// Gives the list's kernels the next positions, for a list that is about to be built.
+extern "C" __global__ void wrap_replicas(const ResidentMotion resident) {
+  const Replica& replica = resident.motion.replicas[blockIdx.x];
+  const Grid& grid = resident.grids[blockIdx.x];
+  for (int i = replica.first + threadIdx.x; i < replica.first + replica.count; i += kMotionThreads) {
+    const Listing listing = Listing::of(grid, resident.motion.next_positions + 3 * Offset(i));
+    resident.listings[i] = listing;
+    for (int a = 0; a < 3; ++a)
+      resident.positions[3 * Offset(resident.motion.particles[i].slot) + a] = listing.position[a];
+  }
+  if (threadIdx.x == 0) resident.cells[blockIdx.x] = grid.cell;
+}
+
+extern "C" __global__ void __launch_bounds__(kMotionThreads)
+    move_replicas(const ResidentMotion resident, NextForces next, const Word* overlap, double cutoff) {
+  const Motion& motion = resident.motion;
+  const int index = blockIdx.x;
+  const BlockTeam team;
+  Replica replica = motion.replicas[index];
+  next.usable = *overlap == 0;
+  take_step(team, motion, index, next, *resident.until, replica);
+
+  const Grid& grid = resident.grids[index];
+  const Placement placement = Placement::of(grid, replica.next_cell);
+  double most_moved = 0;
+  for (int i = replica.first + team.rank(); i < replica.first + replica.count; i += team.size()) {
+    double* position = resident.positions + 3 * Offset(motion.particles[i].slot);
+    most_moved =
+        fmax(most_moved, placement.place(resident.listings[i], motion.next_positions + 3 * Offset(i), position));
+  }
+  replica.list_expired = !placement.keeps_all_pairs(grid, cutoff, team.most(most_moved));
+  if (team.rank() != 0) return;
+  resident.cells[index] = placement.cell;
+  motion.replicas[index] = replica;
+}
+
+}  // namespace freshet::cuda

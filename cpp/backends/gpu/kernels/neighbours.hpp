@@ -1,0 +1,103 @@
+// Building the neighbour list, and finding each step's edges in it.
+#pragma once
+
+#include "backends/gpu/kernels/counting.hpp"
+
+namespace freshet::cuda {
+
+extern "C" __global__ void count_bins(const ListBuild build) {
+  const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
+  if (atom >= build.points) return;
+  const Grid& grid = build.grids[build.structure_of[atom]];
+  const Bin bin = grid.bin_of(build.positions + 3 * Offset(atom));
+  build.bins[atom] = bin;
+  add_to_count(build.bucket_starts + grid.bucket_of(bin), 1);
+}
+
+// Turns each bucket's end into its start.
+extern "C" __global__ void fill_bins(const ListBuild build) {
+  const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
+  if (atom >= build.points) return;
+  const int bucket = build.grids[build.structure_of[atom]].bucket_of(build.bins[atom]);
+  build.members[add_to_count(build.bucket_starts + bucket, -1) - 1] = atom;
+}
+
+template <class Visit>
+FRESHET_INLINE void search_by_lanes(const ListBuild& build, int receiver, Visit visit) {
+  const BinnedAtoms atoms{build.positions, build.bins, build.bucket_starts, build.members};
+  const Grid grid = build.grids[build.structure_of[receiver]];
+  for (int nearby = lane(); nearby < grid.nearby_bins(); nearby += kWarp) {
+    search_bin(grid, atoms, receiver, nearby, visit);
+  }
+}
+
+extern "C" __global__ void count_neighbours(const ListBuild build) {
+  const int receiver = warp_in_grid();
+  if (receiver >= build.receivers) return;
+  Offset *longest = build.starts + build.receivers + 1, *crowded = longest + 1;
+  int count = 0;
+  if (*crowded == 0) search_by_lanes(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
+  count = warp_sum(count);
+  if (lane() != 0) return;
+  build.starts[receiver + 1] = count;
+  if (count > *longest) atomicMax(longest, Offset(count));
+  if (count > kMaxNeighbours) *crowded = receiver + 1;
+}
+
+extern "C" __global__ void list_neighbours(const ListBuild build, const ListTile tile, RankedNeighbour* scratch) {
+  __shared__ int filled[kBlockWarps];
+  if (warp_in_grid() >= tile.count) return;
+  const int receiver = tile.first + warp_in_grid();
+  const Offset start = build.starts[receiver];
+  const int count = int(build.starts[receiver + 1] - start);
+  const double radius = build.grids[0].radius;
+  RankedNeighbour* unsorted = scratch + Offset(warp_in_grid()) * tile.stride;
+  if (lane() == 0) filled[warp_in_block()] = 0;
+  __syncwarp();
+  search_by_lanes(build, receiver, [&](Neighbour neighbour, double square) {
+    unsorted[atomicAdd(filled + warp_in_block(), 1)] =
+        RankedNeighbour::of(neighbour, build.species[neighbour.atom], square, radius);
+    return true;
+  });
+  __syncwarp();
+  for (int n = lane(); n < count; n += kWarp) {
+    const RankedNeighbour own = unsorted[n];
+    int place = 0;
+    for (int other = 0; other < count; ++other) place += RankedNeighbour(unsorted[other]) < own;
+    tile.neighbours[start + place] = own.neighbour;
+  }
+}
+
+extern "C" __global__ void find_edges(const ListTile tile, const Cell* cells, const int* structure_of,
+                                      const double* positions, double cutoff, const int* originals,
+                                      const Edges<Real> edges, Word* overlap) {
+  if (warp_in_grid() >= tile.count) return;
+  const int receiver = tile.first + warp_in_grid();
+  const Cell cell = cells[structure_of[receiver]];
+  const Offset start = tile.starts[receiver], end = tile.starts[receiver + 1],
+               place = Offset(warp_in_grid()) * tile.stride;
+  int count = 0;
+  for (Offset first = start; first < end; first += kWarp) {
+    Neighbour neighbour{};
+    double vector[3], square = cutoff * cutoff;
+    if (first + lane() < end) {
+      neighbour = tile.neighbours[first + lane()];
+      square = edge_vector(cell, positions, receiver, neighbour, vector);
+    }
+    const bool overlaps = square < kOverlapDistance * kOverlapDistance, inside = square < cutoff * cutoff && !overlaps;
+    if (overlaps) *overlap = Word(receiver + 1) << 32 | unsigned(neighbour.atom);
+    const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
+    if (inside) {
+      const Offset e = place + count + lanes_before(lanes_inside);
+      edges.senders[e] = originals[neighbour.atom];
+      edges.vectors[e] = make_edge<Real>(vector, square);
+      edges.adjoints[e] = {};
+    }
+    count += __popc(lanes_inside);
+  }
+  if (lane() != 0) return;
+  tile.edge_starts[receiver] = place;
+  edges.counts[receiver] = count;
+}
+
+}  // namespace freshet::cuda

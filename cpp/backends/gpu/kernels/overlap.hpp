@@ -1,0 +1,21 @@
+// From sm_90 on, a kernel's first blocks can prepare while the previous kernel's last ones finish.
+#pragma once
+
+#include "backends/gpu/kernels/arguments.hpp"
+
+namespace freshet::cuda {
+
+FRESHET_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// In a kernel that starts early, at least one block must call this, so that its end implies that of all earlier ones.
+FRESHET_INLINE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace freshet::cuda

@@ -1,0 +1,32 @@
+// The symmetric contraction: a thread holds one channel of one atom. The terms themselves are generated.
+#pragma once
+
+#include "backends/gpu/kernels/warp.hpp"
+
+namespace freshet::cuda {
+
+template <class Terms, bool Backward>
+FRESHET_INLINE void contract(const Operands<Real>& operands, int atom) {
+  const int panel = blockIdx.y, channel = panel * kWarp + lane();
+  const Real* weights =
+      operands.weights + (Offset(operands.species[atom]) * Terms::kChannels + panel * kWarp) * Terms::kCount + lane();
+  Real input[Terms::kInputs], output[Terms::kOutputs] = {};
+  FRESHET_UNROLL
+  for (int i = 0; i < Terms::kInputs; ++i) input[i] = operands.input[atom][i * Terms::kChannels + channel];
+  if constexpr (Backward) {
+    Real adjoint[Terms::kInputs] = {};
+    FRESHET_UNROLL
+    for (int o = 0; o < Terms::kOutputs; ++o) output[o] = operands.output_adjoint[atom][o * Terms::kChannels + channel];
+    Terms::backward(weights, input, output, adjoint);
+    FRESHET_UNROLL
+    for (int i = 0; i < Terms::kInputs; ++i) {
+      write(operands.input_adjoint[atom][i * Terms::kChannels + channel], adjoint[i], operands.accumulate);
+    }
+  } else {
+    Terms::forward(weights, input, output);
+    FRESHET_UNROLL
+    for (int o = 0; o < Terms::kOutputs; ++o) operands.output[atom][o * Terms::kChannels + channel] = output[o];
+  }
+}
+
+}  // namespace freshet::cuda

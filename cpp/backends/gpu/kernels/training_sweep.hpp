@@ -1,0 +1,273 @@
+// A warp's way through its edges of one tile, for one group of paths. Lanes take channels. It reads each edge's
+// weights from the wide squares, and leaves their derivatives in their place.
+//
+// The generated source defines kMixed, kForward and kTangent, and Number, which is Dual<Real> with kTangent. Then a
+// slab's second half has the tangents of its first. Derivatives go in the other way round, as dW needs them.
+#pragma once
+
+#include "backends/gpu/kernels/squares.hpp"
+#include "math/dual.hpp"
+#include "math/moments.hpp"
+
+namespace freshet::cuda {
+
+constexpr int kWarpEdges = kTangent ? kSlabRows / 2 : kSlabRows;
+constexpr bool kSumsOutput = !kMixed && (kForward || kTangent), kPulls = !kForward;
+
+struct EdgeTile : Squares {
+  Four harmonics[kSide][kHarmonicFours];
+  EdgeJob job;
+  Real outputs[kWarps][kSumsOutput ? kWarp * kMostComponents : 1];
+
+  FRESHET_INLINE Four* own_harmonics(int row) { return harmonics[kSlabRows * warp_in_block() + row]; }
+};
+
+FRESHET_INLINE Real result_of(Real number) { return number; }
+FRESHET_INLINE Real result_of(Dual<Real> number) { return number.tangent; }
+FRESHET_INLINE Real value_of(Real number) { return number; }
+FRESHET_INLINE Real value_of(Dual<Real> number) { return number.value; }
+
+template <class N = Number>
+FRESHET_INLINE N number(Real value, [[maybe_unused]] Real tangent) {
+  if constexpr (kTangent) {
+    return N(value, tangent);
+  } else {
+    return value;
+  }
+}
+
+FRESHET_INLINE void prefetch(const Real* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// atomicAdd() would test which memory a computed address is in.
+FRESHET_INLINE void add_to(float* sum, float term) {
+  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(term));
+}
+FRESHET_INLINE void add_to(double* sum, double term) {
+  asm volatile("red.global.add.f64 [%0], %1;" ::"l"(sum), "d"(term));
+}
+
+// What a warp carries from tile to tile. All groups share these registers.
+struct WarpRun {
+  SortedEdge own;  // the lanes have this tile's edges, and then the next one's
+  int count;
+  unsigned lasts;  // the edges that end a receiver, or the run
+  bool started = false;
+  Real sums[kMostMoments] = {};
+  Number features[kMostFeatures];  // of the coming edges
+};
+
+template <class Group>
+class GroupSweep {
+ public:
+  FRESHET_INLINE GroupSweep(const Work<Real>& work, WarpRun& run)
+      : work_(work),
+        run_(run),
+        tile_(shared_memory<EdgeTile>()),
+        input_(tile_.job.input + lane()),
+        first_harmonic_(tile_.job.first_harmonic) {}
+
+  FRESHET_INLINE void run() {
+    for_each_sum([](Real carried, Number& sum) { sum = number(carried, carried); });
+    if (!run_.started) load_features(0);
+    run_.started = true;
+    for (int e = 0; e < run_.count;) {
+      const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, e);
+      if (kMixed || (kPulls && (!kTangent || work_.plain_g))) load_adjoints(receiver);
+      const unsigned lasts = kMixed ? 0 : run_.lasts >> e;
+      const int end = lasts ? e + __ffs(lasts) : run_.count;
+#pragma unroll 1
+      for (; e < end; e += kAtOnce) take_edges(e);
+      if (kSumsOutput && lasts) finish(receiver);
+    }
+    for_each_sum([](Real& carried, Number sum) { carried = result_of(sum); });
+  }
+
+ private:
+  static constexpr int kWidth = Group::kWidth, kFeatures = Group::kFeatures, kHarmonics = Group::kHarmonics;
+  static constexpr int kAtOnce = Group::kAtOnce, kStrips = Group::kPaths * kWidth, kLoads = kWidth * kFeatures;
+
+  template <class Visit>
+  FRESHET_INLINE void for_each_sum(Visit visit) {
+    if constexpr (kSumsOutput) {
+      int carried = 0;
+      Group::for_each_path([&](auto path) {
+        using P = decltype(path);
+        FRESHET_UNROLL
+        for (int i = 0; i < kWidth * P::kSize; ++i) {
+          const int m = i % P::kSize;
+          if (P::needed(m / P::kHarmonics, m % P::kHarmonics))
+            visit(run_.sums[carried++], sums_[i / P::kSize][P::kFirstMoment + m]);
+        }
+      });
+    }
+  }
+
+  // In bytes, which takes one instruction.
+  template <int Width, class T>
+  FRESHET_INLINE static T* row(T* first, int index) {
+    return reinterpret_cast<T*>(reinterpret_cast<Offset>(first) + Offset(index) * int(Width * sizeof(T)));
+  }
+
+  template <class T>
+  FRESHET_INLINE T* input_row(T* array, int sender) const {
+    return row<kInputWidth>(array + input_, sender);
+  }
+
+  template <class T>
+  FRESHET_INLINE T* output_row(T* array, int receiver) const {
+    return row<kOutputWidth>(array + tile_.job.output, receiver);
+  }
+
+  FRESHET_INLINE static constexpr int input_offset(int i) {
+    return i % kFeatures * Group::kChannels + i / kFeatures * kWarp;
+  }
+
+  FRESHET_INLINE int channels_in(int v) const { return Group::kIsPadded ? tile_.job.strips[v].valid : kWarp; }
+
+  // Lanes of padding repeat the last channel. Their features and weights are 0.
+  FRESHET_INLINE void load_adjoints(int receiver) {
+    const Real* first = output_row(work_.plain_g, receiver);
+    FRESHET_UNROLL
+    for (int v = 0; v < kWidth; ++v) {
+      const int channel = tile_.job.channel + v * kWarp + min(lane(), channels_in(v) - 1);
+      Real g[Group::kOutputs];
+      Group::for_each_output([&](auto output) {
+        using O = decltype(output);
+        FRESHET_UNROLL
+        for (int k = 0; k < O::kComponents; ++k)
+          g[O::kFirst + k] = kMixed ? 1 : __ldg(first + channel * O::kComponents + (O::kPlace + k));
+      });
+      Group::uncouple(g, adjoints_[v]);
+    }
+  }
+
+  FRESHET_INLINE void finish(int receiver) {
+    Real* first = output_row(work_.plain_output, receiver) + lane();
+    FRESHET_UNROLL
+    for (int v = 0; v < kWidth; ++v) {
+      Real moments[Group::kMoments], outputs[Group::kOutputs];
+      FRESHET_UNROLL
+      for (int m = 0; m < Group::kMoments; ++m) moments[m] = result_of(sums_[v][m]), sums_[v][m] = 0;
+      Group::couple(moments, outputs);
+      if (kTangent && !work_.plain_output) continue;
+      const int channel = tile_.job.channel + v * kWarp;
+      Group::for_each_output([&](auto output) {
+        using O = decltype(output);
+        add_components<O::kComponents>(first + channel * O::kComponents + O::kPlace, outputs + O::kFirst,
+                                       channels_in(v));
+      });
+    }
+  }
+
+  // A lane has one channel's. They pass through shared memory, so that lanes add to neighbouring entries.
+  template <int kComponents>
+  FRESHET_INLINE void add_components(Real* sums, const Real* components, int channels) {
+    Real* passing = tile_.outputs[warp_in_block()];
+    if constexpr (kComponents > 1) {
+      __syncwarp();
+      FRESHET_UNROLL
+      for (int k = 0; k < kComponents; ++k) passing[lane() * kComponents + k] = components[k];
+      __syncwarp();
+    }
+    FRESHET_UNROLL
+    for (int i = 0; i < kComponents * kWarp; i += kWarp) {
+      if (!Group::kIsPadded || i + lane() < channels * kComponents)
+        add_to(sums + i, kComponents > 1 ? passing[i + lane()] : components[0]);
+    }
+  }
+
+  // Lanes past the last edge hold sender 0, so reading ahead is safe.
+  FRESHET_INLINE void load_features(int first) {
+    FRESHET_UNROLL
+    for (int e = 0; e < kAtOnce; ++e) {
+      const int sender = __shfl_sync(kAllLanes, run_.own.sender, first + e);
+      const Real *x = input_row(work_.x, sender), *tangent = input_row(work_.x_tangent, sender);
+      FRESHET_UNROLL
+      for (int i = 0; i < kLoads; ++i) {
+        run_.features[e * kLoads + i] =
+            number(__ldg(x + input_offset(i)), kTangent && work_.x_tangent ? __ldg(tangent + input_offset(i)) : 0);
+      }
+    }
+  }
+
+  FRESHET_INLINE void take_edges(int first) {
+    static_assert(kEdgeMultiple % kAtOnce == 0);
+    __builtin_assume(first >= 0 && first % kAtOnce == 0);
+    Number x[kAtOnce * kLoads];
+    FRESHET_UNROLL
+    for (int i = 0; i < kAtOnce * kLoads; ++i) x[i] = run_.features[i];
+    load_features(first + kAtOnce);
+    // No branch comes before the end, so that one edge's shuffles overlap the next one's arithmetic.
+    constexpr int kTogether = kAtOnce * kHarmonics <= kWarp ? kAtOnce : 1;
+    Number dx[kAtOnce][kLoads] = {};
+    Real shares[kTogether * kHarmonics], dy_sums[kAtOnce];
+    int senders[kAtOnce], edges[kAtOnce];
+    const int index = summed_index<kTogether * kHarmonics>();
+    FRESHET_UNROLL
+    for (int e = 0; e < kAtOnce; ++e) {
+      Number dy[kHarmonics] = {};
+      take_edge(first + e, x + e * kLoads, dx[e], dy);
+      if constexpr (kPulls) {
+        senders[e] = __shfl_sync(kAllLanes, run_.own.sender, first + e);
+        FRESHET_UNROLL
+        for (int b = 0; b < kHarmonics; ++b) shares[e % kTogether * kHarmonics + b] = result_of(dy[b]);
+        if ((e + 1) % kTogether) continue;
+        edges[e] =
+            __shfl_sync(kAllLanes, run_.own.edge, first + e + 1 - kTogether + (kTogether > 1 ? index / kHarmonics : 0));
+        dy_sums[e] = warp_sums(shares);
+      }
+    }
+    if (kPulls && work_.dx) {
+      FRESHET_UNROLL
+      for (int i = 0; i < kAtOnce * kLoads; ++i) {
+        add_to(input_row(work_.dx, senders[i / kLoads]) + input_offset(i % kLoads),
+               result_of(dx[i / kLoads][i % kLoads]));
+      }
+    }
+    FRESHET_UNROLL
+    for (int e = kTogether - 1; kPulls && e < kAtOnce; e += kTogether) {
+      if (work_.dy && (index | edges[e]) >= 0)
+        add_to(row<kHarmonicWidth>(work_.dy + (first_harmonic_ + index % kHarmonics), edges[e]), dy_sums[e]);
+    }
+  }
+
+  FRESHET_INLINE void take_edge(int e, const Number* x, Number* dx, Number* dy) {
+    constexpr int kToTangent = kTangent ? kWarpEdges : 0;
+    Number y[(kHarmonics + 3) / 4 * 4], weights[kStrips];
+    FRESHET_UNROLL
+    for (int b = 0; b < kHarmonics; b += 4) {
+      const Four values = tile_.own_harmonics(e)[b / 4], tangents = tile_.own_harmonics(e + kToTangent)[b / 4];
+      for (int i = 0; i < 4; ++i) y[b + i] = number(values.of[i], tangents.of[i]);
+    }
+    const auto place = [first = tile_.wide(0).own(e, lane())](int s) {
+      return first + s * kWarp / kSide * kSide * kSide + s * kWarp % kSide;
+    };
+    FRESHET_UNROLL
+    for (int s = 0; s < kStrips; ++s)
+      weights[s] = kHoldsMatrix ? number(*place(s), place(s)[kToTangent * kSide]) : Number(0);
+    Group::for_each_path([&](auto path) {
+      using P = decltype(path);
+      FRESHET_UNROLL
+      for (int v = 0; v < kWidth; ++v) {
+        const int s = P::kIndex * kWidth + v;
+        if constexpr (kSumsOutput)
+          P::add(sums_[v] + P::kFirstMoment, weights[s], x + v * kFeatures, y + P::kFirstHarmonic);
+        if constexpr (kHoldsNarrow) {
+          const Number pull = P::pull_back(adjoints_[v] + P::kFirstMoment, weights[s], x + v * kFeatures,
+                                           y + P::kFirstHarmonic, dx + v * kFeatures, dy + P::kFirstHarmonic);
+          *place(s) = result_of(pull);
+          if constexpr (kTangent) place(s)[kToTangent * kSide] = value_of(pull);
+        }
+      }
+    });
+  }
+
+  const Work<Real>& work_;
+  WarpRun& run_;
+  EdgeTile& tile_;
+  const int input_, first_harmonic_;
+  Number sums_[kWidth][Group::kMoments] = {};
+  Real adjoints_[kWidth][Group::kMoments] = {};
+};
+
+}  // namespace freshet::cuda

@@ -1,0 +1,401 @@
+#include "backends/gpu/runtime/runner.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace freshet::cuda {
+namespace {
+
+// Enough atoms to fill a large GPU with each kernel.
+constexpr int kTileRuns = 128;
+// Values of edges are wide, so a tile with them is cut down to this, or further if memory is short.
+constexpr size_t kEdgeTileBytes = size_t(1) << 30;
+// The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
+constexpr int kTilesBetweenPolls = 16;
+constexpr int kVirialCopies = 32;
+
+size_t usable_device_memory() {
+  // The driver rounds allocations up, and needs room of its own.
+  constexpr size_t kReserve = size_t(64) << 20;
+  const size_t free = free_device_memory();
+  return free - std::min(free, kReserve);
+}
+
+}  // namespace
+
+template <class T>
+Runner<T>::Runner(const Program& program, const Variant& variant, const std::string& binary, int host_threads)
+    : program_(program),
+      deterministic_(variant.deterministic),
+      host_threads_(host_threads),
+      plan_(program, sizeof(T), 0),
+      module_(binary),
+      launcher_(program, variant, module_, stream_),
+      weight_memory_(stream_),
+      weights_(program, weight_memory_) {
+  if (program.model->dispersion) dispersion_.emplace(*program.model->dispersion, stream_);
+}
+
+template <class T>
+void Runner<T>::set_atoms(const Composition& composition, const Interrupt& interrupt) {
+  stream_.wait();
+  // A recording holds the addresses of the weights too, and those may move.
+  forget_replay();
+  ThreadPool pool(host_threads_);  // starts no thread unless there is a pair to fit
+  weights_.prepare(composition, [&] { return plan_.available(memory(), usable_device_memory); }, pool, interrupt);
+  composition_ = &composition;
+  rows_ = composition.rows;
+  geometry_size_ = 9 * size_t(composition.structures) + 3 * composition.species.size();
+  // What an earlier system holds must not stand in the way of a much larger one's first arrays.
+  if (geometry_size_ * sizeof(double) > 2 * arrays_.geometry.bytes()) release();
+  runs_ = cut_into_runs(composition.species, composition.owned, kMapRows);
+  for (Run& run : runs_) run.species = weights_.slots()[run.first];
+  tile_rows_ = std::min(composition.owned, kTileRuns * kMapRows);
+  arrays_.geometry.grow(geometry_size_);
+  arrays_.staged_geometry.grow(geometry_size_);
+  arrays_.list.set_atoms(int(composition.species.size()), composition.owned, int(tile_rows_));
+  arrays_.halo.set_atoms(stream_, composition);
+  if (dispersion_) arrays_.dispersion.set_atoms(composition.owned);
+  stream_.assign(arrays_.species, composition.species);
+  stream_.assign(arrays_.slots, weights_.slots());
+  stream_.assign(arrays_.originals, composition.originals);
+  stream_.assign(arrays_.structure_of, composition.structure_of);
+  stream_.assign(arrays_.runs, runs_);
+}
+
+template <class T>
+void Runner<T>::build_list(const Geometry& geometry) {
+  stage(geometry);
+  upload_geometry();
+  arrays_.list.set_grids(stream_, geometry.grids());
+  list_neighbours();
+  sites_are_due_ = true;
+}
+
+// The owner has waited for its stream at the end of its evaluation, so the list is complete.
+template <class T>
+void Runner<T>::borrow_list(const Runner& owner) {
+  if (arrays_.list.borrow(owner.arrays_.list)) allocate();
+  sites_are_due_ = true;
+}
+
+template <class T>
+void Runner<T>::list_neighbours() {
+  if (arrays_.list.count(module_, stream_, arrays_.structure_of.data(), positions(), arrays_.species.data()))
+    allocate();
+  arrays_.list.fill(module_, stream_);
+}
+
+template <class T>
+void Runner<T>::arrange_sites(const double* positions, const std::vector<Grid>& grids) {
+  if (arrays_.dispersion.arrange(stream_, SiteOrder(*composition_, positions, grids))) forget_replay();
+  sites_are_due_ = false;
+}
+
+// Without values of edges it has no rows, and leaves the tile as large as it can be.
+template <class T>
+EdgeTile<T> Runner<T>::edge_tile(const Schedule& schedule, size_t most_bytes) const {
+  if (!program_.model->pair_basis) return {kTileRuns};
+  const size_t places = arrays_.list.places_per_atom();
+  const size_t run_bytes = kMapRows * places * (sizeof(EdgeRow<T>) + schedule.edge_width * sizeof(T));
+  const size_t runs = std::clamp<size_t>(most_bytes / run_bytes, 1, kTileRuns),
+               atoms = std::min(tile_rows_, runs * kMapRows);
+  return {runs, atoms, atoms * places, schedule.edge_width};
+}
+
+// Also sets the tile that goes with it.
+template <class T>
+MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const {
+  const WeightBytes weights = weights_.bytes();
+  try {
+    return plan_.choose(*composition_, memory(), weights, usable_device_memory, [&](const Schedule& schedule) {
+      tile = edge_tile(schedule, edge_tile_bytes);
+      const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
+      return Footprint{
+          weights.needed,
+          per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
+              doubles * sizeof(double),
+          arrays_.list.tile_bytes() + tile.bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
+          double(tile_rows_) / composition_->owned};
+    });
+  } catch (const Shortage&) {
+    if (tile.rows == 0 || tile.runs == 1) throw;
+    return choose_schedule(edge_tile_bytes / 2, tile);
+  }
+}
+
+template <class T>
+void Runner<T>::allocate() {
+  stream_.wait();
+  forget_replay();
+  EdgeTile<T> tile{};
+  const MemoryPlan::Choice choice = choose_schedule(kEdgeTileBytes, tile);
+  tile_runs_ = tile.runs;
+  schedule_ = choice.schedule;
+  if (choice.tight) {
+    arrays_.list.deallocate();
+    free_arrays(arrays_.whole, arrays_.tile, arrays_.edge_values, arrays_.exact, arrays_.results);
+  }
+  if (choice.trims_weights) weights_.trim();
+  arrays_.list.allocate();
+  arrays_.whole.grow(rows_ * schedule_->whole_width);
+  arrays_.tile.grow(tile_rows_ * schedule_->tile_width);
+  if (tile.rows > 0) arrays_.edge_values.allocate(tile);
+  arrays_.exact.grow(exact_size(*schedule_));
+}
+
+template <class T>
+size_t Runner<T>::exact_size(const Schedule& schedule) const {
+  return deterministic_ ? rows_ * schedule.exact_width : 0;
+}
+
+template <class T>
+int Runner<T>::virial_copies() const {
+  return std::max(1, kVirialCopies / composition_->structures);
+}
+
+template <class T>
+Sums Runner<T>::sums(double* results) const {
+  double* energies = results + 1 + 6 * size_t(composition_->structures) * virial_copies();
+  double* forces = energies + composition_->owned;
+  return {reinterpret_cast<Word*>(results),
+          results + 1,
+          virial_copies(),
+          energies,
+          forces,
+          with_virials_ ? forces + 3 * rows_ : nullptr,
+          Offset(9 * rows_)};
+}
+
+template <class T>
+size_t Runner<T>::result_size(bool with_virials) const {
+  return 1 + 6 * size_t(composition_->structures) * virial_copies() + composition_->owned +
+         rows_ * (deterministic_ ? 18
+                  : with_virials ? 9
+                                 : 3);
+}
+
+template <class T>
+size_t Runner<T>::per_atom_bytes() const {
+  return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.slots.bytes() + arrays_.originals.bytes() +
+         arrays_.seeds.bytes() + arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() +
+         arrays_.motion.memory() + arrays_.dispersion.memory();
+}
+
+template <class T>
+size_t Runner<T>::memory() const {
+  return weights_.bytes().total() + per_atom_bytes() + arrays_.list.memory() + arrays_.whole.bytes() +
+         arrays_.tile.bytes() + arrays_.edge_values.memory() + arrays_.exact.bytes() + arrays_.results.bytes();
+}
+
+template <class T>
+void Runner<T>::release() {
+  // After a failure, copies from the pinned arrays may still be queued.
+  stream_.drain();
+  forget_replay();
+  arrays_ = Arrays();
+}
+
+template <class T>
+void Runner<T>::forget_replay() {
+  call_replay_.reset();
+  step_replay_.reset();
+  repeated_ = false;
+}
+
+template <class T>
+void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Output& output) {
+  const bool with_virials = deterministic_ || !output.virials.empty();
+  if (with_virials != with_virials_) forget_replay();
+  with_virials_ = with_virials;
+  arrays_.results.grow(result_size(with_virials));
+  arrays_.staged_results.grow(result_size(with_virials));
+  if (dispersion_ && sites_are_due_) arrange_sites(geometry.positions(), geometry.grids());
+  stage(geometry);
+  run(call_replay_, !request.seeds && !request.exchange, [&] {
+    upload_geometry();
+    enqueue_forces(request);
+    stream_.download(arrays_.staged_results.data(), arrays_.results.data(), result_size(with_virials));
+  });
+  deliver(output);
+  if (program_.model->features) deliver_features(output);
+}
+
+// Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
+template <class T>
+template <class Enqueue>
+void Runner<T>::run(Replay& replay, bool repeatable, Enqueue enqueue) {
+  if (repeated_ && repeatable && runs_.size() <= tile_runs_) {
+    if (!replay) replay = stream_.record(enqueue);
+    stream_.play(replay);
+  } else {
+    enqueue();
+  }
+  repeated_ = true;
+  stream_.wait();
+}
+
+template <class T>
+void Runner<T>::load(const Motion& motion) {
+  step_replay_.reset();
+  arrays_.motion.load(stream_, motion, composition_->structures, composition_->owned);
+}
+
+template <class T>
+void Runner<T>::relist(const std::vector<Grid>& grids) {
+  arrays_.list.set_grids(stream_, grids);
+  stream_.launch(module_["wrap_replicas"], {grids.size()}, kMotionThreads, resident_motion());
+  list_neighbours();
+  if (!dispersion_) return;
+  stream_.download(arrays_.staged_geometry.data(), positions(), 3 * size_t(composition_->owned));
+  stream_.wait();
+  arrange_sites(arrays_.staged_geometry.data(), grids);
+}
+
+template <class T>
+void Runner<T>::step(const Motion& motion, Offset until, const Interrupt& interrupt) {
+  arrays_.results.grow(result_size(with_virials_));
+  arrays_.motion.aim_at(stream_, until);
+  run(step_replay_, true, [&] {
+    enqueue_forces({interrupt, nullptr, nullptr});
+    const Sums all = sums(arrays_.results.data());
+    const NextForces next{all.energies, all.forces, all.total_virials, all.virial_copies, true};
+    stream_.launch(module_["move_replicas"], {size_t(composition_->structures)}, kMotionThreads, resident_motion(),
+                   next, all.overlap, program_.model->cutoff);
+    arrays_.motion.fetch_replicas(stream_);
+  });
+  arrays_.motion.copy_replicas(motion);
+}
+
+template <class T>
+void Runner<T>::stage(const Geometry& geometry) {
+  double* staged = arrays_.staged_geometry.data();
+  for (int s = 0; s < composition_->structures; ++s, staged += 9) std::memcpy(staged, &geometry.cell(s), sizeof(Cell));
+  std::copy_n(geometry.positions(), 3 * size_t(geometry.atoms()), staged);
+}
+
+template <class T>
+void Runner<T>::upload_geometry() {
+  stream_.upload_pinned(arrays_.geometry.data(), arrays_.staged_geometry, 0, geometry_size_);
+}
+
+template <class T>
+Arenas<T> Runner<T>::arenas() const {
+  return {arrays_.whole.data(), arrays_.tile.data(),          deterministic_ ? arrays_.exact.data() : nullptr, rows_,
+          tile_rows_,           arrays_.edge_values.values(), size_t(arrays_.edge_values.rows().capacity)};
+}
+
+// From the device's positions to its results. With one tile and no exchange, it never waits.
+template <class T>
+void Runner<T>::enqueue_forces(const Request& request) {
+  const int owned = composition_->owned;
+  if (request.seeds) {
+    arrays_.seeds.grow(owned);
+    stream_.upload(arrays_.seeds.data(), request.seeds, owned);
+  }
+  stream_.clear(arrays_.results.data(), result_size(with_virials_));
+  for (const Pass& pass : schedule_->passes) enqueue_pass(pass, request);
+  stream_.launch(module_["collect_energies"], {blocks_for(owned, kBlockThreads)}, kBlockThreads, owned,
+                 whole_rows(program_.energy), sums(arrays_.results.data()).energies);
+  if (dispersion_) {
+    arrays_.dispersion.add(module_, stream_, *dispersion_, cells(), positions(), sums(arrays_.results.data()));
+  }
+}
+
+template <class T>
+void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
+  for (const int buffer : pass.cleared) stream_.clear(whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
+  if (deterministic_ && !pass.returned.empty()) stream_.clear(arrays_.exact.data(), exact_size(*schedule_));
+  exchange(pass.received, FRESHET_FEATURES, request);
+  for (size_t first = 0, left = blocks_for(runs_.size(), tile_runs_); left > 0; --left) {
+    const size_t count = (runs_.size() - first) / left;
+    enqueue_tile(pass, first, count, request.seeds ? arrays_.seeds.data() : nullptr);
+    first += count;
+    if (left % kTilesBetweenPolls == 0) {
+      stream_.wait();
+      request.interrupt.poll();
+    }
+  }
+  for (size_t i = 0; deterministic_ && i < pass.returned.size(); ++i) {
+    const Buffer& buffer = schedule_->buffers[pass.returned[i]];
+    stream_.launch(module_["settle_exact_sums"], {blocks_for(rows_, kBlockWarps)}, kBlockThreads, int(rows_),
+                   arenas().exact_rows(buffer), arenas().rows(buffer, 0));
+  }
+  exchange(pass.returned, FRESHET_ADJOINTS, request);
+}
+
+template <class T>
+void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds) {
+  const Run& last = runs_[first_run + run_count - 1];
+  Operands<T> operands{};
+  operands.first = runs_[first_run].first;
+  operands.count = last.first + last.count - operands.first;
+  operands.species = arrays_.slots.data();
+  operands.seeds = seeds;
+  operands.edges = arrays_.list.edges();
+  operands.edge_rows = arrays_.edge_values.rows();
+  if (program_.model->pair_basis) stream_.clear(operands.edge_rows.count, 1);
+  const Extent by_warp{blocks_for(operands.count, kBlockWarps)};
+  const Sums results = sums(arrays_.results.data());
+  const int* structure_of = arrays_.structure_of.data();
+
+  // The only tile keeps its edges from the first pass to the last.
+  const bool alone = run_count == runs_.size();
+  const bool is_first = &pass == &schedule_->passes.front(), is_last = &pass == &schedule_->passes.back();
+  if (is_first || (!alone && pass.reads_edges)) {
+    stream_.launch(module_["find_edges"], by_warp, kBlockThreads, arrays_.list.tile(operands.first, operands.count),
+                   cells(), structure_of, positions(), program_.model->cutoff, arrays_.originals.data(), operands.edges,
+                   results.overlap);
+  }
+  for (const Step& step : pass.steps) {
+    arenas().bind(*schedule_, step, operands);
+    weights_.bind(step.kernel, operands);
+    launcher_.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
+  }
+  if (alone ? is_last : pass.writes_edge_adjoints) {
+    stream_.launch(module_["collect_forces"], by_warp, kBlockThreads, operands, structure_of, results);
+  }
+}
+
+template <class T>
+void Runner<T>::exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
+  if (!request.exchange) return;
+  for (const int buffer : buffers) {
+    arrays_.halo.exchange(module_, stream_, program_, buffer, whole_rows(buffer), direction, request.exchange);
+  }
+}
+
+template <class T>
+void Runner<T>::deliver(Output& output) const {
+  const Sums staged = sums(arrays_.staged_results.data());
+  if (const Word overlap = *staged.overlap) throw Overlap{int(overlap >> 32) - 1, int(overlap & 0xFFFFFFFF)};
+  if (deterministic_) {
+    for (Offset i = 0; i < staged.fine_parts; ++i) staged.forces[i] += staged.forces[staged.fine_parts + i];
+    for (size_t i = 0; i < 6 * rows_; ++i)
+      output.total_virials[6 * size_t(composition_->structure_of[i / 6]) + i % 6] += staged.virials[i];
+  }
+  const double* copy = staged.total_virials;
+  for (size_t first = 0; first < output.total_virials.size(); first += 6) {
+    for (int i = 0; i < 6 * staged.virial_copies; ++i) output.total_virials[first + i % 6] += *copy++;
+  }
+  std::copy_n(staged.energies, output.energies.size(), output.energies.begin());
+  std::copy_n(staged.forces, output.forces.size(), output.forces.begin());
+  std::copy_n(staged.virials, output.virials.size(), output.virials.begin());
+}
+
+template <class T>
+void Runner<T>::deliver_features(Output& output) const {
+  const Rows<T> rows = whole_rows(program_.energy);
+  const Packing& packing = program_.packings[program_.model->energy];
+  std::vector<T> padded(rows_ * rows.stride);
+  stream_.download(padded.data(), rows.data, padded.size());
+  stream_.wait();
+  for (size_t atom = 0; atom < rows_; ++atom) {
+    packing.pack(&padded[atom * rows.stride], &output.features[atom * packing.width]);
+  }
+}
+
+template class Runner<float>;
+template class Runner<double>;
+
+}  // namespace freshet::cuda

@@ -1,0 +1,83 @@
+#include "backends/backend.hpp"
+
+#include "backends/reference/operators.hpp"
+#include "neighbours/host_list.hpp"
+#include "support/host_memory.hpp"
+
+namespace freshet {
+namespace {
+
+class ReferenceBackend : public Backend {
+ public:
+  explicit ReferenceBackend(const Model& model) : model_(model) {}
+
+  void set_atoms(const Composition& composition, const Interrupt&) override { composition_ = &composition; }
+
+  void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
+    ThreadPool pool(1);
+    own_list_.count(geometry, *composition_, pool, interrupt);
+    own_list_.fill(geometry, *composition_, pool, interrupt);
+    list_ = &own_list_;
+  }
+
+  void borrow_list(const Backend& owner) override { list_ = static_cast<const ReferenceBackend&>(owner).list_; }
+
+  void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
+    std::vector<int> elements, senders(list_->most_neighbours());
+    std::vector<Edge<double>> edges(list_->most_neighbours());
+    std::vector<reference::Link> links;
+    require_host_memory(list_->size() * sizeof(reference::Link));
+    links.reserve(list_->size());
+    for (int atom = 0; atom < geometry.atoms(); ++atom) {
+      elements.push_back(composition_->elements[composition_->species[atom]]);
+      const int count = list_->find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data());
+      for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
+    }
+    (model_.features ? output.features : output.energies) =
+        model_.pair_basis
+            ? evaluate_each_alone(elements, links, request.interrupt)
+            : reference::Evaluation(model_, std::move(elements), geometry.atoms(), links, request.interrupt).run();
+    for (const reference::Link& link : links) {
+      add_edge_force(EdgeForce(link.edge, link.adjoint), composition_->structure_of[link.receiver], link.receiver,
+                     link.sender, output);
+    }
+  }
+
+  void release() override { own_list_ = HostList(); }
+  std::string description() const override { return "reference (float64)"; }
+  int atoms_to_fill() const override { return 64; }
+  size_t memory() const override { return own_list_.memory(); }
+
+ private:
+  // With a pair basis no atom reads another's values, so values of edges are held for one receiver at a time.
+  std::vector<double> evaluate_each_alone(const std::vector<int>& elements, std::vector<reference::Link>& links,
+                                          const Interrupt& interrupt) const {
+    std::vector<double> results;
+    auto link = links.begin();
+    for (int atom = 0; atom < int(elements.size()); ++atom) {
+      std::vector<int> nearby{elements[atom]};
+      std::vector<reference::Link> own;
+      for (auto next = link; next != links.end() && next->receiver == atom; ++next) {
+        own.push_back({0, int(nearby.size()), next->edge, {}});
+        nearby.push_back(elements[next->sender]);
+      }
+      const std::vector<double> result = reference::Evaluation(model_, std::move(nearby), 1, own, interrupt).run();
+      results.insert(results.end(), result.begin(), result.end());
+      for (const reference::Link& finished : own) link++->adjoint = finished.adjoint;
+    }
+    return results;
+  }
+
+  const Model& model_;
+  const Composition* composition_ = nullptr;
+  HostList own_list_;
+  const HostList* list_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend(const Model& model) {
+  return std::make_unique<ReferenceBackend>(model);
+}
+
+}  // namespace freshet

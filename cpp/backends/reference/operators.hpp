@@ -1,0 +1,61 @@
+// The operators and their adjoints as plain float64 loops, with the exact radial networks.
+// They define what is right; speed is no aim.
+#pragma once
+
+#include "math/edge.hpp"
+#include "model/radial.hpp"
+#include "support/interrupt.hpp"
+
+namespace freshet::reference {
+
+struct Link {
+  int receiver, sender;
+  Edge<double> edge, adjoint;
+};
+
+// One evaluation of a model. `elements` holds each atom's index into the model's elements. Only the first `atoms` get
+// values, which must include the senders if the model has a convolution.
+class Evaluation {
+ public:
+  Evaluation(const Model& model, std::vector<int> elements, int atoms, std::vector<Link>& links,
+             const Interrupt& interrupt);
+
+  // Returns the atoms' energies, and adds to the links' adjoints. For a model of features, it returns those.
+  std::vector<double> run();
+
+ private:
+  enum class Sweep { forward, backward };
+
+  // A component of a value of one atom or link, and its adjoint, by channel.
+  struct Channels {
+    double *value, *adjoint;
+  };
+  Channels at(int value, int atom, int block, int component = 0);
+
+  void apply(const Linear& op, Sweep sweep);
+  void apply(const Convolve& op, Sweep sweep);
+  void apply(const Gate& op, Sweep sweep);
+  void apply(const Contract& op, Sweep sweep);
+  void apply(const Density& op, Sweep sweep);
+  void apply(const Normalise& op, Sweep sweep);
+  void apply(const Repulsion& op, Sweep sweep);
+  void apply(const EdgeLayer& op, Sweep sweep);
+  void apply(const Gather& op, Sweep sweep);
+  void apply(const Project& op, Sweep sweep);
+  int rows_of(int value) const { return model_.on_edges[value] ? int(links_.size()) : atoms_; }
+  // Calls visit(index, link, the pair basis) for the links within their pair's cutoff.
+  template <class Visit>
+  void for_each_pair(Visit visit);
+  void add_pair_term(int output, Link& link, Sloped<double> term, Sweep sweep);
+
+  const Model& model_;
+  std::vector<int> elements_;
+  int atoms_;
+  std::vector<Link>& links_;
+  const Interrupt& interrupt_;
+  std::vector<Jet> pair_bases_;  // of each link; empty beyond its pair's cutoff
+  std::vector<std::vector<int>> offsets_;
+  std::vector<std::vector<double>> values_, adjoints_;
+};
+
+}  // namespace freshet::reference

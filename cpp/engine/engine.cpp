@@ -1,0 +1,101 @@
+#include "engine/engine.hpp"
+
+#include <algorithm>
+
+#include "support/thread_pool.hpp"
+
+namespace freshet {
+namespace {
+
+// The model with the longest cutoff builds the neighbour list for all.
+Evaluator mean_of(const Models& models, const freshet_options& options) {
+  if (models.empty()) fail(FRESHET_BAD_ARGUMENT, "An engine needs at least one model.");
+  const auto longest = std::max_element(models.begin(), models.end(),
+                                        [](const auto& a, const auto& b) { return a->cutoff < b->cutoff; });
+  Evaluator leader(*longest, options);
+  for (auto model = models.begin(); model != models.end(); ++model) {
+    if (models.size() > 1 && (*model)->features) fail(FRESHET_BAD_MODEL, "Only models of the energy have a mean.");
+    if (model != longest) leader.average_with(Evaluator(*model, options));
+  }
+  return leader;
+}
+
+}  // namespace
+
+Engine::Engine(const Models& models, const freshet_options& options)
+    : evaluator_(mean_of(models, options)),
+      backend_(options.backend),
+      float64_(options.float64),
+      gpu_(options.gpu),
+      host_threads_(thread_count(options)) {}
+
+void Engine::compute(const freshet_structure& structure, freshet_results& results, const Interrupt& interrupt) {
+  check_size(structure.atoms);
+  for_structures().set_atoms(structure.numbers, structure.atoms);
+  evaluator_.evaluate(structure, {interrupt, nullptr, nullptr}, results);
+}
+
+void Engine::compute(const std::vector<Engine*>& committee, const freshet_structure& structure,
+                     freshet_results* results, const Interrupt& interrupt) {
+  if (committee.empty()) fail(FRESHET_BAD_ARGUMENT, "A committee needs at least one engine.");
+  const auto longest = std::max_element(committee.begin(), committee.end(), [](const Engine* a, const Engine* b) {
+    return a->evaluator_.model().cutoff < b->evaluator_.model().cutoff;
+  });
+  Engine& leader = **longest;
+  for (const Engine* member : committee) {
+    if (member->backend_ != leader.backend_ || member->float64_ != leader.float64_ || member->gpu_ != leader.gpu_ ||
+        std::count(committee.begin(), committee.end(), member) > 1) {
+      fail(FRESHET_BAD_ARGUMENT, "A committee needs distinct engines with the same back end, precision and device.");
+    }
+  }
+  leader.compute(structure, results[longest - committee.begin()], interrupt);
+  for (size_t m = 0; m < committee.size(); ++m) {
+    if (committee[m] == &leader) continue;
+    committee[m]->for_structures().follow(leader.evaluator_, interrupt, results[m].virials != nullptr);
+    committee[m]->evaluator_.deliver(&results[m]);
+  }
+}
+
+void Engine::compute_features(const freshet_structure& structure, double* features, const Interrupt& interrupt) {
+  const size_t width = evaluator_.model().features;
+  if (width == 0) fail(FRESHET_BAD_MODEL, "The model gives an energy, not features. Use freshet_engine_compute.");
+  check_size(structure.atoms);
+  evaluator_.set_atoms(structure.numbers, structure.atoms);
+  freshet_results unused{};
+  evaluator_.evaluate(structure, {interrupt, nullptr, nullptr}, unused);
+  const std::vector<int>& order = evaluator_.order();
+  for (size_t i = 0; i < order.size(); ++i) {
+    std::copy_n(&evaluator_.output().features[i * width], width, features + order[i] * width);
+  }
+}
+
+void Engine::require_energy() const {
+  if (evaluator_.model().features) {
+    fail(FRESHET_BAD_MODEL, "The model gives descriptors, not an energy. Convert the upstream file again.");
+  }
+}
+
+Evaluator& Engine::for_structures() {
+  require_energy();
+  domain_.reset();
+  return evaluator_;
+}
+
+void Engine::set_domain(const freshet_domain& domain) {
+  require_energy();
+  if (backend_ == FRESHET_REFERENCE)
+    fail(FRESHET_BAD_ARGUMENT, "The reference back end can't run a domain. Use 'cpu' or 'cuda'.");
+  if (evaluator_.is_mean()) fail(FRESHET_BAD_ARGUMENT, "A mean of several models can't run a domain.");
+  if (evaluator_.model().dispersion) {
+    fail(FRESHET_BAD_MODEL, "Dispersion reaches beyond a domain's ghosts. Leave it out, and overlay LAMMPS's own.");
+  }
+  check_size(domain.points);
+  domain_.emplace(domain, float64_ ? sizeof(double) : sizeof(float));
+}
+
+void Engine::compute_domain(const double* positions, freshet_domain_results& results) {
+  if (!domain_) fail(FRESHET_BAD_ARGUMENT, "The engine has no domain. Call freshet_engine_set_domain first.");
+  domain_->compute(evaluator_, positions, results);
+}
+
+}  // namespace freshet

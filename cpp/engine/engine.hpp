@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/domain.hpp"
+
+namespace freshet {
+
+// Evaluates whole structures, or one domain of a larger system.
+class Engine {
+ public:
+  Engine(const Models& models, const freshet_options& options);
+
+  void compute(const freshet_structure& structure, freshet_results& results, const Interrupt& interrupt);
+  // See freshet_committee_compute.
+  static void compute(const std::vector<Engine*>& committee, const freshet_structure& structure,
+                      freshet_results* results, const Interrupt& interrupt);
+  void compute_features(const freshet_structure& structure, double* features, const Interrupt& interrupt);
+  // Ends the domain, if there is one.
+  Evaluator& for_structures();
+  void set_domain(const freshet_domain& domain);
+  void compute_domain(const double* positions, freshet_domain_results& results);
+  freshet_engine_state inspect() const { return evaluator_.inspect(); }
+  int host_threads() const { return host_threads_; }
+
+ private:
+  void require_energy() const;
+
+  Evaluator evaluator_;
+  freshet_backend backend_;
+  bool float64_;
+  int gpu_, host_threads_;
+  std::optional<Domain> domain_;
+};
+
+}  // namespace freshet

@@ -1,0 +1,416 @@
+#include "engine/evaluator.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "model/elements.hpp"
+#include "plan/schedule.hpp"
+
+namespace freshet {
+namespace {
+
+// Beyond this many Angstrom, float64 no longer resolves a bond.
+constexpr double kMaxCoordinate = 1e12;
+constexpr int kAtomsThatFitInCache = 500;
+constexpr const char* kMemoryRemedy = "Use fewer atoms, float32, or a device with more free memory.";
+
+std::unique_ptr<Backend> make_backend(const Model& model, const freshet_options& options) {
+  switch (options.backend) {
+    case FRESHET_CPU:
+      return make_cpu_backend(model, options);
+    case FRESHET_CUDA:
+      return make_cuda_backend(model, options);
+    case FRESHET_REFERENCE:
+      return make_reference_backend(model);
+  }
+  fail(FRESHET_BAD_ARGUMENT, "There is no back end number ", int(options.backend), ".");
+}
+
+int64_t new_stamp() {
+  static std::atomic<int64_t> latest;
+  return ++latest;
+}
+
+bool is_sound(const double* vector) {
+  return std::abs(vector[0]) + std::abs(vector[1]) + std::abs(vector[2]) < kMaxCoordinate;
+}
+
+[[noreturn]] void fail_coordinates(int structure, const double* vector, const char* what, int64_t index) {
+  const bool finite = std::all_of(vector, vector + 3, [](double x) { return std::isfinite(x); });
+  fail_structure(structure, what, index, " is (", vector[0], ", ", vector[1], ", ", vector[2], "), which is ",
+                 finite ? "too large" : "not finite",
+                 ". Check the input; if a run has blown up, start again with a shorter step.");
+}
+
+[[noreturn]] void fail_unknown_element(const Model& model, int structure, int64_t atom, int number) {
+  std::string known;
+  for (const int element : model.elements) known += (known.empty() ? "" : ", ") + element_symbol(element);
+  fail_structure(structure, "Atom ", atom, " is ", element_symbol(number), ", which the model lacks. It has ", known,
+                 ". Use a model that covers this element.");
+}
+
+// A domain with no atoms of its own still relays its neighbours' rows.
+void exchange_without_atoms(const Model& model, const Composition& composition, const Exchange& exchange) {
+  const Program program = lower(model, {1, false, 1});
+  const auto relay = [&](freshet_direction direction, int buffer) {
+    const int width = program.packings[buffer / 2].width;
+    std::vector<double> rows(size_t(composition.rows) * width);
+    exchange(direction, rows.data(), width);
+  };
+  for (const Pass& pass : make_schedule(program, {false, false}, 0).passes) {
+    for (const int buffer : pass.received) relay(FRESHET_FEATURES, buffer);
+    for (const int buffer : pass.returned) relay(FRESHET_ADJOINTS, buffer);
+  }
+}
+
+}  // namespace
+
+void check_size(int64_t atoms) {
+  if (atoms < 0 || atoms > (1 << 30)) {
+    fail(FRESHET_BAD_STRUCTURE, "One engine can hold 0 to ", 1 << 30, " atoms, not ", atoms, ".");
+  }
+}
+
+Evaluator::Evaluator(std::shared_ptr<const Model> model, const freshet_options& options)
+    : model_(std::move(model)),
+      backend_(make_backend(*model_, options)),
+      description_(backend_->description()),
+      deterministic_(options.deterministic),
+      element_of_(kLastElement + 1, -1),
+      geometry_(model_->cutoff) {
+  for (size_t e = 0; e < model_->elements.size(); ++e) element_of_[model_->elements[e]] = int(e);
+  if (model_->dispersion && options.backend != FRESHET_CUDA) dispersion_ = make_d3(*model_->dispersion, options);
+}
+
+freshet_engine_state Evaluator::inspect() const {
+  int64_t memory = int64_t(backend_->memory());
+  for (const Evaluator& member : members_) memory += member.inspect().memory;
+  return {description_.c_str(), backend_->threads(), list_builds_, memory};
+}
+
+double Evaluator::energy_offset(int number) const {
+  double sum = model_->offsets.values[element_of_[number]];
+  for (const Evaluator& member : members_) sum += member.energy_offset(number);
+  return sum / double(members_.size() + 1);
+}
+
+void Evaluator::set_points(Points points) {
+  points_ = std::move(points);
+  backend_ready_ = false;
+  ++uses_;
+}
+
+void Evaluator::set_atoms(const int32_t* numbers, size_t count) {
+  check_size(int64_t(count));
+  if (!points_.labels.empty() ||
+      !std::equal(points_.numbers.begin(), points_.numbers.end(), numbers, numbers + count)) {
+    set_points({int(count), {numbers, numbers + count}, {}, {}, {}});
+  }
+}
+
+Resident* Evaluator::lend_device() {
+  // Exact sums and means are finished on the host.
+  Resident* device = deterministic_ || is_mean() || composition_.owned == 0 ? nullptr : backend_->resident();
+  if (device) backend_ready_ = false;
+  return device;
+}
+
+int Evaluator::structure_of(int point) const {
+  return int(std::upper_bound(firsts_.begin(), firsts_.end(), point) - firsts_.begin()) - 1;
+}
+
+int64_t Evaluator::label(int point) const {
+  return points_.labels.empty() ? point - firsts_[structure_of(point)] : points_.labels[point];
+}
+
+void Evaluator::evaluate(const freshet_structure& structure, Request request, freshet_results& results) {
+  Box box = Box::of(structure);
+  box.atoms = int(points_.numbers.size());
+  evaluate({structure.positions, &box, 1}, std::move(request), results.virials != nullptr);
+  deliver(&results);
+}
+
+void Evaluator::evaluate(const Configuration& configuration, Request request, bool virials) {
+  ++uses_;
+  borrowed_ = {};
+  take_sizes(configuration);
+  check_input(configuration);
+  explain_failures([&] { run_backend(configuration, request, virials); });
+  take_mean(*this, request.interrupt, virials);
+}
+
+void Evaluator::take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials) {
+  if (!is_mean()) return;
+  for (Evaluator& member : members_) member.follow(leader, interrupt, virials);
+  for (const auto array : {&Output::energies, &Output::forces, &Output::virials, &Output::total_virials}) {
+    for (size_t i = 0; i < (output_.*array).size(); ++i) {
+      double& value = (output_.*array)[i];
+      for (const Evaluator& member : members_) value += (member.output_.*array)[i];
+      value /= double(members_.size() + 1);
+    }
+  }
+}
+
+void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, bool virials) {
+  ++uses_;
+  backend_ready_ = false;
+  const Stamps held = std::exchange(borrowed_, {});
+  explain_failures([&] {
+    if (held.order != leader.own_.order) take_order(leader);
+    clear_output(virials);
+    if (composition_.owned == 0) return;
+    if (held.order != leader.own_.order) hand_over_atoms(interrupt);
+    if (held.list != leader.own_.list) backend_->borrow_list(*leader.backend_);
+    compute(leader.geometry_, {interrupt, nullptr, nullptr});
+  });
+  borrowed_ = leader.own_;
+  take_mean(leader, interrupt, virials);
+}
+
+template <class Work>
+void Evaluator::explain_failures(Work work) {
+  try {
+    work();
+  } catch (const Overlap& overlap) {
+    const auto labels = {label(order_[overlap.first]), label(order_[overlap.second])};
+    fail_structure(composition_.structure_of[overlap.first], "Atoms ", std::min(labels), " and ", std::max(labels),
+                   " are at the same place, perhaps through a periodic image. Remove or move one of them.");
+  } catch (const Crowding& crowding) {
+    fail_structure(composition_.structure_of[crowding.atom], "Atom ", label(order_[crowding.atom]), " has more than ",
+                   kMaxNeighbours, " neighbours within ", model_->cutoff + kSkin,
+                   " A. Check that the positions and the cell are in Angstrom, and that the cell has not collapsed.");
+  } catch (const Shortage& shortage) {
+    backend_->release();
+    const auto fit = int64_t(0.99 * shortage.share_that_fits * points_.owned);
+    throw OutOfMemory(fit, text("Out of memory for ", points_.owned, " atoms on ", description_, ": they need ",
+                                shortage.needed / 1'000'000, " MB, and ", shortage.available / 1'000'000,
+                                " MB are available. About ", fit, " atoms would fit. ", kMemoryRemedy));
+  } catch (const TableShortage& shortage) {
+    throw OutOfMemory(points_.owned / 2,
+                      text("Out of memory on ", description_, ": the radial tables for ", shortage.pairs,
+                           " pairs of elements need at least ", shortage.needed / 1'000'000, " MB, and ",
+                           shortage.available / 1'000'000, " MB are available. ",
+                           "Use fewer elements in one structure, float32, or a device with more free memory."));
+  } catch (const std::bad_alloc&) {
+    backend_->release();
+    throw OutOfMemory(points_.owned / 2,
+                      text("Out of memory for ", points_.owned, " atoms on ", description_, ". ", kMemoryRemedy));
+  }
+  check_output();
+}
+
+void Evaluator::take_sizes(const Configuration& configuration) {
+  backend_ready_ &= int(firsts_.size()) == configuration.structures + 1;
+  firsts_.resize(configuration.structures + 1);
+  for (int s = 0; s < configuration.structures; ++s) {
+    const int end = firsts_[s] + configuration.boxes[s].atoms;
+    backend_ready_ &= std::exchange(firsts_[s + 1], end) == end;
+  }
+}
+
+void Evaluator::check_input(const Configuration& configuration) const {
+  for (int s = 0; s < configuration.structures; ++s) {
+    for (int k = 0; k < 3; ++k) {
+      const double* vector = configuration.boxes[s].cell.row[k];
+      if (!is_sound(vector)) fail_coordinates(s, vector, "Cell vector ", k);
+    }
+    for (int p = firsts_[s]; p < firsts_[s + 1]; ++p) {
+      const double* position = configuration.positions + 3 * size_t(p);
+      if (!is_sound(position) && !points_.left_out(p)) fail_coordinates(s, position, "The position of atom ", label(p));
+    }
+  }
+}
+
+void Evaluator::check_output() const {
+  for (int i = 0; i < composition_.rows; ++i) {
+    const double *force = &output_.forces[3 * size_t(i)], energy = i < composition_.owned ? output_.energies[i] : 0;
+    if (!std::isfinite(energy + force[0] + force[1] + force[2])) {
+      fail_structure(composition_.structure_of[i], "The model's energy or force at atom ", label(order_[i]),
+                     " is not finite. Look for atoms that are far too close to each other near it.");
+    }
+  }
+}
+
+void Evaluator::hand_over_atoms(const Interrupt& interrupt) {
+  const bool holds_any = backend_->memory() > 0;
+  try {
+    backend_->set_atoms(composition_, interrupt);
+  } catch (const std::bad_alloc&) {
+    if (!holds_any) throw;
+    // What earlier structures left may have been in the way.
+    backend_->release();
+    backend_->set_atoms(composition_, interrupt);
+  }
+}
+
+void Evaluator::clear_output(bool virials) {
+  output_.energies.assign(composition_.owned, 0);
+  output_.forces.assign(3 * size_t(composition_.rows), 0);
+  output_.virials.assign(virials ? 6 * size_t(composition_.rows) : 0, 0);
+  output_.total_virials.assign(6 * size_t(composition_.structures), 0);
+  output_.features.assign(size_t(composition_.owned) * model_->features, 0);
+}
+
+void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
+  const bool ready = std::exchange(backend_ready_, false);
+  if (!ready) order_points(configuration);
+  clear_output(virials);
+  if (composition_.owned == 0) {
+    if (request.exchange) exchange_without_atoms(*model_, composition_, request.exchange);
+    return;
+  }
+  if (!ready) hand_over_atoms(request.interrupt);
+  // A list that is kept would tie the order of sums to the earlier calls.
+  if (!ready || deterministic_ || !geometry_.follow(configuration, order_, composition_.structure_of)) {
+    geometry_.reset(configuration, order_, composition_.structure_of);
+    backend_->build_list(geometry_, request.interrupt);
+    ++list_builds_;
+    own_.list = new_stamp();
+  }
+  if (request.seeds) {
+    seeds_.resize(composition_.owned);
+    for (int i = 0; i < composition_.owned; ++i) seeds_[i] = request.seeds[order_[i]];
+    request.seeds = seeds_.data();
+  }
+  compute(geometry_, request);
+  backend_ready_ = true;
+}
+
+void Evaluator::compute(const Geometry& geometry, const Request& request) {
+  backend_->evaluate(geometry, request, output_);
+  if (dispersion_) dispersion_->add(geometry, composition_, request.interrupt, output_);
+}
+
+// In rising order.
+std::vector<int> Evaluator::needed_elements() const {
+  std::vector<char> needed(model_->elements.size());
+  for (int p = 0; p < int(points_.numbers.size()); ++p) {
+    if (points_.left_out(p)) continue;
+    const int number = points_.numbers[p];
+    if (number < 0 || number > kLastElement || element_of_[number] < 0) {
+      fail_unknown_element(*model_, structure_of(p), label(p), number);
+    }
+    if (model_->dispersion && model_->dispersion->reference_count(element_of_[number]) == 0) {
+      fail_structure(structure_of(p), "Atom ", label(p), " is ", element_symbol(number),
+                     ", for which D3 has no parameters. Leave the dispersion out.");
+    }
+    needed[element_of_[number]] = true;
+  }
+  std::vector<int> elements;
+  for (size_t element = 0; element < needed.size(); ++element) {
+    if (needed[element]) elements.push_back(int(element));
+  }
+  return elements;
+}
+
+// The models may list their elements in different orders, and the leader's decides that of the species.
+void Evaluator::take_order(const Evaluator& leader) {
+  points_ = leader.points_;
+  firsts_ = leader.firsts_;
+  order_ = leader.order_;
+  std::vector<int> elements = needed_elements();
+  const auto rank = [&](int element) { return leader.element_of_[model_->elements[element]]; };
+  std::stable_sort(elements.begin(), elements.end(), [&](int a, int b) { return rank(a) < rank(b); });
+  std::vector<int> species_of(kLastElement + 1);
+  for (size_t s = 0; s < elements.size(); ++s) species_of[model_->elements[elements[s]]] = int(s);
+  composition_ = leader.composition_;
+  composition_.elements = std::move(elements);
+  for (size_t i = 0; i < order_.size(); ++i) composition_.species[i] = species_of[points_.numbers[order_[i]]];
+}
+
+void Evaluator::order_points(const Configuration& configuration) {
+  std::vector<int> elements = needed_elements();
+  own_.order = new_stamp();
+  // The owned atoms of each element, then the imports, then the other ghosts.
+  const int points = int(points_.numbers.size()), imports = int(model_->elements.size()), images = imports + 1;
+  const auto kind_of = [&](int p) {
+    return p < points_.owned ? element_of_[points_.numbers[p]] : points_.original(p) == p ? imports : images;
+  };
+  std::vector<int> starts(images + 2);
+  for (int p = 0; p < points; ++p) {
+    if (!points_.left_out(p)) ++starts[kind_of(p) + 1];
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+
+  Composition& c = composition_;
+  c.is_domain = !points_.labels.empty();
+  c.structures = configuration.structures;
+  c.owned = starts[imports];
+  c.rows = starts[images];
+  c.elements = std::move(elements);
+  for (std::vector<int>* array : {&order_, &c.species, &c.originals, &c.structure_of}) array->resize(starts.back());
+  for (int s = 0; s < c.structures; ++s) {
+    for (int p = firsts_[s]; p < firsts_[s + 1]; ++p) {
+      if (points_.left_out(p)) continue;
+      const int i = starts[kind_of(p)]++;
+      order_[i] = p;
+      c.structure_of[i] = s;
+    }
+  }
+  std::vector<int> species_of(kLastElement + 1), place(points);
+  for (size_t species = 0; species < c.elements.size(); ++species) {
+    species_of[model_->elements[c.elements[species]]] = int(species);
+  }
+  for (size_t i = 0; i < order_.size(); ++i) {
+    place[order_[i]] = int(i);
+    c.originals[i] = place[points_.original(order_[i])];
+    c.species[i] = species_of[points_.numbers[points_.original(order_[i])]];
+  }
+  c.exports.clear();
+  for (const int atom : points_.exports) c.exports.push_back(place[atom]);
+  // A domain's caller keeps its atoms in order, and deterministic results must not depend on earlier positions.
+  if (!c.is_domain && !deterministic_ && c.structures == 1 && c.owned > kAtomsThatFitInCache)
+    order_by_place(configuration);
+}
+
+// Puts each species' atoms along a space-filling curve, so that those that run together read the same neighbours.
+void Evaluator::order_by_place(const Configuration& configuration) {
+  geometry_.reset(configuration, order_, composition_.structure_of);
+  std::vector<std::pair<uint64_t, int>> keys(order_.size());
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Bin bin = geometry_.grids()[0].bin_of(geometry_.positions() + 3 * i);
+    uint64_t key = composition_.species[i];
+    for (int bit = 9; bit >= 0; --bit) {
+      for (const int along : bin.along) key = key << 1 | (unsigned(along) >> bit & 1);
+    }
+    keys[i] = {key, order_[i]};
+  }
+  std::sort(keys.begin(), keys.end());
+  for (size_t i = 0; i < keys.size(); ++i) order_[i] = keys[i].second;
+}
+
+void Evaluator::deliver(freshet_results* results) const {
+  for (int s = 0; s < composition_.structures; ++s) {
+    freshet_results& own = results[s];
+    own.energy = 0;
+    std::copy_n(&output_.total_virials[6 * size_t(s)], 6, own.virial);
+    if (!composition_.is_domain) continue;
+    if (own.energies) std::fill_n(own.energies, firsts_[1], 0.0);
+    if (own.forces) std::fill_n(own.forces, 3 * size_t(firsts_[1]), 0.0);
+    if (own.virials) std::fill_n(own.virials, 6 * size_t(firsts_[1]), 0.0);
+  }
+  // Atoms of one species and structure follow each other. Their large offsets are added in one go, so that they do not
+  // swallow the last digits of the rest.
+  for (int begin = 0, i = 0; begin < composition_.rows; begin = i) {
+    const int structure = composition_.structure_of[begin], species = composition_.species[begin];
+    const bool owned = begin < composition_.owned;
+    const double offset = energy_offset(model_->elements[composition_.elements[species]]);
+    freshet_results& own = results[structure];
+    double interaction = 0;
+    for (const int end = owned ? composition_.owned : composition_.rows;
+         i < end && composition_.structure_of[i] == structure && composition_.species[i] == species; ++i) {
+      const size_t point = order_[i] - firsts_[structure];
+      if (own.forces) std::copy_n(&output_.forces[3 * size_t(i)], 3, own.forces + 3 * point);
+      if (own.virials) std::copy_n(&output_.virials[6 * size_t(i)], 6, own.virials + 6 * point);
+      if (!owned) continue;
+      interaction += output_.energies[i];
+      if (own.energies) own.energies[point] = output_.energies[i] + offset;
+    }
+    if (owned) own.energy += interaction + (i - begin) * offset;
+  }
+}
+
+}  // namespace freshet

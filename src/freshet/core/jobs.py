@@ -1,0 +1,68 @@
+"""Feeds the core. Jobs and their endings are plain arrays, so that nothing of the user's need travel to a worker."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freshet import _core
+from freshet.graph import State
+
+
+class Job(NamedTuple):
+    """The arguments of `_core.Batch.add`, and the charge and spin, which choose the engine."""
+
+    label: int
+    numbers: NDArray[Any]
+    positions: NDArray[np.float64]
+    cell: NDArray[np.float64]
+    pbc: NDArray[np.bool_]
+    relax_cell: bool = False
+    fixed: NDArray[np.bool_] | None = None
+    rotations: NDArray[np.float64] | None = None
+    images: NDArray[Any] | None = None
+    state: State | None = None
+
+
+class Values(NamedTuple):
+    energy: float
+    energies: NDArray[np.float64]
+    forces: NDArray[np.float64]
+    virial: NDArray[np.float64]
+
+
+class Ending(NamedTuple):
+    """It has either an error or values. A job that never reached the core has no geometry."""
+
+    label: int
+    error: str | None
+    converged: bool = False
+    steps: int = 0
+    geometry: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None  # positions and cell
+    values: Values | None = None
+
+
+# Gives one ending for each job, in any order. An ending among the jobs is a refusal, and is passed on at once.
+Runner = Callable[[Iterable[Job | Ending]], Iterator[Ending]]
+
+
+def feed(batch: _core.Batch, jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
+    """Takes a job only when the batch has room for it, and leaves the batch empty."""
+    for job in jobs:
+        if isinstance(job, Ending):
+            yield job
+            continue
+        batch.add(*job[:5], relax_cell=job.relax_cell, fixed=job.fixed, rotations=job.rotations, images=job.images)
+        while not batch.has_room:
+            yield from map(_ending, batch.advance())
+    while outcomes := batch.advance():
+        yield from map(_ending, outcomes)
+
+
+def _ending(outcome: _core.Outcome) -> Ending:
+    error, results, geometry = outcome.error, outcome.results, (outcome.positions, outcome.cell)
+    if error is not None or results is None:
+        return Ending(outcome.label, error, False, outcome.steps, geometry)
+    values = Values(results.energy, results.energies, results.forces, results.virial)
+    return Ending(outcome.label, None, outcome.converged, outcome.steps, geometry, values)

@@ -1,0 +1,429 @@
+"""The model graph: what importers produce and the core runs.
+
+A value is a feature of every atom, made of blocks. A block has `channels` copies of a spherical tensor of one
+`degree`, in e3nn's real basis. Parity is not recorded, because coupling tensors come with the model. Values are
+named by their index in `Graph.values`; each is written by one operator, and operators are listed in running order.
+
+An edge runs from a sender j to a receiver i, with r = |r_j - r_i| below the cutoff and u = (r_j - r_i) / r.
+Y_l(u) are e3nn's harmonics with "component" normalisation: Y_0 = 1 and Y_1 = sqrt(3) (x, y, z).
+
+A graph with a `pair_basis` has no convolution, but may have values of every edge: each is one EdgeBlock. Only edges
+within their pair's cutoff have them.
+
+In shapes, E is the number of elements, and "E|1" is an axis of length 1 where all elements share the entry.
+Units are eV and Angstrom. Field names are the model file's keys: renaming one changes the format.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freshet.errors import ModelError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int32]
+
+# "ssp" is the shifted softplus, log(1 + e^x) - log 2. None carries a normalising constant.
+Activation = Literal["identity", "silu", "tanh", "sigmoid", "ssp", "abs"]
+# "gelu" is x times the normal distribution function, and "mish" is x tanh(log(1 + e^x)).
+EdgeActivation = Activation | Literal["gelu", "mish"]
+
+# The key in a graph's `about` that lists the source files which are in no known release.
+OWN_CODE = "own code"
+
+# Importers size their arrays by a block. The core's own limits are lower, but simplifying may drop or split a block.
+_MOST_CHANNELS, _MOST_DEGREE = 8192, 12
+
+
+@dataclass(frozen=True)
+class Block:
+    channels: int
+    degree: int
+
+    def __post_init__(self) -> None:
+        if self.degree > _MOST_DEGREE:
+            raise ModelError(
+                f"The model has features of l = {self.degree}. Freshet runs models up to l = 4; use the upstream "
+                "package for this one."
+            )
+
+
+@dataclass(frozen=True)
+class EdgeBlock(Block):
+    """Scalars of every edge."""
+
+    degree: int = 0
+
+
+@dataclass
+class PolynomialEnvelope:
+    """1 - (p+1)(p+2)/2 x^p + p(p+2) x^(p+1) - p(p+1)/2 x^(p+2), with x = r / cutoff."""
+
+    power: float
+
+
+@dataclass
+class XplorEnvelope:
+    """1 below `onset`, then (c^2 - r^2)^2 (c^2 + 2 r^2 - 3 onset^2) / (c^2 - onset^2)^3, with c the cutoff.
+
+    With an onset at or beyond the cutoff it is always 1, and the energy jumps where an edge ends.
+    """
+
+    onset: float
+
+
+@dataclass
+class Agnesi:
+    """t = 1 / (1 + a x^q / (1 + x^(q - p))), with x = r / lengths[receiver's element, sender's element]."""
+
+    a: float
+    q: float
+    p: float
+    lengths: Floats  # [E, E]
+
+
+@dataclass
+class PairCutoffs:
+    """t = r / lengths[receiver's element, sender's element]. The envelope, a polynomial one, ends at t = 1.
+
+    A longer edge adds nothing. No length is above the graph's cutoff.
+    """
+
+    lengths: Floats  # [E, E]
+
+
+@dataclass
+class Radial:
+    """A network on the basis sin(f t) / t, where t is r or its transform.
+
+    `activation` follows every layer but the last. The envelope multiplies the basis, or, with `envelope_last`, the
+    operator's finished function of r.
+    """
+
+    frequencies: Floats  # [basis]
+    envelope: PolynomialEnvelope | XplorEnvelope
+    layers: list[Floats]  # each [inputs, outputs]
+    activation: Activation
+    transform: Agnesi | PairCutoffs | None = None
+    envelope_last: bool = False
+
+    def with_outputs(self, columns: list[int]) -> "Radial":
+        return replace(self, layers=[*self.layers[:-1], self.layers[-1][:, columns]])
+
+
+@dataclass
+class LayerNorm:
+    """gain * (z - mean(z)) / sqrt(variance(z) + epsilon) + shift, where z is a layer's output plus `bias`."""
+
+    bias: Floats  # [outputs], like the next two
+    gain: Floats
+    shift: Floats
+    epsilon: float
+
+
+@dataclass(kw_only=True)
+class PairRadial(Radial):
+    """A network that also reads the two elements: a row for each is added to the first layer's output.
+
+    A norm comes before each activation. Unless the envelope comes last, the result jumps to zero at the cutoff.
+    """
+
+    receivers: Floats  # [E, first layer's outputs]
+    senders: Floats
+    norms: list[LayerNorm]
+    last_bias: Floats  # [outputs]
+
+    def with_outputs(self, columns: list[int]) -> "PairRadial":
+        layers = super().with_outputs(columns).layers
+        return replace(self, layers=layers, last_bias=self.last_bias[columns])
+
+
+@dataclass
+class BesselPairs:
+    """sin(f x) / x * envelope(x) @ (receivers[receiver's element] + senders[sender's element]).
+
+    The envelope is a PolynomialEnvelope of `power` that ends at x = 1.
+    """
+
+    frequencies: Floats  # [basis]
+    power: float
+    receivers: Floats  # [E, basis, outputs]
+    senders: Floats
+
+
+@dataclass
+class BumpPairs:
+    """bumps(x) @ weights[receiver's element * E + sender's element].
+
+    A bump is sin(pi (x - start) / width)^4 from its start to start + width, which is at most 1, and 0 elsewhere.
+    """
+
+    starts: Floats  # [basis]
+    width: float
+    weights: Floats  # [E * E, basis, outputs]
+
+
+@dataclass
+class PairBasis:
+    """The functions g of an edge's length and two elements, which EdgeLayer and Project read.
+
+    They are a network on an embedding of x = r / cutoffs[receiver's element, sender's element]. The activation follows
+    every layer. No cutoff is above the graph's.
+    """
+
+    cutoffs: Floats  # [E, E]
+    embedding: BesselPairs | BumpPairs
+    layers: list[Floats]  # each [inputs, outputs]; there may be none
+    activation: EdgeActivation
+
+
+@dataclass
+class Term:
+    """Block `source` of value `input`, mixed over channels into block `target`, which has the same degree."""
+
+    input: int
+    source: int
+    target: int
+    weight: Floats  # [E|1, source channels, target channels]
+
+
+@dataclass
+class Bias:
+    target: int  # a block of degree 0
+    weight: Floats  # [E|1, channels]
+
+
+@dataclass
+class Linear:
+    """The sum of its terms and biases. With biases alone it is an embedding of the element.
+
+    It may also map values of edges to one of edges, with no biases and weights that all elements share.
+    """
+
+    output: int
+    terms: list[Term]
+    biases: list[Bias] = field(default_factory=list)
+
+
+@dataclass
+class Path:
+    source: int  # a block of the input
+    coupling: Floats  # [source's components, harmonic's components, output's components]
+
+
+@dataclass
+class Convolve:
+    """output_i[p][k, c] = sum over edges of w[p][c](r) coupling_p[a, b, k] input_j[source_p][a, c] Y[b](u).
+
+    Path p writes block p of the output. The radial network's outputs are w, path after path.
+    With `solid_harmonics`, Y_l is multiplied by r^l.
+    """
+
+    output: int
+    input: int
+    radial: Radial
+    paths: list[Path]
+    solid_harmonics: bool = False
+
+
+@dataclass
+class GatePart:
+    """scale * activation(block `gate`), times block `source` if there is one. `gate` has degree 0."""
+
+    gate: int
+    source: int | None
+    activation: Activation
+    scale: float
+
+
+@dataclass
+class Gate:
+    """Part p writes block p of the output. No block of the input is used twice."""
+
+    output: int
+    input: int
+    parts: list[GatePart]
+
+
+@dataclass
+class Contract:
+    """A polynomial in each channel's components, which are numbered through all of a value's blocks.
+
+    output[targets[t], c] += (basis[t] @ weights[element, :, c]) * product of input[a, c] for a in monomials[t]
+
+    All blocks of the input and the output have the same number of channels.
+    """
+
+    output: int
+    input: int
+    monomials: Integers  # [terms, highest order], filled up with -1 on the right
+    targets: Integers  # [terms]
+    basis: Floats  # [terms, weights]
+    weights: Floats  # [E|1, weights, channels]
+
+
+@dataclass
+class Density:
+    """One scalar: the sum over edges of tanh(y^2), where y is the radial network's only output."""
+
+    output: int
+    radial: Radial
+
+
+@dataclass
+class Normalise:
+    """input / (offset + slope * divisor), where `divisor` is a value with one scalar."""
+
+    output: int
+    input: int
+    divisor: int
+    offset: float = 1.0
+    slope: float = 1.0
+
+
+@dataclass
+class Repulsion:
+    """One scalar: the sum over edges of strength / r * sum_n coefficients[n] exp(-exponents[n] r / length) * envelope.
+
+    The envelope is a PolynomialEnvelope of `power` that ends at the pair's `reach`. Tables are [receiver, sender].
+    """
+
+    output: int
+    strength: Floats  # [E, E]
+    length: Floats  # [E, E]
+    reach: Floats  # [E, E]
+    coefficients: Floats  # [4]
+    exponents: Floats  # [4]
+    power: float
+
+
+@dataclass
+class EdgeLayer:
+    """activation(input + g @ weight), for each edge. A part that is None adds nothing."""
+
+    output: int
+    input: int | None
+    weight: Floats | None  # [functions g, channels]
+    activation: EdgeActivation
+
+
+@dataclass
+class Gather:
+    """output_i[l][m, c] = sum over edges of input[c] Y_l[m](u), from a value of edges.
+
+    The output's blocks have the input's channels, and the degrees 0, 1, 2 and so on.
+    """
+
+    output: int
+    input: int
+
+
+@dataclass
+class Project:
+    """output[c] = sum over l and m of w[l][c] input_i[l][m, c] Y_l[m](u), for each edge, where w = g @ weight.
+
+    The input's blocks have the output's channels, and the degrees 0, 1, 2 and so on.
+    """
+
+    output: int
+    input: int
+    weight: Floats  # [functions g, degrees * channels]
+
+
+@dataclass
+class Lookup:
+    """A row for each whole number from `first` on."""
+
+    first: int
+    rows: Floats  # [numbers, channels]
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.rows) - 1
+
+
+@dataclass
+class Response:
+    """silu(x * slopes + offsets) @ weight + bias, for any real x."""
+
+    slopes: Floats  # [hidden]
+    offsets: Floats  # [hidden]
+    weight: Floats  # [hidden, channels]
+    bias: Floats  # [channels]
+
+
+@dataclass
+class ChargeAndSpin:
+    """One block of scalars, the same for all atoms: silu(charge(Q) + spin(S)). A function that is None adds nothing.
+
+    Q is the structure's total charge and S its spin multiplicity. The core does not run this: see fix_state.py.
+    """
+
+    output: int
+    charge: Lookup | Response | None
+    spin: Lookup | Response | None
+
+
+@dataclass(frozen=True)
+class State:
+    """A total charge and a spin multiplicity. One that the model does not read is None."""
+
+    charge: float | None
+    spin: float | None
+
+    def as_info(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+EdgeOperator = EdgeLayer | Gather | Project
+Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion | ChargeAndSpin | EdgeOperator
+
+
+@dataclass
+class Dispersion:
+    """Two-body D3, which reads no value and adds to the atoms' energies. cpp/engine has the formulas."""
+
+    zero_damping: bool  # or else Becke and Johnson's
+    cutoff: float
+    coordination_cutoff: float
+    bonds: Floats  # [E, E]: sums of scaled covalent radii
+    references: Floats  # [E, 7]: the coordination numbers of the reference systems, and then -1
+    c6: Floats  # [E, E, 7 * 7]: between their reference systems
+    weights: Floats  # [E, E, 2]: of the terms in r^-6 and r^-8, over C6
+    radii: Floats  # [E, E, 2]: of their damping
+
+
+@dataclass
+class Graph:
+    """An atom's energy is the one scalar of value `energy`, plus `offsets[element]`, which is added in float64."""
+
+    cutoff: float
+    elements: list[int]  # atomic numbers
+    offsets: Floats  # [E]
+    values: list[list[Block]] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+    energy: int = -1
+    about: dict[str, str] = field(default_factory=dict)  # family, source, head and unit; none changes a result
+    state: State | None = None  # if the weights hold for this one only
+    layers: list[int] = field(default_factory=list)  # the node features after each layer; simplifying forgets them
+    pair_basis: PairBasis | None = None
+    unit_is_assumed: bool = False  # the upstream file does not record its unit of energy, and nobody has stated it
+    energy_scale: float = 1.0  # what the upstream model typically multiplies its network's output by; not stored
+
+    def add_value(self, blocks: list[Block]) -> int:
+        if (channels := max((block.channels for block in blocks), default=0)) > _MOST_CHANNELS:
+            raise ModelError(
+                f"The model has a feature of {channels:,} channels. Freshet runs models with up to 4,096; "
+                "use the upstream package for this one."
+            )
+        self.values.append(list(blocks))
+        return len(self.values) - 1
+
+
+@dataclass(kw_only=True)
+class FeatureGraph(Graph):
+    """Has no energy. Value `energy` holds the node features of all layers, one after another."""
+
+    layer_sizes: list[int]  # in blocks

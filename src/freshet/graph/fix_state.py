@@ -1,0 +1,32 @@
+"""Puts a total charge and spin into a graph. They become biases, so the core needs to know nothing of them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from freshet.graph import Bias, ChargeAndSpin, Floats, Graph, Linear, Lookup, Operator, Response, State
+from freshet.graph.simplify import simplify
+
+
+def fix_state(graph: Graph, state: State) -> Graph:
+    """The state must be one that the graph's ChargeAndSpin takes."""
+    operators: list[Operator] = [
+        _constant(each, state) if isinstance(each, ChargeAndSpin) else each for each in graph.operators
+    ]
+    label = ", ".join(f"{name} {value:g}" for name, value in state.as_info().items())
+    return simplify(replace(graph, operators=operators, state=state, about=graph.about | {"state": label}))
+
+
+def _constant(operator: ChargeAndSpin, state: State) -> Linear:
+    rows = [_row(getattr(operator, name), value) for name, value in state.as_info().items()]
+    return Linear(operator.output, [], [Bias(0, _silu(np.sum(rows, axis=0))[None])])
+
+
+def _row(function: Lookup | Response, value: float) -> Floats:
+    if isinstance(function, Lookup):
+        return np.asarray(function.rows[int(value) - function.first])
+    return np.asarray(_silu(value * function.slopes + function.offsets) @ function.weight + function.bias)
+
+
+def _silu(x: Floats) -> Floats:
+    return np.asarray(x * (1 + np.tanh(x / 2)) / 2)  # in this form nothing overflows

@@ -1,0 +1,1 @@
+"""Structure files, and the files of a batch."""

@@ -1,0 +1,236 @@
+"""The files and folders that `freshet relax` and `freshet eval` read, as one numbered sequence of structures."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+import re
+import time
+import warnings
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ase import Atoms
+from ase.io.trajectory import TrajectoryReader
+
+from freshet.errors import FreshetError, StructureError
+from freshet.io.structure_files import Reader, UnknownFormatError, file_format, structures_in
+from freshet.io.text_files import tidy_lines
+from freshet.io.xyz_reader import xyz_frames
+
+_NAMED_AT_MOST = 3
+# In seconds: the step of the clock that dates files, where it shows fractions of a second and where it does not.
+_FINE_TICK, _COARSE_TICK = 0.02, 2.0
+
+
+class _Stamp(NamedTuple):
+    """Any write changes it, and no program can set it back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+class _File(NamedTuple):
+    name: str
+    structures: int  # as far as is known without reading them
+    digest: bytes
+    stamp: _Stamp | None  # from before the digest was taken
+
+
+class Inputs:
+    """Making one reads every file once, to count its structures and to take its fingerprint.
+
+    Only structures of that version of a file are ever given out.
+    """
+
+    def __init__(self, names: Sequence[str], ignored: Iterable[Path]) -> None:
+        self._files: list[_File] = []
+        self.expected = 0  # structures; it grows when a file turns out to hold more
+        self._sources: dict[int, str] = {}
+        ignored = {path.resolve() for path in ignored}
+        for path in map(Path, map(os.path.expanduser, names)):
+            if path.is_dir():
+                self._add_folder(path, ignored)
+            elif path.is_file():
+                self._add(path)
+            elif path.exists():
+                raise FreshetError(f"{path} is a pipe or a device, which can't be read twice. Save it as a file.")
+            else:
+                raise FreshetError(f"There is no file or folder {path}.")
+
+    def names(self) -> Iterator[str]:
+        return (file.name for file in self._files)
+
+    def fingerprint(self) -> str:
+        """Of the names, order and content of the files."""
+        digest = hashlib.sha256()
+        for file in self._files:
+            digest.update(os.fsencode(file.name) + b"\0" + file.digest)
+        return digest.hexdigest()
+
+    def structures(self, skipped: Container[int]) -> Generator[tuple[int, Atoms | StructureError], None, None]:
+        """Whatever can't be read takes a number too, so a structure has the same one in every attempt."""
+        label = 0
+        for file in self._files:
+            for frame, structure in enumerate(_structures(file, label, skipped)):
+                self.expected += frame >= file.structures
+                if structure is not None:
+                    self._sources[label] = f"{file.name}@{frame}"
+                    yield label, structure
+                label += 1
+
+    def preview(self) -> Generator[tuple[str, Atoms | StructureError], None, None]:
+        """All structures, each with its source."""
+        for file in self._files:
+            for frame, structure in enumerate(_structures(file, 0, ())):
+                assert structure is not None
+                yield f"{file.name}@{frame}", structure
+
+    def take_source(self, label: int) -> str:
+        """Where a structure came from, as ASE writes it: FILE@FRAME. Ask once."""
+        return self._sources.pop(label)
+
+    def _add_folder(self, folder: Path, ignored: set[Path]) -> None:
+        before, unknown = len(self._files), []
+        ignored_names = {path.name for path in ignored}
+        for path in _files_below(folder, set()):
+            if path.name not in ignored_names or path.resolve() not in ignored:
+                try:
+                    self._add(path)
+                except UnknownFormatError:
+                    unknown.append(str(path))
+        if unknown:
+            names = ", ".join(unknown[:_NAMED_AT_MOST]) + ", ..." * (len(unknown) > _NAMED_AT_MOST)
+            warnings.warn(f"Files of no known format are left out ({len(unknown)}): {names}", stacklevel=1)
+        if len(self._files) == before:
+            raise FreshetError(f"The folder {folder} holds no structure files.")
+
+    def _add(self, path: Path) -> None:
+        count = 1
+        try:
+            kind = file_format(path)
+        except UnknownFormatError:
+            raise
+        except StructureError:  # it will fail in its turn
+            kind = ""
+        with contextlib.suppress(Exception):  # as above; the count is only for showing progress
+            count = max(1, _count(path, kind))
+        stamp = _settled_stamp(path)
+        self._files.append(_File(str(path), count, _digest_or_zeros(path), stamp))
+        self.expected += count
+
+
+def file_digest(path: Path) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.digest()
+
+
+def _digest_or_zeros(path: Path) -> bytes:
+    try:
+        return file_digest(path)
+    except OSError:
+        return bytes(32)
+
+
+def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    for name in sorted(os.listdir(folder), key=_by_number):
+        path = folder / name
+        if name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from () if path.resolve() in visited else _files_below(path, visited)
+        elif path.is_file() or not path.exists():  # a broken link is a structure that fails
+            yield path
+
+
+def _by_number(name: str) -> tuple[list[str | int], str]:
+    """Puts 2.cif before 10.cif."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", name))], name
+
+
+def _count(path: Path, kind: str) -> int:
+    """One, where the true number would take as long as reading the structures."""
+    if kind == "extxyz":
+        return sum(1 for _ in xyz_frames(tidy_lines(path)))
+    if kind == "traj":
+        with TrajectoryReader(str(path)) as trajectory:
+            return len(trajectory)
+    if kind == "db":
+        from ase.db import connect  # slow to import
+
+        return int(connect(path.absolute(), serial=True).count())
+    return 1
+
+
+def _stamp(path: Path) -> _Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _settled_stamp(path: Path) -> _Stamp | None:
+    """Two writes in one tick of the clock get the same date, so this waits for the tick of the last to end."""
+    if stamp := _stamp(path):
+        tick = _FINE_TICK if stamp.changed % 10**9 else _COARSE_TICK
+        if 0 <= (age := time.time() - stamp.changed / 1e9) < tick:
+            time.sleep(tick - age)
+    return stamp
+
+
+def _structures(file: _File, first_label: int, skipped: Container[int]) -> Iterator[Atoms | StructureError | None]:
+    """None for those that are skipped. Each is given out only if the file is still untouched after it was read."""
+    path, stamp, given = Path(file.name), file.stamp, 0
+    while True:
+        for read in itertools.islice(_readers(file), given, None):
+            structure = None if first_label + given in skipped else _attempt(read)
+            if _stamp(path) != stamp:
+                break
+            yield structure
+            given += 1
+        else:
+            if _stamp(path) == stamp:
+                return
+        # It may have been only touched, or saved again as it was. Even so, what was read meanwhile is not trusted.
+        stamp = _settled_stamp(path)
+        _check_content(file)
+
+
+def _check_content(file: _File) -> None:
+    if _digest_or_zeros(Path(file.name)) != file.digest:
+        raise FreshetError(
+            f"{file.name} was changed or removed during the run. Put it back as it was and repeat the command, or add "
+            "--overwrite to start again."
+        )
+
+
+def _readers(file: _File) -> Iterator[Reader]:
+    path, started = Path(file.name), False
+    try:
+        for read in structures_in(path):
+            started = True
+            yield read
+    except StructureError as error:
+        # Only a lasting fault may take a number, or the next attempt would number the later structures differently.
+        _check_content(file)
+        yield functools.partial(_fail, str(error) + " The rest of the file was not read." * started)
+
+
+def _fail(message: str) -> Atoms:
+    raise StructureError(message)
+
+
+def _attempt(read: Reader) -> Atoms | StructureError:
+    try:
+        return read()
+    except StructureError as error:
+        return error

@@ -1,0 +1,209 @@
+"""The results of an unfinished run. Later releases must read this format, which docs/batches.md describes."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import time
+import zlib
+from array import array
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from freshet.errors import FreshetError
+from freshet.io.batch_output import BatchOutput
+
+_FORMAT, _VERSION = "freshet-run", 1
+_MARK = re.compile(rb"freshet_record=([0-9]{1,12}):([a-z]+):([0-9a-f]{8}) ")
+_SYNC_SECONDS = 30.0  # the most that a crash of the whole machine can cost
+_MISSING = -1
+
+
+class Record(NamedTuple):
+    label: int
+    status: str
+    frame: bytes  # as it will stand in the output
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.frame, zlib.crc32(f"{self.label}:{self.status}:".encode()))
+
+
+def journal_paths(output: Path) -> tuple[Path, Path, Path]:
+    """The records, the description of the run, and the output while it is being put in order."""
+    return Path(f"{output}.partial"), Path(f"{output}.partial.json"), Path(f"{output}.partial.sorted")
+
+
+class Journal:
+    """Frames are appended as they come, and each carries a checksum, so a write may be cut off anywhere."""
+
+    def __init__(self, output: Path) -> None:
+        self._output = output
+        self.path, self._description, self._sorted = journal_paths(output)
+        self._offsets = array("q")  # by label
+        self._end = 0
+        self._synced = time.monotonic()
+        self._run: dict[str, Any] = {}
+        with self._writing():
+            output.parent.mkdir(parents=True, exist_ok=True)
+            self._claim()
+
+    def __contains__(self, label: object) -> bool:
+        return isinstance(label, int) and label < len(self._offsets) and self._offsets[label] != _MISSING
+
+    def start(self, run: dict[str, Any], overwrite: bool, still_stands: Callable[[Record], bool]) -> Iterator[Record]:
+        """Yield what an earlier attempt at the same run has left. Exhaust this before appending.
+
+        If the first release began the run, only the records that `still_stands` accepts are kept.
+        """
+        self._run = run
+        obstacle = self._obstacle(run)
+        if obstacle and self.path.stat().st_size and not overwrite:
+            raise FreshetError(
+                f"{self.path} can't be resumed, because {obstacle}. Repeat the first command exactly, choose another "
+                "--output, or add --overwrite to start again."
+            )
+        is_of_first_release = not obstacle and "types" not in json.loads(self._description.read_bytes())["run"]
+        with self._reading() as file:
+            while not obstacle and (record := _read_record(file)) is not None:
+                if is_of_first_release and not still_stands(record):
+                    self._end = file.tell()
+                    continue
+                if record.label not in self:
+                    yield record
+                self._note(record.label, file.tell())
+        with self._writing():
+            self._file.truncate(self._end)
+            if obstacle:
+                # In this order, old records never stand beside a new description.
+                os.fsync(self._file.fileno())
+                with _synced(self._description) as description:
+                    description.write(json.dumps({"format": _FORMAT, "version": _VERSION, "run": run}).encode())
+
+    def append(self, record: Record) -> None:
+        count, rest = record.frame.split(b"\n", 1)
+        mark = f"freshet_record={record.label}:{record.status}:{record.checksum():08x} ".encode()
+        content = b"".join([count, b"\n", mark, rest])
+        with self._writing():
+            # Where there are no locks, this is how a second run shows.
+            if os.fstat(self._file.fileno()).st_size != self._end or (not self._end and self._obstacle(self._run)):
+                raise self._taken()
+            written = 0
+            while written < len(content):
+                written += self._file.write(content[written:])
+            if time.monotonic() - self._synced > _SYNC_SECONDS:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+        self._note(record.label, self._end + len(content))
+
+    def finish(self, output: BatchOutput) -> str | None:
+        """Write the output, and remove the journal. Returns what `output.write` does."""
+        with self._writing():
+            refusal = output.write(self._frames, self._sorted)
+        self._remove()
+        return refusal
+
+    def close(self) -> None:
+        """A journal with no results is removed."""
+        with self._file, contextlib.suppress(OSError):
+            if not os.fstat(self._file.fileno()).st_size:
+                self._remove()
+
+    def _claim(self) -> None:
+        """The lock on the journal is the claim to the output's name. It ends with the process."""
+        while True:
+            self._file = self.path.open("a+b", buffering=0)
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._file.close()
+                raise self._taken() from None
+            except OSError:  # some cluster file systems have no locks
+                pass
+            if self._has_its_name():
+                return
+            self._file.close()  # its last owner removed it before we had the lock
+
+    def _has_its_name(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
+        except FileNotFoundError:
+            return False
+
+    def _taken(self) -> FreshetError:
+        return FreshetError(f"Another run is writing {self._output}. Stop it, or choose another --output.")
+
+    def _remove(self) -> None:
+        if self._has_its_name():
+            # The journal goes last, because the next run may start as soon as it is gone.
+            self._description.unlink(missing_ok=True)
+            self.path.unlink()
+
+    def _frames(self) -> Iterator[bytes]:
+        """In input order."""
+        for label in range(len(self._offsets)):
+            with self._reading() as source:  # anew for each, so that two passes don't move each other's place
+                frame = self._frame(source, label)
+            yield frame
+
+    def _frame(self, source: BinaryIO, label: int) -> bytes:
+        source.seek(max(0, self._offsets[label]))
+        record = _read_record(source)
+        if record is None or record.label != label:
+            raise FreshetError(f"{self.path} was changed or damaged during the run. Repeat the command to repair it.")
+        return record.frame
+
+    def _note(self, label: int, end: int) -> None:
+        self._offsets.extend([_MISSING] * (label + 1 - len(self._offsets)))
+        self._offsets[label], self._end = self._end, end
+
+    def _obstacle(self, run: dict[str, Any]) -> str | None:
+        try:
+            stored = json.loads(self._description.read_bytes())
+            kind, version = stored["format"], stored["version"]
+            if (kind, version) != (_FORMAT, _VERSION):
+                return "a later release of Freshet wrote it, so upgrade first"
+            earlier = dict(stored["run"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return f"its description {self._description} is missing or damaged"
+        differences = [
+            f"other {name} files" if name == "input" else "another model" if name == "model" else f"{name} {old}"
+            for name, new in run.items()
+            if (old := json.dumps(earlier.get(name))) != json.dumps(new)
+        ]
+        return f"it was started with {' and '.join(differences)}" if differences else None
+
+    def _reading(self) -> BinaryIO:
+        # Through the locked handle, which stays valid whatever becomes of the name.
+        self._file.seek(0)
+        return open(self._file.fileno(), "rb", closefd=False)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FreshetError(
+                f"{self._output} can't be written: {error.strerror or error}. Put that right and repeat the command, "
+                "which keeps the results so far."
+            ) from None
+
+
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _read_record(file: BinaryIO) -> Record | None:
+    """None at the end, or where a record is cut off or damaged."""
+    count, comment = file.readline(), file.readline()
+    mark = _MARK.match(comment)
+    if mark is None or not count.rstrip().isdigit():
+        return None
+    lines = (line for _, line in zip(range(int(count)), file, strict=False))
+    record = Record(int(mark[1]), mark[2].decode(), b"".join([count, comment[mark.end() :], *lines]))
+    return record if record.checksum() == int(mark[3], 16) else None

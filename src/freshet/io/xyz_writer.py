@@ -1,0 +1,182 @@
+"""Writes extended XYZ that ASE reads back whole.
+
+ASE's own writer rounds columns to eight decimals, drops what it has no form for, and writes files that it can't read
+if a value holds a line end or a column holds a space.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.constraints import FixAtoms, FixCartesian, FixScaled, FixSymmetry, dict2constraint
+from ase.data import chemical_symbols
+from ase.spacegroup import Spacegroup
+from ase.stress import voigt_6_to_full_3x3_stress
+from numpy.typing import NDArray
+
+from freshet.errors import StructureError
+from freshet.io.xyz_reader import Spelling, xyz_frames
+from freshet.structures.constraints import acts_as, fixed_coordinates
+from freshet.structures.input_values import set_aside
+
+_COLUMN_TYPES = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S", "O": "S"}
+_RESERVED_COLUMNS = ("species", "pos", "Z", "move_mask")
+_WORD = re.compile(r"[^\s\"'{}\[\]\\=]+")
+_COLUMN_NAME = re.compile(r"[^\s\"'{}\[\]\\=:]+")
+_BOOLEANS = frozenset(["T", "F", "true", "false", "True", "False", "TRUE", "FALSE"])
+
+
+def frame_text(atoms: Atoms, notes: dict[str, Any]) -> str:
+    """One frame with its calculator's results. Keys of its own that `notes` would hide become `input_KEY`."""
+    info, arrays = dict(atoms.info), dict(atoms.arrays)
+    numbers, positions = arrays.pop("numbers"), arrays.pop("positions")
+    set_aside(info, ["Lattice", "Properties", "pbc", "constraints", *notes])
+    set_aside(arrays, _RESERVED_COLUMNS)
+    _add_constraints(atoms, info, arrays)
+    info |= {key: value for key, value in notes.items() if value is not None}
+    if atoms.calc is not None:
+        _add_results(atoms.calc.results, info, arrays)
+
+    symbols = [chemical_symbols[number] if 0 <= number < len(chemical_symbols) else "X" for number in numbers.tolist()]
+    properties, columns = ["species:S:1"], [symbols]
+    for name, array in {"pos": positions, **arrays}.items():
+        if _fits_columns(name, array, len(numbers)):
+            table = array.T if array.ndim == 2 else array[None]
+            properties.append(f"{name}:{_COLUMN_TYPES[array.dtype.kind]}:{len(table)}")
+            columns += map(_words, table)
+        else:
+            set_aside(info, [name])
+            info[name] = array
+
+    cell = {"Lattice": atoms.cell.array.ravel()} if atoms.cell.array.any() else {}
+    pairs = {**cell, "Properties": ":".join(properties), **info, "pbc": atoms.pbc}
+    comment = " ".join(_pair(str(key), value) for key, value in pairs.items())
+    return "\n".join([str(len(numbers)), comment, *map(" ".join, zip(*columns, strict=True)), ""])
+
+
+def frame_atoms(frame: bytes) -> Atoms:
+    """The structure that `frame_text` was given, with its notes in `info` and all of its constraints."""
+    atoms: Atoms = next(xyz_frames(frame.decode().split("\n"))).atoms(keep_spelling=True)
+    for description in atoms.info.pop("constraints", ()):
+        is_symmetry = description["name"] == "FixSymmetry"
+        atoms.constraints.append(_symmetry(atoms, description) if is_symmetry else dict2constraint(description))
+    return atoms
+
+
+def caveats(frame: bytes) -> Iterator[str]:
+    """What a program that goes on from this frame would lose unawares. Each is to follow the file's name."""
+    comment = frame.split(b"\n", 2)[1]
+    if b":move_mask:L:3" in comment:
+        yield (
+            "fixes some atoms along only some axes. ASE reads that, but then frees all atoms when it writes a POSCAR. "
+            "For VASP, use -o CONTCAR, which keeps them fixed."
+        )
+    if b' constraints="_JSON ' in comment:
+        yield (
+            "can only describe some of the constraints, under the key constraints, so ASE will not apply them. "
+            "To keep them in force, use an output that ends in .traj."
+        )
+
+
+def _symmetry(atoms: Atoms, description: dict[str, Any]) -> Any:
+    # FixSymmetry moves the atoms that it is given.
+    return FixSymmetry(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc), **description["kwargs"])
+
+
+def _add_results(results: dict[str, Any], info: dict[str, Any], arrays: dict[str, Any]) -> None:
+    info["energy"] = info["free_energy"] = results["energy"]
+    if "stress" in results:
+        info["stress"] = voigt_6_to_full_3x3_stress(results["stress"]).ravel()
+    arrays["forces"], arrays["energies"] = results["forces"], results["energies"]
+
+
+def _add_constraints(atoms: Atoms, info: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """The format can hold fixed coordinates. Of other constraints it keeps a description."""
+    fixing, fixed = _fixing(atoms)
+    if fixed is not None:
+        arrays["move_mask"] = ~fixed[:, 0] if (fixed == fixed[:, :1]).all() else ~fixed
+    if len(fixing) < len(atoms.constraints):
+        info["constraints"] = [_describe(each) for each in atoms.constraints if each not in fixing]
+
+
+def _fixing(atoms: Atoms) -> tuple[list[Any], NDArray[np.bool_] | None]:
+    """The constraints that a mask of Cartesian coordinates can stand for, and that mask."""
+    for kinds in ((FixAtoms, FixCartesian, FixScaled), (FixAtoms, FixCartesian)):
+        fixing = [each for each in atoms.constraints if any(acts_as(each, kind) for kind in kinds)]
+        with contextlib.suppress(StructureError):
+            return fixing, fixed_coordinates(fixing, atoms)
+    return [], None
+
+
+def _describe(constraint: Any) -> dict[str, Any]:
+    description: dict[str, Any] = constraint.todict()
+    # FixSymmetry carries a whole structure.
+    return {**description, "kwargs": {key: value for key, value in description["kwargs"].items() if key != "atoms"}}
+
+
+def _fits_columns(name: str, array: NDArray[Any], count: int) -> bool:
+    kind = array.dtype.kind
+    if not (_COLUMN_NAME.fullmatch(name) and kind in _COLUMN_TYPES and array.shape[:1] == (count,)):
+        return False
+    if array.ndim > 2 or 0 in array.shape[1:]:
+        return False
+    if kind in "iu":  # ASE reads 32 bits
+        return not count or (array.min() >= -(2**31) and array.max() < 2**31)
+    return kind in "fb" or all(isinstance(item, str) and item.split() == [item] for item in array.flat)
+
+
+def _words(values: NDArray[Any]) -> list[str]:
+    """Python's own text for a float is the shortest that gives it back exactly."""
+    items = values.tolist()
+    return ["T" if item else "F" for item in items] if values.dtype.kind == "b" else list(map(str, items))
+
+
+def _pair(key: str, value: Any) -> str:
+    # ASE never interprets a uid.
+    plain = key.lower() == "uid" and isinstance(value, str) and _WORD.fullmatch(value)
+    return f"{_quoted(' '.join(key.split()) or '_')}={value if plain else _value(value)}"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Spacegroup):
+        value = value.symbol
+    if isinstance(value, bool | np.bool_):
+        return "T" if value else "F"
+    if isinstance(value, Spelling | int | float | np.integer | np.floating):
+        return str(value)
+    if isinstance(value, str) and _reads_as_text(value):
+        return _quoted(value)
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.size > 1 and value.dtype.kind in "fiub":
+        return f'"{" ".join(_words(value))}"'
+    return _quoted(f"_JSON {_json(value)}")
+
+
+def _reads_as_text(text: str) -> bool:
+    if not text.isprintable() or text.startswith("_JSON "):
+        return False
+    parts = text.replace(",", " ").split()
+    try:
+        list(map(float, parts))
+    except ValueError:
+        return not _BOOLEANS.issuperset(parts)
+    return False
+
+
+def _json(value: Any) -> str:
+    try:
+        text = json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+    except (TypeError, ValueError):
+        return json.dumps(str(value))
+    try:
+        np.array(json.loads(text))  # as ASE will, which fails for a ragged list
+    except ValueError:
+        return json.dumps(text)
+    return text
+
+
+def _quoted(text: str) -> str:
+    return text if _WORD.fullmatch(text) else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

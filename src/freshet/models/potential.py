@@ -1,0 +1,210 @@
+"""What a run computes with: one model or the mean of a committee, loaded once and with its engine kept for reuse."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ase import Atoms
+
+from freshet import _core
+from freshet.core.devices import EngineSettings, make_engine
+from freshet.errors import StructureError
+from freshet.graph import State
+from freshet.models.loading import LoadedModel, ModelChoice, ModelSource, UpstreamFile, model_path, name_of
+from freshet.structures.states import refuse_unread_state
+
+# An engine that holds more is not kept, since other work may need the memory.
+_MOST_IDLE_BYTES = 2 << 30
+_RECENT_POTENTIALS = 3
+# The core reads these when it makes an engine.
+_ENGINE_VARIABLES = ("OMP_NUM_THREADS", "FRESHET_ISA", "FRESHET_MAX_MEMORY_MB")
+# A file that changes twice within this time may keep its time stamp.
+_STAMP_SECONDS = 2.0
+
+
+class Potential:
+    """Loaded models, whose mean is the energy.
+
+    Attributes:
+        parameters: What trajectories and databases record of it.
+        reads_state: Whether it depends on each structure's charge or spin.
+    """
+
+    def __init__(self, choices: Sequence[ModelChoice], is_committee: bool) -> None:
+        self.members = [choice.load(with_states=True) for choice in choices]
+        self._sources = list(map(_source_digest, choices, self.members))
+        self.is_committee = is_committee
+        self.reads_state = any(member.states for member in self.members)
+        self.parameters: dict[str, Any] = dict(choices[0].parameters("auto"))
+        if is_committee:
+            self.parameters["model"] = [name_of(choice.source) for choice in choices]
+        self._idle: dict[Hashable, _core.Engine] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle": {}}
+
+    def state_of(self, atoms: Atoms) -> State | None:
+        """Raises StructureError unless every member can run the structure's charge and spin."""
+        for member in self.members:
+            refuse_unread_state(atoms, member.states)
+        return self.state_read_from(atoms) if self.reads_state else None
+
+    def state_read_from(self, atoms: Atoms) -> State | None:
+        """As `state_of`, but with no regard to what the members have no input for."""
+        states = {member.state_of(atoms) for member in self.members if member.states}
+        if len(states) > 1:
+            raise StructureError(
+                "The committee's models take different charges or spins from this structure. State both in "
+                "atoms.info, and use models that read the same ones."
+            )
+        return states.pop() if states else None
+
+    def example_state(self) -> State | None:
+        return next((member.states.example() for member in self.members if member.states), None)
+
+    def in_state(self, state: State | None) -> list[LoadedModel]:
+        return [member.in_state(state) for member in self.members]
+
+    def fingerprints(self, state: State | None) -> list[str]:
+        """The conversion's matches a converted copy. The file's still matches if a release converts it anew."""
+        members = self.in_state(state)
+        of_conversion = ",".join(hashlib.sha256(member.content).hexdigest() for member in members)
+        if None in self._sources:
+            return [of_conversion]
+        states = (f":{member.states.example().as_info()}" if member.states else "" for member in members)
+        of_files = ",".join(f"{source}{state}" for source, state in zip(self._sources, states, strict=True))
+        return sorted({of_conversion, of_files})
+
+    @contextlib.contextmanager
+    def engine(self, settings: EngineSettings, state: State | None) -> Iterator[_core.Engine]:
+        """An engine for the mean, which is the caller's alone meanwhile. The last one used is kept for the next."""
+        key = (os.getpid(), settings, state, *map(os.environ.get, _ENGINE_VARIABLES))
+        engine = self._idle.pop(key, None)
+        if engine is None:
+            self._idle = {}  # frees the last one's memory first
+            engine = make_engine([member.core for member in self.in_state(state)], settings)
+        yield engine
+        if engine.memory <= _MOST_IDLE_BYTES:
+            self._idle = {key: engine}
+
+
+class ReadyPotential:
+    """The base of the calculator, which other front ends take in place of a model."""
+
+    _potential: Potential
+    _settings: EngineSettings
+
+
+AnyModel = ModelSource | Sequence[ModelSource] | ReadyPotential
+
+
+@dataclass(frozen=True)
+class PotentialChoice:
+    """All that a user says about the potential. The options apply to each model of a committee."""
+
+    model: AnyModel
+    head: str | None = None
+    dispersion: str | None = None
+    xc: str | None = None
+    types: Mapping[str, str] | None = None
+    energy_unit: str | None = None
+
+    def members(self) -> list[ModelChoice]:
+        sources: Sequence[Any] = self.model if isinstance(self.model, list | tuple) else [self.model]
+        if not sources:
+            raise ValueError("A committee needs at least one model.")
+        return [ModelChoice(source, **self.options()) for source in sources]
+
+    def options(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+
+    def load(self) -> Potential:
+        if not isinstance(self.model, ReadyPotential):
+            return Potential(self.members(), isinstance(self.model, list | tuple))
+        if given := [name for name, value in self.options().items() if value is not None]:
+            raise ValueError(f"{given[0]} can't be given beside a calculator. Give it when you make the calculator.")
+        return self.model._potential
+
+    def settings(self, given: EngineSettings) -> EngineSettings:
+        """A calculator's own settings fill in for those that are left at their defaults."""
+        if not isinstance(self.model, ReadyPotential):
+            return given
+        changes = {name: value for name, value in vars(given).items() if value != getattr(EngineSettings, name)}
+        return dataclasses.replace(self.model._settings, **changes)
+
+    def load_or_recall(self) -> Potential:
+        """As `load`, but a recent potential is used again if its files have not changed."""
+        if isinstance(self.model, ReadyPotential):
+            return self.load()
+        files = [_file_of(member.source) for member in self.members()]
+        try:
+            versions = [_FileVersion(file) for file in files if file is not None]
+        except OSError:  # loading has the better message
+            versions = []
+        if len(versions) < len(files):
+            return self.load()
+        key = (repr(self), *files)
+        with _recent_lock:
+            earlier, potential = _recent.pop(key, ([], None))
+        if potential is None or not all(map(_FileVersion.is_still, earlier, versions)):
+            earlier, potential = [version.with_digest() for version in versions], self.load()
+        with _recent_lock:
+            _recent[key] = earlier, potential
+            for oldest in list(_recent)[:-_RECENT_POTENTIALS]:
+                del _recent[oldest]
+        return potential
+
+
+class _FileVersion:
+    """Tells whether a file has changed, from its status alone once that is old enough to be trusted."""
+
+    def __init__(self, path: Path) -> None:
+        status = path.stat()
+        self._path, self._digest = path, b""
+        self._status = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        self._is_settled = time.time() - status.st_ctime > _STAMP_SECONDS
+
+    def with_digest(self) -> "_FileVersion":
+        if not self._is_settled:
+            with contextlib.suppress(OSError):
+                self._digest = hashlib.sha256(self._path.read_bytes()).digest()
+        return self
+
+    def is_still(self, now: "_FileVersion") -> bool:
+        if self._status != now._status:
+            return False
+        if not self._is_settled and self._digest != hashlib.sha256(self._path.read_bytes()).digest():
+            return False
+        self._is_settled |= now._is_settled
+        return True
+
+
+_recent: dict[Hashable, tuple[list[_FileVersion], Potential]] = {}
+_recent_lock = threading.Lock()
+
+
+def forget_recent() -> None:
+    """Frees the potentials that `load_or_recall` has kept."""
+    _recent.clear()
+
+
+def _source_digest(choice: ModelChoice, model: LoadedModel) -> str | None:
+    """Of the file and of all that is said about it, or None for a model in memory."""
+    if (file := _file_of(choice.source)) is None:
+        return None
+    digest = (
+        model.origin.digest if isinstance(model.origin, UpstreamFile) else hashlib.sha256(file.read_bytes()).digest()
+    )
+    words = [*choice.correction().values(), *choice.statements().values()]
+    return digest.hex() + ("" if choice.head is None else f":{choice.head}") + "".join(f"+{word}" for word in words)
+
+
+def _file_of(source: ModelSource) -> Path | None:
+    return Path(model_path(source)).absolute() if isinstance(source, str | os.PathLike) else None

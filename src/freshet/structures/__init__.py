@@ -1,0 +1,1 @@
+"""What is read from an `Atoms`: its geometry, constraints, charge and spin, and labels."""
