@@ -208,7 +208,7 @@ def _parse_options() -> argparse.Namespace:
         "--atoms",
         type=int,
         nargs="+",
-        help="sizes, rounded to a cubic supercell (default: those of docs/performance.md)",
+        help="sizes, rounded to a cubic supercell (default: those of docs/reference/performance.md)",
     )
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every engine (default: all cores)")
     add("--calls", type=int, default=200, help="the most calls to time, 1 fs apart (default: 200)")

@@ -16,7 +16,7 @@ def alloys(elements: list[int], count: int) -> list[Atoms]:
     rng, structures = np.random.default_rng(0), []
     for _ in range(count):
         atoms = bulk("Fe", "bcc", a=3.3, cubic=True).repeat(2)
-        chosen = rng.choice(elements, min(rng.integers(2, 5), len(elements)), replace=False)
+        chosen = rng.choice(elements, min(int(rng.integers(2, 5)), len(elements)), replace=False)
         atoms.numbers = rng.permutation(np.resize(chosen, len(atoms)))
         atoms.rattle(0.05, rng=rng)
         structures.append(atoms)
@@ -37,14 +37,14 @@ def main() -> None:
 
     def milliseconds(atoms: Atoms) -> float:
         start = clock()
-        calculator.get_forces(atoms)
+        calculator.get_property("forces", atoms)
         return 1e3 * (clock() - start)
 
     def force_call(atoms: Atoms) -> float:
         """The fourth call, by which a GPU replays its recording."""
         moved = atoms.copy()
         for seed in range(3):
-            calculator.get_forces(moved)
+            calculator.get_property("forces", moved)
             moved.rattle(0.01, seed=seed)
         return milliseconds(moved)
 

@@ -20,7 +20,7 @@ import freshet
 from freshet import _core
 from freshet.cli import batch_command, main
 
-CERTIFICATE, START = (block.code for block in blocks("sh", [ROOT / "docs" / "workers.md"]))
+CERTIFICATE, START = (block.code for block in blocks("sh", [ROOT / "docs/guide/workers.md"]))
 
 
 def tls(folder, authority=None):

@@ -16,9 +16,9 @@ import freshet.importers
 from freshet import ModelError
 from freshet import graph as g
 from freshet.cli import main
+from freshet.core.energy_units import ENERGY_UNITS
 from freshet.graph.model_file import deserialise, serialise
 from freshet.importers.assembly import add_sum
-from freshet.importers.energy_units import ENERGY_UNITS
 from freshet.importers.units import assume_electron_volts, state_energy_unit
 from freshet.models.loading import ModelChoice, load_model
 

@@ -11,11 +11,11 @@ from test_sevennet_parity import FLOAT32, FLOAT64, disagreements
 
 from freshet import FreshetCalculator, _core
 from freshet.cli import main
+from freshet.core.energy_units import require_electron_volts
 from freshet.errors import ModelError, StructureError
 from freshet.graph.model_file import serialise
 from freshet.importers import e3nn_layers, nequip
 from freshet.importers.archive import Archive, StandIn
-from freshet.importers.energy_units import require_electron_volts
 from freshet.models.loading import ModelChoice
 
 pytestmark = pytest.mark.upstream

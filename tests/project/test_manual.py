@@ -146,7 +146,7 @@ def test_links(page):
 
 
 def test_the_readme_links_to_every_page():
-    assert set(ROOT.glob("docs/*.md")) <= {path for path, _ in links(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/**/*.md")) <= {path for path, _ in links(ROOT / "README.md")}
 
 
 def test_the_command_line_page_has_every_option_and_no_other(capsys):
@@ -155,5 +155,5 @@ def test_the_command_line_page_has_every_option_and_no_other(capsys):
         with pytest.raises(SystemExit):
             cli.main([command, "--help"])
         offered |= set(re.findall(r"(?<=\[| )--[a-z-]+", capsys.readouterr().out.partition("\n\n")[0]))
-    documented = set(re.findall(r"--[a-z][a-z-]+", (ROOT / "docs" / "command-line.md").read_text()))
+    documented = set(re.findall(r"--[a-z][a-z-]+", (ROOT / "docs/reference/command-line.md").read_text()))
     assert offered == documented - {"--output"}

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from freshet.core.energy_units import ENERGY_UNITS
 from freshet.errors import FreshetError
-from freshet.importers.energy_units import ENERGY_UNITS
 from freshet.models.potential import PotentialChoice
 
 MODEL_HELP = "a MACE, SevenNet, NequIP, Allegro or .freshet file, or a name such as 7net-0"

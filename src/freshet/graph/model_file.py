@@ -1,4 +1,4 @@
-"""The `.freshet` file: a safetensors container with the graph as JSON in its metadata. See docs/model-file.md."""
+"""The `.freshet` file: a safetensors container with the graph as JSON in its metadata. See docs/internals/model-file.md."""
 
 import dataclasses
 import json

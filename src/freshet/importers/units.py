@@ -1,9 +1,9 @@
 """The unit of energy of a model whose file does not record it."""
 
+from freshet.core.energy_units import ENERGY_UNITS
 from freshet.errors import ModelError
 from freshet.graph import Graph
 from freshet.importers.assembly import add_sum
-from freshet.importers.energy_units import ENERGY_UNITS
 
 
 def assume_electron_volts(graph: Graph) -> None:

@@ -17,9 +17,9 @@ from ase import Atoms
 
 from freshet import _core
 from freshet.cache import cache_folder, write_atomically
+from freshet.core.energy_units import require_electron_volts, unit_named
 from freshet.errors import ModelError
 from freshet.graph import OWN_CODE, Dispersion, Graph, State, model_file
-from freshet.importers.energy_units import require_electron_volts, unit_named
 from freshet.models import named_models
 from freshet.models.verified import require_verified
 from freshet.structures.states import States
@@ -345,6 +345,6 @@ def _convert_once(
 @functools.cache
 def _converter_fingerprint() -> bytes:
     """A hash of the importers and the layers that they use, so that no correction to them serves an old conversion."""
-    layers = [Path(__file__).parents[1] / name for name in ("importers", "structures", "graph")]
+    layers = [Path(__file__).parents[1] / name for name in ("importers", "core", "structures", "graph")]
     sources = sorted(path for layer in layers for pattern in ("*.py", "*.json") for path in layer.rglob(pattern))
     return hashlib.sha256(b"\0".join(source.read_bytes() for source in sources)).digest()

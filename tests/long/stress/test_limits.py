@@ -1,4 +1,4 @@
-"""Past each limit of docs/limits.md, a file is refused with the cause, before it has taken much memory."""
+"""Past each limit of docs/reference/limits.md, a file is refused with the cause, before it has taken much memory."""
 
 import io
 import os

@@ -13,9 +13,9 @@ from freshet.cli.examples import EXAMPLES, structure_named
 from freshet.cli.options import add_energy_unit, add_head, add_types
 from freshet.cli.verify.agreement import Results, differences, trial_structure
 from freshet.cli.verify.upstream_process import upstream_results
+from freshet.core.energy_units import ENERGY_UNITS, unit_named
 from freshet.errors import FreshetError
 from freshet.graph.model_file import read_outline
-from freshet.importers.energy_units import ENERGY_UNITS, unit_named
 from freshet.models.loading import LoadedModel, UpstreamFile, load_unverified, own_code
 from freshet.models.verified import record_verdict
 
