@@ -53,6 +53,22 @@ add_library(freshet_core SHARED
 )
 target_include_directories(freshet_core PUBLIC include PRIVATE .)
 target_compile_options(freshet_core PRIVATE -fno-math-errno)
+
+# nlohmann/json's headers come from the build requirement of that name, or else from the system. The path is not
+# cached, since pip deletes its build environment.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import nlohmann_json; print(nlohmann_json.__path__[0], end='')"
+  OUTPUT_VARIABLE json_package ERROR_QUIET)
+if(json_package)
+  target_include_directories(freshet_core SYSTEM PRIVATE ${json_package}/include)
+else()
+  find_package(nlohmann_json 3.10 CONFIG QUIET)
+  if(NOT nlohmann_json_FOUND)
+    message(FATAL_ERROR "nlohmann/json is missing. Run `pip install nlohmann-json`, or install the system's package.")
+  endif()
+  target_link_libraries(freshet_core PRIVATE nlohmann_json::nlohmann_json)
+endif()
+
 target_link_libraries(freshet_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(freshet_core PROPERTIES OUTPUT_NAME freshet)
 install(TARGETS freshet_core DESTINATION freshet)

@@ -1,108 +1,84 @@
 #include "model/json.hpp"
 
-#include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
 
 #include "support/error.hpp"
 
 namespace freshet {
 
-class JsonParser {
+// Builds a Json from nlohmann's SAX events, so that the limits apply before the memory is spent.
+class JsonParser final : public nlohmann::json::json_sax_t {
  public:
-  explicit JsonParser(std::string_view source) : rest_(source) { numbers_.imbue(std::locale::classic()); }
+  Json root;
 
-  Json document() {
-    Json root = value("", 0);
-    skip_space();
-    if (!rest_.empty()) malformed();
-    return root;
-  }
+  bool null() override { return add(Json::Type::null); }
+  bool boolean(bool value) override { return add(Json::Type::boolean, value); }
+  bool number_integer(int64_t value) override { return add(Json::Type::number, double(value)); }
+  bool number_unsigned(uint64_t value) override { return add(Json::Type::number, double(value)); }
+  bool number_float(double value, const std::string&) override { return add(Json::Type::number, value); }
+  bool string(std::string& value) override { return add(Json::Type::string, 0, std::move(value)); }
+  bool binary(binary_t&) override { return false; }
+  bool parse_error(size_t, const std::string&, const nlohmann::json::exception&) override { return false; }
 
- private:
-  // Two bytes of text can make a value of a hundred.
-  static constexpr int kMaxDepth = 16, kMaxValues = 250'000;
+  bool start_array(size_t) override { return add(Json::Type::array); }
+  bool start_object(size_t) override { return add(Json::Type::object); }
 
-  [[noreturn]] static void malformed() { fail_damaged_model("its header is not valid JSON"); }
-
-  void skip_space() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
-
-  bool accept(std::string_view token) {
-    skip_space();
-    if (rest_.substr(0, token.size()) != token) return false;
-    rest_.remove_prefix(token.size());
+  bool key(std::string& name) override {
+    key_ = std::move(name);
     return true;
   }
 
-  void require(std::string_view token) {
-    if (!accept(token)) malformed();
+  bool end_array() override {
+    open_.pop_back();
+    return true;
   }
 
-  char next() {
-    if (rest_.empty()) malformed();
-    const char first = rest_.front();
-    rest_.remove_prefix(1);
-    return first;
-  }
-
-  // Only \" and \\ are decoded: other escapes occur in free text alone, which the core never reads.
-  std::string rest_of_string() {
-    std::string result;
-    for (char c = next(); c != '"'; c = next()) result += c == '\\' ? next() : c;
-    return result;
-  }
-
-  double number() {
-    const size_t length = std::min(rest_.find_first_not_of("+-.0123456789eE"), rest_.size());
-    numbers_.clear();
-    numbers_.str(std::string(rest_.substr(0, length)));
-    rest_.remove_prefix(length);
-    double result = 0;
-    if (!(numbers_ >> result) || !numbers_.eof()) malformed();
-    return result;
-  }
-
-  Json value(const std::string& key, int depth) {
-    if (depth > kMaxDepth) fail_damaged_model("its header is nested more than ", kMaxDepth, " deep");
-    if (++values_ > kMaxValues) fail_damaged_model("its header has more than ", kMaxValues, " values");
-    Json json;
-    json.key_ = key;
-    if (accept("{")) {
-      json.type_ = Json::Type::object;
-      if (accept("}")) return json;
-      do {
-        require("\"");
-        const std::string name = rest_of_string();
-        require(":");
-        json.children_.push_back(value(name, depth + 1));
-      } while (accept(","));
-      require("}");
-    } else if (accept("[")) {
-      json.type_ = Json::Type::array;
-      if (accept("]")) return json;
-      const std::string label = key.substr(0, 32);
-      do {
-        json.children_.push_back(value(label, depth + 1));
-      } while (accept(","));
-      require("]");
-    } else if (accept("\"")) {
-      json.type_ = Json::Type::string;
-      json.string_ = rest_of_string();
-    } else if (const bool truth = accept("true"); truth || accept("false")) {
-      json.type_ = Json::Type::boolean;
-      json.number_ = truth;
-    } else if (!accept("null")) {
-      json.type_ = Json::Type::number;
-      json.number_ = number();
+  // Python reads these files too, and would take the last of two equal keys where we take the first.
+  bool end_object() override {
+    std::set<std::string_view> keys;
+    for (const Json& member : open_.back()->children_) {
+      if (!keys.insert(member.key_).second) fail_damaged_model("its header has the same key twice");
     }
-    return json;
+    open_.pop_back();
+    return true;
   }
 
-  std::string_view rest_;
-  std::istringstream numbers_;
-  int values_ = 0;
+ private:
+  // A value takes two bytes in the file and about a hundred in memory, so the header's size is no sufficient limit.
+  static constexpr size_t kMaxDepth = 16, kMaxValues = 250'000;
+
+  bool add(Json::Type type, double number = 0, std::string text = {}) {
+    if (open_.size() > kMaxDepth) fail_damaged_model("its header is nested more than ", kMaxDepth, " deep");
+    if (++values_ > kMaxValues) fail_damaged_model("its header has more than ", kMaxValues, " values");
+    Json* json = &root;
+    if (!open_.empty()) {
+      Json& parent = *open_.back();
+      json = &parent.children_.emplace_back();
+      // Error messages call an entry of a list by the list's name.
+      json->key_ = parent.type_ == Json::Type::object ? key_ : parent.key_.substr(0, 32);
+    }
+    json->type_ = type;
+    json->number_ = number;
+    json->string_ = std::move(text);
+    if (type == Json::Type::array || type == Json::Type::object) open_.push_back(json);
+    return true;
+  }
+
+  std::vector<Json*> open_;  // the lists and objects that have not ended, outermost first
+  std::string key_;
+  size_t values_ = 0;
 };
 
-Json Json::parse(std::string_view source) { return JsonParser(source).document(); }
+Json Json::parse(std::string_view source) {
+  JsonParser parser;
+  // nlohmann takes a zero byte for the end of the text, and would ignore what follows.
+  if (source.find('\0') != source.npos || !nlohmann::json::sax_parse(source.begin(), source.end(), &parser)) {
+    fail_damaged_model("its header is not valid JSON");
+  }
+  return std::move(parser.root);
+}
 
 void Json::expect(Type type, const char* name) const {
   if (type_ != type) fail_damaged_model("'", key_, "' is not ", name);

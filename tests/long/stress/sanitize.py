@@ -13,9 +13,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nlohmann_json
+
 TESTS = Path(__file__).resolve().parents[2]
 CORE = TESTS.parent / "cpp"
 BUILD = TESTS.parent / "build" / "sanitized"
+JSON_HEADERS = Path(nlohmann_json.__file__).with_name("include")
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
 
 FLAGS = {
@@ -36,7 +39,19 @@ _DEFAULT_TESTS = {
 def compile_objects(sources, flags):
     """An object is kept for as long as its preprocessed source and the flags stay the same."""
     BUILD.mkdir(parents=True, exist_ok=True)
-    command = [*COMPILER, "-std=c++17", "-g1", "-fPIC", "-I", CORE, "-I", CORE / "include", *flags]
+    command = [
+        *COMPILER,
+        "-std=c++17",
+        "-g1",
+        "-fPIC",
+        "-I",
+        CORE,
+        "-I",
+        CORE / "include",
+        "-isystem",
+        JSON_HEADERS,
+        *flags,
+    ]
     for source in sources:
         text = subprocess.check_output([*command, "-E", source])
         target = BUILD / f"{source.stem}-{hashlib.sha256(text + repr(command).encode()).hexdigest()[:16]}.o"

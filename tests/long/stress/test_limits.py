@@ -114,7 +114,7 @@ CONVERTED = {
     "JSON values": (lambda: with_values([0] * 250_000), "more than 250000 values"),
     "header": (lambda: with_values(" " * (8 << 20)), "header is too large"),
     "a state of text": (lambda: with_state("one"), "charge or spin is not a number"),
-    "an unknown escape": (lambda: Parts(serialise(tiny_graph())).joined(edit_graph=misspelt), r"Invalid \\escape"),
+    "an unknown escape": (lambda: Parts(serialise(tiny_graph())).joined(edit_graph=misspelt), "not valid JSON"),
     "shared bytes": (lambda: Parts(CHARGED.read_bytes()).joined(sharing_bytes), "tensors overlap"),
 }
 
