@@ -8,7 +8,7 @@ from freshet.graph import Graph
 from freshet.graph.simplify import simplify
 from freshet.importers import live, mace, nequip, sevennet
 from freshet.importers.archive import Archive
-from freshet.importers.refusals import explain_foreign, refuse_other_containers, refuse_other_exports
+from freshet.importers.refusals import explain_foreign, refuse_other_exports
 from freshet.importers.units import state_energy_unit
 
 _FAMILIES = (mace, nequip, sevennet)
@@ -25,13 +25,13 @@ def import_model(
     `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit.
     """
     with _explained(name):
-        return _finished(_import_graph(_open(content), head, types), energy_unit)
+        return _finished(_import_graph(Archive(content), head, types), energy_unit)
 
 
 def import_layers(content: bytes, name: str, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
     """The graph as its importer wrote it, which still has each layer's features."""
     with _explained(name):
-        return _import_graph(_open(content), head, types)
+        return _import_graph(Archive(content), head, types)
 
 
 def import_live(
@@ -60,11 +60,6 @@ def _explained(name: str) -> Iterator[None]:
             f"Can't load {name}. It is damaged, or laid out in a way that this version of Freshet doesn't know "
             f"({type(error).__name__}: {error}). Save or export it again with the current upstream package."
         ) from error
-
-
-def _open(content: bytes) -> Archive:
-    refuse_other_containers(content)
-    return Archive(content)
 
 
 def _import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | None) -> Graph:

@@ -1,4 +1,7 @@
-"""Reads the zip archives of `torch.save`, TorchScript and `torch.package`, without torch, running nothing in them."""
+"""A model file of any kind, as importers see it.
+
+The zip archives of `torch.save`, TorchScript and `torch.package` are read without torch, and nothing in them is run.
+"""
 
 import io
 import zipfile
@@ -18,18 +21,27 @@ MOST_TEXT_BYTES = 2 << 20
 # Weights hardly compress. Code and sparse coupling tensors do, but they are small.
 _MOST_COMPRESSION, _SPARE_BYTES = 20, 64 << 20
 
+ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+
 _REMEDY = "Download or copy it again."
 _WRONG_FILE = "Check that it is the right file."
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
 class Archive:
-    """Members are named without the one top folder that torch puts them in. Any fault raises ModelError.
+    """A file's bytes and, if it is a zip archive, its members. Any other file has no members, and its `data` is None.
 
+    Members are named without the one top folder that torch puts them in. Any fault raises ModelError.
     In what is unpickled, tensors are read-only numpy arrays of their own dtype, and all other objects are StandIns.
     """
 
     def __init__(self, content: bytes) -> None:
+        self.content = content
+        self.size = len(content)
+        self.is_zip = content.startswith(ZIP_SIGNATURES)
+        self._members = self._read_directory(content) if self.is_zip else {}
+
+    def _read_directory(self, content: bytes) -> dict[str, zipfile.ZipInfo]:
         # zipfile makes an object for each entry of the directory, before anything can be checked.
         if content.count(b"PK\x01\x02") > MOST_MEMBERS:
             raise ModelError(f"The archive has more than {MOST_MEMBERS:,} members, unlike any model. {_WRONG_FILE}")
@@ -45,8 +57,7 @@ class Archive:
                 f"The archive would unpack to {size >> 20:,} MiB, more than the {allowed >> 20:,} MiB allowed for a "
                 f"model file of its size. {_WRONG_FILE}"
             )
-        self.size = len(content)
-        self._members = {member.filename.split("/", 1)[-1]: member for member in members}
+        return {member.filename.split("/", 1)[-1]: member for member in members}
 
     @property
     def names(self) -> list[str]:

@@ -3,9 +3,7 @@
 import re
 
 from freshet.errors import ModelError
-from freshet.importers.archive import Archive, StandIn
-
-_ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+from freshet.importers.archive import ZIP_SIGNATURES, Archive, StandIn
 
 _START = 1 << 16  # bytes; a page may begin with long comments or many blank lines
 # Markup, perhaps after a server's headers, or as browsers save a page in one file: MHTML, or Safari's web archive.
@@ -13,38 +11,10 @@ _WEB_PAGE = re.compile(rb"<[!?a-z]|(http/|from: |mime-version:|bplist00).*?(html
 
 _USABLE = (
     "Use a MACE *.model, *_compiled.model or *-lammps.pt, a SevenNet checkpoint or deployed_serial.pt, "
-    "a NequIP or Allegro *.nequip.zip, *.nequip.pth or deployed.pth, or a .freshet file."
+    "a NequIP or Allegro *.nequip.zip, *.nequip.pth or deployed.pth, a Nequix *.nqx, or a .freshet file."
 )
 _NEQUIP_WEIGHTS = re.compile(r"(^|\.)(layer0_convnet\.conv|allegro\.latents)\.")
 _ORIGINAL = "Use the MACE *.model, SevenNet checkpoint or *.nequip.zip that it was made from."
-
-
-def refuse_other_containers(content: bytes) -> None:
-    """Refuse all that is not a zip archive."""
-    if content.startswith(_ZIP_SIGNATURES):
-        return
-    if not content:
-        raise ModelError("The file is empty. Download or copy it again.")
-    if _ZIP_SIGNATURES[0].startswith(content):
-        raise ModelError("The file is truncated, as by half a download. Download or copy it again.")
-    # Without the zero bytes and byte-order marks, ASCII reads the same in UTF-8 and UTF-16.
-    start = content[:_START].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").lower()
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelError("It is a Git LFS pointer, not the model itself. Run `git lfs pull` in its repository.")
-    if _WEB_PAGE.match(start):
-        raise ModelError(
-            "It is an HTML or XML page, such as a server's error page or a saved web page. Download the model again, "
-            "from the link to the raw file."
-        )
-    if start.startswith(b'{"'):
-        raise ModelError(
-            "It is JSON text, such as a server's answer. Download the model from the link to the raw file."
-        )
-    if content.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or content[257:262] == b"ustar":
-        raise ModelError("It is a compressed file or a tar archive. Unpack it, and use the model inside.")
-    if content[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
-        raise ModelError(f"It is a bare Python pickle, not an archive from torch 1.6 or later. {_USABLE}")
-    raise ModelError(f"It is not a model file. {_USABLE}")
 
 
 def refuse_other_exports(archive: Archive) -> None:
@@ -73,11 +43,39 @@ def refuse_other_exports(archive: Archive) -> None:
 
 
 def explain_foreign(archive: Archive) -> ModelError:
-    """The error for an archive that no family recognises."""
+    """The error for a file that no family recognises."""
+    if not archive.is_zip:
+        return _explain_plain_file(archive.content)
     if archive.data is None:
         return ModelError(f"It is a zip archive, but not one of torch's. If a model is inside, unpack it. {_USABLE}")
     held = archive.data.kind if isinstance(archive.data, StandIn) else "plain data"
     return ModelError(f"It is a torch file that holds {held}, not a MACE, SevenNet, NequIP or Allegro model. {_USABLE}")
+
+
+def _explain_plain_file(content: bytes) -> ModelError:
+    if not content:
+        return ModelError("The file is empty. Download or copy it again.")
+    if ZIP_SIGNATURES[0].startswith(content):
+        return ModelError("The file is truncated, as by half a download. Download or copy it again.")
+    # Without the zero bytes and byte-order marks, ASCII reads the same in UTF-8 and UTF-16.
+    start = content[:_START].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").lower()
+    if start.startswith(b"version https://git-lfs"):
+        return ModelError("It is a Git LFS pointer, not the model itself. Run `git lfs pull` in its repository.")
+    if _WEB_PAGE.match(start):
+        return ModelError(
+            "It is an HTML or XML page, such as a server's error page or a saved web page. Download the model again, "
+            "from the link to the raw file."
+        )
+    if start.startswith(b'{"'):
+        return ModelError(
+            "It is JSON text, such as a server's answer or the first bytes of a truncated Nequix file. Download the "
+            "model again, from the link to the raw file."
+        )
+    if content.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or content[257:262] == b"ustar":
+        return ModelError("It is a compressed file or a tar archive. Unpack it, and use the model inside.")
+    if content[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
+        return ModelError(f"It is a bare Python pickle, not an archive from torch 1.6 or later. {_USABLE}")
+    return ModelError(f"It is not a model file. {_USABLE}")
 
 
 def _is_old_nequip_training_file(saved: object) -> bool:
