@@ -37,7 +37,7 @@ _STORAGE_TYPES = {
 
 
 class StandIn:
-    """In place of an object, or of a call's result. A bare class or function appears as a subclass of this."""
+    """A placeholder for an object, or for a call's result. A bare class or function appears as a subclass of this."""
 
     kind: ClassVar[str]  # the qualified name, such as "e3nn.o3._linear.Linear"
     name: ClassVar[str]  # its last part
@@ -123,7 +123,7 @@ def unpickle_alone(content: bytes) -> Any:
 
 
 def _count_entries(item: object, counted: dict[int, int]) -> int:
-    """Of each tensor that it holds, as often as it holds it."""
+    """The entries of all tensors inside `item`. A tensor counts once for every reference to it."""
     if isinstance(item, np.ndarray):
         return item.size
     if not isinstance(item, StandIn | dict | list | tuple):
@@ -205,7 +205,7 @@ class _Dictionary(dict[Any, Any]):
 
 
 def _first(item: Any, *_: Any) -> Any:
-    # check_pickle takes each call's result for a new object.
+    # A copy, because check_pickle assumes that each call returns a new object.
     return copy.copy(item) if isinstance(item, list | dict | set) else item
 
 

@@ -65,7 +65,7 @@ def _require_own_forward(module: Any) -> None:
 
 
 def _described(item: Any) -> Any:
-    """What the inert unpickler would give."""
+    """The item as stand-ins and numpy arrays, as `inert_pickle` would load it."""
     torch = sys.modules["torch"]
     if item is None or isinstance(item, bool | int | float | str | np.ndarray | np.generic):
         return item

@@ -9,7 +9,7 @@ from freshet.errors import ModelError
 MOST_OPCODES = 500_000
 # Hashing a nested tuple recurses in C, with no check of its own.
 MOST_DEPTH = 500
-# A few bytes can name an earlier object again, and whatever copies, hashes or prints the result pays for each time.
+# Guards against a "billion laughs" pickle, in which a few bytes refer to a large object again and again.
 MOST_REPEATED_BYTES = 1 << 27
 
 _OBJECT_BYTES = 16
@@ -17,8 +17,8 @@ _FILLING = {"APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS"}
 
 
 @dataclass(slots=True)
-class _Outline:
-    size: int = _OBJECT_BYTES  # with all that it holds, however often
+class _ObjectSize:
+    size: int = _OBJECT_BYTES  # with its contents, each counted once for every reference
     depth: int = 0
     repeated: bool = False
 
@@ -31,9 +31,9 @@ def check_pickle(content: bytes) -> None:
     """Raises ModelError past a limit, and ValueError or LookupError for a malformed pickle."""
     if len(content) > MOST_OPCODES and any(itertools.islice(pickletools.genops(content), MOST_OPCODES, None)):
         raise beyond_limit(f"has more than {MOST_OPCODES:,} instructions")
-    stack: list[_Outline] = []
+    stack: list[_ObjectSize] = []
     marks: list[int] = []
-    memo: dict[object, _Outline] = {}
+    memo: dict[object, _ObjectSize] = {}
     repeated = 0
     for opcode, argument, _ in pickletools.genops(content):
         name = opcode.name
@@ -57,10 +57,10 @@ def check_pickle(content: bytes) -> None:
         elif opcode.stack_before:
             _combine(opcode, stack, marks)
         elif opcode.stack_after:
-            stack.append(_Outline(_OBJECT_BYTES + (len(argument) if isinstance(argument, str | bytes) else 0)))
+            stack.append(_ObjectSize(_OBJECT_BYTES + (len(argument) if isinstance(argument, str | bytes) else 0)))
 
 
-def _combine(opcode: pickletools.OpcodeInfo, stack: list[_Outline], marks: list[int]) -> None:
+def _combine(opcode: pickletools.OpcodeInfo, stack: list[_ObjectSize], marks: list[int]) -> None:
     if pickletools.markobject in opcode.stack_before:
         first = marks.pop() - opcode.stack_before.index(pickletools.markobject)
     else:
@@ -69,7 +69,7 @@ def _combine(opcode: pickletools.OpcodeInfo, stack: list[_Outline], marks: list[
         raise ValueError("an instruction lacks its operands")
     parts = stack[first:]
     del stack[first:]
-    whole = parts.pop(0) if opcode.name in _FILLING or opcode.name == "BUILD" else _Outline()
+    whole = parts.pop(0) if opcode.name in _FILLING or opcode.name == "BUILD" else _ObjectSize()
     # Its size has been counted already. Modules may refer back to their parents, which BUILD completes.
     if whole.repeated and opcode.name in _FILLING:
         raise beyond_limit("has a list or dictionary inside itself")

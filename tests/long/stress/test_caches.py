@@ -40,7 +40,7 @@ CANNOT_MOUNT = 77
 
 
 class Publisher:
-    file_name, origin, by_hand = "toy.pth", "its publisher", "fetch it"
+    file_name, origin, manual_steps = "toy.pth", "its publisher", "fetch it"
 
     def upstream_copies(self):
         return ()

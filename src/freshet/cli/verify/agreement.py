@@ -1,4 +1,4 @@
-"""On what Freshet and upstream are compared, and how closely they must agree."""
+"""The quantities that `freshet verify` compares, and their tolerances."""
 
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Difference(NamedTuple):
 
 def differences(ours: Results, theirs: Results, count: int) -> list[Difference]:
     tolerance = _THEIRS_SINGLE if not theirs.is_double else _BOTH_DOUBLE if ours.is_double else _OURS_SINGLE
-    # The smaller side's, so that a wild result can't widen its own tolerance.
+    # The smaller of the two sides' largest forces, so that a wrong result can't widen its own tolerance.
     force = min(np.abs(side.values["forces"]).max() for side in (ours, theirs))
     tolerance *= max(1.0, force / _ORDINARY_FORCE)
     rows = []

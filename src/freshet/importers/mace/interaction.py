@@ -24,7 +24,7 @@ INTERACTIONS = (
 
 class Outputs(NamedTuple):
     message: int
-    skip: int | None  # goes round the product block
+    skip: int | None  # the skip connection, which bypasses the product block
 
 
 def add_interaction(graph: Graph, module: Module, embedding: RadialEmbedding, features: int) -> Outputs:

@@ -15,7 +15,7 @@ _FIXED_LAYOUTS = {
     "mace.SymmetricContraction": "mul_ir",
     FUSED_CONVOLUTION: "ir_mul",
 }
-# Those that handle more than scalars.
+# The layers whose features are not all scalars.
 _LAYERS = ("linear_up", "conv_tp", "linear", "linear_1", "linear_res", "equivariant_nonlin", "linear_2", "skip_tp")
 
 

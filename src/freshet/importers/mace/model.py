@@ -14,7 +14,7 @@ from freshet.importers.module import Module
 
 
 def build_graph(model: Module, head: int, heads: int) -> Graph:
-    """The graph of one head, out of so many."""
+    """Builds the graph of one of the model's heads."""
     elements = [int(number) for number in model.tensor("atomic_numbers")]
     lone_atoms = model.child("atomic_energies_fn", "mace.AtomicEnergiesBlock").tensor("atomic_energies")
     graph = Graph(model.number("r_max"), elements, lone_atoms.reshape(-1, len(elements))[head])

@@ -18,7 +18,7 @@ _SCREENING_EXPONENTS = (3.2, 0.9423, 0.4028, 0.2016)
 
 @dataclass
 class RadialEmbedding:
-    """What all of a model's radial networks start from."""
+    """The radial basis and envelope, which all of a model's radial networks share."""
 
     frequencies: Floats
     prefactor: float

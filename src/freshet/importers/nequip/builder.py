@@ -27,7 +27,7 @@ class Builder:
         self._energy: int | None = None  # without the graph's offsets
 
     def steps(self) -> Steps:
-        """What to do with each kind of layer."""
+        """The method that imports each kind of layer."""
         return {
             "nequip.EdgeLengthNormalizer": self._set_cutoffs,
             "nequip.PerTypeScaleShift": self._scale_and_shift,

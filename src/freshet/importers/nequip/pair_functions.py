@@ -47,7 +47,7 @@ def read_cutoffs(module: Module, species: Species) -> Floats:
     reciprocals = module.tensor("_rmax_recip").reshape(shape)
     if reciprocals.min() * module.number("r_max") < 1 - 1e-12:
         raise module.refusal("has a cutoff beyond r_max")
-    # Rounding undoes that of the two divisions, which would make 4.6 into 4.6000000000000005.
+    # Rounding removes the error of the two divisions, which would turn 4.6 into 4.6000000000000005.
     return species.rows(species.rows(np.round(1 / reciprocals, 13)).T).T
 
 

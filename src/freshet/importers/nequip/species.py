@@ -42,7 +42,7 @@ def choose_species(
 
 
 def _types_in_file(names: list[str], archive: Archive, layers: list[Module]) -> dict[str, str]:
-    """Only if all that the file says agrees."""
+    """The element of each type, if all sources in the file agree on it."""
     pairs = _pairs_in_configuration(archive) + _pairs_in_repulsion(names, layers)
     # In a list such as A, B, C, two names are symbols by accident.
     if all(name in _SYMBOLS for name in names):

@@ -85,7 +85,7 @@ class _Settings:
         return widths
 
     def texts(self, name: str, count: int, default: str) -> list[str]:
-        """A list, or one text that stands for all of it."""
+        """A list, or a single text that applies to every entry."""
         value = self._entries.get(name, default)
         texts = value if isinstance(value, list) else [value] * count
         self.require(name, len(texts) == count and all(isinstance(text, str) for text in texts))

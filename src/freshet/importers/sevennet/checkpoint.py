@@ -234,7 +234,7 @@ class _Builder:
         return affine
 
     def _discard_bookkeeping(self, module: str) -> None:
-        """What e3nn and cuEquivariance keep beside a module's weights."""
+        """The buffers that e3nn and cuEquivariance store beside a module's weights."""
         self._state.take_flat(f"{module}.weight", 0)
         self._state.discard(f"{module}.output_mask")
         if self._architecture.accelerated:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from freshet.errors import ModelError
+from freshet.importers.sevennet.budget import most_entries
 from freshet.importers.sevennet.operations import OPERATIONS, Tensor
-from freshet.importers.sevennet.room import most_entries
 
 REMEDY = "Pass the checkpoint that it was made from instead."
 
-# The only loops add axes to a tensor.
+# Real exports loop only to add axes to a tensor.
 _MOST_ROUNDS = 8
 
 
@@ -46,12 +46,12 @@ def _not_understood(node: ast.stmt | ast.expr, why: str = "") -> ModelError:
 
 class Interpreter:
     def __init__(
-        self, constants: dict[str, Tensor], room: int, variables: dict[str, Any], observer: Observer | None = None
+        self, constants: dict[str, Tensor], budget: int, variables: dict[str, Any], observer: Observer | None = None
     ):
         self._constants = constants
         self._variables = variables
         self._observer = observer
-        self._room = room  # for the entries of new tensors
+        self._budget = budget  # the tensor entries that may still be allocated
 
     def run(self, statements: Sequence[ast.stmt], in_loop: bool = False) -> None:
         for statement in statements:
@@ -80,8 +80,8 @@ class Interpreter:
                     raise _not_understood(statement)
 
     def copy_of(self, tensor: Tensor, origin: ast.stmt) -> Tensor:
-        self._room -= tensor.size
-        if self._room < 0:
+        self._budget -= tensor.size
+        if self._budget < 0:
             raise _not_understood(origin, " (its result is too large)")
         return np.array(tensor)
 
@@ -116,7 +116,7 @@ class Interpreter:
         if any(isinstance(value, np.ndarray | list) for value in keywords.values()):
             raise _not_understood(node)
         try:
-            if most_entries(name, arguments) > self._room:
+            if most_entries(name, arguments) > self._budget:
                 raise ValueError("its result is too large")
             with np.errstate(all="ignore"):
                 call = Call(name, arguments, OPERATIONS[name](*arguments, **keywords))
@@ -127,7 +127,7 @@ class Interpreter:
                 raise _not_understood(node, ", whose result holds no numbers")
             source = arguments[0] if arguments else None
             if not (isinstance(source, np.ndarray) and np.may_share_memory(call.result, source)):
-                self._room -= call.result.size
+                self._budget -= call.result.size
         if self._observer:
             self._observer(call)
         return call.result

@@ -93,7 +93,7 @@ def _truth(number: int) -> bool:
 
 
 def _comparison(function: np.ufunc) -> Callable[[Any, Any], Any]:
-    """Sizes give a bool, which may steer a branch. Tensors give a tensor, which may not."""
+    """Comparing sizes gives a bool, which an `if` may test. Comparing tensors gives a tensor, which it may not."""
 
     def compare(left: Any, right: Any) -> Any:
         result = function(left, right)

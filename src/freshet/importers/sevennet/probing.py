@@ -102,7 +102,7 @@ def linear_map(stage: Stage, value: int, inputs: list[Block], outputs: list[Bloc
             affine.biases.append(Bias(index, constant[:, target.first_components]))
 
     random = np.random.default_rng(0)
-    stage.require_room(max(len(sources), *(block.channels for block in inputs)), sources[-1].stop)
+    stage.require_within_budget(max(len(sources), *(block.channels for block in inputs)), sources[-1].stop)
     noise = np.zeros((len(sources), sources[-1].stop))
     for row, span in zip(noise, sources, strict=True):
         row[span.first_components] = random.normal(size=span.block.channels)
@@ -112,7 +112,7 @@ def linear_map(stage: Stage, value: int, inputs: list[Block], outputs: list[Bloc
         rows = np.zeros((max(inputs[source].channels for source in batch), sources[-1].stop))
         for source in batch:
             np.fill_diagonal(rows[:, sources[source].first_components], 1.0)
-        stage.require_room(len(tables), len(rows), targets[-1].stop)
+        stage.require_within_budget(len(tables), len(rows), targets[-1].stop)
         responses = np.stack([run(rows, element) - constant for element in tables])
         for source in batch:
             for index in sorted(reached[source]):
@@ -156,7 +156,7 @@ def convolution(stage: Stage, inputs: list[Block], basis: EdgeBasis) -> tuple[li
     sources = spans_of(inputs)
     columns = [source.start + component for source in sources for component in range(source.components)]
     harmonics = (basis.highest_degree + 1) ** 2
-    stage.require_room(len(columns), harmonics, sources[-1].stop + harmonics + radial.layers[-1].shape[1])
+    stage.require_within_budget(len(columns), harmonics, sources[-1].stop + harmonics + radial.layers[-1].shape[1])
     edges = np.arange(len(columns) * harmonics)
     features = np.zeros((len(edges), sources[-1].stop))
     features[edges, np.repeat(columns, harmonics)] = 1
@@ -205,9 +205,9 @@ def readout_network(stage: Stage) -> Perceptron:
 
 
 def _gate_response(stage: Stage) -> tuple[Floats, NDArray[np.bool_]]:
-    """The output for an input of ones, and what depends on what, as [input, output]."""
+    """The output for an input of ones, and the Jacobian's sparsity pattern, as [input, output]."""
     width = stage.data["x"].shape[1]
-    stage.require_room(width, width)
+    stage.require_within_budget(width, width)
     responses = stage.run(x=1 + np.vstack([np.zeros(width), np.eye(width)]))
     return responses[0], responses[1:] != responses[0]
 

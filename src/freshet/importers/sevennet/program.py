@@ -12,9 +12,9 @@ import numpy as np
 
 from freshet.errors import ModelError
 from freshet.importers.archive import Archive, StandIn
+from freshet.importers.sevennet.budget import entry_budget
 from freshet.importers.sevennet.interpreter import REMEDY, Call, Interpreter, Observer, dotted_name
 from freshet.importers.sevennet.operations import Tensor
-from freshet.importers.sevennet.room import room_for
 
 # Storing one of these ends a stage.
 _RESULTS = ("edge_attr", "x", "self_cont_tmp", "scaled_atomic_energy", "atomic_energy", "inferred_total_energy")
@@ -40,7 +40,7 @@ class Stage:
     writes: str
     reads: set[str]
     constants: dict[str, Tensor]
-    room: int
+    budget: int
     argument: str  # the data dictionary's name in the code
     data: dict[str, Tensor] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Stage:
 
     def run(self, observer: Observer | None = None, **inputs: Tensor) -> Tensor:
         data = self.data | inputs
-        Interpreter(self.constants, self.room, self.variables | {self.argument: data}, observer).run(self.statements)
+        Interpreter(self.constants, self.budget, self.variables | {self.argument: data}, observer).run(self.statements)
         return data[self.writes]
 
     def calls(self, **inputs: Tensor) -> list[Call]:
@@ -56,9 +56,9 @@ class Stage:
         self.run(calls.append, **inputs)
         return calls
 
-    def require_room(self, *shape: int) -> None:
-        """For a probe of this shape, before it is made."""
-        if math.prod(shape) > self.room:
+    def require_within_budget(self, *shape: int) -> None:
+        """Call this before allocating a probe of this shape."""
+        if math.prod(shape) > self.budget:
             raise self.unexpected("as narrow as its weights imply, or a part of SevenNet")
 
     def unexpected(self, expectation: str) -> ModelError:
@@ -77,7 +77,7 @@ class Program:
             for index, tensor in enumerate(archive.constants)
             if isinstance(tensor, np.ndarray)
         }
-        self._room = room_for(self._constants, archive.size)
+        self._budget = entry_budget(self._constants, archive.size)
         self.stages: list[Stage] = []
         pending: list[ast.stmt] = []
         last_write = 0
@@ -87,7 +87,7 @@ class Program:
                 continue
             if key in _RESULTS and not self._prepares_input(pending[last_write:]):
                 number, reads = len(self.stages) + 1, self._keys_read(pending)
-                self.stages.append(Stage(number, pending, key, reads, self._constants, self._room, self._argument))
+                self.stages.append(Stage(number, pending, key, reads, self._constants, self._budget, self._argument))
                 pending = []
             last_write = len(pending)
         if len(self.stages) > _MOST_STAGES:
@@ -95,10 +95,10 @@ class Program:
         self._check_ending(pending)
 
     def run(self, inputs: dict[str, Tensor]) -> None:
-        """Run all stages in turn. Each keeps what it saw and what it gave."""
+        """Run all stages in turn. Each records its inputs and its result."""
         data = dict(inputs)
         variables = {self._argument: data}
-        interpreter = Interpreter(self._constants, self._room, variables)
+        interpreter = Interpreter(self._constants, self._budget, variables)
         for stage in self.stages:
             stage.data, stage.variables = dict(data), dict(variables)
             interpreter.run(stage.statements)

@@ -33,7 +33,7 @@ def hint(text: str) -> str:
 
 
 def fetch(name: str) -> Path:
-    """The model's file, downloaded first if no cache has a sound copy."""
+    """The model's file, downloaded first if no cache has a valid copy."""
     model = find(name)
     if model is None:
         raise ModelError(f"No model is called {name!r}. {hint(name)}")
@@ -41,11 +41,13 @@ def fetch(name: str) -> Path:
         return path
     path = cache_path(model)
     try:
-        with _one_process_at_a_time(path.parent):
-            if not _holds(path, model):
+        with _download_lock(path.parent):
+            if not _is_valid(path, model):
                 _download(model)
     except DownloadError as error:
-        raise ModelError(f"Can't download {name}: {error}\nTo use a file instead, {model.source.by_hand}.") from error
+        raise ModelError(
+            f"Can't download {name}: {error}\nTo use a file instead, {model.source.manual_steps}."
+        ) from error
     except OSError as error:
         raise ModelError(
             f"Can't store {name} in {path.parent} ({error}). Set FRESHET_CACHE to a writable folder with room."
@@ -54,8 +56,8 @@ def fetch(name: str) -> Path:
 
 
 def local_copy(model: NamedModel) -> Path | None:
-    """Upstream's files are only ever read."""
-    return next((path for path in _places(model) if _holds(path, model)), None)
+    """A copy that passes its check, in Freshet's cache or in upstream's, which is never written to."""
+    return next((path for path in _candidate_paths(model) if _is_valid(path, model)), None)
 
 
 def cache_path(model: NamedModel) -> Path:
@@ -63,20 +65,20 @@ def cache_path(model: NamedModel) -> Path:
     return cache_folder("downloads") / f"{prefix}{model.source.file_name}"
 
 
-def _places(model: NamedModel) -> Iterator[Path]:
+def _candidate_paths(model: NamedModel) -> Iterator[Path]:
     yield cache_path(model)
     yield cache_folder("downloads") / model.source.file_name  # from before its hash was pinned
     yield from model.source.upstream_copies()
 
 
-def _holds(path: Path, model: NamedModel) -> bool:
+def _is_valid(path: Path, model: NamedModel) -> bool:
     try:
-        return _fault(path.read_bytes(), model) is None
+        return _mismatch(path.read_bytes(), model) is None
     except OSError:
         return False
 
 
-def _fault(content: bytes, model: NamedModel) -> str | None:
+def _mismatch(content: bytes, model: NamedModel) -> str | None:
     found = hashlib.sha256(content).hexdigest()
     if model.sha256:
         return None if found == model.sha256 else f"has sha256 {found}, but the published one has {model.sha256}"
@@ -98,22 +100,22 @@ def _download(model: NamedModel) -> None:
     sys.stderr.flush()
     path = cache_path(model)
     partial = path.with_name(f".{path.name}.partial")
-    # What an earlier run left may be the start of something else, so a fault then earns a second try.
+    # A partial file from an earlier run may belong to another download. If the result is bad, start afresh once.
     for _ in range(1 + partial.exists()):
         files = model.source.download(partial)
         partial.unlink(missing_ok=True)
-        if not (fault := _fault(files[model.source], model)):
+        if not (mismatch := _mismatch(files[model.source], model)):
             break
     else:
-        raise DownloadError(f"the file that came {fault}. It was discarded.")
-    # Keeping all of a wheel's models takes no more room than keeping the wheel, and spares a second download.
+        raise DownloadError(f"the file that came {mismatch}. It was discarded.")
+    # A wheel holds several models. Keeping them all avoids downloading it again.
     for each in MODELS.values():
         if each.source in files:
             write_atomically(cache_path(each), files[each.source])
 
 
 @contextlib.contextmanager
-def _one_process_at_a_time(folder: Path) -> Iterator[None]:
+def _download_lock(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / ".lock", "a") as lock:
         # Some cluster file systems have no locks. Writes are atomic, so the only cost is a repeated download.

@@ -16,7 +16,7 @@ class Architecture:
 
 
 def architecture_of(content: bytes) -> Architecture | None:
-    """None if it is no sound SevenNet checkpoint. Reading it checks the archive's checksums."""
+    """None unless it is a valid SevenNet checkpoint. Reading it checks the archive's checksums."""
     from freshet.importers import sevennet
     from freshet.importers.archive import Archive
 

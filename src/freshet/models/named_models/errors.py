@@ -1,2 +1,2 @@
 class DownloadError(Exception):
-    """Its text goes on from "Can't download NAME: "."""
+    """Its message completes the sentence "Can't download NAME: "."""

@@ -1,4 +1,4 @@
-"""Downloads one address over HTTPS. urllib3 decides when to try again, and each try goes on from the last byte."""
+"""Downloads one address over HTTPS. urllib3 decides when to try again, and each retry resumes at the last byte."""
 
 import contextlib
 import io

@@ -10,7 +10,7 @@ from freshet.importers.assembly import Affine, Perceptron, add_linear
 from freshet.importers.module import Module
 from freshet.importers.nequip.perceptrons import ACTIVATIONS, read_perceptron
 
-# Those that take 0 to 0. With another, an edge would count beyond its cutoff, as far as the neighbour list reaches.
+# Activations with f(0) = 0. With another, an edge would count beyond its cutoff, as far as the neighbour list reaches.
 _ACTIVATIONS = {kind: name for kind, name in ACTIVATIONS.items() if name != "sigmoid"}
 _ACTIVATIONS |= {"torch.GELU": "gelu", "torch.Mish": "mish"}
 
@@ -71,7 +71,7 @@ def apply_network(graph: Graph, scalars: Scalars, network: Perceptron) -> Scalar
 
 
 def through_bottleneck(graph: Graph, scalars: Scalars) -> Scalars:
-    """Scalars that are fewer than those they come from get a value, which simplifying removes unless it pays."""
+    """Stores the scalars as a value if that narrows them. Simplifying removes it again if it saves no work."""
     (value, matrix), *others = scalars.parts.items()
     if others or len(matrix) <= scalars.width:
         return scalars
