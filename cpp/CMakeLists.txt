@@ -96,7 +96,7 @@ if(FRESHET_X86)
 endif()
 
 # NVRTC compiles these at run time, so their text is part of the library.
-file(GLOB gpu_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} math/*.hpp backends/gpu/kernels/*.hpp)
+file(GLOB_RECURSE gpu_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} math/*.hpp backends/gpu/kernels/*.hpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpu_headers})
 foreach(header IN LISTS gpu_headers)
   file(READ ${header} content)

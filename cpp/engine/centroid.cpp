@@ -10,9 +10,9 @@ namespace {
 // An adjoint of the weighted energy is a moment about the origin. A ghost and its owner are in different places, so
 // the moment travels as one about the atom itself: that takes the plain energy's adjoints, from the first evaluation.
 template <class T>
-class Folder {
+class ImageExchange {
  public:
-  Folder(const Points& folded, const Points& unfolded, const Exchange& exchange)
+  ImageExchange(const Points& folded, const Points& unfolded, const Exchange& exchange)
       : exchange_(exchange), exports_(unfolded.exports.size()), row_points_(unfolded.exports) {
     // Folded rows: the user's exports and imports, and then the exports that only images read.
     std::vector<size_t> slots(folded.numbers.size());
@@ -90,11 +90,11 @@ template <class T>
 void evaluate_with_centroid_virials(Evaluator& evaluator, const Points& points, const freshet_structure& cluster,
                                     const Exchange& exchange, freshet_domain_results& results) {
   const size_t count = points.numbers.size();
-  Folder<T> folder(points, evaluator.points(), exchange);
+  ImageExchange<T> image_exchange(points, evaluator.points(), exchange);
   std::vector<double> forces(3 * count), weighted_forces(3 * count), weights(count);
   freshet_results plain = results.common, weighted{0, {}, nullptr, weighted_forces.data(), nullptr};
   if (!plain.forces) plain.forces = forces.data();
-  evaluator.evaluate(cluster, {{}, nullptr, folder.exchange_for(nullptr)}, plain);
+  evaluator.evaluate(cluster, {{}, nullptr, image_exchange.exchange_for(nullptr)}, plain);
   results.common.energy = plain.energy;
   std::copy_n(plain.virial, 6, results.common.virial);
 
@@ -103,7 +103,7 @@ void evaluate_with_centroid_virials(Evaluator& evaluator, const Points& points, 
     double middle = 0;
     for (int p = 0; p < points.owned; ++p) middle += cluster.positions[3 * size_t(p) + a] / points.owned;
     for (size_t p = 0; p < count; ++p) weights[p] = cluster.positions[3 * p + a] - middle;
-    evaluator.evaluate(cluster, {{}, weights.data(), folder.exchange_for(weights.data())}, weighted);
+    evaluator.evaluate(cluster, {{}, weights.data(), image_exchange.exchange_for(weights.data())}, weighted);
     for (size_t p = 0; p < count; ++p) {
       for (int b = 0; b < 3; ++b) {
         results.centroid_virials[9 * p + 3 * a + b] = weighted_forces[3 * p + b] - weights[p] * plain.forces[3 * p + b];

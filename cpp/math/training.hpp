@@ -34,19 +34,19 @@ struct BlockPlace {
   int offset, channels, components, packed_offset, padded;
 };
 
-// Rows on their way between the two layouts.
+// Rows to copy from one layout to the other.
 template <class T>
-struct Move {
+struct RowCopy {
   const T* from;
   T* to;
   int rows;
   bool is_output;
 };
 
-// What comes before a call's convolutions, or after them. It is all done at once, since a GPU's launch is slow.
+// What is copied and cleared before a call's convolutions, or after them. One kernel does it all, to save launches.
 template <class T>
-struct Chores {
-  Move<T> moves[3];
+struct RowUpdates {
+  RowCopy<T> copies[3];
   struct Span {
     T* data;
     Offset count;

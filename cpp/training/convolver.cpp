@@ -69,7 +69,7 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
   const auto result = [&](int factor) { return static_cast<T*>(call.results[factor]); };
   Work<T> work{};
   work.order = order_of(edges);
-  Chores<T> before{{}, {{base, Offset(at.x)}}}, after{};
+  RowUpdates<T> before{{}, {{base, Offset(at.x)}}}, after{};
   auto cleared = [&, next = 1](int factor, Offset count) mutable {
     if (result(factor)) before.clears[next++] = {result(factor), count};
     return result(factor);
@@ -77,12 +77,12 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
   const auto rows = [&](bool is_output) { return is_output ? work.order.receivers : work.order.senders; };
   auto packed = [&, next = 0](const void* plain, bool is_output, size_t place) mutable -> const T* {
     if (!plain || (is_output && !packs_outputs())) return nullptr;
-    before.moves[next++] = {given(plain), base + place, rows(is_output), is_output};
+    before.copies[next++] = {given(plain), base + place, rows(is_output), is_output};
     return base + place;
   };
   const auto to_unpack = [&](int factor, bool is_output, size_t place) -> T* {
     if (!result(factor) || (is_output && !packs_outputs())) return nullptr;
-    after.moves[is_output] = {base + place, result(factor), rows(is_output), is_output};
+    after.copies[is_output] = {base + place, result(factor), rows(is_output), is_output};
     return base + place;
   };
   work.hidden = work.hidden_stride = int(call.hidden);
@@ -131,7 +131,7 @@ void Steps<T>::run(Work<T> work, Order order, size_t state_size) {
       const size_t room = state_size / work.state_columns / work.hidden,
                    turns = (work.order.receivers + room - 1) / room;
       work.count = int((work.order.receivers + turns - 1) / turns);
-      convolve_mixed(work, order);
+      convolve_uvw(work, order);
     }
     skip(work.h, work.hidden);
     skip(work.h_tangent, work.hidden);

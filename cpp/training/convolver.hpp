@@ -38,13 +38,13 @@ class Steps : public Convolver {
   Steps(Product product, int most_hidden, bool takes_plain_outputs)
       : product_(std::move(product)), most_hidden_(most_hidden), takes_plain_outputs_(takes_plain_outputs) {}
 
-  virtual void pack_and_clear(const Chores<T>& chores, const EdgeOrder& order) = 0;
+  virtual void pack_and_clear(const RowUpdates<T>& updates, const EdgeOrder& order) = 0;
   // Adds to the plain output if the uvu paths do.
-  virtual void unpack(const Chores<T>& chores) = 0;
+  virtual void unpack(const RowUpdates<T>& updates) = 0;
   // The uvu paths.
   virtual void convolve(const Work<T>& work, Order order) = 0;
   // The uvw paths of `work.input`, `work.count` receivers at a time.
-  virtual void convolve_mixed(const Work<T>& work, Order order) = 0;
+  virtual void convolve_uvw(const Work<T>& work, Order order) = 0;
 
   const Product product_;
 
@@ -55,7 +55,7 @@ class Steps : public Convolver {
   };
   Places places(const freshet_edges& edges, const freshet_derivatives& call) const;
   void run(Work<T> work, Order order, size_t state_size);
-  bool packs_outputs() const { return !takes_plain_outputs_ || !product_.mixes.empty(); }
+  bool packs_outputs() const { return !takes_plain_outputs_ || !product_.uvw_maps.empty(); }
 
   int most_hidden_;           // that the kernels take at once
   bool takes_plain_outputs_;  // for uvu paths

@@ -2,7 +2,7 @@
 
 #include "support/thread_pool.hpp"
 #include "training/convolver.hpp"
-#include "training/cpu_mixer.hpp"
+#include "training/cpu_uvw.hpp"
 
 namespace freshet::training {
 namespace {
@@ -39,24 +39,24 @@ class CpuConvolver final : public Steps<T> {
 
   static void clear(T* data, size_t count) { std::fill_n(data, count, 0); }
 
-  void pack_and_clear(const Chores<T>& chores, const EdgeOrder&) override {
-    for (const auto& span : chores.clears) clear(span.data, span.count);
-    for (const Move<T>& move : chores.moves) {
-      clear(move.to, size_t(move.rows) * product_.layout(move.is_output).packed_width);
-      for_each_entry(move, [&](Offset plain, Offset packed) { move.to[packed] = move.from[plain]; });
+  void pack_and_clear(const RowUpdates<T>& updates, const EdgeOrder&) override {
+    for (const auto& span : updates.clears) clear(span.data, span.count);
+    for (const RowCopy<T>& copy : updates.copies) {
+      clear(copy.to, size_t(copy.rows) * product_.layout(copy.is_output).packed_width);
+      for_each_entry(copy, [&](Offset plain, Offset packed) { copy.to[packed] = copy.from[plain]; });
     }
   }
 
-  void unpack(const Chores<T>& chores) override {
-    for (const Move<T>& move : chores.moves)
-      for_each_entry(move, [&](Offset plain, Offset packed) { move.to[plain] = move.from[packed]; });
+  void unpack(const RowUpdates<T>& updates) override {
+    for (const RowCopy<T>& copy : updates.copies)
+      for_each_entry(copy, [&](Offset plain, Offset packed) { copy.to[plain] = copy.from[packed]; });
   }
 
   template <class Visit>
-  void for_each_entry(const Move<T>& move, Visit visit) {
-    if (move.rows == 0) return;
-    const RowLayout& layout = product_.layout(move.is_output);
-    pool_.run_ranges(move.rows, kRowsPerTask, {}, [&](int begin, int end, int) {
+  void for_each_entry(const RowCopy<T>& copy, Visit visit) {
+    if (copy.rows == 0) return;
+    const RowLayout& layout = product_.layout(copy.is_output);
+    pool_.run_ranges(copy.rows, kRowsPerTask, {}, [&](int begin, int end, int) {
       for (Offset row = begin; row < end; ++row) {
         for (const BlockPlace& block : layout.blocks) {
           const Offset plain = row * layout.width + block.offset,
@@ -76,11 +76,11 @@ class CpuConvolver final : public Steps<T> {
     const int panel = product_.panel;
     Offset place = 0;
     for (const Product::Member& member : product_.members[0]) {
-      const Strip& strip = product_.strips[member.path.index];
+      const PathWeights& weights = product_.path_weights[member.path.index];
       for (int first = 0; first < member.source.channels; first += panel) {
         for (Offset h = 0; h < hidden; ++h, place += panel) {
-          for (int c = first; c < std::min(first + panel, strip.channels); ++c) {
-            visit(h * product_.weights + strip.first_column + c * strip.stride, place + c - first);
+          for (int c = first; c < std::min(first + panel, weights.channels); ++c) {
+            visit(h * product_.weights + weights.first_column + c * weights.stride, place + c - first);
           }
         }
       }
@@ -110,30 +110,30 @@ class CpuConvolver final : public Steps<T> {
     }
   }
 
-  void convolve_mixed(const Work<T>& all, Order order) override {
+  void convolve_uvw(const Work<T>& all, Order order) override {
     refuse_tangents(order);
-    std::vector<const Mix*> mixes;
-    for (const Mix& mix : product_.mixes) {
-      if (mix.input == all.input) mixes.push_back(&mix);
+    std::vector<const UvwMap*> uvw_maps;
+    for (const UvwMap& map : product_.uvw_maps) {
+      if (map.input == all.input) uvw_maps.push_back(&map);
     }
-    std::vector<std::optional<Mixer<T>>> mixers(mixes.size());
-    const auto for_each_mixer = [&](auto task) { pool_.run(int(mixers.size()), {}, [&](int m, int) { task(m); }); };
-    for_each_mixer([&](int m) { mixers[m].emplace(product_, *mixes[m], kernels_, all); });
+    std::vector<std::optional<UvwMapper<T>>> mappers(uvw_maps.size());
+    const auto for_each_mapper = [&](auto task) { pool_.run(int(mappers.size()), {}, [&](int m, int) { task(m); }); };
+    for_each_mapper([&](int m) { mappers[m].emplace(product_, *uvw_maps[m], kernels_, all); });
 
     std::vector<std::atomic<bool>> locks(all.order.senders);
     std::vector<std::optional<Worker>> workers(pool_.size());
     for_each_state(all, [&](const Work<T>& work) {
-      if (work.reads_state) for_each_mixer([&](int m) { mixers[m]->expand(work); });
+      if (work.reads_state) for_each_mapper([&](int m) { mappers[m]->expand(work); });
       pool_.run(work.count, {}, [&](int row, int index) {
         if (!workers[index]) workers[index].emplace(Worker{{product_, kernels_, all, true, locks.data()}, {}, {}, {}});
         exchange_state(work, row, *workers[index]);
       });
-      if (work.dw) for_each_mixer([&](int m) { mixers[m]->derive(work); });
+      if (work.dw) for_each_mapper([&](int m) { mappers[m]->derive(work); });
       pool_.run_ranges(work.output ? work.count : 0, kReceiversPerTask, {}, [&](int begin, int end, int) {
-        for (const auto& mixer : mixers) mixer->collapse(work, begin, end);
+        for (const auto& mapper : mappers) mapper->collapse(work, begin, end);
       });
     });
-    if (all.dw) for_each_mixer([&](int m) { mixers[m]->finish(all); });
+    if (all.dw) for_each_mapper([&](int m) { mappers[m]->finish(all); });
   }
 
   void exchange_state(const Work<T>& work, int row, Worker& worker) {

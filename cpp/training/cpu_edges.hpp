@@ -33,13 +33,13 @@ void transpose_panels(const T* plain, int columns, int hidden, int panel, T* tra
 template <class T>
 class EdgeWorker {
  public:
-  EdgeWorker(const Product& product, const cpu::Kernels<T>& kernels, const Work<T>& work, bool mixed,
+  EdgeWorker(const Product& product, const cpu::Kernels<T>& kernels, const Work<T>& work, bool uvw,
              std::atomic<bool>* locks)
       : product_(product),
         kernels_(kernels),
         work_(work),
-        mixed_(mixed),
-        pulls_(mixed || work.reads_state || work.dw),
+        uvw_(uvw),
+        needs_adjoints_(uvw || work.reads_state || work.dw),
         panel_(product.panel),
         dh_width_(round_up(work.hidden, panel_)),
         locks_(locks),
@@ -57,9 +57,9 @@ class EdgeWorker {
       count_ = int(std::min<Offset>(kTile, end - first));
       gather();
       Offset column = 0;
-      for (const Product::Member& member : product_.members[mixed_]) {
-        if (mixed_ && product_.strips[member.path.index].input != work_.input) continue;
-        if (mixed_) column = product_.strips[member.path.index].first_column;
+      for (const Product::Member& member : product_.members[uvw_]) {
+        if (uvw_ && product_.path_weights[member.path.index].input != work_.input) continue;
+        if (uvw_) column = product_.path_weights[member.path.index].first_column;
         for (int channel = 0; channel < member.source.channels; channel += panel_, column += panel_) {
           take_panel(receiver, member, channel, column, matrices);
         }
@@ -79,14 +79,14 @@ class EdgeWorker {
       std::copy_n(work_.y + edge * harmonics, harmonics, &y_[e * harmonics]);
       x_[e] = work_.x + Offset(edges_[e].sender) * product_.inputs.packed_width;
     }
-    if (!pulls_) return;
+    if (!needs_adjoints_) return;
     for (AlignedVector<T>* sums : {&dx_, &dy_, &dh_}) std::fill_n(sums->begin(), sums->size() / kTile * count_, 0);
   }
 
   void take_panel(int receiver, const Product::Member& member, int channel, Offset column,
                   const Matrices<T>& matrices) {
     const int hidden = work_.hidden, offset = member.input_offset + channel;
-    const int first_harmonic = product_.strips[member.path.index].first_harmonic;
+    const int first_harmonic = product_.path_weights[member.path.index].first_harmonic;
     const Offset output = Offset(receiver) * product_.outputs.packed_width + member.path.output_offset + channel;
     T* weights = weights_.data();
     if (matrices.plain) {
@@ -94,10 +94,10 @@ class EdgeWorker {
           {count_, hidden, h_.data(), hidden, 1, matrices.plain + column * hidden, panel_, weights, panel_, false});
     }
     kernels_.sweep({&member.path, member.source.components(), member.source.channels, count_, x_, offset,
-                    &y_[first_harmonic], product_.harmonics, weights, pulls_,
-                    work_.g && !mixed_ ? work_.g + output : nullptr,
-                    work_.output && !mixed_ ? work_.output + output : nullptr, &dx_[offset],
-                    product_.inputs.packed_width, &dy_[first_harmonic * panel_ / 2]});
+                    &y_[first_harmonic], product_.harmonics, weights, needs_adjoints_,
+                    work_.g && !uvw_ ? work_.g + output : nullptr,
+                    work_.output && !uvw_ ? work_.output + output : nullptr, &dx_[offset], product_.inputs.packed_width,
+                    &dy_[first_harmonic * panel_ / 2]});
     for (int h = 0; work_.dh && h < hidden; h += panel_) {
       kernels_.multiply({count_, panel_, weights, panel_, 1, matrices.transposed + column * dh_width_ + h, dh_width_,
                          &dh_[h], dh_width_, true});
@@ -128,7 +128,7 @@ class EdgeWorker {
   const Product& product_;
   const cpu::Kernels<T>& kernels_;
   const Work<T> work_;
-  const bool mixed_, pulls_;
+  const bool uvw_, needs_adjoints_;
   const int panel_, dh_width_;
   std::atomic<bool>* locks_;  // of each sender's dx
   AlignedVector<T> h_, y_, weights_, dx_, dy_, dh_;

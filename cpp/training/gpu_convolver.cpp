@@ -15,12 +15,12 @@ using namespace cuda;
 constexpr size_t kMostRange = 1400;
 // The waves of blocks that go job by job. Their h should fit the second-level cache.
 constexpr size_t kLastWaves = 3;
-// Likewise for the mixing kernels, which aim at this many blocks for each multiprocessor.
-constexpr size_t kMostMixTiles = 16, kMixBlocks = 5;
+// Likewise for the uvw maps, which aim at this many blocks for each multiprocessor.
+constexpr size_t kMostUvwTiles = 16, kUvwBlocks = 5;
 // For each multiprocessor, of the kernels that move and clear rows.
-constexpr size_t kChoreBlocks = 16;
+constexpr size_t kRowBlocks = 16;
 
-enum class Mixing { expand, collapse, collapse_and_sum };
+enum class UvwStep { expand, collapse, collapse_and_sum };
 
 // Keeps the strings of options that are needed after the call that gave them.
 class Compiler {
@@ -53,11 +53,7 @@ struct Loaded {
         jobs(emitted.jobs),
         blocks(emitted.blocks),
         shared_bytes(emitted.shared_bytes) {
-    constexpr int kMostSharedBytes = 8;
-    for (const char* name : names) {
-      functions.push_back(module[name]);
-      check(driver().function_set(functions.back(), kMostSharedBytes, emitted.shared_bytes), "loading kernels");
-    }
+    for (const char* name : names) functions.push_back(module.function(name, shared_bytes));
   }
 
   Module module;
@@ -78,26 +74,26 @@ class GpuConvolver final : public Steps<T> {
         multiprocessors_(device.multiprocessors),
         can_launch_early_(can_launch_early(device)),
         context_(device.device),
-        held_(std::make_unique<Held>()) {
+        resources_(std::make_unique<Resources>()) {
     const Context::Scope scope(context_);
-    held_->rows.emplace(Loaded(emit_rows(product_, target_), compiler_,
-                               {"count_edges", "find_ends", "place_edges", "pack_and_clear", "unpack_rows"}));
-    held_->bad.grow(1);
-    *held_->bad.data() = {};
+    resources_->rows.emplace(Loaded(emit_rows(product_, target_), compiler_,
+                                    {"count_edges", "find_ends", "place_edges", "pack_and_clear", "unpack_rows"}));
+    resources_->bad.grow(1);
+    *resources_->bad.data() = {};
   }
 
-  ~GpuConvolver() override { destroy_within(context_, held_); }
+  ~GpuConvolver() override { destroy_within(context_, resources_); }
 
   void order(const freshet_edges& edges, const int64_t* senders, const int64_t* receivers) override {
     const Context::Scope scope(context_);
     stream_ = edges.stream;
     report_earlier_bad_edge();
     const EdgeOrder order = order_of(edges);
-    const std::vector<Handle>& functions = held_->rows->functions;
+    const std::vector<Handle>& functions = resources_->rows->functions;
     stream().clear(static_cast<char*>(edges.order), bytes_of(order));
     if (order.count == 0) return;
     const Extent by_edge{blocks_for(order.count, kBlockThreads)};
-    stream().launch(functions[0], by_edge, kBlockThreads, order, senders, receivers, held_->bad.data());
+    stream().launch(functions[0], by_edge, kBlockThreads, order, senders, receivers, resources_->bad.data());
     stream().launch(functions[1], {1}, kScanThreads, order);
     stream().launch(functions[2], by_edge, kBlockThreads, order, senders, receivers);
   }
@@ -111,41 +107,41 @@ class GpuConvolver final : public Steps<T> {
  private:
   using Steps<T>::product_;
 
-  struct Held {
-    std::optional<Loaded> rows, mix, edges[2][3];
+  struct Resources {
+    std::optional<Loaded> rows, uvw_maps, edges[2][3];
     PinnedArray<BadEdge> bad;
   };
 
   Stream stream() const { return Stream(stream_); }
 
   void report_earlier_bad_edge() {
-    BadEdge& bad = *held_->bad.data();
+    BadEdge& bad = *resources_->bad.data();
     if (!__atomic_load_n(&bad.found, __ATOMIC_ACQUIRE)) return;
     const BadEdge copy = bad;
     bad.found = 0;
     fail_bad_edge(copy, " in an earlier call on this GPU, whose result is NaN");
   }
 
-  Extent blocks_for_chores(const Chores<T>& chores) const {
+  Extent blocks_for_rows(const RowUpdates<T>& updates) const {
     size_t warps = 1;
-    for (const Move<T>& move : chores.moves)
-      warps = std::max(warps, move.rows * product_.layout(move.is_output).blocks.size());
-    for (const auto& span : chores.clears) warps = std::max(warps, blocks_for(span.count, 4 * kWarp));
-    return {std::min(blocks_for(warps, kBlockWarps), kChoreBlocks * multiprocessors_)};
+    for (const RowCopy<T>& copy : updates.copies)
+      warps = std::max(warps, copy.rows * product_.layout(copy.is_output).blocks.size());
+    for (const auto& span : updates.clears) warps = std::max(warps, blocks_for(span.count, 4 * kWarp));
+    return {std::min(blocks_for(warps, kBlockWarps), kRowBlocks * multiprocessors_)};
   }
 
-  void pack_and_clear(const Chores<T>& chores, const EdgeOrder& order) override {
-    stream().launch(held_->rows->functions[3], blocks_for_chores(chores), kBlockThreads, chores, order);
+  void pack_and_clear(const RowUpdates<T>& updates, const EdgeOrder& order) override {
+    stream().launch(resources_->rows->functions[3], blocks_for_rows(updates), kBlockThreads, updates, order);
     rows_are_ready_ = false;
   }
 
-  void unpack(const Chores<T>& chores) override {
-    stream().launch(held_->rows->functions[4], blocks_for_chores(chores), kBlockThreads, chores);
+  void unpack(const RowUpdates<T>& updates) override {
+    stream().launch(resources_->rows->functions[4], blocks_for_rows(updates), kBlockThreads, updates);
   }
 
-  const Loaded& edge_kernel(bool mixed, Order order) {
-    std::optional<Loaded>& kernel = held_->edges[mixed][int(order)];
-    if (!kernel) kernel.emplace(Loaded(emit_edges(product_, target_, mixed, order), compiler_, {"convolve_edges"}));
+  const Loaded& edge_kernel(bool uvw, Order order) {
+    std::optional<Loaded>& kernel = resources_->edges[uvw][int(order)];
+    if (!kernel) kernel.emplace(Loaded(emit_edges(product_, target_, uvw, order), compiler_, {"convolve_edges"}));
     return *kernel;
   }
 
@@ -160,7 +156,8 @@ class GpuConvolver final : public Steps<T> {
                     last_ranges);
   }
 
-  // These kernels read packed rows before they wait for the state. So a call's first one must not start early.
+  // With programmatic dependent launch. These kernels read packed rows before they wait for the previous kernel, so a
+  // call's first one is launched in the ordinary way.
   template <class... Arguments>
   void launch_on_state(Handle function, Extent blocks, Arguments... arguments) {
     if (can_launch_early_ && std::exchange(rows_are_ready_, true)) {
@@ -170,36 +167,36 @@ class GpuConvolver final : public Steps<T> {
     }
   }
 
-  void convolve_mixed(const Work<T>& all, Order order) override {
+  void convolve_uvw(const Work<T>& all, Order order) override {
     const Loaded& kernel = edge_kernel(true, order);
     const Jobs jobs = kernel.jobs[all.input];
     for_each_state(all, [&](const Work<T>& work) {
-      if (work.reads_state) launch_mix(Mixing::expand, work);
+      if (work.reads_state) launch_uvw(UvwStep::expand, work);
       launch_on_state(kernel.functions[0], {size_t(work.count) * jobs.count, 1, kernel.shared_bytes}, work, jobs, 0);
-      if (work.writes_state) launch_mix(work.dw ? Mixing::collapse_and_sum : Mixing::collapse, work);
+      if (work.writes_state) launch_uvw(work.dw ? UvwStep::collapse_and_sum : UvwStep::collapse, work);
     });
   }
 
-  void launch_mix(Mixing kind, const Work<T>& work) {
-    std::optional<Loaded>& kernels = held_->mix;
+  void launch_uvw(UvwStep kind, const Work<T>& work) {
+    std::optional<Loaded>& kernels = resources_->uvw_maps;
     if (!kernels)
       kernels.emplace(
-          Loaded(emit_mix(product_, target_), compiler_, {"expand_state", "collapse_state", "collapse_and_sum"}));
+          Loaded(emit_uvw_maps(product_, target_), compiler_, {"expand_state", "collapse_state", "collapse_and_sum"}));
     int channels = 0, components = 0;
-    for (const Mix& mix : product_.mixes) {
-      if (mix.input != work.input) continue;
-      channels = std::max(channels, mix.output.channels);
-      components = std::max(components, mix.output.components);
+    for (const UvwMap& map : product_.uvw_maps) {
+      if (map.input != work.input) continue;
+      channels = std::max(channels, map.output.channels);
+      components = std::max(components, map.output.components);
     }
-    const size_t side = target_.side, across = blocks_for(work.hidden, kSquares * side / kWarp);
+    const size_t side = target_.side, across = blocks_for(work.hidden, kWideTiles * side / kWarp);
     const size_t tiles = across * (work.state_columns / kWarp) * work.count / side;
-    const size_t rows = side * std::clamp<size_t>(tiles / (multiprocessors_ * kMixBlocks), 2, kMostMixTiles);
+    const size_t rows = side * std::clamp<size_t>(tiles / (multiprocessors_ * kUvwBlocks), 2, kMostUvwTiles);
     const Jobs jobs = kernels->jobs[work.input];
-    const unsigned matrix_bytes = (kSquares * side + 2) * side * sizeof(T);
+    const unsigned matrix_bytes = (kWideTiles * side + 2) * side * sizeof(T);
     const Extent blocks{across * blocks_for(size_t(work.count) * components, rows), size_t(jobs.count),
-                        kind == Mixing::collapse_and_sum ? kernels->shared_bytes : matrix_bytes};
+                        kind == UvwStep::collapse_and_sum ? kernels->shared_bytes : matrix_bytes};
     for (int first = 0; first < channels; first += target_.side)
-      launch_on_state(kernels->functions[int(kind)], blocks, work, MixLaunch{jobs.first, first, int(rows)});
+      launch_on_state(kernels->functions[int(kind)], blocks, work, UvwLaunch{jobs.first, first, int(rows)});
   }
 
   Target target_;
@@ -207,7 +204,7 @@ class GpuConvolver final : public Steps<T> {
   size_t multiprocessors_;
   bool can_launch_early_, rows_are_ready_ = false;
   Context context_;
-  std::unique_ptr<Held> held_;
+  std::unique_ptr<Resources> resources_;
   Handle stream_ = nullptr;
 };
 

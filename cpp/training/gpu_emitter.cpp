@@ -13,23 +13,23 @@ namespace {
 
 using namespace cuda;
 
-// With what alignment adds.
+// An EdgeJob in shared memory, with its padding.
 constexpr int kJobBytes = 512;
-// A strip's products with W take about as long as this many moments.
-constexpr int kStripCost = 10;
+// A panel's products with W take about as long as this many moments.
+constexpr int kPanelCost = 10;
 
 // What a thread's registers hold of float32, by Order. The figures are the best of a few on an H100.
 struct Budget {
-  int moments, features;  // the latter of the edges that a warp takes at once
+  int moments, features;  // the features are those of all edges that a warp takes at once
   int edges;              // that it takes at once, at most
   int warps;              // on a multiprocessor
 };
 constexpr Budget kBudgets[] = {{80, 12, kEdgeMultiple, 12}, {80, 10, 2, 8}, {64, 4, 2, 8}};
 
-Budget budget_for(const Target& target, bool mixed, Order order) {
+Budget budget_for(const Target& target, bool uvw, Order order) {
   Budget budget = kBudgets[int(order)];
   // A uvw path's moments are constants. Its groups are many, and more code would take long to compile.
-  if (mixed) budget = {INT_MAX, 10, 2, order == Order::forward && target.tensor_cores ? 16 : budget.warps};
+  if (uvw) budget = {INT_MAX, 10, 2, order == Order::forward && target.tensor_cores ? 16 : budget.warps};
   if (target.float64) budget = {budget.moments / 2, budget.features / 2, budget.edges, 8};
   return budget;
 }
@@ -39,7 +39,7 @@ std::string initialiser(const BlockPlace& block) {
               block.padded, "}");
 }
 
-std::string job_strip(int first_column, int stride, int channels, int first_channel) {
+std::string panel_of(int first_column, int stride, int channels, int first_channel) {
   return text("{", first_column + Offset(first_channel) * stride, ", ", stride, ", ",
               std::min(kWarp, channels - first_channel), "}");
 }
@@ -67,43 +67,42 @@ class Emitter : Source {
     return finish(0, 0);
   }
 
-  Emitted mix() && {
-    for (const Mix& mix : product_.mixes) {
-      for (int channel = 0; channel < mix.padded; channel += kWarp) {
-        add_job(mix.input, text("{", job_strip(mix.first_weight, mix.weight_stride, mix.channels, channel), ", ",
-                                mix.first_column + channel, ", ", mix.padded, ", ", initialiser(mix.output), "}"));
+  Emitted uvw_maps() && {
+    for (const UvwMap& map : product_.uvw_maps) {
+      for (int channel = 0; channel < map.padded; channel += kWarp) {
+        add_job(map.input, text("{", panel_of(map.first_weight, map.weight_stride, map.channels, channel), ", ",
+                                map.first_column + channel, ", ", map.padded, ", ", initialiser(map.output), "}"));
       }
     }
-    const int shared_bytes = write_squares(true, true, 0, product_.outputs.packed_width);
-    line("__device__ const MixJob kMixJobs[] = {", join(jobs_, ",\n"), "};");
-    include("training_mix");
+    const int shared_bytes = write_tiles(true, true, 0, product_.outputs.packed_width);
+    line("__device__ const UvwJob kUvwJobs[] = {", join(jobs_, ",\n"), "};");
+    include("training_uvw");
     return finish(shared_bytes, 0);
   }
 
-  Emitted edges(bool mixed, Order order) && {
+  Emitted edges(bool uvw, Order order) && {
     const bool forward = order == Order::forward, tangent = order == Order::tangent;
-    const Budget budget = budget_for(target_, mixed, order);
+    const Budget budget = budget_for(target_, uvw, order);
     int moments = 1, harmonics = 1, features = 1, components = 0;
-    for (const Convolution::Group& group : ordered_groups(mixed, budget)) {
+    for (const Convolution::Group& group : ordered_groups(uvw, budget)) {
       const Sweep sweep = sweep_for(group, budget);
-      add_edge_jobs(group, sweep, mixed);
-      moments = std::max(moments, mixed ? 0 : sweep.width * moments_of(group));
+      add_edge_jobs(group, sweep, uvw);
+      moments = std::max(moments, uvw ? 0 : sweep.width * moments_of(group));
       harmonics = std::max(harmonics, sweep.harmonics);
       features = std::max(features, sweep.at_once * sweep.width * (2 * group.input_degree + 1));
       for (const Convolution::Path& path : group.paths)
-        components = std::max(components, mixed || order == Order::backward ? 0 : path.output_components);
+        components = std::max(components, uvw || order == Order::backward ? 0 : path.output_components);
     }
     std::vector<std::string> names(groups_.size());
     for (const auto& [members, index] : groups_)
       line("struct ", names[index] = text("Group", index), " {\n", members, "};");
-    const int fours = (harmonics + 3) / 4, more_columns = 4 * fours + components * kWarp / kSlabRows;
-    const int shared_bytes =
-        write_squares(!(mixed && forward), mixed || !forward, more_columns, product_.outputs.width);
+    const int packs = (harmonics + 3) / 4, more_columns = 4 * packs + components * kWarp / kFragmentRows;
+    const int shared_bytes = write_tiles(!(uvw && forward), uvw || !forward, more_columns, product_.outputs.width);
     const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, budget.warps * kWarp / target_.threads());
-    line("constexpr bool kMixed = ", mixed, ", kForward = ", forward, ", kTangent = ", tangent, ";");
+    line("constexpr bool kUvw = ", uvw, ", kForward = ", forward, ", kTangent = ", tangent, ";");
     line("using Number = ", tangent ? "Dual<Real>" : "Real", ";");
     line("constexpr int kMostMoments = ", moments, ", kMostFeatures = ", features, ", kMostComponents = ", components,
-         ", kHarmonicFours = ", fours, ";");
+         ", kHarmonicPacks = ", packs, ";");
     line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs_, ",\n"), "};");
     include("training_edges");
     line("extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks, ")");
@@ -115,15 +114,15 @@ class Emitter : Source {
  private:
   // How a warp goes through a group's edges.
   struct Sweep {
-    int width;  // in strips of channels
+    int width;  // in panels of channels
     int first_harmonic, harmonics, at_once;
   };
 
-  int strips() const { return kSquares * target_.side / kWarp; }
-  const Strip& strip(const Convolution::Path& path) const { return product_.strips[path.index]; }
+  int panels() const { return kWideTiles * target_.side / kWarp; }
+  const PathWeights& weights_of(const Convolution::Path& path) const { return product_.path_weights[path.index]; }
 
   Sweep sweep_for(const Convolution::Group& group, const Budget& budget) const {
-    Sweep sweep{strips() / int(group.paths.size()), strip(group.paths[0]).first_harmonic, 0, budget.edges};
+    Sweep sweep{panels() / int(group.paths.size()), weights_of(group.paths[0]).first_harmonic, 0, budget.edges};
     const auto too_wide = [&] {
       return group.channels % (sweep.width * kWarp) != 0 || sweep.width * moments_of(group) > budget.moments;
     };
@@ -131,29 +130,29 @@ class Emitter : Source {
     while (sweep.at_once > 1 && sweep.at_once * sweep.width * (2 * group.input_degree + 1) > budget.features)
       sweep.at_once /= 2;
     for (const Convolution::Path& path : group.paths) {
-      sweep.harmonics =
-          std::max(sweep.harmonics, strip(path).first_harmonic + strip(path).harmonics - sweep.first_harmonic);
+      sweep.harmonics = std::max(sweep.harmonics,
+                                 weights_of(path).first_harmonic + weights_of(path).harmonics - sweep.first_harmonic);
     }
     return sweep;
   }
 
   // The slowest comes first, except with uvw paths, whose launches go by input block.
-  std::vector<Convolution::Group> ordered_groups(bool mixed, const Budget& budget) const {
-    std::vector<Convolution::Group> groups = group_paths(product_, mixed, strips(), budget.moments);
+  std::vector<Convolution::Group> ordered_groups(bool uvw, const Budget& budget) const {
+    std::vector<Convolution::Group> groups = group_paths(product_, uvw, panels(), budget.moments);
     const auto cost = [&](const Convolution::Group& group) {
-      return sweep_for(group, budget).width * (moments_of(group) + kStripCost * group.paths.size());
+      return sweep_for(group, budget).width * (moments_of(group) + kPanelCost * group.paths.size());
     };
-    if (!mixed) std::stable_sort(groups.begin(), groups.end(), [&](auto& a, auto& b) { return cost(a) > cost(b); });
+    if (!uvw) std::stable_sort(groups.begin(), groups.end(), [&](auto& a, auto& b) { return cost(a) > cost(b); });
     return groups;
   }
 
   // Groups that differ only in their places share their code. Returns its number.
-  size_t add_group(Convolution::Group group, const Sweep& sweep, bool mixed) {
+  size_t add_group(Convolution::Group group, const Sweep& sweep, bool uvw) {
     group.input_offset = 0;
     std::string outputs;
     int first = 0;
     for (Convolution::Path& path : group.paths) {
-      const int place = mixed ? 0 : strip(path).output - strip(group.paths[0]).output;
+      const int place = uvw ? 0 : weights_of(path).output - weights_of(group.paths[0]).output;
       outputs += text(" visit(PathOutput<", first, ", ", path.output_components, ", ", place, ">{});");
       first += path.output_components;
       path.output_offset = 0;
@@ -161,20 +160,20 @@ class Emitter : Source {
     std::string before = std::exchange(source_, "");
     line("  static constexpr int kWidth = ", sweep.width, ", kHarmonics = ", sweep.harmonics,
          ", kAtOnce = ", sweep.at_once, ";");
-    line("  static constexpr bool kIsPadded = ", !mixed && strip(group.paths[0]).channels < group.channels, ";");
+    line("  static constexpr bool kIsPadded = ", !uvw && weights_of(group.paths[0]).channels < group.channels, ";");
     line("  template <class Visit>\n  FRESHET_INLINE static void for_each_output(Visit visit) {", outputs, " }");
     write_paths(group, false,
-                [&](const Convolution::Path& path) { return strip(path).first_harmonic - sweep.first_harmonic; });
+                [&](const Convolution::Path& path) { return weights_of(path).first_harmonic - sweep.first_harmonic; });
     return groups_.emplace(std::exchange(source_, std::move(before)), groups_.size()).first->second;
   }
 
-  void add_edge_jobs(const Convolution::Group& group, const Sweep& sweep, bool mixed) {
-    const size_t code = add_group(group, sweep, mixed), columns = group.paths.size() * sweep.width * kWarp;
+  void add_edge_jobs(const Convolution::Group& group, const Sweep& sweep, bool uvw) {
+    const size_t code = add_group(group, sweep, uvw), columns = group.paths.size() * sweep.width * kWarp;
     for (int channel = 0; channel < group.channels; channel += sweep.width * kWarp) {
-      add_job(mixed ? strip(group.paths[0]).input : 0,
-              text("{", code, ", ", channel, ", ", group.input_offset + channel, ", ", strip(group.paths[0]).output,
-                   ", ", sweep.first_harmonic, ", ", sweep.harmonics, ", ", columns, ", ",
-                   job_strips(group, channel, sweep.width), "}"));
+      add_job(uvw ? weights_of(group.paths[0]).input : 0,
+              text("{", code, ", ", channel, ", ", group.input_offset + channel, ", ",
+                   weights_of(group.paths[0]).output, ", ", sweep.first_harmonic, ", ", sweep.harmonics, ", ", columns,
+                   ", ", job_panels(group, channel, sweep.width), "}"));
     }
   }
 
@@ -184,29 +183,29 @@ class Emitter : Source {
     jobs_.push_back(std::move(job));
   }
 
-  std::string job_strips(const Convolution::Group& group, int first_channel, int width) const {
-    std::vector<std::string> strips, outputs;
+  std::string job_panels(const Convolution::Group& group, int first_channel, int width) const {
+    std::vector<std::string> panels, outputs;
     for (const Convolution::Path& path : group.paths) {
-      const Strip& whole = strip(path);
+      const PathWeights& whole = weights_of(path);
       for (int channel = first_channel; channel < first_channel + width * kWarp; channel += kWarp) {
-        strips.push_back(job_strip(whole.first_column, whole.stride, whole.channels, channel));
+        panels.push_back(panel_of(whole.first_column, whole.stride, whole.channels, channel));
         const int first = channel * path.output_components,
                   end = std::min(channel + kWarp, whole.channels) * path.output_components;
         for (int i = first; i < end && outputs.size() < kWarp; i += kWarp) outputs.push_back(text(whole.output + i));
       }
     }
-    return text("{", join(strips, ", "), "}, ", outputs.size(), ", {", join(outputs, ", "), "}");
+    return text("{", join(panels, ", "), "}, ", outputs.size(), ", {", join(outputs, ", "), "}");
   }
 
-  // Returns the bytes of a block's shared memory, which has `more_columns` beside the squares.
-  int write_squares(bool matrix, bool narrow, int more_columns, int output_width) {
-    const int side = target_.side, squares = (matrix + 1) * kSquares + narrow;
-    const int bytes = (squares * side * side + (more_columns + 2) * side) * (target_.float64 ? 8 : 4) + kJobBytes;
+  // Returns the bytes of a block's shared memory, which has `more_columns` beside the tiles.
+  int write_tiles(bool matrix, bool narrow, int more_columns, int output_width) {
+    const int side = target_.side, tiles = (matrix + 1) * kWideTiles + narrow;
+    const int bytes = (tiles * side * side + (more_columns + 2) * side) * (target_.float64 ? 8 : 4) + kJobBytes;
     line("constexpr bool kHoldsMatrix = ", matrix, ", kHoldsNarrow = ", narrow, ";");
-    line("constexpr int kSide = ", side, ", kSquares = ", kSquares, ", kSharedBytes = ", bytes, ";");
+    line("constexpr int kTileSide = ", side, ", kWideTiles = ", kWideTiles, ", kSharedBytes = ", bytes, ";");
     line("constexpr int kInputWidth = ", product_.inputs.packed_width, ", kOutputWidth = ", output_width,
          ", kHarmonicWidth = ", product_.harmonics, ", kWeights = ", product_.weights, ";");
-    include(target_.tensor_cores ? "split_products" : "plain_products");
+    include(target_.tensor_cores ? "blocks/split_products" : "blocks/plain_products");
     return bytes;
   }
 
@@ -231,12 +230,12 @@ Target::Target(bool float64, int architecture, int shared_bytes)
       side(tensor_cores ? 64 : 32),
       shared_bytes(shared_bytes) {}
 
-int Target::threads() const { return side / kSlabRows * kWarp; }
+int Target::threads() const { return side / kFragmentRows * kWarp; }
 
 Emitted emit_rows(const Product& product, const Target& target) { return Emitter(product, target).rows(); }
-Emitted emit_mix(const Product& product, const Target& target) { return Emitter(product, target).mix(); }
-Emitted emit_edges(const Product& product, const Target& target, bool mixed, Order order) {
-  return Emitter(product, target).edges(mixed, order);
+Emitted emit_uvw_maps(const Product& product, const Target& target) { return Emitter(product, target).uvw_maps(); }
+Emitted emit_edges(const Product& product, const Target& target, bool uvw, Order order) {
+  return Emitter(product, target).edges(uvw, order);
 }
 
 size_t compile_all_kernels(const freshet_product& given, const freshet_options& options, int architecture,
@@ -244,10 +243,10 @@ size_t compile_all_kernels(const freshet_product& given, const freshet_options& 
   const Product product = plan_product(given, kWarp);
   const Target target(options.float64, architecture, shared_bytes);
   std::vector<Emitted> modules{emit_rows(product, target)};
-  if (!product.mixes.empty()) modules.push_back(emit_mix(product, target));
-  for (const bool mixed : {false, true}) {
+  if (!product.uvw_maps.empty()) modules.push_back(emit_uvw_maps(product, target));
+  for (const bool uvw : {false, true}) {
     for (const Order order : {Order::forward, Order::backward, Order::tangent}) {
-      if (!product.members[mixed].empty()) modules.push_back(emit_edges(product, target, mixed, order));
+      if (!product.members[uvw].empty()) modules.push_back(emit_edges(product, target, uvw, order));
     }
   }
   size_t size = 0;

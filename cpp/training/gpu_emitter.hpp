@@ -19,8 +19,8 @@ struct Target {
   int threads() const;
 };
 
-// The squares across a block's part of W.
-constexpr int kSquares = 2;
+// The tiles across a block's part of W.
+constexpr int kWideTiles = 2;
 
 struct Emitted {
   std::string source;
@@ -29,8 +29,8 @@ struct Emitted {
 };
 
 Emitted emit_rows(const Product& product, const Target& target);
-Emitted emit_edges(const Product& product, const Target& target, bool mixed, Order order);
-Emitted emit_mix(const Product& product, const Target& target);
+Emitted emit_edges(const Product& product, const Target& target, bool uvw, Order order);
+Emitted emit_uvw_maps(const Product& product, const Target& target);
 
 // Returns their size.
 size_t compile_all_kernels(const freshet_product& product, const freshet_options& options, int architecture,

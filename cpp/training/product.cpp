@@ -50,7 +50,7 @@ void check_path(const Product& product, const freshet_path& path) {
 void add_path(Product& product, const freshet_path& path) {
   const BlockPlace &input = product.inputs.blocks[path.input], &output = product.outputs.blocks[path.output];
   const int harmonics = 2 * path.edge_degree + 1, moments = input.components * harmonics;
-  const auto add_strip = [&](int first_component, int components, int first_column, int stride) {
+  const auto add_weights = [&](int first_component, int components, int first_column, int stride) {
     Tensor coupling{{input.components, harmonics, components}, {}};
     for (int entry = 0; entry < moments * components; ++entry) {
       const double value = path.coupling[entry / components * output.components + first_component + entry % components];
@@ -60,15 +60,15 @@ void add_path(Product& product, const freshet_path& path) {
     product.members[path.mixes != 0].push_back(
         {{input.padded, input.components / 2},
          input.packed_offset,
-         describe_path(coupling, int(product.strips.size()), output.packed_offset)});
-    product.strips.push_back(
+         describe_path(coupling, int(product.path_weights.size()), output.packed_offset)});
+    product.path_weights.push_back(
         {path.input, input.channels, path.first_harmonic, harmonics, first_column, stride, output.offset});
   };
-  if (!path.mixes) return add_strip(0, output.components, path.first_weight, path.weight_stride);
+  if (!path.mixes) return add_weights(0, output.components, path.first_weight, path.weight_stride);
   int& columns = product.state_columns[path.input];
-  product.mixes.push_back(
+  product.uvw_maps.push_back(
       {path.input, input.channels, input.padded, columns, path.first_weight, path.weight_stride, output});
-  for (int k = 0; k < output.components; ++k, columns += input.padded) add_strip(k, 1, columns, 1);
+  for (int k = 0; k < output.components; ++k, columns += input.padded) add_weights(k, 1, columns, 1);
 }
 
 }  // namespace
@@ -88,24 +88,25 @@ Product plan_product(const freshet_product& given, int panel) {
   }
   for (std::vector<Product::Member>& members : product.members) {
     const auto key = [&](const Product::Member& member) {
-      return std::pair(member.input_offset, product.strips[member.path.index].first_harmonic);
+      return std::pair(member.input_offset, product.path_weights[member.path.index].first_harmonic);
     };
     std::stable_sort(members.begin(), members.end(), [&](const auto& a, const auto& b) { return key(a) < key(b); });
   }
-  std::stable_sort(product.mixes.begin(), product.mixes.end(),
-                   [](const Mix& a, const Mix& b) { return a.input < b.input; });
+  std::stable_sort(product.uvw_maps.begin(), product.uvw_maps.end(),
+                   [](const UvwMap& a, const UvwMap& b) { return a.input < b.input; });
   return product;
 }
 
-std::vector<Convolution::Group> group_paths(const Product& product, bool mixed, int most_strips, int most_moments) {
+std::vector<Convolution::Group> group_paths(const Product& product, bool uvw, int most_panels, int most_moments) {
   std::vector<Convolution::Group> groups;
-  for (const Product::Member& member : product.members[mixed]) {
-    const Strip& strip = product.strips[member.path.index];
+  for (const Product::Member& member : product.members[uvw]) {
+    const PathWeights& weights = product.path_weights[member.path.index];
     // Scalars cost little to read again, and fewer paths over more channels have fewer harmonics to sum over lanes.
-    const bool widens = !mixed && member.source.degree == 0 && member.source.channels % (2 * product.panel) == 0;
-    const int most_paths = widens ? most_strips / 2 : most_strips;
+    const bool widens = !uvw && member.source.degree == 0 && member.source.channels % (2 * product.panel) == 0;
+    const int most_paths = widens ? most_panels / 2 : most_panels;
     join_group(groups, member.source, member.input_offset, member.path, [&](const Convolution::Group& group) {
-      const int span = strip.first_harmonic + strip.harmonics - product.strips[group.paths[0].index].first_harmonic;
+      const int span =
+          weights.first_harmonic + weights.harmonics - product.path_weights[group.paths[0].index].first_harmonic;
       return int(group.paths.size()) < most_paths && span <= kMaxHarmonics &&
              moments_of(group) + member.path.moments() <= most_moments;
     });

@@ -15,15 +15,15 @@ struct RowLayout {
   int width = 0, packed_width = 0;
 };
 
-// A weight for each channel of a block: what one of a group's paths multiplies by. Path::index finds it.
-struct Strip {
+// Where a path's weights are, one for each channel of its block. Path::index finds them.
+struct PathWeights {
   int input, channels, first_harmonic, harmonics;
   int first_column, stride;  // in W, or in the state
   int output;                // in the caller's rows
 };
 
 // The last step of a uvw path, from the state to the output.
-struct Mix {
+struct UvwMap {
   int input;
   int channels, padded, first_column;  // the state has `padded` columns for each of the output's components
   int first_weight, weight_stride;
@@ -33,8 +33,8 @@ struct Mix {
 struct Product {
   int panel, harmonics, weights;
   RowLayout inputs, outputs;
-  std::vector<Strip> strips;
-  std::vector<Mix> mixes;  // in the order of their inputs
+  std::vector<PathWeights> path_weights;
+  std::vector<UvwMap> uvw_maps;  // in the order of their inputs
   // By input block. Each has a state of its own, so that more receivers fit in it at once.
   std::vector<int> state_columns;
 
@@ -52,6 +52,6 @@ struct Product {
 Product plan_product(const freshet_product& product, int panel);
 
 // A group's harmonics lie within kMaxHarmonics columns of Y, from its first path's on.
-std::vector<Convolution::Group> group_paths(const Product& product, bool mixed, int most_strips, int most_moments);
+std::vector<Convolution::Group> group_paths(const Product& product, bool uvw, int most_panels, int most_moments);
 
 }  // namespace freshet::training

@@ -49,17 +49,17 @@ void sweep_vector(const training::PanelSweep<T>& sweep, int half) {
     const T* y = sweep.y + e * sweep.y_stride;
     Vector<T>& place = vectors(sweep.weights)[2 * e + half];
     const Vector<T> weight = place;
-    Vector<T> x[Features], dx[Features] = {}, pull{};
+    Vector<T> x[Features], dx[Features] = {}, weight_adjoint{};
     FRESHET_UNROLL
     for (int a = 0; a < Features; ++a) x[a] = vectors(sweep.x[e] + sweep.x_offset + a * sweep.stride)[half];
     for (int b = 0; sweep.output && b < harmonics; ++b) OneHarmonic::add(moments[b], weight, x, y + b);
-    if (!sweep.pulls) continue;
+    if (!sweep.needs_adjoints) continue;
     for (int b = 0; b < harmonics; ++b) {
       Vector<T> dy{};
-      pull += OneHarmonic::pull_back(adjoints[b], weight, x, y + b, dx, &dy);
+      weight_adjoint += OneHarmonic::pull_back(adjoints[b], weight, x, y + b, dx, &dy);
       vectors(sweep.dy)[e * sweep.y_stride + b] += dy;
     }
-    place = pull;
+    place = weight_adjoint;
     FRESHET_UNROLL
     for (int a = 0; a < Features; ++a)
       vectors(sweep.dx + Offset(e) * sweep.dx_stride + a * sweep.stride)[half] += dx[a];

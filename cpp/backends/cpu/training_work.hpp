@@ -28,8 +28,8 @@ struct PanelSweep {
   int x_offset;
   const T* y;  // [edge][y_stride]
   int y_stride;
-  T* weights;  // [edge][panel]; replaced by their derivatives if `pulls`
-  bool pulls;
+  T* weights;  // [edge][panel]; replaced by their derivatives if `needs_adjoints`
+  bool needs_adjoints;
   const T* g;  // null for ones
   T* output;   // or null
   T* dx;       // [edge][dx_stride]

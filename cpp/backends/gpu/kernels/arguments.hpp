@@ -11,6 +11,9 @@ namespace freshet::cuda {
 constexpr int kWarp = 32, kBlockWarps = 4, kBlockThreads = kWarp * kBlockWarps;
 constexpr int kScanThreads = 1024, kMotionThreads = 256;
 
+// The rows of a tile that one warp holds. See blocks/tile.hpp.
+constexpr int kFragmentRows = 16;
+
 // A block of a linear map computes up to this many atoms of one species, and channels of one component.
 constexpr int kMapRows = 64, kMapColumns = 64;
 

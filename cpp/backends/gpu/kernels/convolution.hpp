@@ -4,7 +4,7 @@
 // A generated Group gives its sizes, for_each_path(), and the coupling tensors as couple() and uncouple().
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 #include "math/harmonics.hpp"
 #include "math/moments.hpp"
 

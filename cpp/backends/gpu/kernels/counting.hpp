@@ -1,7 +1,7 @@
 // The parts of a counting sort.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 

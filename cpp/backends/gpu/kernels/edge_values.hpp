@@ -2,7 +2,7 @@
 // warp adds to an edge's adjoints, so their sums have a fixed order.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 #include "math/edge_values.hpp"
 
 namespace freshet::cuda {

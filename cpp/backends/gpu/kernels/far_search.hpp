@@ -3,8 +3,8 @@
 // depends only on the structure.
 #pragma once
 
+#include "backends/gpu/kernels/blocks/warp.hpp"
 #include "backends/gpu/kernels/dispersion_arguments.hpp"
-#include "backends/gpu/kernels/warp.hpp"
 
 namespace freshet::cuda {
 

@@ -1,7 +1,7 @@
 // Copies between a buffer's padded rows and the packed rows that domains exchange.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 

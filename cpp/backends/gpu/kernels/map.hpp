@@ -1,7 +1,7 @@
 // Linear maps. A block does one job for one run of atoms; each of its warps has 32 atoms and one panel of channels.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 

@@ -1,7 +1,7 @@
 // Molecular dynamics between two force calls. Each replica has a block.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 

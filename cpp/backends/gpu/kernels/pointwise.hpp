@@ -1,7 +1,7 @@
 // The cheap operators: gates, seeds, normalisation and sums over pairs.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 #include "math/pointwise.hpp"
 
 namespace freshet::cuda {

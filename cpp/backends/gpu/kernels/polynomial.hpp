@@ -1,7 +1,7 @@
 // The symmetric contraction: a thread holds one channel of one atom. The terms themselves are generated.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 

@@ -1,7 +1,7 @@
 // Turns the edges' adjoints into forces and virials.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 

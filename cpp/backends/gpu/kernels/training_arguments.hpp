@@ -6,15 +6,15 @@
 
 namespace freshet::cuda {
 
-constexpr int kSlabRows = 16, kMostStrips = 4;
+constexpr int kMostPanels = 4;
 
-// Those of one launch.
+// The jobs of one launch.
 struct Jobs {
   int first, count;
 };
 
 // 32 columns of W, of which the first `valid` exist; or of the state.
-struct JobStrip {
+struct Panel {
   int first_column, stride, valid;
 };
 
@@ -23,7 +23,7 @@ struct EdgeJob {
   int group, channel;
   int input, output;  // where that channel is in a packed row, and where the first path starts in a plain one
   int first_harmonic, harmonics, columns;
-  JobStrip strips[kMostStrips];
+  Panel panels[kMostPanels];
   int outputs, output_offsets[kWarp];  // the first few, to be fetched ahead
 };
 
@@ -33,19 +33,19 @@ struct PathOutput {
   static constexpr int kFirst = First, kComponents = Components, kPlace = Place;
 };
 
-// Of packed rows and plain ones.
+// The blocks and widths of a row, in the caller's layout and in the packed one.
 struct RowShape {
   int first_block, blocks, width, packed_width;
 };
 
-struct MixLaunch {
-  int first_job, first_channel;  // the latter of the output
+struct UvwLaunch {
+  int first_job, first_channel;  // the first channel is the output's
   int rows;                      // for each block
 };
 
 // 32 input channels of a uvw path.
-struct MixJob {
-  JobStrip weights;
+struct UvwJob {
+  Panel weights;
   int first_column, column_stride;  // in the state, and from one of the output's components to the next
   BlockPlace output;
 };

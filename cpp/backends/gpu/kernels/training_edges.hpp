@@ -1,26 +1,26 @@
 // The training convolution's work on edges. A block does one job for a range of them, and holds that job's columns
 // of W. For each tile, a warp makes its edges' weights h W, sweeps the edges, and puts the weights' derivatives
-// straight into dh and dW. So no weight leaves shared memory. Each warp has a stretch of the range to itself, so that
+// straight into dh and dW. So no weight leaves shared memory. Each warp has a share of the range to itself, so that
 // a receiver's moments stay in its registers from tile to tile.
 //
-// With kMixed, the range is one receiver's edges, and W is its state, which the previous kernel may still be using
-// when a block starts. The generated source defines kEdgeJobs.
+// With kUvw, the range is one receiver's edges, and W is its state, which the previous kernel may still be using
+// when a block starts (programmatic dependent launch). The generated source defines kEdgeJobs.
 #pragma once
 
-#include "backends/gpu/kernels/overlap.hpp"
+#include "backends/gpu/kernels/blocks/dependent_launch.hpp"
 #include "backends/gpu/kernels/training_sweep.hpp"
 
 namespace freshet::cuda {
 
 // Whether dW, or the state, is summed over tiles in registers. Without that, more blocks fit a multiprocessor.
-constexpr bool kSumsTiles = !(kMixed && kForward);
+constexpr bool kSumsTiles = !(kUvw && kForward);
 
 // A range's jobs start together, and so find its h in the cache. Only the `last` ranges go job by job, the slowest
 // first, so that all multiprocessors finish at about the same time.
-struct Assignment {
+struct BlockTask {
   int job, range;
 
-  FRESHET_INLINE Assignment(int jobs, int last) {
+  FRESHET_INLINE BlockTask(int jobs, int last) {
     const int early = gridDim.x / jobs - last, late = int(blockIdx.x) - early * jobs;
     job = late < 0 ? blockIdx.x % jobs : late / last;
     range = late < 0 ? blockIdx.x / jobs : early + late % last;
@@ -30,48 +30,49 @@ struct Assignment {
 template <class... Groups>
 class EdgeBlock {
  public:
-  FRESHET_INLINE EdgeBlock(const Work<Real>& work, Jobs jobs, Assignment own)
+  FRESHET_INLINE EdgeBlock(const Work<Real>& work, Jobs jobs, BlockTask own)
       : work_(work),
-        tile_(shared_memory<EdgeTile>()),
-        job_(tile_.job),
+        shared_(shared_memory<EdgeMemory, kSharedBytes>()),
+        job_(shared_.job),
         range_(own.range),
-        weighs_(kHoldsMatrix && (!kMixed || work.reads_state)),
-        sums_(kMixed ? work.writes_state : kPulls && work.dw),
+        reads_matrix_(kHoldsMatrix && (!kUvw || work.reads_state)),
+        sums_(kUvw ? work.writes_state : kAdjoints && work.dw),
         aligned_((work.hidden | work.hidden_stride) % 4 == 0 && is_aligned(work.h) && is_aligned(work.h_tangent) &&
                  is_aligned(work.dh)) {
-    if (kMixed) let_next_kernel_start();
+    if (kUvw) let_next_kernel_start();
     const Offset* starts = work.order.starts;
-    const int begin = kMixed ? int(starts[work.first + range_]) : 0;
-    const int end = int(starts[kMixed ? work.first + range_ + 1 : work.order.receivers]);
-    const int warps = kWarps * (kMixed ? 1 : gridDim.x / jobs.count), step = kMixed ? kEdgeMultiple : kWarpEdges;
-    stretch_ = (end - begin + warps * step - 1) / (warps * step) * step;
-    const int first = begin + (kMixed ? 0 : range_ * kWarps * stretch_);
+    const int begin = kUvw ? int(starts[work.first + range_]) : 0;
+    const int end = int(starts[kUvw ? work.first + range_ + 1 : work.order.receivers]);
+    const int warps = kTileWarps * (kUvw ? 1 : gridDim.x / jobs.count), step = kUvw ? kEdgeMultiple : kWarpEdges;
+    share_ = (end - begin + warps * step - 1) / (warps * step) * step;
+    const int first = begin + (kUvw ? 0 : range_ * kTileWarps * share_);
     // The shuffle tells the compiler that all lanes agree.
-    next_ = first + __shfl_sync(kAllLanes, warp_in_block(), 0) * stretch_;
-    end_ = min(next_ + stretch_, end);
-    stretch_ = min(stretch_, end - first);
+    next_ = first + __shfl_sync(kAllLanes, warp_in_block(), 0) * share_;
+    end_ = min(next_ + share_, end);
+    share_ = min(share_, end - first);
 
     const EdgeJob& job = kEdgeJobs[jobs.first + own.job];
     group_ = job.group;
-    squares_ = (job.columns + kSide - 1) / kSide;
-    static_assert(sizeof job <= kWarps * kWarp * sizeof(int));
+    tile_count_ = (job.columns + kTileSide - 1) / kTileSide;
+    static_assert(sizeof job <= kTileWarps * kWarp * sizeof(int));
     if (threadIdx.x < sizeof job / sizeof(int))
-      reinterpret_cast<int*>(&tile_.job)[threadIdx.x] = reinterpret_cast<const int*>(&job)[threadIdx.x];
+      reinterpret_cast<int*>(&shared_.job)[threadIdx.x] = reinterpret_cast<const int*>(&job)[threadIdx.x];
     look_ahead();
     __syncthreads();
   }
 
   FRESHET_INLINE void run() {
-    if (stretch_ <= 0) {
-      if (kMixed) wait_for_previous_kernel();
-      for (int s = 0; kMixed && sums_ && s < squares_; ++s) hand_over(s, {});
+    if (share_ <= 0) {
+      if (kUvw) wait_for_previous_kernel();
+      for (int s = 0; kUvw && sums_ && s < tile_count_; ++s) write_total(s, {});
       return;
     }
     fetch_rows(ahead_.edge - 1, 0);
-    if (kMixed && !kForward) wait_for_previous_kernel();
-    if (weighs_) matrix_units_ = tile_.load_matrix([&](int s, Slab& slab) { load_matrix(s, slab); });
-    Slab total[kSquares];
-    for (; stretch_ > 0; stretch_ -= kWarpEdges) {
+    if (kUvw && !kForward) wait_for_previous_kernel();
+    if (reads_matrix_)
+      matrix_scales_ = shared_.load_matrix([&](int s, Fragment& fragment) { load_matrix(s, fragment); });
+    Fragment total[kWideTiles];
+    for (; share_ > 0; share_ -= kWarpEdges) {
       advance();
       // The sweep is short of registers, so this comes after it if there is other work to hide the wait.
       if (!kHoldsNarrow) look_ahead();
@@ -80,13 +81,13 @@ class EdgeBlock {
       sweep<Groups...>();
       if (kHoldsNarrow) look_ahead();
       __syncwarp();
-      const Units pull_units = kHoldsNarrow ? take_pulls() : Units{};
+      const RowScales adjoint_scales = kHoldsNarrow ? propagate_adjoints() : RowScales{};
       const auto fetch_next = [&] { fetch_rows(run_.own.edge, kWarpEdges); };
-      if (kMixed && kForward) wait_for_previous_kernel();
-      sums_ ? add_to_total(total, pull_units, fetch_next) : fetch_next();
+      if (kUvw && kForward) wait_for_previous_kernel();
+      sums_ ? add_to_total(total, adjoint_scales, fetch_next) : fetch_next();
     }
     FRESHET_UNROLL
-    for (int s = 0; kSumsTiles && sums_ && s < kSquares; ++s) hand_over(s, total[s]);
+    for (int s = 0; kSumsTiles && sums_ && s < kWideTiles; ++s) write_total(s, total[s]);
   }
 
  private:
@@ -98,40 +99,40 @@ class EdgeBlock {
     GroupSweep<Group>(work_, run_).run();
   }
 
-  // Calls visit(place, how many of the four exist, aligned, stride, four) for a slab of W, or of the state.
+  // Calls visit(place, how many of the four exist, aligned, stride, four) for a fragment of W, or of the state.
   template <class Visit>
-  FRESHET_INLINE void for_each_in_matrix(int s, Slab& slab, Visit visit) const {
+  FRESHET_INLINE void for_each_in_matrix(int s, Fragment& fragment, Visit visit) const {
     FRESHET_UNROLL
-    for (int i = 0; i < kSide / kWarp; ++i) {
-      const JobStrip strip = job_.strips[s * kSide / kWarp + i];
-      const bool aligned = kMixed || (strip.stride == 1 && (kWeights | strip.first_column | strip.valid) % 4 == 0 &&
-                                      is_aligned(work_.w) && is_aligned(work_.dw));
+    for (int i = 0; i < kTileSide / kWarp; ++i) {
+      const Panel panel = job_.panels[s * kTileSide / kWarp + i];
+      const bool aligned = kUvw || (panel.stride == 1 && (kWeights | panel.first_column | panel.valid) % 4 == 0 &&
+                                    is_aligned(work_.w) && is_aligned(work_.dw));
       const auto take = [&](bool aligned) {
         FRESHET_UNROLL
         for (int j = 0; j < 4; ++j) {
           const int h = axis_row(j % 2), column = j / 2 * 16 + 4 * (lane() % 4);
-          const int count = h >= work_.hidden ? 0 : kMixed ? strip.valid : strip.valid - column;
+          const int count = h >= work_.hidden ? 0 : kUvw ? panel.valid : panel.valid - column;
           const Offset place =
-              kMixed ? (Offset(range_) * work_.state_columns + strip.first_column) * work_.hidden + h * kWarp + column
-                     : Offset(h) * kWeights + strip.first_column + column * strip.stride;
-          visit(place, count, aligned, strip.stride, slab.of[j % 2][2 * i + j / 2]);
+              kUvw ? (Offset(range_) * work_.state_columns + panel.first_column) * work_.hidden + h * kWarp + column
+                   : Offset(h) * kWeights + panel.first_column + column * panel.stride;
+          visit(place, count, aligned, panel.stride, fragment.of[j % 2][2 * i + j / 2]);
         }
       };
       by_alignment(aligned, take);
     }
   }
 
-  FRESHET_INLINE void load_matrix(int s, Slab& slab) const {
-    for_each_in_matrix(s, slab, [&](Offset place, int count, bool aligned, int stride, Four& four) {
-      four = load_some((kMixed ? work_.state : work_.w) + place, count, aligned, stride);
+  FRESHET_INLINE void load_matrix(int s, Fragment& fragment) const {
+    for_each_in_matrix(s, fragment, [&](Offset place, int count, bool aligned, int stride, Pack4& four) {
+      four = load_some((kUvw ? work_.state : work_.w) + place, count, aligned, stride);
     });
   }
 
   // The first part of a state replaces what was there.
-  FRESHET_INLINE void hand_over(int s, Slab slab) const {
-    for_each_in_matrix(s, slab, [&](Offset place, int count, bool aligned, int stride, const Four& four) {
-      if (!kMixed || adds_to_state_)
-        return add_some((kMixed ? work_.state : work_.dw) + place, four, count, aligned, stride);
+  FRESHET_INLINE void write_total(int s, Fragment fragment) const {
+    for_each_in_matrix(s, fragment, [&](Offset place, int count, bool aligned, int stride, const Pack4& four) {
+      if (!kUvw || adds_to_state_)
+        return add_some((kUvw ? work_.state : work_.dw) + place, four, count, aligned, stride);
       if (count > 0) four.store(work_.state + place);
     });
   }
@@ -150,17 +151,17 @@ class EdgeBlock {
         __ballot_sync(kAllLanes, __shfl_down_sync(kAllLanes, run_.own.receiver, 1) != run_.own.receiver);
     run_.lasts = lasts & (1 << run_.count) - 1;
     next_ += kWarpEdges;
-    // A new receiver's g is a long way off.
+    // The next receiver's g is unlikely to be in the cache.
     const unsigned coming = lasts >> kWarpEdges - 1 & (1 << kWarpEdges) - 1;
     const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, kWarpEdges - 1 + __ffs(coming));
-    if (kPulls && !kMixed && coming && receiver >= 0 && work_.plain_g && lane() < job_.outputs) {
+    if (kAdjoints && !kUvw && coming && receiver >= 0 && work_.plain_g && lane() < job_.outputs) {
       prefetch(work_.plain_g + Offset(receiver) * kOutputWidth + job_.output_offsets[lane()]);
     }
   }
 
-  // The edge of a lane's row in a slab, from lanes `first` on.
+  // The edge of a lane's row in a fragment, from lanes `first` on.
   FRESHET_INLINE static Offset edge_of(int half, int edges, int first) {
-    return __shfl_sync(kAllLanes, edges, first + Slab::row(kTangent ? 0 : half));
+    return __shfl_sync(kAllLanes, edges, first + Fragment::row(kTangent ? 0 : half));
   }
 
   FRESHET_INLINE void fetch_rows(int edges, int first) {
@@ -175,10 +176,10 @@ class EdgeBlock {
       const int harmonics = (!kTangent || y) && edge >= 0 ? job_.harmonics - lane() % 4 : 0;
       y += edge * kHarmonicWidth + job_.first_harmonic + lane() % 4;
       FRESHET_UNROLL
-      for (int i = 0; i < kHarmonicFours; ++i) y_[half][i] = 4 * i < harmonics ? __ldg(y + 4 * i) : 0;
+      for (int i = 0; i < kHarmonicPacks; ++i) y_[half][i] = 4 * i < harmonics ? __ldg(y + 4 * i) : 0;
     }
     by_alignment(aligned_, [&](bool aligned) {
-      h_.for_each([&](int half, int column, Four& four) {
+      h_.for_each([&](int half, int column, Pack4& four) {
         four = load_some(rows[half] + column, counts[half] - column, aligned);
       });
     });
@@ -186,72 +187,72 @@ class EdgeBlock {
 
   FRESHET_INLINE void make_weights() {
     FRESHET_UNROLL
-    for (int i = 0; i < 2 * kHarmonicFours; ++i)
-      tile_.own_harmonics(Slab::row(i % 2))[i / 2].of[lane() % 4] = y_[i % 2][i / 2];
-    const Units units = units_by_row(h_);
-    const Factor h(h_, units);
-    if (sums_) tile_.store_narrow(h, units);
+    for (int i = 0; i < 2 * kHarmonicPacks; ++i)
+      shared_.own_harmonics(Fragment::row(i % 2))[i / 2].of[lane() % 4] = y_[i % 2][i / 2];
+    const RowScales scales = row_scales(h_);
+    const Factor h(h_, scales);
+    if (sums_) shared_.store_narrow(h, scales);
 #pragma unroll 1
-    for (int s = 0; s < squares_; ++s) {
-      Slab weights;
-      if (weighs_) add_product<Over::rows>(weights, h, tile_.matrix(s), units * matrix_units_);
-      tile_.wide(s).store(weights);
+    for (int s = 0; s < tile_count_; ++s) {
+      Fragment weights;
+      if (reads_matrix_) add_product<Over::rows>(weights, h, shared_.matrix(s), scales * matrix_scales_);
+      shared_.wide(s).store(weights);
     }
   }
 
-  // The weights' derivatives go into dh, and are left as factors for dW. Returns their units.
-  FRESHET_INLINE Units take_pulls() {
-    const bool reaches_h = kPulls && work_.dh;
+  // The weights' derivatives go into dh, and are left as factors for dW. Returns their scales.
+  FRESHET_INLINE RowScales propagate_adjoints() {
+    const bool reaches_h = kAdjoints && work_.dh;
     if (!sums_ && !reaches_h) return {};
-    Largest largest;
+    RowMaxima largest;
 #pragma unroll 1
-    for (int s = 0; s < squares_; ++s) largest.include(tile_.wide(s).load());
-    const Units units = largest.by_row();
-    Slab dh;
+    for (int s = 0; s < tile_count_; ++s) largest.include(shared_.wide(s).load());
+    const RowScales scales = largest.by_row();
+    Fragment dh;
 #pragma unroll 1
-    for (int s = 0; s < squares_; ++s) {
-      const Factor pulls(tile_.wide(s).load(), units);
+    for (int s = 0; s < tile_count_; ++s) {
+      const Factor adjoints(shared_.wide(s).load(), scales);
       __syncwarp();
-      if (sums_) pulls.store(tile_.wide(s));
-      if (reaches_h) add_product<Over::columns>(dh, pulls, tile_.matrix(s), units * matrix_units_);
+      if (sums_) adjoints.store(shared_.wide(s));
+      if (reaches_h) add_product<Over::columns>(dh, adjoints, shared_.matrix(s), scales * matrix_scales_);
     }
     const Offset edges[] = {edge_of(0, run_.own.edge, 0), kTangent ? -1 : edge_of(1, run_.own.edge, 0)};
-    if (!reaches_h) return units;
+    if (!reaches_h) return scales;
     by_alignment(aligned_, [&](bool aligned) {
-      dh.for_each([&](int half, int h, const Four& four) {
+      dh.for_each([&](int half, int h, const Pack4& four) {
         add_some(work_.dh + edges[half] * work_.hidden_stride + h, four, edges[half] >= 0 ? work_.hidden - h : 0,
                  aligned);
       });
     });
-    return units;
+    return scales;
   }
 
-  template <class Meanwhile>
-  FRESHET_INLINE void add_to_total(Slab (&total)[kSquares], Units units, Meanwhile meanwhile) {
-    const Factor h = transposed(tile_.narrow(), tile_.share(units), units);
+  template <class Overlapped>
+  FRESHET_INLINE void add_to_total(Fragment (&total)[kWideTiles], RowScales scales, Overlapped overlapped) {
+    const Factor h = transposed(shared_.narrow(), shared_.share(scales), scales);
     FRESHET_UNROLL
-    for (int s = 0; s < kSquares; ++s) {
-      if (s > 0 && s >= squares_) break;
+    for (int s = 0; s < kWideTiles; ++s) {
+      if (s > 0 && s >= tile_count_) break;
       if (!kSumsTiles) total[s] = {};
-      add_product<Over::rows>(total[s], h, tile_.wide(s), units, [&] {
-        if (s == 0) meanwhile();
+      add_product<Over::rows>(total[s], h, shared_.wide(s), scales, [&] {
+        if (s == 0) overlapped();
       });
-      if (!kSumsTiles) hand_over(s, total[s]);
+      if (!kSumsTiles) write_total(s, total[s]);
     }
     adds_to_state_ = !kSumsTiles;
     __syncthreads();
   }
 
   const Work<Real>& work_;
-  EdgeTile& tile_;
+  EdgeMemory& shared_;
   const EdgeJob& job_;
-  int group_, range_, squares_, stretch_, next_, end_;
-  bool weighs_, sums_, aligned_, adds_to_state_ = false;
-  Units matrix_units_{};
-  // The coming tile's, which are on their way during this one.
+  int group_, range_, tile_count_, share_, next_, end_;
+  bool reads_matrix_, sums_, aligned_, adds_to_state_ = false;
+  RowScales matrix_scales_{};
+  // The next tile's edges, h and Y, which are prefetched during this one.
   SortedEdge ahead_;
-  Slab h_;
-  Real y_[2][kHarmonicFours];
+  Fragment h_;
+  Real y_[2][kHarmonicPacks];
   WarpRun run_;
 };
 

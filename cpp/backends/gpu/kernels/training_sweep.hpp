@@ -1,25 +1,25 @@
-// A warp's way through its edges of one tile, for one group of paths. Lanes take channels. It reads each edge's
-// weights from the wide squares, and leaves their derivatives in their place.
+// A warp's loop over its edges of one tile, for one group of paths. Lanes take channels. It reads each edge's
+// weights from the wide tiles, and leaves their derivatives in their place.
 //
-// The generated source defines kMixed, kForward and kTangent, and Number, which is Dual<Real> with kTangent. Then a
-// slab's second half has the tangents of its first. Derivatives go in the other way round, as dW needs them.
+// The generated source defines kUvw, kForward and kTangent, and Number, which is Dual<Real> with kTangent. Then a
+// fragment's second half has the tangents of its first. Derivatives swap the halves, as dW needs.
 #pragma once
 
-#include "backends/gpu/kernels/squares.hpp"
+#include "backends/gpu/kernels/training_tiles.hpp"
 #include "math/dual.hpp"
 #include "math/moments.hpp"
 
 namespace freshet::cuda {
 
-constexpr int kWarpEdges = kTangent ? kSlabRows / 2 : kSlabRows;
-constexpr bool kSumsOutput = !kMixed && (kForward || kTangent), kPulls = !kForward;
+constexpr int kWarpEdges = kTangent ? kFragmentRows / 2 : kFragmentRows;
+constexpr bool kSumsOutput = !kUvw && (kForward || kTangent), kAdjoints = !kForward;
 
-struct EdgeTile : Squares {
-  Four harmonics[kSide][kHarmonicFours];
+struct EdgeMemory : SharedTiles {
+  Pack4 harmonics[kTileSide][kHarmonicPacks];
   EdgeJob job;
-  Real outputs[kWarps][kSumsOutput ? kWarp * kMostComponents : 1];
+  Real outputs[kTileWarps][kSumsOutput ? kWarp * kMostComponents : 1];
 
-  FRESHET_INLINE Four* own_harmonics(int row) { return harmonics[kSlabRows * warp_in_block() + row]; }
+  FRESHET_INLINE Pack4* own_harmonics(int row) { return harmonics[kFragmentRows * warp_in_block() + row]; }
 };
 
 FRESHET_INLINE Real result_of(Real number) { return number; }
@@ -34,16 +34,6 @@ FRESHET_INLINE N number(Real value, [[maybe_unused]] Real tangent) {
   } else {
     return value;
   }
-}
-
-FRESHET_INLINE void prefetch(const Real* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
-// atomicAdd() would test which memory a computed address is in.
-FRESHET_INLINE void add_to(float* sum, float term) {
-  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(term));
-}
-FRESHET_INLINE void add_to(double* sum, double term) {
-  asm volatile("red.global.add.f64 [%0], %1;" ::"l"(sum), "d"(term));
 }
 
 // What a warp carries from tile to tile. All groups share these registers.
@@ -62,9 +52,9 @@ class GroupSweep {
   FRESHET_INLINE GroupSweep(const Work<Real>& work, WarpRun& run)
       : work_(work),
         run_(run),
-        tile_(shared_memory<EdgeTile>()),
-        input_(tile_.job.input + lane()),
-        first_harmonic_(tile_.job.first_harmonic) {}
+        shared_(shared_memory<EdgeMemory, kSharedBytes>()),
+        input_(shared_.job.input + lane()),
+        first_harmonic_(shared_.job.first_harmonic) {}
 
   FRESHET_INLINE void run() {
     for_each_sum([](Real carried, Number& sum) { sum = number(carried, carried); });
@@ -72,8 +62,8 @@ class GroupSweep {
     run_.started = true;
     for (int e = 0; e < run_.count;) {
       const int receiver = __shfl_sync(kAllLanes, run_.own.receiver, e);
-      if (kMixed || (kPulls && (!kTangent || work_.plain_g))) load_adjoints(receiver);
-      const unsigned lasts = kMixed ? 0 : run_.lasts >> e;
+      if (kUvw || (kAdjoints && (!kTangent || work_.plain_g))) load_adjoints(receiver);
+      const unsigned lasts = kUvw ? 0 : run_.lasts >> e;
       const int end = lasts ? e + __ffs(lasts) : run_.count;
 #pragma unroll 1
       for (; e < end; e += kAtOnce) take_edges(e);
@@ -84,7 +74,7 @@ class GroupSweep {
 
  private:
   static constexpr int kWidth = Group::kWidth, kFeatures = Group::kFeatures, kHarmonics = Group::kHarmonics;
-  static constexpr int kAtOnce = Group::kAtOnce, kStrips = Group::kPaths * kWidth, kLoads = kWidth * kFeatures;
+  static constexpr int kAtOnce = Group::kAtOnce, kPanels = Group::kPaths * kWidth, kLoads = kWidth * kFeatures;
 
   template <class Visit>
   FRESHET_INLINE void for_each_sum(Visit visit) {
@@ -115,27 +105,27 @@ class GroupSweep {
 
   template <class T>
   FRESHET_INLINE T* output_row(T* array, int receiver) const {
-    return row<kOutputWidth>(array + tile_.job.output, receiver);
+    return row<kOutputWidth>(array + shared_.job.output, receiver);
   }
 
   FRESHET_INLINE static constexpr int input_offset(int i) {
     return i % kFeatures * Group::kChannels + i / kFeatures * kWarp;
   }
 
-  FRESHET_INLINE int channels_in(int v) const { return Group::kIsPadded ? tile_.job.strips[v].valid : kWarp; }
+  FRESHET_INLINE int channels_in(int v) const { return Group::kIsPadded ? shared_.job.panels[v].valid : kWarp; }
 
   // Lanes of padding repeat the last channel. Their features and weights are 0.
   FRESHET_INLINE void load_adjoints(int receiver) {
     const Real* first = output_row(work_.plain_g, receiver);
     FRESHET_UNROLL
     for (int v = 0; v < kWidth; ++v) {
-      const int channel = tile_.job.channel + v * kWarp + min(lane(), channels_in(v) - 1);
+      const int channel = shared_.job.channel + v * kWarp + min(lane(), channels_in(v) - 1);
       Real g[Group::kOutputs];
       Group::for_each_output([&](auto output) {
         using O = decltype(output);
         FRESHET_UNROLL
         for (int k = 0; k < O::kComponents; ++k)
-          g[O::kFirst + k] = kMixed ? 1 : __ldg(first + channel * O::kComponents + (O::kPlace + k));
+          g[O::kFirst + k] = kUvw ? 1 : __ldg(first + channel * O::kComponents + (O::kPlace + k));
       });
       Group::uncouple(g, adjoints_[v]);
     }
@@ -150,7 +140,7 @@ class GroupSweep {
       for (int m = 0; m < Group::kMoments; ++m) moments[m] = result_of(sums_[v][m]), sums_[v][m] = 0;
       Group::couple(moments, outputs);
       if (kTangent && !work_.plain_output) continue;
-      const int channel = tile_.job.channel + v * kWarp;
+      const int channel = shared_.job.channel + v * kWarp;
       Group::for_each_output([&](auto output) {
         using O = decltype(output);
         add_components<O::kComponents>(first + channel * O::kComponents + O::kPlace, outputs + O::kFirst,
@@ -162,7 +152,7 @@ class GroupSweep {
   // A lane has one channel's. They pass through shared memory, so that lanes add to neighbouring entries.
   template <int kComponents>
   FRESHET_INLINE void add_components(Real* sums, const Real* components, int channels) {
-    Real* passing = tile_.outputs[warp_in_block()];
+    Real* passing = shared_.outputs[warp_in_block()];
     if constexpr (kComponents > 1) {
       __syncwarp();
       FRESHET_UNROLL
@@ -207,7 +197,7 @@ class GroupSweep {
     for (int e = 0; e < kAtOnce; ++e) {
       Number dy[kHarmonics] = {};
       take_edge(first + e, x + e * kLoads, dx[e], dy);
-      if constexpr (kPulls) {
+      if constexpr (kAdjoints) {
         senders[e] = __shfl_sync(kAllLanes, run_.own.sender, first + e);
         FRESHET_UNROLL
         for (int b = 0; b < kHarmonics; ++b) shares[e % kTogether * kHarmonics + b] = result_of(dy[b]);
@@ -217,7 +207,7 @@ class GroupSweep {
         dy_sums[e] = warp_sums(shares);
       }
     }
-    if (kPulls && work_.dx) {
+    if (kAdjoints && work_.dx) {
       FRESHET_UNROLL
       for (int i = 0; i < kAtOnce * kLoads; ++i) {
         add_to(input_row(work_.dx, senders[i / kLoads]) + input_offset(i % kLoads),
@@ -225,7 +215,7 @@ class GroupSweep {
       }
     }
     FRESHET_UNROLL
-    for (int e = kTogether - 1; kPulls && e < kAtOnce; e += kTogether) {
+    for (int e = kTogether - 1; kAdjoints && e < kAtOnce; e += kTogether) {
       if (work_.dy && (index | edges[e]) >= 0)
         add_to(row<kHarmonicWidth>(work_.dy + (first_harmonic_ + index % kHarmonics), edges[e]), dy_sums[e]);
     }
@@ -233,18 +223,18 @@ class GroupSweep {
 
   FRESHET_INLINE void take_edge(int e, const Number* x, Number* dx, Number* dy) {
     constexpr int kToTangent = kTangent ? kWarpEdges : 0;
-    Number y[(kHarmonics + 3) / 4 * 4], weights[kStrips];
+    Number y[(kHarmonics + 3) / 4 * 4], weights[kPanels];
     FRESHET_UNROLL
     for (int b = 0; b < kHarmonics; b += 4) {
-      const Four values = tile_.own_harmonics(e)[b / 4], tangents = tile_.own_harmonics(e + kToTangent)[b / 4];
+      const Pack4 values = shared_.own_harmonics(e)[b / 4], tangents = shared_.own_harmonics(e + kToTangent)[b / 4];
       for (int i = 0; i < 4; ++i) y[b + i] = number(values.of[i], tangents.of[i]);
     }
-    const auto place = [first = tile_.wide(0).own(e, lane())](int s) {
-      return first + s * kWarp / kSide * kSide * kSide + s * kWarp % kSide;
+    const auto place = [first = shared_.wide(0).own(e, lane())](int s) {
+      return first + s * kWarp / kTileSide * kTileSide * kTileSide + s * kWarp % kTileSide;
     };
     FRESHET_UNROLL
-    for (int s = 0; s < kStrips; ++s)
-      weights[s] = kHoldsMatrix ? number(*place(s), place(s)[kToTangent * kSide]) : Number(0);
+    for (int s = 0; s < kPanels; ++s)
+      weights[s] = kHoldsMatrix ? number(*place(s), place(s)[kToTangent * kTileSide]) : Number(0);
     Group::for_each_path([&](auto path) {
       using P = decltype(path);
       FRESHET_UNROLL
@@ -253,10 +243,10 @@ class GroupSweep {
         if constexpr (kSumsOutput)
           P::add(sums_[v] + P::kFirstMoment, weights[s], x + v * kFeatures, y + P::kFirstHarmonic);
         if constexpr (kHoldsNarrow) {
-          const Number pull = P::pull_back(adjoints_[v] + P::kFirstMoment, weights[s], x + v * kFeatures,
-                                           y + P::kFirstHarmonic, dx + v * kFeatures, dy + P::kFirstHarmonic);
-          *place(s) = result_of(pull);
-          if constexpr (kTangent) place(s)[kToTangent * kSide] = value_of(pull);
+          const Number weight_adjoint = P::pull_back(adjoints_[v] + P::kFirstMoment, weights[s], x + v * kFeatures,
+                                                     y + P::kFirstHarmonic, dx + v * kFeatures, dy + P::kFirstHarmonic);
+          *place(s) = result_of(weight_adjoint);
+          if constexpr (kTangent) place(s)[kToTangent * kTileSide] = value_of(weight_adjoint);
         }
       }
     });
@@ -264,7 +254,7 @@ class GroupSweep {
 
   const Work<Real>& work_;
   WarpRun& run_;
-  EdgeTile& tile_;
+  EdgeMemory& shared_;
   const int input_, first_harmonic_;
   Number sums_[kWidth][Group::kMoments] = {};
   Real adjoints_[kWidth][Group::kMoments] = {};

@@ -98,6 +98,14 @@ class Module {
     return function;
   }
 
+  // A function that may be launched with this much dynamic shared memory.
+  Handle function(const char* name, int shared_bytes) const {
+    constexpr int kMostSharedBytes = 8;
+    const Handle function = (*this)[name];
+    check(driver().function_set(function, kMostSharedBytes, shared_bytes), "loading kernels");
+    return function;
+  }
+
  private:
   Owned<&Driver::module_unload> handle_;
 };
@@ -136,7 +144,7 @@ class Stream {
           "starting a kernel");
   }
 
-  // The kernel may start before the previous one ends. See kernels/overlap.hpp.
+  // The kernel may start before the previous one ends. See kernels/blocks/dependent_launch.hpp.
   template <class... Arguments>
   void launch_early(Handle function, Extent blocks, unsigned threads, Arguments... arguments) const {
     constexpr LaunchAttribute kMayOverlap{6, {1}};  // programmatic stream serialization

@@ -6,19 +6,19 @@
 namespace freshet::training {
 
 template <class T>
-class Mixer {
+class UvwMapper {
  public:
-  Mixer(const Product& product, const Mix& mix, const cpu::Kernels<T>& kernels, const Work<T>& work)
+  UvwMapper(const Product& product, const UvwMap& map, const cpu::Kernels<T>& kernels, const Work<T>& work)
       : product_(product),
-        mix_(mix),
+        map_(map),
         kernels_(kernels),
-        depth_(mix.padded * work.hidden),
+        depth_(map.padded * work.hidden),
         state_width_(Offset(work.state_columns) * work.hidden),
-        matrix_(work.output ? size_t(depth_) * mix.output.padded : 0),
-        transposed_(work.reads_state ? size_t(depth_) * mix.output.channels : 0),
-        derivative_(work.dw ? size_t(depth_) * mix.output.channels : 0) {
+        matrix_(work.output ? size_t(depth_) * map.output.padded : 0),
+        transposed_(work.reads_state ? size_t(depth_) * map.output.channels : 0),
+        derivative_(work.dw ? size_t(depth_) * map.output.channels : 0) {
     for_each_weight(work.hidden, [&](Offset weight, Offset row, Offset channel) {
-      if (work.output) matrix_[row * mix.output.padded + channel] = work.w[weight];
+      if (work.output) matrix_[row * map.output.padded + channel] = work.w[weight];
       if (work.reads_state) transposed_[channel * depth_ + row] = work.w[weight];
     });
   }
@@ -26,7 +26,7 @@ class Mixer {
   // state = g W^T
   void expand(const Work<T>& work) const {
     for_each_panel(work, [&](const T* g, T* state, int column) {
-      kernels_.multiply({work.count, mix_.output.channels, g, product_.outputs.packed_width, 1, &transposed_[column],
+      kernels_.multiply({work.count, map_.output.channels, g, product_.outputs.packed_width, 1, &transposed_[column],
                          depth_, state, state_width_, false});
     });
   }
@@ -34,7 +34,7 @@ class Mixer {
   // dW += state^T g, which finish() hands over.
   void derive(const Work<T>& work) {
     for_each_panel(work, [&](const T* g, T* state, int column) {
-      kernels_.multiply({mix_.output.channels, work.count, g, 1, product_.outputs.packed_width, state, state_width_,
+      kernels_.multiply({map_.output.channels, work.count, g, 1, product_.outputs.packed_width, state, state_width_,
                          &derivative_[column], depth_, true});
     });
   }
@@ -47,10 +47,10 @@ class Mixer {
 
   // output += state W, for some of the state's receivers.
   void collapse(const Work<T>& work, int begin, int end) const {
-    for (int k = 0; k < mix_.output.components; ++k) {
-      for (int channel = 0; channel < mix_.output.padded; channel += product_.panel) {
+    for (int k = 0; k < map_.output.components; ++k) {
+      for (int channel = 0; channel < map_.output.padded; channel += product_.panel) {
         kernels_.multiply({end - begin, depth_, state(work, k) + begin * state_width_, state_width_, 1,
-                           &matrix_[channel], mix_.output.padded,
+                           &matrix_[channel], map_.output.padded,
                            work.output + output_place(work.first + begin, k) + channel, product_.outputs.packed_width,
                            true});
       }
@@ -59,17 +59,17 @@ class Mixer {
 
  private:
   T* state(const Work<T>& work, int k) const {
-    return work.state + Offset(mix_.first_column + k * mix_.padded) * work.hidden;
+    return work.state + Offset(map_.first_column + k * map_.padded) * work.hidden;
   }
 
   Offset output_place(int receiver, int k) const {
-    return Offset(receiver) * product_.outputs.packed_width + mix_.output.packed_offset + k * mix_.output.padded;
+    return Offset(receiver) * product_.outputs.packed_width + map_.output.packed_offset + k * map_.output.padded;
   }
 
   template <class Visit>
   void for_each_panel(const Work<T>& work, Visit visit) const {
     for (int column = 0; column < depth_; column += product_.panel) {
-      for (int k = 0; k < mix_.output.components; ++k)
+      for (int k = 0; k < map_.output.components; ++k)
         visit(work.g + output_place(work.first, k), state(work, k) + column, column);
     }
   }
@@ -79,16 +79,16 @@ class Mixer {
   void for_each_weight(int hidden, Visit visit) const {
     const int panel = product_.panel;
     for (Offset h = 0; h < hidden; ++h) {
-      for (Offset u = 0; u < mix_.channels; ++u) {
-        const Offset first = h * product_.weights + mix_.first_weight + u * mix_.weight_stride;
-        for (int w = 0; w < mix_.output.channels; ++w)
+      for (Offset u = 0; u < map_.channels; ++u) {
+        const Offset first = h * product_.weights + map_.first_weight + u * map_.weight_stride;
+        for (int w = 0; w < map_.output.channels; ++w)
           visit(first + w, (u / panel * hidden + h) * panel + u % panel, w);
       }
     }
   }
 
   const Product& product_;
-  const Mix& mix_;
+  const UvwMap& map_;
   const cpu::Kernels<T>& kernels_;
   int depth_;
   Offset state_width_;

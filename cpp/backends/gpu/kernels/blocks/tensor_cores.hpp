@@ -1,7 +1,7 @@
-// The instructions for matrices of float16, from Ampere on. A word holds a pair of them.
+// Tensor-core instructions for float16: mma from Ampere on, and wgmma on Hopper. A word holds two float16.
 #pragma once
 
-#include "backends/gpu/kernels/warp.hpp"
+#include "backends/gpu/kernels/blocks/memory.hpp"
 
 namespace freshet::cuda {
 
@@ -17,12 +17,17 @@ FRESHET_INLINE void unpair(unsigned pair, float& first, float& second) {
       : "r"(pair));
 }
 
+// Rounds two numbers to float16, and then what that left out.
+FRESHET_INLINE void split_pair(float first, float second, unsigned& high, unsigned& low) {
+  float first_high, second_high;
+  unpair(high = nearest_pair(first, second), first_high, second_high);
+  low = nearest_pair(first - first_high, second - second_high);
+}
+
 FRESHET_INLINE unsigned pair_product(unsigned a, unsigned b) {
   asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
-
-FRESHET_INLINE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }
 
 // Four 8 x 8 matrices. Each lane gives the address of one of their rows.
 template <bool kTransposed>
@@ -40,7 +45,7 @@ FRESHET_INLINE void load_matrices(unsigned (&words)[4], unsigned address) {
 #undef FRESHET_LOAD
 }
 
-// Four of them, of 128 bytes each, in two pairs. The strides are in bytes.
+// Four 8 x 8 matrices, of 128 bytes each, in two pairs. The strides are in bytes.
 FRESHET_INLINE void store_matrices(const unsigned (&words)[4], char* first, int next_matrix, int next_pair) {
 #if __CUDA_ARCH__ >= 900
   const unsigned address =

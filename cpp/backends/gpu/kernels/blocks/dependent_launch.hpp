@@ -1,4 +1,5 @@
-// From sm_90 on, a kernel's first blocks can prepare while the previous kernel's last ones finish.
+// Programmatic dependent launch, from sm_90 on: a kernel that Stream::launch_early() starts can set itself up while the
+// previous kernel's last blocks finish.
 #pragma once
 
 #include "backends/gpu/kernels/arguments.hpp"
