@@ -5,7 +5,7 @@
 namespace freshet {
 namespace {
 
-void require(bool condition, const char* problem) {
+void require_consistent(bool condition, const char* problem) {
   if (!condition) fail(FRESHET_BAD_ARGUMENT, "The domain is inconsistent: ", problem, ".");
 }
 
@@ -13,15 +13,16 @@ void check(const Points& points, bool can_exchange) {
   for (int p = 0; p < int(points.numbers.size()); ++p) {
     if (points.left_out(p)) continue;
     const int original = points.originals[p];
-    require(original >= 0 && original <= p && points.originals[original] == original && !points.left_out(original),
-            "a point's original is not the first of its atom");
-    require(p >= points.owned || original == p, "an atom is owned twice");
-    require(p < points.owned || original != p || can_exchange, "a ghost has no owner");
+    require_consistent(
+        original >= 0 && original <= p && points.originals[original] == original && !points.left_out(original),
+        "a point's original is not the first of its atom");
+    require_consistent(p >= points.owned || original == p, "an atom is owned twice");
+    require_consistent(p < points.owned || original != p || can_exchange, "a ghost has no owner");
   }
   std::vector<bool> exported(points.owned);
   for (const int atom : points.exports) {
-    require(atom >= 0 && atom < points.owned && !points.left_out(atom) && !exported[atom],
-            "an export is not an owned atom, or is listed twice");
+    require_consistent(atom >= 0 && atom < points.owned && !points.left_out(atom) && !exported[atom],
+                       "an export is not an owned atom, or is listed twice");
     exported[atom] = true;
   }
 }
@@ -29,8 +30,9 @@ void check(const Points& points, bool can_exchange) {
 }  // namespace
 
 Domain::Domain(const freshet_domain& domain, size_t entry_size) : entry_size_(entry_size) {
-  require(domain.owned >= 0 && domain.owned <= domain.points, "it owns more atoms than it has points");
-  require(domain.export_count >= 0 && domain.export_count <= domain.owned, "it exports more atoms than it owns");
+  require_consistent(domain.owned >= 0 && domain.owned <= domain.points, "it owns more atoms than it has points");
+  require_consistent(domain.export_count >= 0 && domain.export_count <= domain.owned,
+                     "it exports more atoms than it owns");
   points_ = {int(domain.owned),
              {domain.numbers, domain.numbers + domain.points},
              {domain.originals, domain.originals + domain.points},

@@ -8,11 +8,6 @@
 
 namespace freshet {
 
-template <class V, class T>
-FRESHET_INLINE V& channels_at(T* address) {
-  return *reinterpret_cast<V*>(address);
-}
-
 // The rows of a table of `columns` columns that an edge's spline reads.
 template <class V, class T>
 FRESHET_INLINE void load_spline_rows(const Operands<T>& operands, int row, int columns, int column, V* rows) {
@@ -83,7 +78,7 @@ struct Activating {
   FRESHET_INLINE void apply(const Operands<T>& operands, const HeldEdge<0, T>& edge, int c, Activate activate,
                             V* adjoints) const {
     V sum{}, slope{};
-    if (has_input) sum = channels_at<V>(operands.input[edge.row] + c);
+    if (has_input) sum = channels_at<V>(operands.inputs[0][edge.row] + c);
     if (tabulated) {
       V rows[kSplineOrder];
       load_spline_rows(operands, edge.point.row, channels, c, rows);
@@ -93,7 +88,7 @@ struct Activating {
     const Sloped<V> result = activate(sum);
     if constexpr (Backward) {
       const V adjoint = channels_at<V>(operands.output_adjoint[edge.row] + c) * result.slope;
-      if (has_input) write(channels_at<V>(operands.input_adjoint[edge.row] + c), adjoint, operands.accumulate);
+      if (has_input) write(channels_at<V>(operands.input_adjoints[0][edge.row] + c), adjoint, operands.accumulate[0]);
       adjoints[0] += adjoint * slope;
     } else {
       channels_at<V>(operands.output[edge.row] + c) = result.value;
@@ -113,7 +108,7 @@ struct Gathering {
     V sums[kCount] = {};
     for (int row = rows.begin; row < rows.end; ++row) {
       const HeldEdge<L, T> edge(operands, row);
-      const V input = channels_at<V>(operands.input[row] + c);
+      const V input = channels_at<V>(operands.inputs[0][row] + c);
       FRESHET_UNROLL
       for (int b = 0; b < kCount; ++b) sums[b] += edge.harmonics[b] * input;
     }
@@ -127,7 +122,7 @@ struct Gathering {
     const T* of_sums = operands.output_adjoint[receiver] + c;
     V of_input = channels_at<const V>(of_sums);
     if constexpr (L > 0) {
-      const V input = channels_at<V>(operands.input[edge.row] + c);
+      const V input = channels_at<V>(operands.inputs[0][edge.row] + c);
       FRESHET_UNROLL
       for (int b = 1; b < edge.kHarmonics; ++b) {
         const V of_sum = channels_at<const V>(of_sums + b * channels);
@@ -135,7 +130,7 @@ struct Gathering {
         adjoints[b] += input * of_sum;
       }
     }
-    write(channels_at<V>(operands.input_adjoint[edge.row] + c), of_input, operands.accumulate);
+    write(channels_at<V>(operands.input_adjoints[0][edge.row] + c), of_input, operands.accumulate[0]);
   }
 };
 
@@ -187,7 +182,7 @@ struct Projection {
     constexpr int kCount = (L + 1) * (L + 1);
     V tensor[kCount], tensor_adjoint[kCount] = {};
     FRESHET_UNROLL
-    for (int b = 0; b < kCount; ++b) tensor[b] = channels_at<V>(operands.input[receiver] + b * channels + c);
+    for (int b = 0; b < kCount; ++b) tensor[b] = channels_at<V>(operands.inputs[0][receiver] + b * channels + c);
     for (int row = rows.begin; row < rows.end; ++row) {
       if constexpr (Backward) {
         V adjoints[kCount] = {};
@@ -199,8 +194,8 @@ struct Projection {
     }
     FRESHET_UNROLL
     for (int b = 0; b < (Backward ? kCount : 0); ++b) {
-      write(channels_at<V>(operands.input_adjoint[receiver] + b * channels + c), tensor_adjoint[b],
-            operands.accumulate);
+      write(channels_at<V>(operands.input_adjoints[0][receiver] + b * channels + c), tensor_adjoint[b],
+            operands.accumulate[0]);
     }
   }
 };

@@ -53,6 +53,8 @@ struct EdgeRows {
   int capacity;
 };
 
+constexpr int kMostInputs = 3;
+
 template <class T>
 struct Operands {
   int first, count;
@@ -61,17 +63,23 @@ struct Operands {
   Edges<T> edges;
   EdgeRows<T> edge_rows;
 
-  Rows<T> input, output, divisor, input_adjoint, output_adjoint, divisor_adjoint;
+  Rows<T> inputs[kMostInputs], output, input_adjoints[kMostInputs], output_adjoint;
   // If deterministic, where a convolution adds instead: a row's coarse ExactParts, and then its fine ones.
   Rows<double> exact_input_adjoint;
-  // Whether to add to the result, which is `output` or `input_adjoint`, and to `divisor_adjoint`.
-  bool accumulate, accumulate_divisor;
+  // Whether to add to each result in place of setting it. The results are the output, or the inputs' adjoints.
+  bool accumulate[kMostInputs];
 
   const T* weights;
   RadialTable<T> table;
 
   FRESHET_INLINE Span rows_of(int receiver) const { return edge_rows.spans[receiver - first]; }
 };
+
+// V is one channel or a vector of them.
+template <class V, class T>
+FRESHET_INLINE V& channels_at(T* address) {
+  return *reinterpret_cast<V*>(address);
+}
 
 template <class T, class V>
 FRESHET_INLINE void write(T& place, V value, bool accumulate) {

@@ -4,11 +4,16 @@
 #ifdef __CUDACC_RTC__
 #define FRESHET_INLINE __device__ __forceinline__
 #define FRESHET_UNROLL _Pragma("unroll")
+// For loops over channels, whose number is a constant only in the GPU's source.
+#define FRESHET_GPU_UNROLL _Pragma("unroll")
+#define FRESHET_GPU_UNROLL_4 _Pragma("unroll 4")
 #else
 #include <math.h>
 // Forced, so that no copy compiled for one instruction set is ever linked into the code of another.
 #define FRESHET_INLINE inline __attribute__((always_inline))
 #define FRESHET_UNROLL _Pragma("GCC unroll 32")
+#define FRESHET_GPU_UNROLL
+#define FRESHET_GPU_UNROLL_4
 #endif
 
 namespace freshet {

@@ -15,10 +15,6 @@ constexpr int kMaxChannels = 4096, kMaxBlocks = 256, kMaxValues = 512, kMaxTerms
 // These cost a file few bytes, or none, and the planner memory in proportion.
 constexpr int64_t kMaxFeatures = 1 << 22, kMaxCoefficients = 1 << 26;
 
-void require(bool condition, const char* problem) {
-  if (!condition) fail_damaged_model(problem);
-}
-
 double positive(const Json& json) {
   if (!(json.number() > 0)) fail_damaged_model("'", json.key(), "' is not positive");
   return json.number();
@@ -54,8 +50,6 @@ Activation activation_of(const Json& json) {
   return found->second;
 }
 
-bool same(const Block& a, const Block& b) { return a.channels == b.channels && a.degree == b.degree; }
-
 int count_components(const Blocks& blocks, int channels) {
   int count = 0;
   for (const Block& block : blocks) {
@@ -73,6 +67,12 @@ bool unit_is_assumed(const Json& graph) {
   const std::vector<Json>& notes = graph["about"].members();
   return std::any_of(notes.begin(), notes.end(),
                      [](const Json& note) { return note.key() == "unit" && note.string() == "assumed to be eV"; });
+}
+
+}  // namespace
+
+void require(bool condition, const char* problem) {
+  if (!condition) fail_damaged_model(problem);
 }
 
 class Loader {
@@ -134,6 +134,8 @@ class Loader {
   }
 
  private:
+  friend class Fields;
+
   int element_count() const { return int(model_.elements.size()); }
 
   int placed(int value, bool on_edges) const {
@@ -148,8 +150,7 @@ class Loader {
   }
 
   int scalar(int value) const {
-    const Blocks& blocks = model_.values[value];
-    require(blocks.size() == 1 && same(blocks[0], {1, 0}), "a value is not a single scalar");
+    require(model_.values[value] == Blocks{{1, 0}}, "a value is not a single scalar");
     return value;
   }
 
@@ -175,16 +176,27 @@ class Loader {
     placed(output, false);
     if (kind == "Gather") return gather(json, output);
     if (kind == "Convolve") return convolve(json, output);
-    if (kind == "Gate") return gate(json, output);
     if (kind == "Contract") return contract(json, output);
     if (kind == "Density") return Density{scalar(output), radial(json["radial"], 1)};
-    if (kind == "Normalise") return normalise(json, output);
     if (kind == "Repulsion") return repulsion(json, output);
     if (kind == "ChargeAndSpin") {
       fail(FRESHET_BAD_MODEL, "The model depends on the total charge and spin, and none are given. State them with ",
            "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
     }
-    fail_damaged_model("an operator is unknown");
+    return row_operator(json, output);
+  }
+
+  template <size_t Index = 0>
+  RowOperator row_operator(const Json& json, int output) {
+    if constexpr (Index == std::variant_size_v<RowKinds>) {
+      fail_damaged_model("an operator is unknown");
+    } else {
+      using Kind = std::variant_alternative_t<Index, RowKinds>;
+      if (json["kind"].string() != Kind::kKind) return row_operator<Index + 1>(json, output);
+      std::vector<int> inputs;
+      Kind kind(Fields(json, *this, output, inputs));
+      return {output, std::move(inputs), std::move(kind)};
+    }
   }
 
   Radial radial(const Json& json, int outputs) {
@@ -286,7 +298,7 @@ class Loader {
   int degrees_of(int value, int of_edges) const {
     const Blocks& blocks = model_.values[value];
     for (size_t degree = 0; degree < blocks.size(); ++degree) {
-      require(same(blocks[degree], {model_.values[of_edges][0].channels, int(degree)}),
+      require(blocks[degree] == Block{model_.values[of_edges][0].channels, int(degree)},
               "a value does not match the harmonics of its edges");
     }
     return int(blocks.size());
@@ -297,7 +309,7 @@ class Loader {
     const Block& block = model_.values[output][0];
     if (!json["input"].is_null()) {
       result.input = input(json["input"], true);
-      require(same(model_.values[result.input][0], block), "a layer on edges changes the number of channels");
+      require(model_.values[result.input][0] == block, "a layer on edges changes the number of channels");
     }
     if (!json["weight"].is_null()) {
       result.weight = container_.take(json["weight"], {model_.pair_basis->functions, block.channels});
@@ -370,26 +382,6 @@ class Loader {
     return result;
   }
 
-  Gate gate(const Json& json, int output) {
-    Gate result{output, input(json["input"]), {}};
-    const Blocks &sources = model_.values[result.input], &targets = model_.values[output];
-    const std::vector<Json>& parts = json["parts"].array(kMaxBlocks);
-    require(parts.size() == targets.size(), "a gate's parts do not match its output");
-    std::set<int> used;
-    const auto use = [&](const Json& block) {
-      const int index = index_into(block, sources.size());
-      require(used.insert(index).second, "a gate uses a block twice");
-      return index;
-    };
-    for (size_t p = 0; p < parts.size(); ++p) {
-      const int gate = use(parts[p]["gate"]), source = parts[p]["source"].is_null() ? -1 : use(parts[p]["source"]);
-      require(same(sources[gate], {targets[p].channels, 0}) && same(sources[source < 0 ? gate : source], targets[p]),
-              "a gate's blocks do not match");
-      result.parts.push_back({gate, source, activation_of(parts[p]["activation"]), parts[p]["scale"].number()});
-    }
-    return result;
-  }
-
   Contract contract(const Json& json, int output) {
     Contract result{output, input(json["input"]), {}, {}, {}};
     const int channels = model_.values[output][0].channels;
@@ -415,16 +407,6 @@ class Loader {
     }
     result.basis = container_.take(json["basis"], {count, kAny});
     result.weights = per_element(json["weights"], {kAny, result.basis.shape[1], channels});
-    return result;
-  }
-
-  Normalise normalise(const Json& json, int output) {
-    const Normalise result{output, input(json["input"]), scalar(input(json["divisor"])), json["offset"].number(),
-                           json["slope"].number()};
-    const Blocks &sources = model_.values[result.input], &targets = model_.values[output];
-    require(result.input != result.divisor &&
-                std::equal(sources.begin(), sources.end(), targets.begin(), targets.end(), same),
-            "a normalisation's values do not match");
     return result;
   }
 
@@ -457,7 +439,30 @@ class Loader {
   int64_t coefficients_ = 0;  // of all contractions, for one element
 };
 
-}  // namespace
+const Blocks& Fields::output() const { return loader_.model_.values[output_]; }
+bool Fields::is_null(const char* key) const { return json_[key].is_null(); }
+double Fields::number(const char* key) const { return json_[key].number(); }
+int Fields::index(const char* key, size_t size) const { return index_into(json_[key], size); }
+Activation Fields::activation(const char* key) const { return activation_of(json_[key]); }
+
+const Blocks& Fields::input(const char* key) const {
+  const int value = loader_.input(json_[key]);
+  require(std::count(inputs_.begin(), inputs_.end(), value) == 0, "an operator reads a value twice");
+  require(inputs_.size() < kMostInputs, "an operator has too many inputs");
+  inputs_.push_back(value);
+  return loader_.model_.values[value];
+}
+
+Tensor Fields::tensor(const char* key, std::initializer_list<int> shape) const {
+  return loader_.container_.take(json_[key], shape);
+}
+
+std::vector<Fields> Fields::list(const char* key, size_t size) const {
+  std::vector<Fields> items;
+  for (const Json& item : json_[key].array(kMaxBlocks)) items.emplace_back(item, loader_, output_, inputs_);
+  require(items.size() == size, "an operator's parts do not match its output");
+  return items;
+}
 
 Model load_model(std::string_view content) { return Loader(content).load(); }
 

@@ -14,6 +14,12 @@ std::vector<double> Contract::coefficients(int element, int term) const {
   return result;
 }
 
+RowLayouts RowOperator::layouts(const std::vector<Blocks>& values) const {
+  RowLayouts result{{}, values[output]};
+  for (const int input : inputs) result.inputs.push_back(values[input]);
+  return result;
+}
+
 std::vector<int> block_offsets(const Blocks& blocks) {
   std::vector<int> offsets{0};
   for (const Block& block : blocks) offsets.push_back(offsets.back() + block.components() * block.channels);

@@ -9,24 +9,9 @@
 
 #include "math/activation.hpp"
 #include "math/repulsion.hpp"
+#include "model/operators/registry.hpp"
 
 namespace freshet {
-
-struct Tensor {
-  std::vector<int> shape;
-  std::vector<double> values;
-
-  // Entry `index` of the first axis. An axis of length 1 serves every index.
-  const double* slice(int index) const {
-    return values.data() + (shape[0] == 1 ? 0 : values.size() / shape[0] * index);
-  }
-};
-
-struct Block {
-  int channels, degree;
-  int components() const { return 2 * degree + 1; }
-};
-using Blocks = std::vector<Block>;
 
 // A transform of the distance that depends on the two elements.
 struct PairTransform {
@@ -102,16 +87,6 @@ struct Convolve {
   bool solid_harmonics;
 };
 
-struct Gate {
-  struct Part {
-    int gate, source;  // source is -1 for an activated scalar
-    Activation activation;
-    double scale;
-  };
-  int output, input;
-  std::vector<Part> parts;
-};
-
 struct Contract {
   struct Term {
     int target;
@@ -128,11 +103,6 @@ struct Contract {
 struct Density {
   int output;
   Radial radial;
-};
-
-struct Normalise {
-  int output, input, divisor;
-  double offset, slope;
 };
 
 struct Repulsion {
@@ -166,8 +136,16 @@ struct Project {
   Tensor weight;
 };
 
-using Operator =
-    std::variant<Linear, Convolve, Gate, Contract, Density, Normalise, Repulsion, EdgeLayer, Gather, Project>;
+// An operator that makes each row of its output from the same row of its inputs.
+struct RowOperator {
+  int output;
+  std::vector<int> inputs;
+  RowKinds kind;
+
+  RowLayouts layouts(const std::vector<Blocks>& values) const;
+};
+
+using Operator = std::variant<Linear, Convolve, Contract, Density, Repulsion, EdgeLayer, Gather, Project, RowOperator>;
 
 constexpr int kReferences = 7;
 
@@ -199,8 +177,5 @@ struct Model {
 
 // Checks every index and shape, so that later stages need not.
 Model load_model(std::string_view content);
-
-// Where each block starts in an atom's row, laid out [block][component][channel], and then the row's width.
-std::vector<int> block_offsets(const Blocks& blocks);
 
 }  // namespace freshet

@@ -53,6 +53,7 @@ void pack_embedding(const Program& program, const Linear& embedding, int element
 WeightLayout weight_layout(const Program& program, const Kernel& kernel) {
   const size_t elements = program.model->elements.size();
   if (const auto* map = std::get_if<Map>(&kernel)) return {map->shared_size, map->species_size};
+  if (const auto* rows = std::get_if<RowKernel>(&kernel)) return {rows->weights.size()};
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) {
     return {0, polynomial->terms.size() * polynomial->channels};
   }
@@ -69,6 +70,8 @@ WeightLayout weight_layout(const Program& program, const Kernel& kernel) {
 template <class T>
 void pack_shared(const Program& program, const Kernel& kernel, T* weights) {
   if (const auto* map = std::get_if<Map>(&kernel)) pack_map(*map, program.panel, std::nullopt, weights);
+  if (const auto* rows = std::get_if<RowKernel>(&kernel))
+    std::copy(rows->weights.begin(), rows->weights.end(), weights);
 }
 
 template <class T>

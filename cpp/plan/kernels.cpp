@@ -114,19 +114,13 @@ Convolution describe(const Convolve& op, const Linear* embedding, const Layouts&
   return result;
 }
 
-Gating describe(const Gate& op, const Layouts& layouts) {
-  const std::vector<int> inputs = block_offsets(layouts[op.input]), outputs = block_offsets(layouts[op.output]);
-  Gating result{{}, inputs.back(), false};
-  size_t blocks_read = 0;
-  for (size_t p = 0; p < op.parts.size(); ++p) {
-    const Gate::Part& part = op.parts[p];
-    const Block& block = layouts[op.output][p];
-    result.parts.push_back({inputs[part.gate], part.source < 0 ? -1 : inputs[part.source], outputs[p], block.channels,
-                            block.components(), part.activation, part.scale});
-    blocks_read += part.source < 0 ? 1 : 2;
-  }
-  result.covers_input = blocks_read == layouts[op.input].size();
-  return result;
+RowKernel describe(const RowOperator& op, const Layouts& layouts) {
+  const auto plan = [&](const auto& kind) {
+    auto [parts, weights] = kind.plan(op.layouts(layouts));
+    return RowKernel{kind.kKind,       kind.kBody,        kind.kHeader, kind.kAdjointReadsOutput,
+                     std::move(parts), std::move(weights)};
+  };
+  return std::visit(plan, op.kind);
 }
 
 Polynomial describe(const Contract& op, const Layouts& layouts) {

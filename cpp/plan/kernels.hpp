@@ -13,7 +13,7 @@ using Layouts = std::vector<Blocks>;
 Map describe_map(const Linear& op, int input, bool with_biases, const Layouts& layouts);
 Map describe_adjoint_map(const Linear& op, int input, const Layouts& layouts);
 Convolution describe(const Convolve& op, const Linear* embedding, const Layouts& layouts, const Machine& machine);
-Gating describe(const Gate& op, const Layouts& layouts);
+RowKernel describe(const RowOperator& op, const Layouts& layouts);
 Polynomial describe(const Contract& op, const Layouts& layouts);
 
 Convolution::Path describe_path(const Tensor& coupling, int index, int output_offset);

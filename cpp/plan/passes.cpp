@@ -26,14 +26,14 @@ std::vector<Step> compute_again(const std::vector<Step>& forward, const std::set
   for (Step& step : steps) use_copies(step);
   std::vector<Step> again;
   for (auto step = forward.rbegin(); step != forward.rend(); ++step) {
-    if (copies.count(step->output)) use_copies(*again.insert(again.begin(), *step));
+    if (copies.count(step->output.value)) use_copies(*again.insert(again.begin(), *step));
   }
   return again;
 }
 
 std::set<int> values_of_first_stage_alone(const Program& program) {
   std::set<int> values;
-  for (const Step& step : program.stages.front().forward) values.insert(step.output);
+  for (const Step& step : program.stages.front().forward) values.insert(step.output.value);
   values.erase(program.energy);
   for (size_t later = 1; later < program.stages.size(); ++later) {
     for (const Step& step : program.stages[later].forward) {
@@ -45,21 +45,23 @@ std::set<int> values_of_first_stage_alone(const Program& program) {
 
 // The values of a stage that follow, without edges, from what the backward sweep keeps anyway.
 std::set<int> cheap_values(const Program& program, size_t stage) {
-  std::set<int> kept{-1}, cheap, costly;
+  std::set<int> kept, cheap, costly;
   for (size_t other = 0; other < program.stages.size(); ++other) {
     for (const Step& step : program.stages[other].backward) {
-      if (step.backward && !is<Convolution>(program, step)) kept.insert({step.input, step.output, step.divisor});
+      if (!step.backward || is<Convolution>(program, step)) continue;
+      kept.insert(step.output.value);
+      for (const Operand& input : step.inputs) kept.insert(input.value);
     }
     for (const Step& step : program.stages[other].forward) {
-      if (other != stage) costly.insert(step.output);
+      if (other != stage) costly.insert(step.output.value);
     }
   }
   for (const Step& step : program.stages[stage].forward) {
-    const auto at_hand = [&](int buffer) {
-      return kept.count(buffer) || (cheap.count(buffer) && !costly.count(buffer));
+    const auto at_hand = [&](const Operand& input) {
+      return kept.count(input.value) || (cheap.count(input.value) && !costly.count(input.value));
     };
     const bool local = !reads_edges(program.kernels[step.kernel]);
-    (local && at_hand(step.input) && at_hand(step.divisor) ? cheap : costly).insert(step.output);
+    (local && std::all_of(step.inputs.begin(), step.inputs.end(), at_hand) ? cheap : costly).insert(step.output.value);
   }
   for (const std::set<int>* excluded : {&kept, &costly}) {
     for (const int buffer : *excluded) cheap.erase(buffer);
@@ -76,8 +78,9 @@ void note_edge_work(const Program& program, Pass& pass) {
     if (!reads_edges(program.kernels[step.kernel])) continue;
     pass.reads_edges = true;
     pass.writes_edge_adjoints |= step.backward;
-    if (step.input < 0 || !is<Convolution>(program, step)) continue;
-    add_once(step.backward ? pass.returned : pass.received, step.backward ? step.input_adjoint : step.input);
+    if (step.inputs.empty() || !is<Convolution>(program, step)) continue;
+    add_once(step.backward ? pass.returned : pass.received,
+             step.backward ? step.inputs[0].adjoint : step.inputs[0].value);
   }
 }
 

@@ -1,8 +1,6 @@
 // The order of a program's steps, and which values are computed twice instead of being kept.
 #pragma once
 
-#include <array>
-
 #include "plan/program.hpp"
 
 namespace freshet {
@@ -26,8 +24,9 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
 
 template <class AnyStep>
 auto buffers_of(AnyStep& step) {
-  return std::array{&step.input,         &step.output,         &step.divisor,
-                    &step.input_adjoint, &step.output_adjoint, &step.divisor_adjoint};
+  std::vector buffers{&step.output.value, &step.output.adjoint};
+  for (auto& input : step.inputs) buffers.insert(buffers.end(), {&input.value, &input.adjoint});
+  return buffers;
 }
 
 }  // namespace freshet

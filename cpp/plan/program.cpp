@@ -61,7 +61,9 @@ class Lowering {
   };
   // A forward step in terms of values, with what its adjoint needs.
   struct Link {
-    int stage, kernel, input, output, divisor;
+    int stage, kernel;
+    std::vector<int> inputs;
+    int output;
     const Linear* linear;
   };
 
@@ -75,26 +77,37 @@ class Lowering {
     Facts& facts = facts_[value];
     if (facts.embedding && !facts.stored) {
       facts.stored = true;
-      add_step(0, describe_map(*facts.embedding, -1, true, layouts_), -1, value);
+      add_step(0, describe_map(*facts.embedding, -1, true, layouts_), {}, value);
     }
     return facts;
   }
 
-  Step& add_step(int stage, Kernel kernel, int input, int output, int divisor = -1, const Linear* linear = nullptr) {
+  // The first stage in which a step may read all of these.
+  int stage_for(const std::vector<int>& inputs) {
+    int stage = 0;
+    for (const int input : inputs) stage = std::max(stage, read(input).stage);
+    // In the stage after a value is sent, other tiles add to its adjoint, so this step must not.
+    const auto is_contended = [&](int input) { return facts_[input].sent && stage == facts_[input].stage + 1; };
+    while (std::any_of(inputs.begin(), inputs.end(), is_contended)) ++stage;
+    return stage;
+  }
+
+  Step& add_step(int stage, Kernel kernel, const std::vector<int>& inputs, int output, const Linear* linear = nullptr) {
     Facts& facts = facts_[output];
     facts.stage = std::max(facts.stage, stage);
-    facts.moves |= reads_edges(kernel) || moves(input) || moves(divisor);
+    facts.moves |= reads_edges(kernel);
     if (auto* map = std::get_if<Map>(&kernel)) map->on_edges = program_.model->on_edges[output];
-    Step step{add_kernel(std::move(kernel))};
-    step.output = buffer_of(output);
-    if (input >= 0) step.input = buffer_of(input);
-    if (divisor >= 0) step.divisor = buffer_of(divisor);
-    links_.push_back({stage, step.kernel, input, output, divisor, linear});
+    Step step{add_kernel(std::move(kernel)), false, {}, {buffer_of(output)}};
+    for (const int input : inputs) {
+      facts.moves |= facts_[input].moves;
+      step.inputs.push_back({buffer_of(input)});
+    }
+    links_.push_back({stage, step.kernel, inputs, output, linear});
     program_.stages.resize(std::max<size_t>(program_.stages.size(), stage + 1));
     return program_.stages[stage].forward.emplace_back(step);
   }
 
-  bool moves(int value) const { return value >= 0 && facts_[value].moves; }
+  static std::vector<int> unless_none(int input) { return input < 0 ? std::vector<int>{} : std::vector{input}; }
 
   // Each input is mapped in its own stage, so that it is the output, usually the narrower, that is carried on.
   void add(const Linear& op) {
@@ -103,7 +116,7 @@ class Lowering {
     for (const Linear::Term& term : op.terms) inputs.emplace(read(term.input).stage, term.input);
     bool first = true;
     for (const auto& [stage, input] : inputs) {
-      add_step(stage, describe_map(op, input, first, layouts_), input, op.output, -1, &op).accumulate = !first;
+      add_step(stage, describe_map(op, input, first, layouts_), {input}, op.output, &op).output.accumulate = !first;
       first = false;
     }
   }
@@ -111,30 +124,30 @@ class Lowering {
   void add(const Convolve& op) {
     const Facts& input = facts_[op.input];
     add_step(input.embedding ? 0 : input.stage + 1, describe(op, input.embedding, layouts_, machine_),
-             input.embedding ? -1 : op.input, op.output);
+             unless_none(input.embedding ? -1 : op.input), op.output);
   }
 
-  void add(const Gate& op) { add_step(read(op.input).stage, describe(op, layouts_), op.input, op.output); }
-  void add(const Contract& op) { add_step(read(op.input).stage, describe(op, layouts_), op.input, op.output); }
-  void add(const Density& op) { add_step(0, PairSum{&op, nullptr}, -1, op.output); }
-  void add(const Repulsion& op) { add_step(0, PairSum{nullptr, &op}, -1, op.output); }
+  void add(const RowOperator& op) { add_step(stage_for(op.inputs), describe(op, layouts_), op.inputs, op.output); }
+  void add(const Contract& op) { add_step(stage_for({op.input}), describe(op, layouts_), {op.input}, op.output); }
+  void add(const Density& op) { add_step(0, PairSum{&op, nullptr}, {}, op.output); }
+  void add(const Repulsion& op) { add_step(0, PairSum{nullptr, &op}, {}, op.output); }
 
   // A model with values of edges has no convolution, and so only one stage.
   void add(const EdgeLayer& op) {
     if (op.input >= 0) read(op.input);
     const Activating kernel{layouts_[op.output][0].channels, op.activation, op.input >= 0, op.weight.has_value()};
-    add_step(0, Tabulated<Activating>{kernel, op.weight ? &*op.weight : nullptr, 1}, op.input, op.output);
+    add_step(0, Tabulated<Activating>{kernel, op.weight ? &*op.weight : nullptr, 1}, unless_none(op.input), op.output);
   }
 
   void add(const Gather& op) {
     read(op.input);
-    add_step(0, Gathering{layouts_[op.input][0].channels, need_harmonics_of(op.output)}, op.input, op.output);
+    add_step(0, Gathering{layouts_[op.input][0].channels, need_harmonics_of(op.output)}, {op.input}, op.output);
   }
 
   void add(const Project& op) {
     read(op.input);
     const Projection kernel{layouts_[op.output][0].channels, need_harmonics_of(op.input)};
-    add_step(0, Tabulated<Projection>{kernel, &op.weight, kernel.degree + 1}, op.input, op.output);
+    add_step(0, Tabulated<Projection>{kernel, &op.weight, kernel.degree + 1}, {op.input}, op.output);
   }
 
   // Returns the value's highest degree.
@@ -144,17 +157,9 @@ class Lowering {
     return layouts_[value].back().degree;
   }
 
-  void add(const Normalise& op) {
-    int stage = std::max(read(op.input).stage, read(op.divisor).stage);
-    // In the stage after a value is sent, other tiles add to its adjoint, so this step must not.
-    for (const int value : {op.input, op.divisor}) stage += facts_[value].sent && stage == facts_[value].stage + 1;
-    const int width = program_.widths[buffer_of(op.output)];
-    add_step(stage, Scaling{op.offset, op.slope, width}, op.input, op.output, op.divisor);
-  }
-
   void seed_energy_adjoint() {
     Step step{add_kernel(Seed{})};
-    step.output = adjoint_to_write(program_.model->energy);
+    step.output.value = adjoint_to_write(program_.model->energy);
     program_.stages.back().backward.push_back(step);
   }
 
@@ -164,24 +169,23 @@ class Lowering {
   }
 
   void add_adjoint(const Link& link) {
-    if (!facts_[link.output].has_adjoint || !moves(link.output) || (link.linear && !moves(link.input))) return;
+    if (!facts_[link.output].has_adjoint || !facts_[link.output].moves) return;
     Step step{link.kernel, !link.linear};
     if (link.linear) {
-      Map map = describe_adjoint_map(*link.linear, link.input, layouts_);
-      map.on_edges = program_.model->on_edges[link.input];
+      const int input = link.inputs[0];
+      if (!facts_[input].moves) return;
+      Map map = describe_adjoint_map(*link.linear, input, layouts_);
+      map.on_edges = program_.model->on_edges[input];
       step.kernel = add_kernel(std::move(map));
-      step.input = buffer_of(link.output) + 1;
-      step.output = adjoint_to_write(link.input);
+      step.inputs = {{buffer_of(link.output) + 1}};
+      step.output.value = adjoint_to_write(input);
     } else {
-      step.output_adjoint = buffer_of(link.output) + 1;
-      if (link.input >= 0) step.input_adjoint = adjoint_to_write(link.input);
-      if (link.divisor >= 0) {
-        // From the output, not the input, since the next step's adjoint keeps that anyway.
-        step.output = buffer_of(link.output);
-        step.divisor = buffer_of(link.divisor);
-        step.divisor_adjoint = adjoint_to_write(link.divisor);
-      } else if (link.input >= 0) {
-        step.input = buffer_of(link.input);
+      step.output.adjoint = buffer_of(link.output) + 1;
+      for (const int input : link.inputs) step.inputs.push_back({buffer_of(input), adjoint_to_write(input)});
+      const auto* rows = std::get_if<RowKernel>(&program_.kernels[link.kernel]);
+      if (rows && rows->adjoint_reads_output) {
+        step.inputs[0].value = -1;
+        step.output.value = buffer_of(link.output);
       }
     }
     program_.stages[link.stage].backward.push_back(step);
@@ -199,18 +203,25 @@ void mark_accumulation(Program& program) {
   std::set<int> written;
   for (auto stage = program.stages.rbegin(); stage != program.stages.rend(); ++stage) {
     for (Step& step : stage->backward) {
-      step.accumulate = !written.insert(step.backward ? step.input_adjoint : step.output).second;
-      step.accumulate_divisor = !written.insert(step.divisor_adjoint).second;
+      if (!step.backward) step.output.accumulate = !written.insert(step.output.value).second;
+      for (Operand& input : step.inputs) input.accumulate = step.backward && !written.insert(input.adjoint).second;
     }
   }
 }
 
 }  // namespace
 
+const char* name_of(const Kernel& kernel) {
+  constexpr const char* kNames[] = {"Linear", "Convolve",  "Contract",  nullptr,  "PairSum",
+                                    "Seed",   "EdgeSetup", "EdgeLayer", "Gather", "Project"};
+  static_assert(std::size(kNames) == std::variant_size_v<Kernel>);
+  const auto* rows = std::get_if<RowKernel>(&kernel);
+  return rows ? rows->kind : kNames[kernel.index()];
+}
+
 bool reads_edges(const Kernel& kernel) {
-  return !std::holds_alternative<Map>(kernel) && !std::holds_alternative<Gating>(kernel) &&
-         !std::holds_alternative<Polynomial>(kernel) && !std::holds_alternative<Scaling>(kernel) &&
-         !std::holds_alternative<Seed>(kernel);
+  return !std::holds_alternative<Map>(kernel) && !std::holds_alternative<Polynomial>(kernel) &&
+         !std::holds_alternative<RowKernel>(kernel) && !std::holds_alternative<Seed>(kernel);
 }
 
 Blocks padded(Blocks blocks, int panel) {

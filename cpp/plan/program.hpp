@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "math/edge_values.hpp"
-#include "math/pointwise.hpp"
 #include "model/model.hpp"
 
 namespace freshet {
@@ -69,12 +68,6 @@ struct Convolution {
   const Linear* embedding;  // if set, the input depends on the element alone and is read from the weights
 };
 
-struct Gating {
-  std::vector<GatePart> parts;
-  int input_width;
-  bool covers_input;
-};
-
 // Terms with the same factors but the last share their product. Weights are [species][panel][term][channel].
 struct Polynomial {
   struct Sum {
@@ -91,9 +84,19 @@ struct Polynomial {
   int channels, inputs, outputs;
 };
 
-struct Scaling {
-  double offset, slope;
-  int width;
+template <class Kinds>
+struct PartsOf;
+template <class... Kinds>
+struct PartsOf<std::variant<Kinds...>> {
+  using Type = std::variant<std::vector<typename Kinds::Body>...>;
+};
+
+// A row operator's plan. `body` and `header` name its arithmetic in the GPU's source.
+struct RowKernel {
+  const char *kind, *body, *header;
+  bool adjoint_reads_output;
+  PartsOf<RowKinds>::Type parts;
+  std::vector<double> weights;
 };
 
 struct PairSum {
@@ -111,15 +114,22 @@ struct Tabulated : Arithmetic {
   int blocks;
 };
 
-using Kernel = std::variant<Map, Convolution, Gating, Polynomial, Scaling, PairSum, Seed, EdgeSetup,
-                            Tabulated<Activating>, Gathering, Tabulated<Projection>>;
+using Kernel = std::variant<Map, Convolution, Polynomial, RowKernel, PairSum, Seed, EdgeSetup, Tabulated<Activating>,
+                            Gathering, Tabulated<Projection>>;
 
-// Operands are buffers, or -1. A map's adjoint is another map, which runs forward from one adjoint to another.
+// The buffers of a value and of its adjoint. One that the step does not touch is -1.
+struct Operand {
+  int value = -1, adjoint = -1;
+  bool accumulate = false;  // the step adds to what it writes of these, in place of setting it
+};
+
+// Forward, a step writes its output's value. Backward, it writes its inputs' adjoints.
+// A map's adjoint is another map, which runs forward from one adjoint to another.
 struct Step {
   int kernel;
   bool backward = false;
-  int input = -1, output = -1, divisor = -1, input_adjoint = -1, output_adjoint = -1, divisor_adjoint = -1;
-  bool accumulate = false, accumulate_divisor = false;
+  std::vector<Operand> inputs{};
+  Operand output{};
 };
 
 // The steps between two exchanges among atoms. They run on any tile of atoms by itself.
@@ -150,6 +160,7 @@ struct Program {
   std::vector<Packing> packings;  // of values
 };
 
+const char* name_of(const Kernel& kernel);
 bool reads_edges(const Kernel& kernel);
 
 Blocks padded(Blocks blocks, int panel);

@@ -45,16 +45,17 @@ struct Arenas {
   // Points the operands, whose tile is set, at a step's buffers.
   void bind(const Schedule& schedule, const Step& step, Operands<T>& operands) const {
     const auto find = [&](int id) { return id < 0 ? Rows<T>{} : rows(schedule.buffers[id], operands.first); };
-    operands.input = find(step.input);
-    operands.output = find(step.output);
-    operands.divisor = find(step.divisor);
-    operands.input_adjoint = find(step.input_adjoint);
-    operands.output_adjoint = find(step.output_adjoint);
-    operands.divisor_adjoint = find(step.divisor_adjoint);
+    operands.output = find(step.output.value);
+    operands.output_adjoint = find(step.output.adjoint);
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      operands.inputs[i] = find(step.inputs[i].value);
+      operands.input_adjoints[i] = find(step.inputs[i].adjoint);
+      operands.accumulate[i] = step.inputs[i].accumulate;
+    }
+    if (!step.backward) operands.accumulate[0] = step.output.accumulate;
+    const bool writes_adjoint = step.backward && !step.inputs.empty();
     operands.exact_input_adjoint =
-        step.input_adjoint < 0 ? Rows<double>{} : exact_rows(schedule.buffers[step.input_adjoint]);
-    operands.accumulate = step.accumulate;
-    operands.accumulate_divisor = step.accumulate_divisor;
+        writes_adjoint ? exact_rows(schedule.buffers[step.inputs[0].adjoint]) : Rows<double>{};
   }
 };
 

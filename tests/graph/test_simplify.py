@@ -15,8 +15,10 @@ from freshet.graph import (
     Gate,
     GatePart,
     Graph,
+    Input,
     Linear,
     Normalise,
+    Operator,
     Path,
     PolynomialEnvelope,
     Radial,
@@ -228,9 +230,13 @@ def test_an_energy_of_the_element_alone_ends_up_in_the_offsets():
     assert simple.operators == [Linear(0, [])]
 
 
-def test_an_unknown_operator_is_not_taken_to_read_nothing():
+def test_an_operator_that_pruning_does_not_know_is_kept_whole_with_all_that_it_reads():
     builder = Builder()
-    square = dataclasses.make_dataclass("Square", ["output", "input"])
-    builder.graph.energy = builder.add(square, SCALAR, builder.embedding(1))
-    with pytest.raises(NotImplementedError, match="Square"):
-        simplify(builder.graph)
+    square = dataclasses.make_dataclass("Square", [("input", Input)], bases=(Operator,))
+    builder.embedding(5)  # unused, so the later values are renumbered
+    layout = [Block(4, 0), Block(2, 0)]
+    value = builder.add(square, layout, builder.linear([builder.embedding(3)], layout))
+    builder.graph.energy = builder.add(Linear, SCALAR, [Term(value, 0, 0, builder.weights(1, 4, 1))])
+    simple = simplify(builder.graph)
+    assert simple.operators[1] == square(1, 0)
+    assert simple.values == [layout, layout, SCALAR]

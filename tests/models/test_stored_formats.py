@@ -17,7 +17,7 @@ from freshet.models.loading import load_model
 
 STORED = DATA / "stored_formats"
 MODELS = sorted(STORED.glob("*.freshet"))
-NEWEST = max(model_file._FIRST_VERSION_WITH.values())
+NEWEST = model_file.NEWEST_VERSION
 RELAX = "relax in.xyz --model version-1.freshet --device cpu --dtype float64 --steps 3 --cell -o out.xyz"
 
 

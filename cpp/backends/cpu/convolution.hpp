@@ -195,14 +195,14 @@ void hand_over(const T* __restrict share, const Operands<T>& operands, int sende
   while (lock.exchange(true, std::memory_order_acquire)) sched_yield();
   if (operands.exact_input_adjoint.data) {
     double* __restrict coarse = operands.exact_input_adjoint[sender];
-    double* __restrict fine = coarse + operands.input_adjoint.stride;
+    double* __restrict fine = coarse + operands.input_adjoints[0].stride;
     for (int i = 0; i < width; ++i) {
       const ExactParts parts(share[i]);
       coarse[i] += parts.coarse;
       fine[i] += parts.fine;
     }
   } else {
-    Vector<T>* adjoint = vectors(operands.input_adjoint[sender]);
+    Vector<T>* adjoint = vectors(operands.input_adjoints[0][sender]);
     for (int v = 0; v < width / kLanes<T>; ++v) adjoint[v] += vectors(share)[v];
   }
   lock.store(false, std::memory_order_release);
@@ -225,12 +225,12 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
     const int species = operands.species[senders[e]];
     PreparedEdge<T>& edge = scratch.edges[e];
     edge.point = operands.table.locate(operands.species[receiver], species, edges[e].length);
-    edge.feature = kernel.embedding ? operands.weights + species * width : operands.input[senders[e]];
+    edge.feature = kernel.embedding ? operands.weights + species * width : operands.inputs[0][senders[e]];
     if (!Backward) continue;
     // An embedding has no adjoint, so all its shares go to one row that nobody reads.
     edge.feature_adjoint = kernel.embedding ? shares
                            : uses_shares    ? shares + Offset(e) * width
-                                            : operands.input_adjoint[senders[e]];
+                                            : operands.input_adjoints[0][senders[e]];
   }
   for (int first = 0; first < count; first += kLanes<T>) {
     Vector<T> values[kCount];

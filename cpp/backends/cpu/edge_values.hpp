@@ -1,7 +1,7 @@
 // The operators on values of edges. A tile's edges have consecutive rows.
 #pragma once
 
-#include "backends/cpu/vector.hpp"
+#include "backends/cpu/lanes.hpp"
 #include "math/edge_values.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
@@ -13,23 +13,6 @@ void with_degree(int degree, Work work) {
     if (degree > L) return with_degree<L + 1>(degree, work);
   }
   work(std::integral_constant<int, L>{});
-}
-
-template <class T>
-FRESHET_INLINE Sloped<Vector<T>> silu_of_lanes(Vector<T> x) {
-  const Vector<T> bounded = x > 80 ? T(80) : x < -80 ? T(-80) : x, s = 1 / (1 + exponentials<T>(-bounded));
-  return {x * s, s * (1 + x * (1 - s))};
-}
-
-template <class T>
-Sloped<Vector<T>> activate_lanes(Activation activation, Vector<T> x) {
-  Sloped<Vector<T>> result{};
-  for (int lane = 0; lane < kLanes<T>; ++lane) {
-    const Sloped<T> one = activate(activation, x[lane]);
-    result.value[lane] = one.value;
-    result.slope[lane] = one.slope;
-  }
-  return result;
 }
 
 template <int First, int N, class T>

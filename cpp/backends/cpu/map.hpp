@@ -27,7 +27,8 @@ void multiply_panel(const Map& map, const Map::Target& target, const Operands<T>
         vectors(operands.weights + map.locate(source.matrix, species) + channel * source.channels);
     const T* inputs[R];
     FRESHET_UNROLL
-    for (int r = 0; r < R; ++r) inputs[r] = operands.input[atoms[r]] + source.offset + components[r] * source.channels;
+    for (int r = 0; r < R; ++r)
+      inputs[r] = operands.inputs[0][atoms[r]] + source.offset + components[r] * source.channels;
     const Offset depth = source.channels;
     _Pragma("GCC unroll 2") for (Offset k = 0; k < depth; ++k) {
       const Vector<T> of_left = matrix[2 * k], of_right = matrix[2 * k + 1];
@@ -41,8 +42,8 @@ void multiply_panel(const Map& map, const Map::Target& target, const Operands<T>
   FRESHET_UNROLL
   for (int r = 0; r < R; ++r) {
     Vector<T>* output = vectors(operands.output[atoms[r]] + target.offset + components[r] * target.channels + channel);
-    write(output[0], left[r], operands.accumulate);
-    write(output[1], right[r], operands.accumulate);
+    write(output[0], left[r], operands.accumulate[0]);
+    write(output[1], right[r], operands.accumulate[0]);
   }
 }
 
@@ -61,7 +62,7 @@ void run(const Map& map, bool, Operands<T> operands, const Scratch<T>&) {
   if (map.on_edges) operands.first = 0, operands.count = *operands.edge_rows.count;
   constexpr int kMostRows = kRegisters == 32 ? 8 : 6;
   for (const Map::Target& target : map.targets) {
-    if (operands.accumulate && target.sources.empty() && target.biases.empty()) continue;
+    if (operands.accumulate[0] && target.sources.empty() && target.biases.empty()) continue;
     const int rows = operands.count * target.components;
     for (int first = 0, pieces = (rows + kMostRows - 1) / kMostRows; pieces > 0; --pieces) {
       const int count = (rows - first) / pieces;

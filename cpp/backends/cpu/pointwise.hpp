@@ -1,61 +1,30 @@
-// The cheap operators: gates, seeds, normalisation and sums over pairs.
+// The cheap steps: row operators, seeds and sums over pairs.
 #pragma once
 
-#include "backends/cpu/vector.hpp"
+#include "backends/cpu/lanes.hpp"
+#include "math/pair_term.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
 
-template <class T>
-void run(const Gating& kernel, bool backward, const Operands<T>& operands, const Scratch<T>&) {
-  for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
-    if (backward && !kernel.covers_input && !operands.accumulate)
-      clear(operands.input_adjoint[atom], kernel.input_width);
-    for (const GatePart& part : kernel.parts) {
-      for (int c = 0; c < part.channels; ++c) {
-        if (backward) {
-          part.backward(operands.input[atom], operands.output_adjoint[atom], operands.input_adjoint[atom], c,
-                        operands.accumulate);
-        } else {
-          part.forward(operands.input[atom], operands.output[atom], c);
-        }
-      }
+template <class Body, class T>
+void run_rows(const std::vector<Body>& parts, bool backward, const Operands<T> operands) {
+  for (int row = operands.first; row < operands.first + operands.count; ++row) {
+    // A copy, so that its fields stay in registers while the row is written.
+    for (const Body part : parts) {
+      backward ? part.template backward<Lanes<T>>(operands, row) : part.template forward<Lanes<T>>(operands, row);
     }
   }
 }
 
 template <class T>
-void write_scalar(T* row, T value, bool accumulate) {
-  if (!accumulate) clear(row, kPanel<T>);
-  *row += value;
+void run(const RowKernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>&) {
+  std::visit([&](const auto& parts) { run_rows(parts, backward, operands); }, kernel.parts);
 }
 
 template <class T>
 void run(const Seed&, bool, const Operands<T>& operands, const Scratch<T>&) {
   for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
-    write_scalar(operands.output[atom], operands.seeds ? T(operands.seeds[atom]) : 1, false);
-  }
-}
-
-template <class T>
-void run(const Scaling& kernel, bool backward, const Operands<T>& operands, const Scratch<T>&) {
-  const int count = kernel.width / kLanes<T>;
-  for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
-    const T scale = 1 / (T(kernel.offset) + T(kernel.slope) * *operands.divisor[atom]);
-    Vector<T>* output = vectors(operands.output[atom]);
-    if (!backward) {
-      const Vector<T>* input = vectors(operands.input[atom]);
-      for (int v = 0; v < count; ++v) output[v] = scale * input[v];
-      continue;
-    }
-    const Vector<T>* output_adjoint = vectors(operands.output_adjoint[atom]);
-    Vector<T>* input_adjoint = vectors(operands.input_adjoint[atom]);
-    Vector<T> sum{};
-    for (int v = 0; v < count; ++v) {
-      sum += output_adjoint[v] * output[v];
-      write(input_adjoint[v], scale * output_adjoint[v], operands.accumulate);
-    }
-    write_scalar(operands.divisor_adjoint[atom], -T(kernel.slope) * scale * sum_of_lanes<T>(sum),
-                 operands.accumulate_divisor);
+    Lanes<T>::write_scalar(operands.output[atom], operands.seeds ? T(operands.seeds[atom]) : 1, false);
   }
 }
 
@@ -69,7 +38,7 @@ void run(const PairSum&, bool backward, const Operands<T>& operands, const Scrat
       sum += term.value;
       if (backward) edges.adjoints[e].length += *operands.output_adjoint[atom] * term.slope;
     }
-    if (!backward) write_scalar(operands.output[atom], T(sum), false);
+    if (!backward) Lanes<T>::write_scalar(operands.output[atom], T(sum), false);
   }
 }
 

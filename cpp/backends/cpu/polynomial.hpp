@@ -87,16 +87,16 @@ void run(const Polynomial& kernel, bool backward, const Operands<T>& operands, c
         for (int i = 0; i < count; ++i) {
           for (int v = 0; v < 2 * atoms; ++v) {
             write(vectors(rows[atom + v / 2] + i * kernel.channels + channel)[v % 2], quads[i].of[v],
-                  operands.accumulate);
+                  operands.accumulate[0]);
           }
         }
       };
-      gather(inputs, kernel.inputs, operands.input);
+      gather(inputs, kernel.inputs, operands.inputs[0]);
       if (backward) {
         gather(outputs, kernel.outputs, operands.output_adjoint);
         clear(input_adjoints, kernel.inputs);
         contract<true>(kernel, weights, inputs, outputs, input_adjoints);
-        scatter(input_adjoints, kernel.inputs, operands.input_adjoint);
+        scatter(input_adjoints, kernel.inputs, operands.input_adjoints[0]);
       } else {
         clear(outputs, kernel.outputs);
         contract<false>(kernel, weights, inputs, outputs, input_adjoints);

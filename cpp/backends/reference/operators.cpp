@@ -127,30 +127,6 @@ void Evaluation::apply(const Convolve& op, Sweep sweep) {
   }
 }
 
-void Evaluation::apply(const Gate& op, Sweep sweep) {
-  for (int atom = 0; atom < atoms_; ++atom) {
-    for (int p = 0; p < int(op.parts.size()); ++p) {
-      const Gate::Part& part = op.parts[p];
-      const Block& block = model_.values[op.output][p];
-      const Channels gate = at(op.input, atom, part.gate);
-      for (int m = 0; m < block.components(); ++m) {
-        const Channels out = at(op.output, atom, p, m);
-        const Channels in = part.source < 0 ? Channels{} : at(op.input, atom, part.source, m);
-        for (int c = 0; c < block.channels; ++c) {
-          const Sloped<double> opening = activate(part.activation, gate.value[c]);
-          const double gated = in.value ? in.value[c] : 1;
-          if (sweep == Sweep::forward) {
-            out.value[c] = part.scale * opening.value * gated;
-          } else {
-            gate.adjoint[c] += out.adjoint[c] * part.scale * opening.slope * gated;
-            if (in.value) in.adjoint[c] += out.adjoint[c] * part.scale * opening.value;
-          }
-        }
-      }
-    }
-  }
-}
-
 void Evaluation::apply(const Contract& op, Sweep sweep) {
   const int channels = op.weights.shape[2];
   for (int t = 0; t < int(op.terms.size()); ++t) {
@@ -179,18 +155,15 @@ void Evaluation::apply(const Contract& op, Sweep sweep) {
   }
 }
 
-void Evaluation::apply(const Normalise& op, Sweep sweep) {
-  for (int atom = 0; atom < atoms_; ++atom) {
-    const Channels in = at(op.input, atom, 0), out = at(op.output, atom, 0), divisor = at(op.divisor, atom, 0);
-    const double denominator = op.offset + op.slope * *divisor.value;
-    for (int i = 0; i < offsets_[op.output].back(); ++i) {
-      if (sweep == Sweep::forward) {
-        out.value[i] = in.value[i] / denominator;
-      } else {
-        in.adjoint[i] += out.adjoint[i] / denominator;
-        *divisor.adjoint -= out.adjoint[i] * in.value[i] * op.slope / (denominator * denominator);
-      }
-    }
+void Evaluation::apply(const RowOperator& op, Sweep sweep) {
+  const RowLayouts layouts = op.layouts(model_.values);
+  for (int row = 0; row < rows_of(op.output); ++row) {
+    std::vector<ReferenceRow> inputs;
+    for (const int input : op.inputs) inputs.push_back(at(input, row, 0));
+    const auto apply_kind = [&](const auto& kind) {
+      kind.reference(layouts, inputs.data(), at(op.output, row, 0), sweep == Sweep::backward);
+    };
+    std::visit(apply_kind, op.kind);
   }
 }
 

@@ -27,17 +27,14 @@ class Evaluation {
   enum class Sweep { forward, backward };
 
   // A component of a value of one atom or link, and its adjoint, by channel.
-  struct Channels {
-    double *value, *adjoint;
-  };
+  using Channels = ReferenceRow;
   Channels at(int value, int atom, int block, int component = 0);
 
   void apply(const Linear& op, Sweep sweep);
   void apply(const Convolve& op, Sweep sweep);
-  void apply(const Gate& op, Sweep sweep);
   void apply(const Contract& op, Sweep sweep);
   void apply(const Density& op, Sweep sweep);
-  void apply(const Normalise& op, Sweep sweep);
+  void apply(const RowOperator& op, Sweep sweep);
   void apply(const Repulsion& op, Sweep sweep);
   void apply(const EdgeLayer& op, Sweep sweep);
   void apply(const Gather& op, Sweep sweep);

@@ -12,10 +12,11 @@ within their pair's cutoff have them.
 
 In shapes, E is the number of elements, and "E|1" is an axis of length 1 where all elements share the entry.
 Units are eV and Angstrom. Field names are the model file's keys: renaming one changes the format.
+A class's `first_version` is that of the first format to have it, if that is not 1.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,8 @@ from freshet.errors import ModelError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int32]
+# The type of an operator's field that names a value which it reads.
+Input = Annotated[int, "input"]
 
 # "ssp" is the shifted softplus, log(1 + e^x) - log 2. None carries a normalising constant.
 Activation = Literal["identity", "silu", "tanh", "sigmoid", "ssp", "abs"]
@@ -130,6 +133,7 @@ class PairRadial(Radial):
     A norm comes before each activation. Unless the envelope comes last, the result jumps to zero at the cutoff.
     """
 
+    first_version: ClassVar = 2
     receivers: Floats  # [E, first layer's outputs]
     senders: Floats
     norms: list[LayerNorm]
@@ -173,10 +177,22 @@ class PairBasis:
     every layer. No cutoff is above the graph's.
     """
 
+    first_version: ClassVar = 3
     cutoffs: Floats  # [E, E]
     embedding: BesselPairs | BumpPairs
     layers: list[Floats]  # each [inputs, outputs]; there may be none
     activation: EdgeActivation
+
+
+@dataclass
+class Operator:
+    """Writes the value `output`. Unless prune.py knows better, each of its blocks depends on all of each input."""
+
+    output: int
+
+    def input_fields(self) -> dict[str, int]:
+        named = {each.name: getattr(self, each.name) for each in fields(self) if each.type in (Input, Input | None)}
+        return {name: value for name, value in named.items() if value is not None}
 
 
 @dataclass
@@ -196,13 +212,12 @@ class Bias:
 
 
 @dataclass
-class Linear:
+class Linear(Operator):
     """The sum of its terms and biases. With biases alone it is an embedding of the element.
 
     It may also map values of edges to one of edges, with no biases and weights that all elements share.
     """
 
-    output: int
     terms: list[Term]
     biases: list[Bias] = field(default_factory=list)
 
@@ -214,15 +229,14 @@ class Path:
 
 
 @dataclass
-class Convolve:
+class Convolve(Operator):
     """output_i[p][k, c] = sum over edges of w[p][c](r) coupling_p[a, b, k] input_j[source_p][a, c] Y[b](u).
 
     Path p writes block p of the output. The radial network's outputs are w, path after path.
     With `solid_harmonics`, Y_l is multiplied by r^l.
     """
 
-    output: int
-    input: int
+    input: Input
     radial: Radial
     paths: list[Path]
     solid_harmonics: bool = False
@@ -239,16 +253,15 @@ class GatePart:
 
 
 @dataclass
-class Gate:
+class Gate(Operator):
     """Part p writes block p of the output. No block of the input is used twice."""
 
-    output: int
-    input: int
+    input: Input
     parts: list[GatePart]
 
 
 @dataclass
-class Contract:
+class Contract(Operator):
     """A polynomial in each channel's components, which are numbered through all of a value's blocks.
 
     output[targets[t], c] += (basis[t] @ weights[element, :, c]) * product of input[a, c] for a in monomials[t]
@@ -256,8 +269,7 @@ class Contract:
     All blocks of the input and the output have the same number of channels.
     """
 
-    output: int
-    input: int
+    input: Input
     monomials: Integers  # [terms, highest order], filled up with -1 on the right
     targets: Integers  # [terms]
     basis: Floats  # [terms, weights]
@@ -265,32 +277,29 @@ class Contract:
 
 
 @dataclass
-class Density:
+class Density(Operator):
     """One scalar: the sum over edges of tanh(y^2), where y is the radial network's only output."""
 
-    output: int
     radial: Radial
 
 
 @dataclass
-class Normalise:
+class Normalise(Operator):
     """input / (offset + slope * divisor), where `divisor` is a value with one scalar."""
 
-    output: int
-    input: int
-    divisor: int
+    input: Input
+    divisor: Input
     offset: float = 1.0
     slope: float = 1.0
 
 
 @dataclass
-class Repulsion:
+class Repulsion(Operator):
     """One scalar: the sum over edges of strength / r * sum_n coefficients[n] exp(-exponents[n] r / length) * envelope.
 
     The envelope is a PolynomialEnvelope of `power` that ends at the pair's `reach`. Tables are [receiver, sender].
     """
 
-    output: int
     strength: Floats  # [E, E]
     length: Floats  # [E, E]
     reach: Floats  # [E, E]
@@ -300,35 +309,32 @@ class Repulsion:
 
 
 @dataclass
-class EdgeLayer:
+class EdgeLayer(Operator):
     """activation(input + g @ weight), for each edge. A part that is None adds nothing."""
 
-    output: int
-    input: int | None
+    input: Input | None
     weight: Floats | None  # [functions g, channels]
     activation: EdgeActivation
 
 
 @dataclass
-class Gather:
+class Gather(Operator):
     """output_i[l][m, c] = sum over edges of input[c] Y_l[m](u), from a value of edges.
 
     The output's blocks have the input's channels, and the degrees 0, 1, 2 and so on.
     """
 
-    output: int
-    input: int
+    input: Input
 
 
 @dataclass
-class Project:
+class Project(Operator):
     """output[c] = sum over l and m of w[l][c] input_i[l][m, c] Y_l[m](u), for each edge, where w = g @ weight.
 
     The input's blocks have the output's channels, and the degrees 0, 1, 2 and so on.
     """
 
-    output: int
-    input: int
+    input: Input
     weight: Floats  # [functions g, degrees * channels]
 
 
@@ -355,13 +361,13 @@ class Response:
 
 
 @dataclass
-class ChargeAndSpin:
+class ChargeAndSpin(Operator):
     """One block of scalars, the same for all atoms: silu(charge(Q) + spin(S)). A function that is None adds nothing.
 
     Q is the structure's total charge and S its spin multiplicity. The core does not run this: see fix_state.py.
     """
 
-    output: int
+    first_version: ClassVar = 2
     charge: Lookup | Response | None
     spin: Lookup | Response | None
 
@@ -370,15 +376,12 @@ class ChargeAndSpin:
 class State:
     """A total charge and a spin multiplicity. One that the model does not read is None."""
 
+    first_version: ClassVar = 2
     charge: float | None
     spin: float | None
 
     def as_info(self) -> dict[str, float]:
         return {name: value for name, value in vars(self).items() if value is not None}
-
-
-EdgeOperator = EdgeLayer | Gather | Project
-Operator = Linear | Convolve | Gate | Contract | Density | Normalise | Repulsion | ChargeAndSpin | EdgeOperator
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The `.freshet` file: a safetensors container with the graph as JSON in its metadata. See docs/internals/model-file.md."""
+"""The `.freshet` file: a safetensors container with the graph as JSON. See docs/internals/model-file.md."""
 
 import dataclasses
 import json
@@ -11,9 +11,10 @@ from freshet import graph as graph_module
 from freshet.errors import ModelError
 from freshet.graph import ChargeAndSpin, Dispersion, Floats, Graph, Integers, State
 
-# A file gets the lowest version that has all its parts, so that older releases open what they can and no more.
-_FIRST_VERSION_WITH = {"PairRadial": 2, "ChargeAndSpin": 2, "State": 2, "PairBasis": 3}
 _KINDS: dict[str, Any] = {name: kind for name, kind in vars(graph_module).items() if dataclasses.is_dataclass(kind)}
+# A file gets the lowest version that has all its parts, so that older releases open what they can and no more.
+_FIRST_VERSIONS: dict[str, int] = {name: getattr(kind, "first_version", 1) for name, kind in _KINDS.items()}
+NEWEST_VERSION = max(_FIRST_VERSIONS.values())
 _STORED_TYPES = {"F64": "<f8", "F32": "<f4", "I32": "<i4"}
 _MOST_HEADER_BYTES = 8 << 20  # as in the core
 
@@ -54,7 +55,7 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
             return store(item)
         if isinstance(item, np.generic):
             return item.item()
-        versions.add(_FIRST_VERSION_WITH.get(type(item).__name__, 1))
+        versions.add(_FIRST_VERSIONS[type(item).__name__])
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         if isinstance(item, Graph):
             del fields["layers"], fields["energy_scale"]
@@ -90,7 +91,7 @@ def deserialise(content: bytes) -> Graph:
 def read_states(content: bytes) -> ChargeAndSpin | State | None:
     """How the model depends on charge and spin, if it does."""
     # The core refuses a version that is newer than these, and says why.
-    versions = range(_FIRST_VERSION_WITH["ChargeAndSpin"], max(_FIRST_VERSION_WITH.values()) + 1)
+    versions = range(ChargeAndSpin.first_version, NEWEST_VERSION + 1)
     if not content.startswith(tuple(_SIGNATURE + b',"version":"%d"' % version for version in versions), 8):
         return None
     header, data = _split(content)

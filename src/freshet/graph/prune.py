@@ -1,7 +1,11 @@
-"""Removes from a graph what is always zero or can't reach the energy."""
+"""Removes from a graph what is always zero or can't reach the energy.
+
+An operator needs no case here. With none, it is never zero, it reads all of its inputs, and it is kept whole or not
+at all. A case only lets single blocks go.
+"""
 
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +13,8 @@ from numpy.typing import NDArray
 from freshet.graph import (
     Bias,
     Block,
-    ChargeAndSpin,
     Contract,
     Convolve,
-    Density,
-    EdgeLayer,
     Gate,
     Gather,
     Graph,
@@ -22,14 +23,14 @@ from freshet.graph import (
     Normalise,
     Operator,
     PairRadial,
-    Project,
     Radial,
-    Repulsion,
     Term,
 )
 
 BlockId = tuple[int, int]  # a value, and a block of it
 Mask = NDArray[np.bool_]
+# These can write only some of their blocks.
+_DIVISIBLE = (Linear, Convolve, Gate, Contract, Normalise, Gather)
 
 
 def prune(graph: Graph) -> Graph:
@@ -74,18 +75,8 @@ def blocks_read(graph: Graph, operator: Operator, outputs: set[int] | None = Non
             }
         case Normalise():
             return {(operator.divisor, 0)} | {(operator.input, block) for block in outputs} if outputs else set()
-        case EdgeLayer() | Gather() | Project():
-            if not outputs or operator.input is None:
-                return set()
-            return {(operator.input, block) for block in range(len(graph.values[operator.input]))}
-        case Density() | Repulsion() | ChargeAndSpin():
-            return set()
-    _unknown(operator)
-
-
-def _unknown(operator: NoReturn) -> NoReturn:
-    """The argument's type makes mypy report an operator that has no case."""
-    raise NotImplementedError(f"prune.py doesn't know which values a {type(operator).__name__} reads. Add its case.")
+    inputs = operator.input_fields().values() if outputs else ()
+    return {(value, block) for value in inputs for block in range(len(graph.values[value]))}
 
 
 def _without_zeros(graph: Graph) -> list[Operator]:
@@ -152,6 +143,8 @@ def _live_blocks(graph: Graph, operators: list[Operator]) -> list[set[int]]:
     live: list[set[int]] = [set() for _ in graph.values]
     live[graph.energy].update(range(len(graph.values[graph.energy])))
     for operator in reversed(operators):
+        if live[operator.output] and not isinstance(operator, _DIVISIBLE):
+            live[operator.output].update(range(len(graph.values[operator.output])))
         for value, block in blocks_read(graph, operator, live[operator.output]):
             live[value].add(block)
     for operator in operators:
@@ -203,17 +196,8 @@ class _Numbering:
                 return Gate(output, self.values[operator.input], parts)
             case Contract():
                 return self._rewrite_contraction(operator)
-            case Normalise():
-                return replace(
-                    operator, output=output, input=self.values[operator.input], divisor=self.values[operator.divisor]
-                )
-            case EdgeLayer() | Gather() | Project():
-                if operator.input is None:
-                    return replace(operator, output=output)
-                return replace(operator, output=output, input=self.values[operator.input])
-            case Density() | Repulsion() | ChargeAndSpin():
-                return replace(operator, output=output)
-        _unknown(operator)
+        inputs: dict[str, Any] = {name: self.values[value] for name, value in operator.input_fields().items()}
+        return replace(operator, output=output, **inputs)
 
     def _rewrite_convolution(self, convolve: Convolve) -> Convolve:
         live, sources = self._live[convolve.output], self._blocks[convolve.input]

@@ -19,6 +19,10 @@ int lane_width(const Convolution::Group& group, bool float64) {
   return width;
 }
 
+std::string literal(int value) { return text(value); }
+std::string literal(double value) { return text(std::hexfloat, value); }
+std::string literal(Activation value) { return text("Activation(", int(value), ")"); }
+
 class Emitter : Source {
  public:
   Emitter(const Program& program, const Variant& variant)
@@ -35,6 +39,9 @@ class Emitter : Source {
       line("#include \"backends/gpu/kernels/dispersion.hpp\"");
     }
     if (program_.model->pair_basis) line("#include \"backends/gpu/kernels/edge_values.hpp\"");
+    for (const Kernel& kernel : program_.kernels) {
+      if (const auto* rows = std::get_if<RowKernel>(&kernel)) line("#include \"", rows->header, "\"");
+    }
     line("namespace freshet::cuda {");
     for (const Kernel& kernel : program_.kernels) {
       std::visit([&](const auto& each) { write(each); }, kernel);
@@ -78,21 +85,17 @@ class Emitter : Source {
                    int(kernel.activation), "), ", kernel.has_input, ", ", kernel.tabulated, "});"));
   }
 
-  void write(const Scaling& kernel) {
-    functions(text("normalise<kBackward>(operands, atom, ", real(kernel.offset), ", ", real(kernel.slope), ", ",
-                   kernel.width, ");"));
-  }
-
-  void write(const Gating& kernel) {
-    std::vector<std::string> body;
-    if (!kernel.covers_input)
-      body.push_back(text("if (kBackward) clear_input_adjoint(operands, atom, ", kernel.input_width, ");"));
-    for (const GatePart& part : kernel.parts) {
-      body.push_back(text("gate_part<kBackward>(operands, atom, {", part.gate, ", ", part.source, ", ", part.target,
-                          ", ", part.channels, ", ", part.components, ", Activation(", int(part.activation), "), ",
-                          real(part.scale), "});"));
-    }
-    functions(join(body, "\n  "));
+  void write(const RowKernel& kernel) {
+    std::vector<std::string> calls;
+    const auto call = [&](auto... fields) {
+      calls.push_back(
+          text("run_row<kBackward>(operands, atom, ", kernel.body, "{", join({literal(fields)...}, ", "), "});"));
+    };
+    const auto call_each = [&](const auto& parts) {
+      for (const auto& part : parts) part.visit_fields(call);
+    };
+    std::visit(call_each, kernel.parts);
+    functions(join(calls, "\n  "));
   }
 
   void write(const Polynomial& kernel) {
@@ -170,10 +173,7 @@ Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(va
 std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
 
 std::string function_name(const Program& program, int kernel, bool backward) {
-  constexpr const char* kKinds[] = {"map",  "convolution", "gate",       "polynomial", "scaling", "pair_sum",
-                                    "seed", "edge_setup",  "edge_layer", "gather",     "project"};
-  static_assert(std::size(kKinds) == std::variant_size_v<Kernel>);
-  return text(kKinds[program.kernels[kernel].index()], "_", kernel, backward ? "_backward" : "_forward");
+  return text(name_of(program.kernels[kernel]), "_", kernel, backward ? "_backward" : "_forward");
 }
 
 int slices(const Kernel& kernel, bool backward, const Variant& variant) {

@@ -102,8 +102,8 @@ class Sweep {
     const Prepared edge = slot;
     const Real* table = operands_.table.coefficients + Offset(operands_.table.rows) * Group::kFirstColumn + channel_ +
                         Offset(edge.row) * kColumns;
-    const Real* input = (Group::kEmbedded ? operands_.weights : operands_.input.data) + Group::kInputOffset + channel_ +
-                        Offset(edge.sender) * Group::kInputWidth;
+    const Real* input = (Group::kEmbedded ? operands_.weights : operands_.inputs[0].data) + Group::kInputOffset +
+                        channel_ + Offset(edge.sender) * Group::kInputWidth;
     Real features[kWidth][kFeatures], feature_adjoints[kWidth][kFeatures] = {}, adjoints[kHarmonics] = {};
     FRESHET_UNROLL
     for (int a = 0; a < kFeatures; ++a) {
@@ -148,7 +148,7 @@ class Sweep {
   }
 
   FRESHET_INLINE void scatter(int sender, const Real (&adjoints)[kWidth][kFeatures]) const {
-    Real* row = operands_.input_adjoint.data + Group::kInputOffset + channel_ + Offset(sender) * Group::kInputWidth;
+    Real* row = operands_.input_adjoints[0].data + Group::kInputOffset + channel_ + Offset(sender) * Group::kInputWidth;
     FRESHET_UNROLL
     for (int a = 0; a < kFeatures; ++a) {
       Channels adjoint;

@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
       for (int i = 0; i < kLoads; ++i) {
         const int row = (i * kBlockThreads + threadIdx.x) / 8;
         if (row < run.count)
-          next_inputs[i] = Pack<4>::load(operands.input[run.first + row] + source.offset + depth + 4 * pack);
+          next_inputs[i] = Pack<4>::load(operands.inputs[0][run.first + row] + source.offset + depth + 4 * pack);
         if (row / kDepth * kWarp < job.columns) {
           next_matrix[i] =
               Pack<4>::load(weights + (row / kDepth * source.channels + depth + row % kDepth) * kWarp + 4 * pack);
@@ -73,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
   for (int r = 0; r < 8; ++r) {
     if (!active || first_row + 4 * r >= run.count) break;
     Real* output = operands.output[run.first + first_row + 4 * r] + job.offset + panel * kWarp + 4 * pack;
-    if (operands.accumulate) {
+    if (operands.accumulate[0]) {
       const Pack<4> earlier = Pack<4>::load(output);
       for (int v = 0; v < 4; ++v) sums[r].of[v] += earlier.of[v];
     }

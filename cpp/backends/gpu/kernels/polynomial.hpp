@@ -12,7 +12,7 @@ FRESHET_INLINE void contract(const Operands<Real>& operands, int atom) {
       operands.weights + (Offset(operands.species[atom]) * Terms::kChannels + panel * kWarp) * Terms::kCount + lane();
   Real input[Terms::kInputs], output[Terms::kOutputs] = {};
   FRESHET_UNROLL
-  for (int i = 0; i < Terms::kInputs; ++i) input[i] = operands.input[atom][i * Terms::kChannels + channel];
+  for (int i = 0; i < Terms::kInputs; ++i) input[i] = operands.inputs[0][atom][i * Terms::kChannels + channel];
   if constexpr (Backward) {
     Real adjoint[Terms::kInputs] = {};
     FRESHET_UNROLL
@@ -20,7 +20,7 @@ FRESHET_INLINE void contract(const Operands<Real>& operands, int atom) {
     Terms::backward(weights, input, output, adjoint);
     FRESHET_UNROLL
     for (int i = 0; i < Terms::kInputs; ++i) {
-      write(operands.input_adjoint[atom][i * Terms::kChannels + channel], adjoint[i], operands.accumulate);
+      write(operands.input_adjoints[0][atom][i * Terms::kChannels + channel], adjoint[i], operands.accumulate[0]);
     }
   } else {
     Terms::forward(weights, input, output);

@@ -21,7 +21,7 @@ class Launcher {
                     {blocks_for(operands.count, kBlockWarps), entry.slices[step.backward]}, kBlockThreads, operands);
       return;
     }
-    const size_t jobs = entry.slices[step.accumulate];
+    const size_t jobs = entry.slices[step.output.accumulate];
     const size_t blocks = entry.on_edges ? blocks_for(operands.edge_rows.capacity, kMapRows) : run_count;
     stream.launch(entry.functions[0], {blocks, jobs}, kBlockThreads, operands, entry.on_edges ? nullptr : runs,
                   jobs_.data() + entry.first_job, sources_.data());

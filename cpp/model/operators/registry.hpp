@@ -1,0 +1,14 @@
+// The row operators: those that make each row of their output from the same row of their inputs.
+// See docs/internals/adding-an-operator.md.
+#pragma once
+
+#include <variant>
+
+#include "model/operators/gate.hpp"
+#include "model/operators/normalise.hpp"
+
+namespace freshet {
+
+using RowKinds = std::variant<Gate, Normalise>;
+
+}  // namespace freshet
