@@ -6,9 +6,10 @@
 
 #include "model/operators/gate.hpp"
 #include "model/operators/normalise.hpp"
+#include "model/operators/rms_norm.hpp"
 
 namespace freshet {
 
-using RowKinds = std::variant<Gate, Normalise>;
+using RowKinds = std::variant<Gate, Normalise, RmsNorm>;
 
 }  // namespace freshet

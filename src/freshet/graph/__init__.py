@@ -294,6 +294,16 @@ class Normalise(Operator):
 
 
 @dataclass
+class RmsNorm(Operator):
+    """input / sqrt(epsilon + sum over blocks b of block_weights[b] * the sum of the squares in block b)."""
+
+    first_version: ClassVar = 4
+    input: Input
+    block_weights: Floats  # [blocks], none negative
+    epsilon: float  # positive
+
+
+@dataclass
 class Repulsion(Operator):
     """One scalar: the sum over edges of strength / r * sum_n coefficients[n] exp(-exponents[n] r / length) * envelope.
 
