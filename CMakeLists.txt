@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(freshet LANGUAGES CXX)
+file(STRINGS src/freshet/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(freshet VERSION ${version} LANGUAGES CXX)
 
 option(FRESHET_WERROR "Treat compiler warnings as errors" OFF)
 

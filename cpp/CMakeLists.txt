@@ -51,7 +51,7 @@ add_library(freshet_core SHARED
   backends/gpu/runtime/runner.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp
 )
-target_include_directories(freshet_core PUBLIC include PRIVATE .)
+target_include_directories(freshet_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE .)
 target_compile_options(freshet_core PRIVATE -fno-math-errno)
 
 # nlohmann/json's headers come from the build requirement of that name, or else from the system. The path is not
@@ -70,9 +70,14 @@ else()
 endif()
 
 target_link_libraries(freshet_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(freshet_core PROPERTIES OUTPUT_NAME freshet)
-install(TARGETS freshet_core DESTINATION freshet)
+set_target_properties(freshet_core PROPERTIES OUTPUT_NAME freshet EXPORT_NAME freshet)
+install(TARGETS freshet_core EXPORT freshet DESTINATION freshet INCLUDES DESTINATION freshet/include)
 install(FILES include/freshet.h DESTINATION freshet/include)
+# For find_package(freshet). Public structs may grow between minor releases, so only the same one is compatible.
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(freshet-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT freshet NAMESPACE freshet:: FILE freshet-config.cmake DESTINATION freshet/cmake)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/freshet-config-version.cmake DESTINATION freshet/cmake)
 if(NOT APPLE)
   # Hidden visibility does not cover the standard library's templates.
   file(CONFIGURE OUTPUT exports.map CONTENT "{ global: freshet_*; local: *; };")

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from freshet.errors import DeviceError, FreshetError, ModelError, StructureError
 
+__version__ = "0.1.0"  # pyproject.toml and CMakeLists.txt read this line
+
 if TYPE_CHECKING:
     from freshet.batches.functions import evaluate, relax
     from freshet.batches.result import Result

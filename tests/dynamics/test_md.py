@@ -30,7 +30,7 @@ def md(small_model, tmp_path, monkeypatch):
 
 def test_the_trajectory_and_the_log_agree_with_the_model(md, small_model, capsys):
     assert md("--steps 5 --interval 2 --timestep 0.5 --repeat 1 2 1 --temperature 300") == 0
-    assert "ns/day" in capsys.readouterr().err
+    assert "ns/day" in capsys.readouterr().out
     assert list(log()[:, STEP]) == [0, 2, 4, 5]
     assert_close(log()[:, TIME], log()[:, STEP] * 0.0005)
     for frame, row in zip(frames(), log(), strict=True):

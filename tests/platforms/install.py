@@ -19,7 +19,8 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOLERANCE = 1e-4  # eV, between front ends that all compute in float32
-WANTED_FILES = {"LICENSE", "NOTICE", "LICENSE-GPL-2.0", "LICENSE-pybind11", "freshet.h", "layout.cpp"}
+LICENCES = {"LICENSE", "NOTICE", "LICENSE-GPL-2.0", "LICENSE-pybind11"}
+WANTED_FILES = {*LICENCES, "freshet.h", "freshet-config.cmake", "layout.cpp"}
 
 CALCULATOR = """
 import json, ase.build, ase.io, freshet

@@ -124,7 +124,8 @@ def test_shell(block, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_block_is_in_a_language_that_is_run_or_is_marked_as_text(page):
-    assert {language for language, _ in FENCED.findall(page.read_text())} <= {"python", "sh", "c", "lammps", "text"}
+    languages = {language for language, _ in FENCED.findall(page.read_text())}
+    assert languages <= {"python", "sh", "c", "cmake", "lammps", "mermaid", "text"}
 
 
 def anchors(page):
@@ -145,8 +146,8 @@ def test_links(page):
         assert not anchor or anchor in anchors(path), f"{path.name}#{anchor}"
 
 
-def test_the_readme_links_to_every_page():
-    assert set(ROOT.glob("docs/**/*.md")) <= {path for path, _ in links(ROOT / "README.md")}
+def test_the_index_links_to_every_page():
+    assert set(ROOT.glob("docs/*/*.md")) <= {path for path, _ in links(ROOT / "docs/index.md")}
 
 
 def test_the_command_line_page_has_every_option_and_no_other(capsys):

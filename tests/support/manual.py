@@ -15,7 +15,7 @@ from upstream import environments
 
 from freshet import _core
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[!.]*/README.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [page for pattern in ("*.md", "[!.]*/README.md", "docs/**/*.md") for page in sorted(ROOT.glob(pattern))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from freshet.cli import convert, doctor, evaluate, info, lammps_plugin, md, models, relax, verify
+from freshet import __version__
+from freshet.cli import cmake_dir, convert, doctor, evaluate, info, lammps_plugin, md, models, relax, verify
 from freshet.cli.parser import Parser
 from freshet.cli.termination import Terminated, sigterm_as_interrupt
-from freshet.cli.versions import installed_version
 from freshet.errors import FreshetError
 
 _COMMANDS = {
@@ -24,6 +24,7 @@ _COMMANDS = {
     "verify": verify,
     "doctor": doctor,
     "lammps-plugin": lammps_plugin,
+    "cmake-dir": cmake_dir,
 }
 _SIGNALLED = 128  # a shell's status for a program that a signal ends is this plus the signal's number
 
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="freshet", description="Run equivariant interatomic potentials.")
-    parser.add_argument("--version", action="version", version=f"freshet {installed_version('freshet')}")
+    parser.add_argument("--version", action="version", version=f"freshet {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

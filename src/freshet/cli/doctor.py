@@ -3,13 +3,13 @@
 import argparse
 import platform
 import tempfile
+from importlib import metadata
 
 import numpy as np
 
-from freshet import _core
+from freshet import __version__, _core
 from freshet.cache import cache_root
 from freshet.cli.probe import probe_forces, probe_graph
-from freshet.cli.versions import installed_version
 from freshet.core.devices import EngineSettings, make_engine, nvrtc_libraries
 from freshet.errors import DeviceError, FreshetError
 from freshet.graph import model_file
@@ -23,8 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    for package in ("freshet", "numpy", "ase"):
-        _show(package, installed_version(package))
+    _show("freshet", __version__)
+    for package in ("numpy", "ase"):
+        _show(package, metadata.version(package))
     _show("Python", f"{platform.python_version()} on {platform.platform()}")
     _show("CPU", ", ".join(_core.instruction_sets()))
     _show("NVRTC", ", ".join(nvrtc_libraries()) or "none from pip; a GPU needs the system's, or the [cuda] extra")

@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pressure", metavar="GPA", type=float, help="for npt, in GPa (default: 0)")
     add("--barostat-time", metavar="PS", type=positive, help="in ps, for a bulk modulus of 20 GPa (default: 1)")
     add("--timestep", metavar="FS", type=positive, help="in fs (default: 1)")
-    add("--steps", metavar="N", type=whole_number(0), help="of the whole run (default: 1000)")
+    add("--steps", metavar="N", type=whole_number(0), help="the length of the whole run (default: 1000)")
     add("--repeat", metavar=("A", "B", "C"), type=count, nargs=3, help="make a supercell")
     add("--replicas", metavar="N", type=count, default=1, help="run N copies, each with its own random numbers")
     add("--seed", metavar="N", type=whole_number(0), help="default: a new one, which the log records")
@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--interval", metavar="N", type=count, help="steps between frames and log lines (default: 10)")
     add("--plot", metavar="FILE", nargs="?", const="", help="draw the energy and temperature (default: NAME.png)")
     add("--resume", action="store_true", help="go on from NAME.restart, if there is one")
+    add("--quiet", action="store_true", help="do not print the description of the run, which the log also has")
     add_overwrite(parser)
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or reference")
     add("--dtype", choices=["float32", "float64"], help="default: float32")
@@ -72,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
         output = Output.named(options.output, options.replicas, options.resume, options.overwrite)
     except ValueError as error:
         raise FreshetError(f"--{error}") from None
-    plot = plot_path(options.plot, output.restart, overwrite=True)  # whether it exists counts only under its claim
+    plot = plot_path(options.plot, output.restart, overwrite=True)  # checked again below, once it is locked
     with output.claimed(), claiming(plot) if plot else contextlib.nullcontext():
         _check_files(output, options)
         plot_path(options.plot, output.restart, options.overwrite or output.continues())
@@ -88,7 +89,8 @@ def _run(options: argparse.Namespace, device: EngineSettings, output: Output, pl
         )
     except ValueError as error:
         raise FreshetError(str(error)) from None
-    print(*dynamics.heading(0, options.structure), sep="\n", flush=True)
+    if not options.quiet:
+        print(*dynamics.heading(0, options.structure), sep="\n", flush=True)
     try:
         speed = _complete(dynamics, options.structure)
     except KeyboardInterrupt:
@@ -139,22 +141,18 @@ def _complete(dynamics: Run, source: str) -> float:
     """Run all steps, and return the speed in ns/day."""
     settings, first = dynamics.settings, dynamics.first_step
     speed, started = 0.0, time.perf_counter()
-    seconds = 0.2 if sys.stderr.isatty() else 30  # a batch job's error file should not fill up with bars
-    bar = None
+    seconds = 0.5 if sys.stderr.isatty() else 120  # a batch job's error file should not fill up with bars
+    # The delay keeps the bar out of short runs, and from coming before an error about the files.
+    bar = tqdm(total=settings.steps, initial=first, unit="step", mininterval=seconds, delay=seconds, leave=False)
 
     def show(step: int, _is_frame: bool) -> None:
-        nonlocal speed, bar
-        if bar is None:  # only now, so that no bar comes before an error about the files
-            bar = tqdm(total=settings.steps, initial=first, unit="step", mininterval=seconds)
+        nonlocal speed
         speed = (step - first) * settings.timestep / 1e6 * _SECONDS_A_DAY / (time.perf_counter() - started)
         bar.set_postfix_str(f"{speed:.3g} ns/day", refresh=False)
         bar.update(step - bar.n)
 
-    try:
+    with bar:
         dynamics.complete(show, source)
-    finally:
-        if bar is not None:
-            bar.close()
     return speed
 
 

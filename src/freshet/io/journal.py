@@ -1,4 +1,4 @@
-"""The results of an unfinished run. Later releases must read this format, which docs/guide/batches.md describes."""
+"""The results of an unfinished run. Later releases must read this format: see docs/internals/stored-files.md."""
 
 import contextlib
 import fcntl
