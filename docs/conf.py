@@ -73,7 +73,9 @@ def with_doc_comments(header):
     # One enumerator to a line.
     header = re.sub(r"(?<=[{,]) (?=FRESHET_\w+ = )", "\n  ", header)
     declaration = r"(?<!\*/\n)^(?=(?:typedef|#define FRESHET_\w+ | {0,2}(?!extern)\w))"
-    return re.sub(declaration, "/** */\n", header, flags=re.MULTILINE)
+    header = re.sub(declaration, "/** */\n", header, flags=re.MULTILINE)
+    # Hawkmoth expects the delimiters on lines of their own.
+    return re.sub(r"^( *)/\*\* ([^*].*?) \*/", r"\1/**\n\1 * \2\n\1 */", header, flags=re.MULTILINE | re.DOTALL)
 
 
 def write_files(app, config):

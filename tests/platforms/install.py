@@ -19,7 +19,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOLERANCE = 1e-4  # eV, between front ends that all compute in float32
-LICENCES = {"LICENSE", "NOTICE", "LICENSE-GPL-2.0", "LICENSE-pybind11"}
+LICENCES = {"LICENSE", "NOTICE", "LICENSE-GPL-2.0", "LICENSE-pybind11", "LICENSE-nlohmann-json"}
 WANTED_FILES = {*LICENCES, "freshet.h", "freshet-config.cmake", "layout.cpp"}
 
 CALCULATOR = """
