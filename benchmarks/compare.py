@@ -49,7 +49,7 @@ _NEQUIP_MODIFIERS = {
     NEQUIP_TRITON: "enable_TritonContracter",
 }
 _ALLEGRO_MODIFIERS = _NEQUIP_MODIFIERS | {NEQUIP_CUEQ: "enable_CuEquivarianceContracter"}
-# Large enough that the atoms' memory stands out from the allocator's steps.
+# Large enough that the atoms' memory exceeds the allocator's granularity.
 _MEMORY_SIZES = {"cpu": [8640, 20480], "cuda": [20480, 69120]}
 _ROW = "{:<6} {:<11} {:>8} {:<29} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
 

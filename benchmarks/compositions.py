@@ -1,4 +1,4 @@
-"""A loop over compositions, as a ratio to its force calls: those with the same atoms as in the call before."""
+"""Time a loop over many compositions, as a ratio to repeated force calls on unchanged atoms."""
 
 import argparse
 import time
@@ -41,7 +41,7 @@ def main() -> None:
         return 1e3 * (clock() - start)
 
     def force_call(atoms: Atoms) -> float:
-        """The fourth call, by which a GPU replays its recording."""
+        """Times the fourth call, by when a GPU replays a CUDA graph."""
         moved = atoms.copy()
         for seed in range(3):
             calculator.get_property("forces", moved)

@@ -1,6 +1,6 @@
 """Times freshet.torch.Convolution beside e3nn, OpenEquivariance (OEQ) and cuEquivariance (cuEq), at three orders.
 
-A time is that of one order's own pass. Memory is the peak, beyond the arguments, of all passes up to that order.
+A time is that of one order's own pass. Memory is the peak of all passes up to that order, without the arguments.
 Each engine and layer has a process. They compile side by side, and are then measured one at a time.
 """
 
@@ -22,7 +22,7 @@ from torch import Tensor
 ORDERS = "forward", "backward", "double"
 _SAMPLES, _SAMPLE_SECONDS = 5, 0.005
 _LONG_SECONDS = 0.03  # such a pass is timed once, after one to warm up
-_PATIENCE_SECONDS = 200  # for all to compile; those that take longer are measured last
+_COMPILE_TIMEOUT_SECONDS = 200  # for all to compile; those that take longer are measured last
 _CAPACITY_FACTOR = 100
 
 
@@ -129,7 +129,7 @@ def _measure_all(options: argparse.Namespace) -> dict[str, dict[Case, Cost]]:
     jobs = [(name, family, layer, options.device) for family, layer, name in cases]
     pools = {job: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for job in jobs}
     warming = {job: pool.submit(_warm, *job) for job, pool in pools.items()}
-    wait(warming.values(), timeout=_PATIENCE_SECONDS)
+    wait(warming.values(), timeout=_COMPILE_TIMEOUT_SECONDS)
     costs: dict[str, dict[Case, Cost]] = {name: {} for name in options.engines}
     for job, pool in sorted(pools.items(), key=lambda item: not warming[item[0]].done()):
         try:

@@ -16,8 +16,8 @@ _TEMPERATURE, _FRICTION = 1000, 10  # K, 1/ps
 _INTERVAL = 10
 
 
-def _resident(atoms: Atoms, options: argparse.Namespace, ensemble: str, **more: Any) -> tuple[float, Atoms]:
-    """A step's seconds, after the first frames."""
+def _in_freshet(atoms: Atoms, options: argparse.Namespace, ensemble: str, **more: Any) -> tuple[float, Atoms]:
+    """Seconds per step, after the first frames."""
     moments = []
     (last,) = freshet.md(
         [atoms],
@@ -58,10 +58,10 @@ def main() -> None:
     atoms.set_masses(atoms.get_masses() * options.inertia)
 
     seconds = {}
-    seconds["Langevin"], hot = _resident(atoms, options, "langevin")
-    seconds["NVE"], _ = _resident(atoms, options, "nve")
+    seconds["Langevin"], hot = _in_freshet(atoms, options, "langevin")
+    seconds["NVE"], _ = _in_freshet(atoms, options, "nve")
     with tempfile.TemporaryDirectory() as folder:
-        seconds["Langevin, with files"], _ = _resident(atoms, options, "langevin", output=Path(folder, "md"))
+        seconds["Langevin, with files"], _ = _in_freshet(atoms, options, "langevin", output=Path(folder, "md"))
     in_ase = seconds["Langevin in ASE"] = _in_ase(hot, options)
     print(f"{options.model} on {options.device}, {len(atoms)} atoms, a frame every {_INTERVAL} steps")
     for name, step in seconds.items():

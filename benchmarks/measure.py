@@ -14,7 +14,7 @@ from typing import Any
 from engines import CALCULATORS
 from hot_crystal import HotCrystal
 
-_WARMING_CALLS = 3  # TorchScript optimises during the first two
+_WARMUP_CALLS = 3  # TorchScript optimises during the first two
 _FEWEST_CALLS = 3
 
 
@@ -38,23 +38,23 @@ class Measurement:
 
 
 def used_bytes(device: str) -> int:
-    """As the system counts them, not as the engine does. A GPU must be otherwise idle."""
+    """Memory in use, as the operating system or the GPU's driver reports it. A GPU must be otherwise idle."""
     if device == "cuda":
         query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
         return sum(map(int, subprocess.check_output(query).split())) * 2**20
-    ctypes.CDLL(None).malloc_trim(0)  # or what loading freed would hide what the atoms take
+    ctypes.CDLL(None).malloc_trim(0)  # or memory freed after loading would be reused, and not counted
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def median_seconds(crystal: HotCrystal, calculator: Any, calls: int) -> float:
     crystal.atoms.calc = calculator
-    return statistics.median([crystal.timed_call(step) for step in range(_WARMING_CALLS + calls)][_WARMING_CALLS:])
+    return statistics.median([crystal.timed_call(step) for step in range(_WARMUP_CALLS + calls)][_WARMUP_CALLS:])
 
 
 def _measure(job: Job, calculator: Any, size: int) -> Measurement:
     crystal = HotCrystal(size)
     crystal.atoms.calc = calculator
-    for step in range(_WARMING_CALLS):
+    for step in range(_WARMUP_CALLS):
         crystal.timed_call(step)
     if job.calls == 0:
         return Measurement(len(crystal.atoms), [], [], used_bytes(job.device))
@@ -62,7 +62,7 @@ def _measure(job: Job, calculator: Any, size: int) -> Measurement:
     clock = time.process_time if job.cpu_time else time.perf_counter
     seconds: list[float] = []
     while len(seconds) < job.calls and (len(seconds) < _FEWEST_CALLS or sum(seconds) < job.seconds):
-        seconds.append(crystal.timed_call(_WARMING_CALLS + len(seconds), clock))
+        seconds.append(crystal.timed_call(_WARMUP_CALLS + len(seconds), clock))
     return Measurement(len(crystal.atoms), seconds, forces.tolist(), 0)
 
 

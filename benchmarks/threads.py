@@ -16,7 +16,7 @@ from freshet import FreshetCalculator
 
 
 def _seconds(model: str, atoms: int, threads: int) -> float:
-    """For an atom."""
+    """Seconds per atom."""
     crystal, calculator = HotCrystal(atoms), FreshetCalculator(model, device="cpu", threads=threads)
     return median_seconds(crystal, calculator, calls=2 + threads) / len(crystal.atoms)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from varied_structures import cells
 
-_WARMING_CELLS = 12
+_WARMUP_CELLS = 12
 
 
 def main(job: dict[str, Any], output: Path) -> None:
@@ -31,7 +31,7 @@ def main(job: dict[str, Any], output: Path) -> None:
         )
 
     structures = cells(job["count"])
-    relax(structures[:_WARMING_CELLS], 3)
+    relax(structures[:_WARMUP_CELLS], 3)
     atom_steps.clear()
     started = time.perf_counter()
     state = relax(structures, job["steps"])

@@ -1,4 +1,4 @@
-"""One side of training_step.py, in a process of its own."""
+"""One of the implementations that training_step.py compares, in a process of its own."""
 
 import argparse
 import contextlib
@@ -20,7 +20,7 @@ from torch_geometric.data import Batch  # type: ignore[import-not-found]
 
 from freshet.torch import accelerate
 
-_WARMING_STEPS = 3  # TorchScript optimises e3nn's layers during the first two
+_WARMUP_STEPS = 3  # TorchScript optimises e3nn's layers during the first two
 _DISTINCT_STRUCTURES = 8
 
 
@@ -45,11 +45,11 @@ class _Trainer:
         self._model.load_state_dict(self._weights)
         optimiser = torch.optim.Adam(self._model.parameters(), lr=1e-5)
         seconds = []
-        for _ in range(_WARMING_STEPS + (self._steps if steps is None else steps)):
+        for _ in range(_WARMUP_STEPS + (self._steps if steps is None else steps)):
             start = time.perf_counter()
             loss = self._step(optimiser, batch)
             seconds.append(time.perf_counter() - start)
-        return seconds[_WARMING_STEPS:], loss
+        return seconds[_WARMUP_STEPS:], loss
 
     def _step(self, optimiser: Any, batch: Any) -> float:
         optimiser.zero_grad()

@@ -49,7 +49,7 @@ int count_gpus() {
   }
 }
 
-// With no GPU listed: whether the system offers one all the same, as in a container without libcuda.
+// Whether the system has a GPU although CUDA lists none, as in a container without libcuda.
 bool gpu_lacks_driver() { return !std::getenv("CUDA_VISIBLE_DEVICES") && access("/dev/nvidia0", R_OK | W_OK) == 0; }
 
 // Starts at this rank's own GPU. `trouble` is why the first one that was passed over can't be used.

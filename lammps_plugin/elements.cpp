@@ -90,7 +90,7 @@ TypeElements parse_elements(const std::vector<std::string>& symbols, const fresh
   return elements;
 }
 
-std::vector<std::string> doubts_about_masses(const TypeElements& elements, const double* type_masses) {
+std::vector<std::string> mass_warnings(const TypeElements& elements, const double* type_masses) {
   std::vector<std::string> doubts;
   for (size_t type = 1; type < elements.size(); ++type) {
     const double mass = type_masses[type];
@@ -105,7 +105,7 @@ std::vector<std::string> doubts_about_masses(const TypeElements& elements, const
   return doubts;
 }
 
-std::vector<std::string> doubts_about_labels(const TypeElements& elements, LAMMPS_NS::LAMMPS& lammps) {
+std::vector<std::string> label_warnings(const TypeElements& elements, LAMMPS_NS::LAMMPS& lammps) {
   const std::vector<std::string> labels = element_labels(lammps);
   std::vector<std::string> doubts;
   for (size_t type = 1; type < elements.size(); ++type) {

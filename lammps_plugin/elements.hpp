@@ -20,8 +20,8 @@ std::vector<std::string> symbols_from_labels(LAMMPS_NS::LAMMPS& lammps);
 TypeElements parse_elements(const std::vector<std::string>& symbols, const freshet_model* model);
 
 // A warning for each type whose mass suggests that the elements are in the wrong order.
-std::vector<std::string> doubts_about_masses(const TypeElements& elements, const double* type_masses);
+std::vector<std::string> mass_warnings(const TypeElements& elements, const double* type_masses);
 // The same for each type whose label is another element.
-std::vector<std::string> doubts_about_labels(const TypeElements& elements, LAMMPS_NS::LAMMPS& lammps);
+std::vector<std::string> label_warnings(const TypeElements& elements, LAMMPS_NS::LAMMPS& lammps);
 
 }  // namespace freshet_lammps

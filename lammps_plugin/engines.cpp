@@ -5,7 +5,7 @@
 namespace freshet_lammps {
 namespace {
 
-// A small system's arrays take long to allocate, compared with its steps.
+// Smaller arrays are kept, since allocating them again would take longer than a step.
 constexpr int64_t kBytesWorthFreeing = int64_t(64) << 20;
 
 // An engine frees its arrays when it evaluates a domain with no points.

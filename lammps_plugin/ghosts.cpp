@@ -13,9 +13,9 @@ namespace {
 using Vector = std::array<double, 3>;
 
 // The extent of the owned atoms along one direction.
-class Slab {
+class Extent {
  public:
-  Slab(Vector normal, const LAMMPS_NS::Atom& atom) : normal_(normal) {
+  Extent(Vector normal, const LAMMPS_NS::Atom& atom) : normal_(normal) {
     for (double& part : normal_) part /= std::hypot(normal[0], normal[1], normal[2]);
     for (int i = 0; i < atom.nlocal; ++i) {
       low_ = std::min(low_, height(atom.x[i]));
@@ -47,7 +47,7 @@ std::vector<int32_t> find_originals(const std::vector<int64_t>& ids, int owned) 
 
 }  // namespace
 
-Points survey_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& domain, double reach) {
+Points classify_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& domain, double reach) {
   Points points;
   points.owned = atom.nlocal;
   points.ids.assign(atom.tag, atom.tag + atom.nlocal + atom.nghost);
@@ -55,11 +55,11 @@ Points survey_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& domai
   points.in_reach.assign(points.owned, true);
   points.in_reach.resize(points.count(), false);
 
-  const Slab x({1, 0, 0}, atom), y({0, 1, 0}, atom), z({0, 0, 1}, atom);
+  const Extent x({1, 0, 0}, atom), y({0, 1, 0}, atom), z({0, 0, 1}, atom);
   // The normals of a triclinic box's two tilted faces are rows of its inverse, which is stored in Voigt order.
   const double* inverse = domain.h_inv;
-  const Slab a = domain.triclinic ? Slab({inverse[0], inverse[5], inverse[4]}, atom) : x;
-  const Slab b = domain.triclinic ? Slab({0, inverse[1], inverse[3]}, atom) : y;
+  const Extent a = domain.triclinic ? Extent({inverse[0], inverse[5], inverse[4]}, atom) : x;
+  const Extent b = domain.triclinic ? Extent({0, inverse[1], inverse[3]}, atom) : y;
   for (int p = points.owned; p < points.count(); ++p) {
     const double* at = atom.x[p];
     const double dx = x.distance(at), dy = y.distance(at), dz = z.distance(at);

@@ -20,7 +20,7 @@ void Halo::find_routes(LAMMPS_NS::Comm* comm, const Points& points) {
   routed_.assign(points.count(), false);
   if (comm->nprocs == 1) return;
   for (int p = points.owned; p < points.count(); ++p) routed_[p] = points.in_reach[p] && points.originals[p] == p;
-  cargo_ = Cargo::kRoutes;
+  payload_ = Payload::kRoutes;
   comm->reverse_comm(pair_);
 }
 
@@ -50,7 +50,7 @@ const std::vector<int32_t>& Halo::assign_rows(const std::vector<char>& is_null) 
 
 size_t Halo::exchange(freshet_direction direction, void* rows, int width, bool float64) {
   constexpr size_t kLargestPiece = kDoublesPerGhost * sizeof(double);
-  cargo_ = Cargo::kAdjoints;
+  payload_ = Payload::kAdjoints;
   float64_ = float64;
   row_size_ = width * (float64 ? sizeof(double) : sizeof(float));
   bytes_sent_ = 0;
@@ -68,7 +68,7 @@ size_t Halo::exchange(freshet_direction direction, void* rows, int width, bool f
 }
 
 void Halo::sum_into_owners(double* values, int width) {
-  cargo_ = Cargo::kResults;
+  payload_ = Payload::kResults;
   results_ = values;
   result_width_ = width;
   comm_->reverse_comm(pair_);
@@ -117,8 +117,8 @@ void Halo::unpack_forward(int count, int first, const double* buffer) {
 
 int Halo::pack_reverse(int count, int first, double* buffer) {
   if (count == 0) return 0;
-  if (cargo_ == Cargo::kAdjoints) return pack(incoming_.at(first), buffer);
-  if (cargo_ == Cargo::kResults) {
+  if (payload_ == Payload::kAdjoints) return pack(incoming_.at(first), buffer);
+  if (payload_ == Payload::kResults) {
     std::copy_n(results_ + first * result_width_, count * result_width_, buffer);
     return int(count * result_width_);
   }
@@ -132,10 +132,10 @@ int Halo::pack_reverse(int count, int first, double* buffer) {
 
 void Halo::unpack_reverse(int count, const int* list, const double* buffer) {
   if (count == 0) return;
-  if (cargo_ == Cargo::kAdjoints) {
+  if (payload_ == Payload::kAdjoints) {
     return float64_ ? add<double>(outgoing_.at(list), buffer) : add<float>(outgoing_.at(list), buffer);
   }
-  if (cargo_ == Cargo::kResults) {
+  if (payload_ == Payload::kResults) {
     for (int i = 0; i < count; ++i) {
       for (size_t k = 0; k < result_width_; ++k) results_[list[i] * result_width_ + k] += *buffer++;
     }

@@ -59,7 +59,7 @@ class Halo {
   const Points* points_ = nullptr;
 
   // What a reverse message holds.
-  enum class Cargo { kAdjoints, kRoutes, kResults } cargo_ = Cargo::kAdjoints;
+  enum class Payload { kAdjoints, kRoutes, kResults } payload_ = Payload::kAdjoints;
   double* results_ = nullptr;
   size_t result_width_ = 0;
 

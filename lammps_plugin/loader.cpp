@@ -69,7 +69,7 @@ void* create_pair_style(void* lammps) {
 
 #pragma GCC visibility push(default)
 
-// A misfit is reported only by `pair_style freshet`, because LAMMPS may load this file for decks that don't use it.
+// Only `pair_style freshet` reports an incompatible LAMMPS, since this file is also loaded for decks that don't use it.
 extern "C" void lammpsplugin_init(void* lammps, void* library, void* register_style) {
   using namespace freshet_lammps;
   Registration style{nullptr,           "pair", "freshet", "pair style freshet", "the Freshet developers",

@@ -22,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uintmax_t kMostBytes = INT32_MAX;  // MPI counts them in an int
+constexpr uintmax_t kMaxBytes = INT32_MAX;  // MPI counts them in an int
 
 // Empty if it can't be read.
 std::string read_file(const fs::path& path) {
@@ -135,7 +135,7 @@ bool has_mangled_letter(const std::string& word) {
 std::string read_model(const std::string& source, const std::optional<std::string>& head, std::string& remarks) {
   const std::string path = expand_home(source);
   if (is_model_file(path)) {
-    if (std::error_code error; fs::file_size(path, error) > kMostBytes && !error) {
+    if (std::error_code error; fs::file_size(path, error) > kMaxBytes && !error) {
       refuse(source, " is larger than the 2 GiB that a model may have in LAMMPS. Check that it is the right file.");
     }
     std::string content = read_file(path);

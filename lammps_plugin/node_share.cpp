@@ -87,7 +87,7 @@ NodeShare share_node(const Ranks& ranks) {
     const std::string theirs = all[rank].substr(host.size(), cores.size());
     for (size_t core = 0; core < theirs.size(); ++core) users[core] += theirs[core] == '1';
   }
-  double portion = 1e-6;  // so that three thirds round down to one
+  double portion = 1e-6;  // guards against rounding: three thirds must not truncate to zero
   for (size_t core = 0; core < cores.size(); ++core) portion += cores[core] == '1' ? 1.0 / users[core] : 0;
   share.cores = int(portion);
 

@@ -125,7 +125,7 @@ void PairFreshet::coeff(int count, char** words) {
     if (symbols.empty()) symbols = symbols_from_labels(*lmp);
     load_model(arguments[2]);
     elements_ = parse_elements(symbols, model_.get());
-    for (const std::string& doubt : doubts_about_labels(elements_, *lmp)) warnings_.push_back(doubt);
+    for (const std::string& doubt : label_warnings(elements_, *lmp)) warnings_.push_back(doubt);
   });
   masses_checked_ = surveyed_ = false;
 
@@ -189,7 +189,7 @@ void PairFreshet::init_style() {
     if (atom->mass && !masses_checked_) {
       masses_checked_ =
           std::all_of(atom->mass_setflag + 1, atom->mass_setflag + 1 + atom->ntypes, [](int set) { return set; });
-      if (masses_checked_) warnings_ = doubts_about_masses(elements_, atom->mass);
+      if (masses_checked_) warnings_ = mass_warnings(elements_, atom->mass);
     }
   });
   pair_is_ours_.assign(elements_.size(), std::vector<char>(elements_.size(), false));
@@ -262,7 +262,7 @@ void PairFreshet::compute(int eflag, int vflag) {
       warnings_.push_back(
           "float64 does not fit, so float32 stands in. Finite differences and tight minimisations will "
           "be noisy; more ranks or memory would avoid that. The cause: " +
-          shortage_);
+          memory_error_);
       engines_.drop(true);
       precision_.give_up_float64(atom->natoms);
       choice = precision_.choose(*lmp, settings_.dtype);
@@ -286,7 +286,7 @@ void PairFreshet::follow_atoms() {
     exclusions_ = Exclusions(*lmp, elements_);
     exclusions_.check(*lmp);
     check_heat_flux(*lmp, exclusions_);
-    points_ = survey_points(*atom, *domain, freshet_model_cutoff(model_.get()) + neighbor->skin);
+    points_ = classify_points(*atom, *domain, freshet_model_cutoff(model_.get()) + neighbor->skin);
     halo_.find_routes(comm, points_);
     surveyed_ = true;
   } else if (atom->nlocal != points_.owned || atom->nlocal + atom->nghost != points_.count()) {
@@ -296,10 +296,10 @@ void PairFreshet::follow_atoms() {
   }
 }
 
-// False, on all ranks, if the choice was optional and some rank could not serve it.
+// Returns false on all ranks if float64 was optional and some rank ran out of memory.
 bool PairFreshet::evaluate(const Precision::Choice& choice, freshet_domain_results& results) {
   may_fall_back_ = choice.optional;
-  shortage_.clear();
+  memory_error_.clear();
   if (engines_.select(choice.float64, model_.get(), settings_.engine, Ranks(comm), warnings_)) domain_is_set_ = false;
 
   const size_t count = points_.count();
@@ -318,10 +318,10 @@ bool PairFreshet::evaluate(const Precision::Choice& choice, freshet_domain_resul
     surveyed_ = false;
     std::rethrow_exception(std::exchange(exchange_failure_, nullptr));
   }
-  if (!shortage_.empty()) return false;
-  if (status == FRESHET_OUT_OF_MEMORY && some_rank_is_short(freshet_error())) return false;
+  if (!memory_error_.empty()) return false;
+  if (status == FRESHET_OUT_OF_MEMORY && any_rank_out_of_memory(freshet_error())) return false;
   if (status != FRESHET_OK) fail_on_this_rank(freshet_error());
-  if (some_rank_is_short("")) return false;
+  if (any_rank_out_of_memory("")) return false;
 
   ++costs_.evaluations;
   costs_.all_float64 &= choice.float64;
@@ -329,10 +329,10 @@ bool PairFreshet::evaluate(const Precision::Choice& choice, freshet_domain_resul
   return true;
 }
 
-// Ranks ask before each exchange and at the end, so one that has run out of memory never leaves the others waiting.
-bool PairFreshet::some_rank_is_short(const std::string& own_shortage) {
-  if (may_fall_back_) shortage_ = Ranks(comm).first_message(own_shortage);
-  return !shortage_.empty();
+// Collective. Called before each exchange and at the end, so that a rank that runs out of memory causes no deadlock.
+bool PairFreshet::any_rank_out_of_memory(const std::string& own_error) {
+  if (may_fall_back_) memory_error_ = Ranks(comm).first_message(own_error);
+  return !memory_error_.empty();
 }
 
 freshet_status PairFreshet::set_domain() {
@@ -368,7 +368,7 @@ int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, i
   PairFreshet& self = *static_cast<PairFreshet*>(pair);
   try {
     const double start = seconds();
-    if (self.some_rank_is_short("")) return 1;
+    if (self.any_rank_out_of_memory("")) return 1;
     self.costs_.bytes_sent += self.halo_.exchange(direction, rows, width, self.engines_.float64());
     self.costs_.core_seconds -= seconds() - start;
     return 0;

@@ -57,7 +57,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
   void follow_atoms();
   bool evaluate(const Precision::Choice& choice, freshet_domain_results& results);
   freshet_status set_domain();
-  bool some_rank_is_short(const std::string& own_shortage);
+  bool any_rank_out_of_memory(const std::string& own_error);
   void tally(const freshet_domain_results& results, double factor);
   static int exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept;
 
@@ -81,7 +81,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
   Halo halo_{this};
   std::exception_ptr exchange_failure_;
   bool may_fall_back_ = false;  // from this evaluation to one in float32
-  std::string shortage_;        // why; the same on all ranks
+  std::string memory_error_;    // why; the same on all ranks
   std::vector<double> forces_, energies_, virials_, centroid_virials_;
   Costs costs_;
 };

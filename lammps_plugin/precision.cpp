@@ -20,7 +20,7 @@ struct InputLine : Input {
 
 bool takes_steps(const LAMMPS& lammps) {
   constexpr int kDynamics = 1;
-  // To Update, a rerun looks like dynamics.
+  // LAMMPS's Update class does not distinguish a rerun from dynamics.
   const char* command = InputLine::command_of(*lammps.input);
   if (command && std::strcmp(command, "rerun") == 0) return false;
   return lammps.update->whichflag == kDynamics && lammps.update->nsteps > 0;

@@ -30,8 +30,9 @@ double electron_volt(const LAMMPS& lammps) {
 }
 
 void check_box(const LAMMPS& lammps, double reach) {
-  // Eight times what the core takes, since a cube is about twice its sphere, and some atoms may be another style's.
-  constexpr double kMostInCube = 65536;
+  // Looser than the core's limit on neighbours: a cube holds about twice its sphere, and some atoms may be another
+  // style's.
+  constexpr double kMaxAtomsInCube = 65536;
   const Domain& domain = *lammps.domain;
   const double* inverse = domain.h_inv;  // in Voigt order
   const double per_height[3] = {domain.triclinic ? std::hypot(inverse[0], inverse[5], inverse[4]) : inverse[0],
@@ -42,7 +43,7 @@ void check_box(const LAMMPS& lammps, double reach) {
     atoms *= std::min(boxes, 1.0);
     if (domain.periodicity[k]) images *= std::max(boxes, 1.0);
   }
-  if (std::max(atoms, 1.0) * images <= kMostInCube) return;
+  if (std::max(atoms, 1.0) * images <= kMaxAtomsInCube) return;
   refuse("The box is only ", 1 / *std::max_element(per_height, per_height + 3),
          " A thick, which gives an atom thousands of neighbours. Check that it is in Angstrom and has not collapsed.");
 }

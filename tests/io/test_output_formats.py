@@ -116,7 +116,7 @@ def test_compressed_extended_xyz_is_the_only_file(command):
 
 @pytest.mark.parametrize("name", ["out.cif", "out.cif.gz", "out.db", "out.json", "out.pdb", "out.traj"])
 def test_many_frames(command, monkeypatch, name):
-    monkeypatch.setattr(output_formats, "_TRIED_AT_ONCE", 2)
+    monkeypatch.setattr(output_formats, "_CHECKED_AT_ONCE", 2)
     ase.io.write("in.xyz", [sheared(seed) for seed in range(5)])
     assert command(f"relax in.xyz --cell --steps 1 -o {name}") == 0
     (results,) = Path().glob("out*.extxyz*")
@@ -166,7 +166,7 @@ def mirrored():
     ],
 )
 def test_a_loss_is_refused_before_anything_is_computed(command, monkeypatch, capsys, structures, name, cause):
-    monkeypatch.setattr(output_formats, "_TRIED_AT_ONCE", 2)
+    monkeypatch.setattr(output_formats, "_CHECKED_AT_ONCE", 2)
     monkeypatch.setattr(batch_command, "make_runner", None)
     ase.io.write("in.traj", structures)
     assert command(f"relax in.traj -o {name}") == 1

@@ -25,7 +25,7 @@ from freshet.core.devices import EngineSettings
 from freshet.core.jobs import Runner
 from freshet.errors import FreshetError, StructureError
 from freshet.io.batch_output import BatchOutput
-from freshet.io.earlier_results import still_stands
+from freshet.io.earlier_results import validity_check
 from freshet.io.file_thread import FileThread
 from freshet.io.inputs import Inputs, file_digest
 from freshet.io.journal import Journal, Record, journal_paths
@@ -56,14 +56,14 @@ def run(
     _check_names(output, list(inputs.names()), options.overwrite)
     if output.is_converted:
         with contextlib.closing(inputs.preview()) as structures:
-            output.try_out(_trial_frame(source, structure) for source, structure in structures)
+            output.check_format(_trial_frame(source, structure) for source, structure in structures)
     tally = Tally(comparison)
     with connect(options) as client:
         runner = make_runner(model, settings, task, client)
         with contextlib.closing(Journal(output.path)) as journal:
-            _check_names(output, [], options.overwrite)  # another run may have finished before this one had its claim
+            _check_names(output, [], options.overwrite)  # another run may have finished before this one took the lock
             description = _description(options, model_digest, inputs, task)
-            for record in journal.start(description, options.overwrite, still_stands(inputs)):
+            for record in journal.start(description, options.overwrite, validity_check(inputs)):
                 tally.add(record)
             if tally.total:
                 print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)
@@ -106,10 +106,10 @@ def _compute(inputs: Inputs, task: Task, runner: Runner, model: Potential, journ
         _progress(inputs, tally, journal) as bar,
         contextlib.closing(inputs.structures(skipped=journal)) as structures,  # a reader may hold a temporary copy
         contextlib.closing(FileThread()) as files,
-        contextlib.closing(stream(files.ahead(structures, _weight), task, runner, model)) as results,
+        contextlib.closing(stream(files.prefetch(structures, _weight), task, runner, model)) as results,
     ):
         for label, result in results:
-            files.later(functools.partial(store, label, result))
+            files.submit_write(functools.partial(store, label, result))
 
 
 def _weight(item: tuple[int, object]) -> int:
@@ -131,7 +131,7 @@ def _record(label: int, source: str, result: Result, task: Task) -> Record:
 
 
 def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs, task: Task) -> dict[str, Any]:
-    """All that decides the results. The device does not, so a run may go on elsewhere.
+    """The settings that determine the results. The device is not one, so a run may resume on another.
 
     A key that an older journal lacks counts as None there, so None must mean what that release did.
     """

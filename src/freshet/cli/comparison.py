@@ -15,7 +15,7 @@ _SAMPLE = 20_000  # points that a plot draws
 
 
 class Errors:
-    """Of one quantity, over all its components."""
+    """The error statistics of one quantity, over all its components."""
 
     def __init__(self, name: str) -> None:
         self.name = name

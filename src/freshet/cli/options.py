@@ -43,7 +43,7 @@ def add_energy_unit(parser: argparse.ArgumentParser) -> None:
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:
-    """All that `chosen_model` reads."""
+    """Adds the options that `chosen_model` reads."""
     parser.add_argument("--model", action="append", required=True, help=f"{MODEL_HELP}; repeat it for a committee")
     add_head(parser)
     add_types(parser)
@@ -89,7 +89,7 @@ def real_number(*, allow_zero: bool) -> Callable[[str], float]:
 
 
 def check_output(path: Path, inputs: Iterable[str], overwrite: bool) -> None:
-    """Refuse to replace an input, or any other file without leave."""
+    """Refuse to replace an input, or any other file without --overwrite."""
     if not os.path.lexists(path):
         return
     if path.is_dir():

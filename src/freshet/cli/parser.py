@@ -1,9 +1,9 @@
-"""An argument parser that drops no model. Of any other option that is repeated, the last counts, as usual."""
+"""An argument parser that refuses a repeated option that selects a model. For others, the last one counts."""
 
 import argparse
 from typing import Any
 
-# Someone who repeats one of these means both.
+# A user who repeats one of these expects both values to apply.
 _NEVER_OVERRIDDEN = ("model", "head", "types")
 
 

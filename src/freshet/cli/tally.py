@@ -1,4 +1,4 @@
-"""What became of a run's structures, over all attempts at it."""
+"""Counts a run's structures by status, including those from before it was resumed."""
 
 import sys
 import warnings

@@ -1,4 +1,4 @@
-"""Queues end a job with SIGTERM. By default that kills Python at once, with no cleaning up."""
+"""Job schedulers end a job with SIGTERM. By default that kills Python at once, with no cleaning up."""
 
 import contextlib
 import signal

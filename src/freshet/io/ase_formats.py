@@ -1,4 +1,4 @@
-"""Gives ASE's readers their files decompressed and decoded. No temporary file with a name outlives a call."""
+"""Gives ASE's readers their files decompressed and decoded. Temporary files never outlive a call."""
 
 import contextlib
 import functools
@@ -38,10 +38,10 @@ def ase_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
     else:
         with _stream(path, kind) as stream:
             for found in form.read(stream) if form.single else form.read(stream, frames):
-                yield holding(found["atoms"] if isinstance(found, dict) else found)
+                yield constant_reader(found["atoms"] if isinstance(found, dict) else found)
 
 
-def holding(atoms: object) -> Reader:
+def constant_reader(atoms: object) -> Reader:
     assert isinstance(atoms, Atoms)
     return lambda: atoms
 
@@ -50,7 +50,7 @@ def holding(atoms: object) -> Reader:
 def _stream(path: Path, kind: str) -> Iterator[Any]:
     form = ioformats[kind]
     if form.isbinary and _is_compressed(path):
-        # These readers need a real file. It has no name, so not even a kill leaves it behind.
+        # These readers need a real file. It is anonymous, so it is removed even after kill -9.
         with open_bytes(path) as content, tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(content, copy)
             copy.seek(0)
@@ -81,7 +81,7 @@ def _is_compressed(path: Path) -> bool:
 
 def _readers_by_name(path: Path, kind: str, frames: slice) -> Iterator[Reader]:
     if kind != "db":
-        yield from map(holding, ase.io.iread(path, frames, kind, parallel=False, do_not_split_by_at_sign=True))
+        yield from map(constant_reader, ase.io.iread(path, frames, kind, parallel=False, do_not_split_by_at_sign=True))
         return
     from ase.db import connect  # slow to import
 

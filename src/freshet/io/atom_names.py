@@ -1,4 +1,4 @@
-"""Finds elements from force fields' names of atoms, where CA may be calcium or a carbon. What stays open is refused."""
+"""Finds elements from force fields' atom names, where CA may be calcium or a carbon. Ambiguous names are refused."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols, covalent_radii
 
-# The names of heavier elements, such as NH and OG, always mean something else.
+# Names such as NH and OG never mean the superheavy elements with those symbols.
 ELEMENTS = frozenset(chemical_symbols[1:104])
 # So do these, unless they are spelled as symbols: `at` is ClayFF's aluminium, and TC3 a bead of Martini.
 _RARE = frozenset(["Tc", "Pm", *chemical_symbols[84:104]]) - {"Th", "U", "Np", "Pu"}
@@ -35,7 +35,7 @@ def letters_of(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def possible_elements(name: str, residue: str = "") -> tuple[str, ...]:
-    """None, one, or two with the shorter symbol first. Deuterium is D."""
+    """The elements that a name could mean: at most two, the shorter symbol first. Deuterium is D."""
     letters, residue = letters_of(name), residue.upper()
     first, both = letters[:1].upper(), letters[:2].capitalize()
     if letters.upper() == "D":

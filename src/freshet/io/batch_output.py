@@ -1,4 +1,4 @@
-"""The finished files of a batch. Each appears whole or not at all, and never replaces another without leave."""
+"""The finished files of a batch. Each is written atomically, and replaces another only with --overwrite."""
 
 import contextlib
 import os
@@ -32,15 +32,15 @@ class BatchOutput:
     def paths(self) -> list[Path]:
         return [self.path, self.results] if self.is_converted else [self.path]
 
-    def try_out(self, frames: Iterable[bytes]) -> None:
+    def check_format(self, frames: Iterable[bytes]) -> None:
         """Refuses a format that can't hold frames like these."""
         try:
-            self.format.try_out(map(frame_atoms, frames))
+            self.format.check_format(map(frame_atoms, frames))
         except UnfitFormatError as error:
             raise FreshetError(f"{self._refusal(error)} Let --output end in .extxyz.") from None
 
     def write(self, frames: Callable[[], Iterable[bytes]], staging: Path) -> str | None:
-        """Returns why `path` can't be written, if only `results` could. `staging` is a free name beside them."""
+        """If `results` was written but `path` can't be, returns why. `staging` is a temporary path beside them."""
         refusal = None
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(staging.unlink, missing_ok=True)
@@ -78,7 +78,7 @@ class BatchOutput:
             if self._overwrite:
                 source.replace(name)
             else:
-                _take_name(source, name)
+                _rename_no_replace(source, name)
         except FileExistsError:
             raise FreshetError(
                 f"{name} has appeared during the run. Move it away or add --overwrite, and repeat the command, which "
@@ -92,10 +92,10 @@ def _results_beside(path: Path, compression: str | None) -> Path:
     return path.with_name(name if ase_format(name) == "extxyz" else name.lower())
 
 
-def _take_name(source: Path, name: Path) -> None:
+def _rename_no_replace(source: Path, name: Path) -> None:
     """Unlike a rename, this raises FileExistsError if the name is taken."""
     try:
         os.link(source, name)
-    except OSError:  # the name is taken, which the next line finds too, or the file system has no hard links
+    except OSError:  # the name exists (checked next), or the file system has no hard links
         name.touch(exist_ok=False)
         source.replace(name)

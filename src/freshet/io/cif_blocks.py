@@ -29,7 +29,7 @@ class Items:
         return tag in self._columns
 
     def column(self, *tags: str) -> list[str]:
-        """That of the first tag that has any value. One that is unknown, `?` or `.`, is empty."""
+        """The values of the first tag that has any. An unknown value, `?` or `.`, becomes empty."""
         for tag in tags:
             raw, *repeats = self._columns.get(tag, [[]])
             if any(repeat != raw for repeat in repeats):
@@ -82,7 +82,7 @@ def cif_blocks(lines: Iterable[str]) -> Iterator[CifBlock]:
 
 
 def number_in(value: str, tag: str) -> float:
-    """Less its uncertainty, as in 4.212(1)."""
+    """The number without its uncertainty: 4.212 for 4.212(1)."""
     number = cif.as_number(value)
     if not math.isfinite(number):
         raise ValueError(f"its {tag} is {value or '?'!r}, which is not a number")

@@ -120,7 +120,7 @@ def _element(label: str, symbol: str) -> str:
 
 
 def _only_crystal(items: Items, sites: list[Site], cell: Floats) -> Atoms:
-    """Where the symmetry is stated only in part, the block's other facts must leave one crystal."""
+    """Where the symmetry is stated only in part, the block's other items must identify one crystal."""
     symmetries, rivals = _symmetries(items, cell)
     crystals: list[Atoms] = []
     faults = []
@@ -196,7 +196,7 @@ def _crystal(sites: list[Site], cell: Floats, symmetry: Symmetry) -> Atoms:
 
 
 def _expanded(sites: list[Site], cell: Floats, symmetry: Symmetry) -> Atoms:
-    """Each site's images in turn, less those of sites that repeat an earlier one."""
+    """The symmetry images of each site. A site that repeats an earlier one is skipped."""
     longest = np.linalg.norm(cell, axis=1).max()
     tolerances = np.clip([2 * site.rounding * longest for site in sites], _LEAST_ROUNDING, _MOST_ROUNDING)
     orbits = [symmetry.orbit(site.position, cell, each) for site, each in zip(sites, tolerances, strict=True)]

@@ -1,4 +1,4 @@
-"""Which results of a run that the first release started still stand. It misread and miscounted some files."""
+"""Which results in a journal from the first release can be kept. That release misread some files."""
 
 import functools
 import re
@@ -12,7 +12,7 @@ from freshet.io.journal import Record
 _FRAME_NUMBER = re.compile(rb"freshet_source=.*?@([0-9]+)\W* freshet_status=")
 
 
-def still_stands(inputs: Inputs) -> Callable[[Record], bool]:
+def validity_check(inputs: Inputs) -> Callable[[Record], bool]:
     """Tells whether a record has the frame number and the elements of the structure that has its label now."""
 
     @functools.cache

@@ -1,4 +1,4 @@
-"""Parsing and writing a structure take about as long as a GPU needs to relax it, so they go on meanwhile."""
+"""Reads and writes in a background thread, since that takes about as long as a GPU needs to relax a structure."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,15 +12,15 @@ _BLOCKS_AHEAD = 8
 
 
 class FileThread:
-    """Reads and writes take turns in the order they were asked for, so the limit on reading ahead bounds both."""
+    """Reads and writes share one queue, so limiting the prefetch also limits the pending writes."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
         self._failure: BaseException | None = None
         self._closing = False
 
-    def ahead(self, items: Iterator[_Item], weight: Callable[[_Item], int]) -> Iterator[_Item]:
-        """The same items, made by the thread before they are needed."""
+    def prefetch(self, items: Iterator[_Item], weight: Callable[[_Item], int]) -> Iterator[_Item]:
+        """Yields the same items, which the thread reads ahead of time."""
 
         def read_block() -> list[_Item]:
             block, total = [], 0
@@ -34,7 +34,7 @@ class FileThread:
             blocks.append(self._thread.submit(read_block))
             yield from block
 
-    def later(self, write: Callable[[], None]) -> None:
+    def submit_write(self, write: Callable[[], None]) -> None:
         """Once a write has failed, no more are made, and this or `close` raises its error."""
         self._raise_failure()
         self._thread.submit(self._attempt, write)

@@ -1,4 +1,4 @@
-"""A file that can be taken back to an earlier length, whatever was cut off or half written after that."""
+"""An output file that can be truncated to an earlier length, to discard a half-written end."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Mark(NamedTuple):
-    """A length of the file. The checksum of the `tail` bytes before it tells this file from any other."""
+    """A length of the file. The checksum of the `tail` bytes before it identifies the file."""
 
     size: int = 0
     tail: int = 0

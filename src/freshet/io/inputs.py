@@ -21,12 +21,12 @@ from freshet.io.text_files import tidy_lines
 from freshet.io.xyz_reader import xyz_frames
 
 _NAMED_AT_MOST = 3
-# In seconds: the step of the clock that dates files, where it shows fractions of a second and where it does not.
+# In seconds: the resolution of timestamps, on file systems with and without fractions of a second.
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
 
 
 class _Stamp(NamedTuple):
-    """Any write changes it, and no program can set it back."""
+    """File metadata that changes with any write, and that no program can set back."""
 
     inode: int
     size: int
@@ -42,9 +42,9 @@ class _File(NamedTuple):
 
 
 class Inputs:
-    """Making one reads every file once, to count its structures and to take its fingerprint.
+    """The constructor reads every file once, to count its structures and to hash it.
 
-    Only structures of that version of a file are ever given out.
+    If a file changes after that, no more of its structures are returned.
     """
 
     def __init__(self, names: Sequence[str], ignored: Iterable[Path]) -> None:
@@ -66,14 +66,14 @@ class Inputs:
         return (file.name for file in self._files)
 
     def fingerprint(self) -> str:
-        """Of the names, order and content of the files."""
+        """A hash of the names, order and content of the files."""
         digest = hashlib.sha256()
         for file in self._files:
             digest.update(os.fsencode(file.name) + b"\0" + file.digest)
         return digest.hexdigest()
 
     def structures(self, skipped: Container[int]) -> Generator[tuple[int, Atoms | StructureError], None, None]:
-        """Whatever can't be read takes a number too, so a structure has the same one in every attempt."""
+        """Numbers the structures. Unreadable ones count too, so the numbers are the same in a resumed run."""
         label = 0
         for file in self._files:
             for frame, structure in enumerate(_structures(file, label, skipped)):
@@ -91,7 +91,7 @@ class Inputs:
                 yield f"{file.name}@{frame}", structure
 
     def take_source(self, label: int) -> str:
-        """Where a structure came from, as ASE writes it: FILE@FRAME. Ask once."""
+        """Where a structure came from, as ASE writes it: FILE@FRAME. It is removed from the table."""
         return self._sources.pop(label)
 
     def _add_folder(self, folder: Path, ignored: set[Path]) -> None:
@@ -115,11 +115,11 @@ class Inputs:
             kind = file_format(path)
         except UnknownFormatError:
             raise
-        except StructureError:  # it will fail in its turn
+        except StructureError:  # it is reported when the file is read
             kind = ""
         with contextlib.suppress(Exception):  # as above; the count is only for showing progress
             count = max(1, _count(path, kind))
-        stamp = _settled_stamp(path)
+        stamp = _stable_stamp(path)
         self._files.append(_File(str(path), count, _digest_or_zeros(path), stamp))
         self.expected += count
 
@@ -157,7 +157,7 @@ def _by_number(name: str) -> tuple[list[str | int], str]:
 
 
 def _count(path: Path, kind: str) -> int:
-    """One, where the true number would take as long as reading the structures."""
+    """The number of structures in a file, or 1 if counting would take as long as reading them."""
     if kind == "extxyz":
         return sum(1 for _ in xyz_frames(tidy_lines(path)))
     if kind == "traj":
@@ -178,8 +178,8 @@ def _stamp(path: Path) -> _Stamp | None:
     return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _settled_stamp(path: Path) -> _Stamp | None:
-    """Two writes in one tick of the clock get the same date, so this waits for the tick of the last to end."""
+def _stable_stamp(path: Path) -> _Stamp | None:
+    """Waits for the clock to pass the file's timestamp, since two writes in one tick get the same one."""
     if stamp := _stamp(path):
         tick = _FINE_TICK if stamp.changed % 10**9 else _COARSE_TICK
         if 0 <= (age := time.time() - stamp.changed / 1e9) < tick:
@@ -201,7 +201,7 @@ def _structures(file: _File, first_label: int, skipped: Container[int]) -> Itera
             if _stamp(path) == stamp:
                 return
         # It may have been only touched, or saved again as it was. Even so, what was read meanwhile is not trusted.
-        stamp = _settled_stamp(path)
+        stamp = _stable_stamp(path)
         _check_content(file)
 
 
@@ -220,7 +220,7 @@ def _readers(file: _File) -> Iterator[Reader]:
             started = True
             yield read
     except StructureError as error:
-        # Only a lasting fault may take a number, or the next attempt would number the later structures differently.
+        # A transient error must not get a number, or a resumed run would number the later structures differently.
         _check_content(file)
         yield functools.partial(_fail, str(error) + " The rest of the file was not read." * started)
 

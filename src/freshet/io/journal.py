@@ -24,7 +24,7 @@ _MISSING = -1
 class Record(NamedTuple):
     label: int
     status: str
-    frame: bytes  # as it will stand in the output
+    frame: bytes  # as it will appear in the output
 
     def checksum(self) -> int:
         return zlib.crc32(self.frame, zlib.crc32(f"{self.label}:{self.status}:".encode()))
@@ -52,13 +52,13 @@ class Journal:
     def __contains__(self, label: object) -> bool:
         return isinstance(label, int) and label < len(self._offsets) and self._offsets[label] != _MISSING
 
-    def start(self, run: dict[str, Any], overwrite: bool, still_stands: Callable[[Record], bool]) -> Iterator[Record]:
+    def start(self, run: dict[str, Any], overwrite: bool, is_still_valid: Callable[[Record], bool]) -> Iterator[Record]:
         """Yield what an earlier attempt at the same run has left. Exhaust this before appending.
 
-        If the first release began the run, only the records that `still_stands` accepts are kept.
+        If the first release began the run, only the records that `is_still_valid` accepts are kept.
         """
         self._run = run
-        obstacle = self._obstacle(run)
+        obstacle = self._why_not_resumable(run)
         if obstacle and self.path.stat().st_size and not overwrite:
             raise FreshetError(
                 f"{self.path} can't be resumed, because {obstacle}. Repeat the first command exactly, choose another "
@@ -67,7 +67,7 @@ class Journal:
         is_of_first_release = not obstacle and "types" not in json.loads(self._description.read_bytes())["run"]
         with self._reading() as file:
             while not obstacle and (record := _read_record(file)) is not None:
-                if is_of_first_release and not still_stands(record):
+                if is_of_first_release and not is_still_valid(record):
                     self._end = file.tell()
                     continue
                 if record.label not in self:
@@ -76,7 +76,7 @@ class Journal:
         with self._writing():
             self._file.truncate(self._end)
             if obstacle:
-                # In this order, old records never stand beside a new description.
+                # In this order, a crash can't leave old records with a new description.
                 os.fsync(self._file.fileno())
                 with _synced(self._description) as description:
                     description.write(json.dumps({"format": _FORMAT, "version": _VERSION, "run": run}).encode())
@@ -86,8 +86,10 @@ class Journal:
         mark = f"freshet_record={record.label}:{record.status}:{record.checksum():08x} ".encode()
         content = b"".join([count, b"\n", mark, rest])
         with self._writing():
-            # Where there are no locks, this is how a second run shows.
-            if os.fstat(self._file.fileno()).st_size != self._end or (not self._end and self._obstacle(self._run)):
+            # On a file system with no locks, this detects a second run.
+            if os.fstat(self._file.fileno()).st_size != self._end or (
+                not self._end and self._why_not_resumable(self._run)
+            ):
                 raise self._taken()
             written = 0
             while written < len(content):
@@ -111,7 +113,7 @@ class Journal:
                 self._remove()
 
     def _claim(self) -> None:
-        """The lock on the journal is the claim to the output's name. It ends with the process."""
+        """Locks the journal, which reserves the output's name until this process ends."""
         while True:
             self._file = self.path.open("a+b", buffering=0)
             try:
@@ -143,7 +145,7 @@ class Journal:
     def _frames(self) -> Iterator[bytes]:
         """In input order."""
         for label in range(len(self._offsets)):
-            with self._reading() as source:  # anew for each, so that two passes don't move each other's place
+            with self._reading() as source:  # opened anew, so that two passes don't share a file position
                 frame = self._frame(source, label)
             yield frame
 
@@ -158,7 +160,7 @@ class Journal:
         self._offsets.extend([_MISSING] * (label + 1 - len(self._offsets)))
         self._offsets[label], self._end = self._end, end
 
-    def _obstacle(self, run: dict[str, Any]) -> str | None:
+    def _why_not_resumable(self, run: dict[str, Any]) -> str | None:
         try:
             stored = json.loads(self._description.read_bytes())
             kind, version = stored["format"], stored["version"]

@@ -1,4 +1,4 @@
-"""Gives ASE a LAMMPS file's units and elements, for which it would take `metal` and the types' numbers."""
+"""Finds a LAMMPS file's units and elements. ASE would assume `metal`, and take types for atomic numbers."""
 
 import io
 import re
@@ -182,7 +182,7 @@ def _set_masses(atoms: Atoms, masses: np.ndarray) -> None:
 
 
 def _with_true_velocities(atoms: Atoms, stated_units: str) -> Atoms:
-    """Those whose unit is in doubt stay as a plain column, from which no run starts."""
+    """Velocities of doubtful unit are kept as a plain column, so that MD does not start from them."""
     if stated_units.lower() == "electron" and atoms.has("momenta"):
         # LAMMPS moves atoms in Bohr/fs. ASE follows its manual, whose unit of time is 3% longer.
         atoms.arrays["momenta"] *= Bohr / fs / convert(1, "velocity", "electron", "ASE")

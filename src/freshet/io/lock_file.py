@@ -62,7 +62,7 @@ def _locked(lock: Path) -> BinaryIO | None:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise
-        except OSError:  # some cluster file systems have no locks, and there the claim is to have made the file
+        except OSError:  # some cluster file systems have no locks, so there whoever created the file holds it
             if not is_new:
                 raise FreshetError(
                     f"{lock} says that another run is writing this output, and the file system has no locks to tell "

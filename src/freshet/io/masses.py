@@ -1,4 +1,4 @@
-"""The masses that files state, and the elements that they show."""
+"""The masses that files state, and the elements that they imply."""
 
 from collections.abc import Sequence
 

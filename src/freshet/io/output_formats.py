@@ -1,6 +1,6 @@
 """The format that an output's name asks for, and writing it through ASE with nothing changed on the way.
 
-ASE's writers drop what they have no place for without a word, so every file is read back and compared.
+ASE's writers silently drop what the format can't hold, so every file is read back and compared.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ _NOT_FILES = ("bundletrajectory", "mysql", "postgresql")
 _TAKE_ITERATORS = ("traj", "db", "cif")  # the other writers need all frames in memory
 _WRITER_OPTIONS: dict[str, dict[str, Any]] = {"lammps-data": {"masses": True}}  # only masses show the elements
 _ROUNDING = 0.01  # in A; the coarsest format, .gro, rounds to this
-_TRIED_AT_ONCE = 100  # frames
+_CHECKED_AT_ONCE = 100  # frames
 
 
 class UnfitFormatError(FreshetError):
@@ -63,21 +63,21 @@ class OutputFormat:
     def has_status(self) -> bool:
         return self.name in ("extxyz", "traj")
 
-    def try_out(self, frames: Iterator[Atoms]) -> None:
+    def check_format(self, frames: Iterator[Atoms]) -> None:
         """Raises UnfitFormatError if these frames would not survive. Memory use is constant."""
         first = list(itertools.islice(frames, 1))  # in every block, as some formats take the elements or cell from it
         while True:
-            block = list(itertools.islice(frames, _TRIED_AT_ONCE))
+            block = list(itertools.islice(frames, _CHECKED_AT_ONCE))
             with tempfile.TemporaryDirectory() as folder:
                 self.write((first + block).__iter__, Path(folder))
-            if len(block) < _TRIED_AT_ONCE:
+            if len(block) < _CHECKED_AT_ONCE:
                 return
 
     def write(self, frames: Callable[[], Iterable[Atoms]], folder: Path) -> Path:
         """Returns the uncompressed file, which is made in this empty folder. Raises UnfitFormatError."""
         path = folder.absolute() / f"structures.{self.name}"
         with _ase_errors("ASE can't write these structures in it"):
-            self._check_room(frames())
+            self._check_capacity(frames())
             images: Any = map(_with_selective_dynamics, frames()) if self.name == "vasp" else frames()
             images = images if self.name in _TAKE_ITERATORS else list(images)
             ase.io.write(path, images, self.name, parallel=False, **_WRITER_OPTIONS.get(self.name, {}))
@@ -92,7 +92,7 @@ class OutputFormat:
                     raise UnfitFormatError(f"it would not keep the {lost} of {_source(atoms)}")
         return path
 
-    def _check_room(self, frames: Iterable[Atoms]) -> None:
+    def _check_capacity(self, frames: Iterable[Atoms]) -> None:
         for number, atoms in enumerate(frames):
             if number and ioformats[self.name].single:
                 raise UnfitFormatError("it holds only one structure, and there are several")
@@ -111,7 +111,7 @@ def _format_name(plain: Path) -> str | None:
 def ase_format(file_name: str) -> str | None:
     """The format that ASE sees in this name, if it can write that as a file and read it."""
     with contextlib.suppress(UnknownFileTypeError):
-        # Below a file, so that ASE finds no folder of this name, and takes none for a database's address.
+        # A path that can't exist, so that ASE goes by the name alone and does not read it as a database's URL.
         name: str = filetype(os.path.join(os.devnull, file_name), read=False)
         if name in ioformats and name not in _NOT_FILES and ioformats[name].can_write and ioformats[name].can_read:
             return name
@@ -122,11 +122,11 @@ def ase_format(file_name: str) -> str | None:
 def _ase_errors(clause: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the comparison decides
+            warnings.simplefilter("ignore")  # the file is checked by reading it back
             yield
     except (FreshetError, MemoryError):
         raise
-    except Exception as error:  # ASE fails in every way
+    except Exception as error:  # ASE raises many kinds of exception
         if isinstance(error, OSError) and error.errno:
             raise
         raise UnfitFormatError(f"{clause} ({str(error).rstrip('.') or type(error).__name__})") from None

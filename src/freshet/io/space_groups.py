@@ -86,7 +86,7 @@ def from_hall_symbol(symbol: str) -> list[Symmetry]:
 
 
 def from_name(name: str, origin: str = "") -> list[Symmetry]:
-    """The settings that a Hermann-Mauguin symbol leaves open. `origin` is 1, 2 or empty."""
+    """The settings that a Hermann-Mauguin symbol could mean. `origin` is 1, 2 or empty."""
     name = re.sub(r"(?<=\d)(?:\((\d)\)|_(\d))", r"\1\2", name).replace("_", " ")  # P2(1)/c and P2_1/c
     name = re.sub(r"\s*\((?:No\.?\s*)?\d+\)$", "", name).strip()
     if found := _ORIGIN.search(name):
@@ -115,7 +115,7 @@ def from_number(number: int, origin: str = "") -> list[Symmetry]:
 
 
 def fitting(symmetries: list[Symmetry], cell: Floats) -> list[Symmetry]:
-    """Those that suit the cell best, which settles a unique axis, and rhombohedral or hexagonal axes."""
+    """The settings that fit the cell best. This decides the unique axis, and rhombohedral or hexagonal axes."""
     misfits = [symmetry.misfit(cell) for symmetry in symmetries]
     if min(misfits) > _CELL_MISFIT:
         raise ValueError(f"its cell does not have the symmetry of {symmetries[0].name}. Correct the one or the other")

@@ -15,7 +15,7 @@ from ase.io.formats import PEEK_BYTES, UnknownFileTypeError, filetype, ioformats
 
 from freshet.errors import StructureError
 from freshet.io.ase_formats import Reader as Reader
-from freshet.io.ase_formats import ase_readers, holding
+from freshet.io.ase_formats import ase_readers, constant_reader
 from freshet.io.dft_inputs import INPUT_READERS
 from freshet.io.gro_reader import gro_frames
 from freshet.io.lammps_reader import dump_frames, read_data_file
@@ -63,7 +63,7 @@ def structures_in(path: Path) -> Iterator[Reader]:
 
 
 def file_format(path: Path) -> str:
-    """ASE's name for it."""
+    """ASE's name for the file's format."""
     with _explained(path):
         text, name = _start_of(path), plain_name(path)
         for kind, pattern in _BY_CONTENT.items():
@@ -93,7 +93,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except (StructureError, MemoryError):
         raise
-    except Exception as error:  # ASE's readers fail in every way
+    except Exception as error:  # ASE's readers raise many kinds of exception
         if isinstance(error, OSError) and error.errno in _PASSING_FAULTS:
             raise
         raise StructureError(f"{path} can't be read as a structure: {_explain(error)}.") from None
@@ -109,7 +109,7 @@ def _read_checked(read: Reader, path: Path, kind: str) -> Atoms:
 
 
 def _readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
-    """At least one."""
+    """A reader for each structure in the file, and never none."""
     if not _start_of(path).strip():
         raise ValueError("the file is empty")
     found = False
@@ -143,21 +143,21 @@ def _format_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
         case "lammps-dump-text":
             yield from (frame.atoms for frame in dump_frames(lines))
         case "lammps-data":
-            yield holding(read_data_file(list(lines)))
+            yield constant_reader(read_data_file(list(lines)))
         case "vasp":
-            yield holding(read_poscar(path))
+            yield constant_reader(read_poscar(path))
         case "vasp-xdatcar":
             yield from xdatcar_readers(path)
         case "vasp-out":
-            yield from map(holding, outcar_frames(path))
+            yield from map(constant_reader, outcar_frames(path))
         case "vasp-xml":
             masses = vasprun_masses(lines)
             for read in ase_readers(path, kind, only_last):
                 if len(masses) == len(atoms := read()):
                     set_unusual_masses(atoms, masses)
-                yield holding(atoms)
+                yield constant_reader(atoms)
         case _ if kind in INPUT_READERS:
-            yield holding(INPUT_READERS[kind](list(lines)))
+            yield constant_reader(INPUT_READERS[kind](list(lines)))
         case _:
             yield from ase_readers(path, kind, only_last)
 

@@ -39,7 +39,7 @@ class Line(NamedTuple):
         return self.text.lstrip()[:1].upper()
 
     def numbers(self) -> list[float]:
-        """Those that it begins with. Fortran may have D before an exponent."""
+        """The numbers at the start of the line. Fortran may have D before an exponent."""
         return [float(word.lower().replace("d", "e")) for word in itertools.takewhile(_NUMBER.fullmatch, self.words)]
 
     def vector(self) -> list[float]:
@@ -52,7 +52,7 @@ class Line(NamedTuple):
 
 
 class Lines:
-    """A file's lines, with a view of the next."""
+    """A file's lines, with one line of lookahead."""
 
     def __init__(self, lines: Iterable[str]) -> None:
         self._lines = itertools.starmap(Line, enumerate(lines, 1))
@@ -95,7 +95,7 @@ def read_poscar(path: Path) -> Atoms:
     if (velocities := _velocities(lines, len(atoms))).any():
         atoms.set_velocities(velocities / units.fs)
     if is_selective:
-        is_held = np.array(list(map(_held, rows)), bool).reshape(-1, 3)
+        is_held = np.array(list(map(_fixed_flags, rows)), bool).reshape(-1, 3)
         fixed, partly = is_held.all(axis=1), is_held.any(axis=1) & ~is_held.all(axis=1)
         constraints = [FixScaled(int(index), is_held[index]) for index in np.flatnonzero(partly)]
         atoms.constraints = constraints + [FixAtoms(mask=fixed)] * bool(fixed.any())
@@ -137,7 +137,7 @@ def outcar_frames(path: Path) -> Iterator[Atoms]:
 
 
 def vasprun_masses(lines: Iterable[str]) -> list[float]:
-    """Each atom's, from the table of types."""
+    """Each atom's mass, from the table of types."""
     header = "".join(itertools.takewhile(lambda line: "</atominfo>" not in line, lines))
     rows = re.findall(r"<rc>\s*<c>\s*(\d+)\s*</c>\s*<c>[^<]*</c>\s*<c>\s*([\d.]+)\s*</c>", header)
     return [float(mass) for count, mass in rows for _ in range(int(count))]
@@ -160,7 +160,7 @@ def _outcar_masses(path: Path) -> list[float]:
 
 
 def _beside(path: Path, *names: str) -> Iterator[Path]:
-    """Those that exist. For OUTCAR_2.gz, CONTCAR_2.gz and CONTCAR_2 come before CONTCAR."""
+    """The related files that exist. For OUTCAR_2.gz, CONTCAR_2.gz and CONTCAR_2 come before CONTCAR."""
     own = "POSCAR|CONTCAR|XDATCAR|OUTCAR"
     renamed = [re.sub(own, name, each) for name in names for each in (path.name, plain_name(path))]
     for name in dict.fromkeys([*renamed, *names, *(f"{name}.gz" for name in names)]):
@@ -250,7 +250,7 @@ def _species_in_title(title: str, counts: list[int]) -> list[str]:
     return symbols if title.split()[: len(parts)] == symbols or len(shares) == 1 else []
 
 
-def _held(row: Line) -> list[bool]:
+def _fixed_flags(row: Line) -> list[bool]:
     """VASP reads Fortran's logicals, such as f and .FALSE."""
     flags = [word.removeprefix(".")[:1].upper() for word in row.words[3:6]]
     if len(flags) < 3 or not set(flags) <= {"T", "F"}:

@@ -68,7 +68,7 @@ def frame_atoms(frame: bytes) -> Atoms:
 
 
 def caveats(frame: bytes) -> Iterator[str]:
-    """What a program that goes on from this frame would lose unawares. Each is to follow the file's name."""
+    """Warnings about what the frame can't hold. Each is a clause that follows the file's name."""
     comment = frame.split(b"\n", 2)[1]
     if b":move_mask:L:3" in comment:
         yield (
