@@ -9,6 +9,7 @@ import allegro_fixtures
 import ase.io
 import mace_fixtures
 import nequip_fixtures
+import nequix_fixtures
 import numpy as np
 import pytest
 import sevennet_fixtures
@@ -112,6 +113,18 @@ def test_nequip_under_any_file_name(arguments, tmp_path, capsys):
     report = capsys.readouterr().out
     assert_agreement(report)
     assert "nequip 0.19.1, cpu, float64" in report
+
+
+@pytest.mark.upstream
+def test_nequix_on_a_slab(tmp_path, capsys):
+    atoms = sevennet_fixtures.structures()[0]
+    atoms.pbc[2] = False
+    atoms.write(tmp_path / "slab.traj")
+    words = [nequix_fixtures.model("one-layer"), tmp_path / "slab.traj", "--python", environments.interpreter("nequix")]
+    assert main(["verify", *map(str, words), "--device=cpu", "--dtype=float64"]) == 0
+    report = capsys.readouterr().out
+    assert_agreement(report, "energy", "forces")
+    assert "nequix 0.4.5, cpu, float64" in report
 
 
 @pytest.mark.upstream

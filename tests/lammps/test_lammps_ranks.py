@@ -1,6 +1,7 @@
 """However the box is split among ranks, the results are the calculator's."""
 
 import allegro_fixtures
+import nequix_fixtures
 import numpy as np
 import pytest
 from calculator_helpers import DEVICES
@@ -55,6 +56,14 @@ def test_mace(deck, mace_models, ranks):
 def test_allegro(deck, device):
     deck.model, deck.device = allegro_fixtures.export("pair-cutoffs"), device
     run_hard_geometries(deck, 3, ("H", "O", "Hf"))
+
+
+@pytest.mark.upstream
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_nequix(deck, device, ranks):
+    deck.model, deck.device = nequix_fixtures.model("like-published"), device
+    run_hard_geometries(deck, ranks, ("H", "O", "Hf"))
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

@@ -401,6 +401,19 @@ def test_addresses_spellings_and_cache_paths_are_upstreams(upstream_homes, home)
 
 
 @pytest.mark.upstream
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the pinned JAX needs Python 3.11")
+def test_nequixs_names_addresses_and_cache_paths_are_upstreams(home):
+    def generate(folder):
+        environments.run("nequix", RECORDER, "nequix", folder)
+
+    theirs = downloads_in(environments.cached("nequix-downloads", "nequix", [RECORDER], generate))
+    assert set(theirs) == {name for name in catalogue.MODELS if name.startswith("nequix")}
+    for name, (url, path) in theirs.items():
+        assert find(name).source.origin == url.replace("no-cotrain", "nocotrain")  # upstream misspells that file
+        assert list(find(name).source.upstream_copies()) == [home / path]
+
+
+@pytest.mark.upstream
 def test_nequips_question_and_cache_are_upstreams(upstream_homes, home, monkeypatch):
     name, asked = f"nequip.net:{NEQUIP_ID}", []
     question, path = downloads_in(upstream_homes["sevenn"])[name]

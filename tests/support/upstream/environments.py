@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 REQUIREMENTS = {
@@ -20,7 +21,11 @@ REQUIREMENTS = {
         "nequip-allegro==0.8.3",
         "torch-sim-atomistic==0.3.0; python_version >= '3.11'",
     ],
+    # All that nequix's calculator imports. This JAX needs Python 3.11.
+    "nequix": ["jax==0.10.2", "e3nn-jax==0.21.0", "equinox==0.13.8", "jraph", "ase", "matscipy", "pyyaml", "tqdm"],
 }
+# Installed with --no-deps: nequix asks for several gigabytes of CUDA libraries.
+WITHOUT_DEPENDENCIES = {"nequix": ["nequix==0.4.5"]}
 
 
 def cache_folder() -> Path:
@@ -36,7 +41,7 @@ def run(family: str, script, *arguments) -> str:
 
 def cached(name: str, family: str, recipe: list[Path], generate) -> Path:
     """A folder that `generate` fills once for these source files and this environment."""
-    content = b"".join(path.read_bytes() for path in recipe) + repr(REQUIREMENTS[family]).encode()
+    content = b"".join(path.read_bytes() for path in recipe) + repr(_packages(family)).encode()
     folder = cache_folder() / f"{name}-{hashlib.sha256(content).hexdigest()[:12]}"
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -51,13 +56,17 @@ def cached(name: str, family: str, recipe: list[Path], generate) -> Path:
 
 @functools.cache
 def interpreter(family: str) -> Path:
-    requirements = REQUIREMENTS[family]
-    digest = hashlib.sha256(repr((requirements, sys.version, sys.base_prefix)).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(repr((_packages(family), sys.version, sys.base_prefix)).encode()).hexdigest()[:12]
     folder = cache_folder() / f"{family}-{digest}"
-    return installed(folder, [sys.executable, "-m", "venv", "--clear", folder], requirements)
+    creation = [sys.executable, "-m", "venv", "--clear", folder]
+    return installed(folder, creation, REQUIREMENTS[family], WITHOUT_DEPENDENCIES.get(family, ()))
 
 
-def installed(folder: Path, creation: list, requirements: list[str]) -> Path:
+def _packages(family: str) -> list[str]:
+    return REQUIREMENTS[family] + WITHOUT_DEPENDENCIES.get(family, [])
+
+
+def installed(folder: Path, creation: list, requirements: list[str], without_dependencies: Sequence[str] = ()) -> Path:
     """The interpreter of the environment that the command `creation` makes."""
     python, finished = folder / "bin" / "python", folder / "finished"
     with open(f"{folder}.lock", "w") as lock:
@@ -65,7 +74,10 @@ def installed(folder: Path, creation: list, requirements: list[str]) -> Path:
         # An environment can't be renamed into place, so a mark tells it from an interrupted install.
         if not (finished.exists() and python.exists()):
             call(*creation)
-            call(python, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile", *requirements)
+            install = python, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile"
+            call(*install, *requirements)
+            if without_dependencies:
+                call(*install, "--no-deps", *without_dependencies)
             finished.touch()
     return python
 

@@ -1,6 +1,6 @@
 """Records what upstream would download and where it would keep it, with the network replaced by stand-ins.
 
-record_downloads.py mace|sevenn FOLDER [NEQUIP_ID]
+record_downloads.py mace|sevenn|nequix FOLDER [NEQUIP_ID]
 
 FOLDER stands for the user's home. Writes FOLDER/downloads.json, which maps upstream's names to an address and a path.
 """
@@ -47,12 +47,26 @@ def sevenn(nequip_id):
         return records | {f"nequip.net:{nequip_id}": (request.call_args_list[0].args[1], path)}
 
 
+def nequix():
+    from nequix import calculator
+
+    records = {}
+    for name in calculator.NequixCalculator.URLS:
+        with (
+            mock.patch("urllib.request.urlretrieve") as retrieve,
+            mock.patch.object(calculator, "load_model_jax", return_value=(None, None)),
+        ):
+            calculator.from_pretrained(name)
+        records[name] = retrieve.call_args.args
+    return records
+
+
 def main(family, home, *arguments):
     os.environ["HOME"] = home
     os.chdir(home)
     for variable in ("XDG_CACHE_HOME", "NEQUIP_CACHE_DIR", "NEQUIP_NO_CACHE"):
         os.environ.pop(variable, None)
-    records = {"mace": mace, "sevenn": sevenn}[family](*arguments)
+    records = {"mace": mace, "sevenn": sevenn, "nequix": nequix}[family](*arguments)
     relative = {name: (url, os.path.relpath(path)) for name, (url, path) in records.items()}
     Path("downloads.json").write_text(json.dumps(relative))
 

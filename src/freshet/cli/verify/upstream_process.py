@@ -15,7 +15,13 @@ from freshet.cli.verify.agreement import Results
 from freshet.errors import FreshetError
 
 _SCRIPT = Path(__file__).with_name("upstream_script.py")
-_DISTRIBUTIONS = {"MACE": "mace-torch", "SevenNet": "sevenn", "NequIP": "nequip", "Allegro": "nequip-allegro"}
+_DISTRIBUTIONS = {
+    "MACE": "mace-torch",
+    "SevenNet": "sevenn",
+    "NequIP": "nequip",
+    "Allegro": "nequip-allegro",
+    "Nequix": "nequix",
+}
 _LINES_SHOWN = 12
 
 
@@ -28,7 +34,7 @@ def upstream_results(
         "model": str(model.absolute()),
         "head": head,
         "types": types,
-        "atoms": {
+        "structure": {
             "numbers": atoms.numbers.tolist(),
             "positions": atoms.positions.tolist(),
             "cell": atoms.cell.array.tolist(),

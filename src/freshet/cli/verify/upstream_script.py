@@ -23,7 +23,13 @@ class Request(NamedTuple):
     model: str
     head: str | None
     types: dict[str, str] | None
-    atoms: Any
+    structure: dict[str, Any]  # the arguments of ase.Atoms
+
+    @property
+    def atoms(self) -> Any:
+        from ase import Atoms
+
+        return Atoms(**self.structure)
 
 
 class RefusalError(Exception):
@@ -191,6 +197,27 @@ def _nequip_energy_unit(model: Any) -> float:
     return _COULOMB_EV / _COULOMB_KCAL if abs(constant - _COULOMB_KCAL) < 1e-3 else 1.0
 
 
+def run_nequix(request: Request) -> dict[str, Any]:
+    """nequix's calculator rounds to float32, and drops a slab's or wire's periodic images, so this calls its model."""
+    import equinox
+    import jax
+    import jraph
+    import numpy as np
+    from nequix.data import atomic_numbers_to_indices, dict_to_graphstuple, preprocess_graph
+    from nequix.model import load_model
+
+    jax.config.update("jax_platforms", "cpu")
+    model, config = load_model(request.model)
+    jax.config.update("jax_enable_x64", True)  # after loading, which expects float32
+    model = jax.tree.map(lambda weights: np.asarray(weights, np.float64), model)
+    atoms = request.atoms
+    inputs = preprocess_graph(atoms, atomic_numbers_to_indices(config["atomic_numbers"]), config["cutoff"], False)
+    graph = dict_to_graphstuple(inputs | {"positions": atoms.positions, "cell": atoms.cell.complete().array})
+    padded = jraph.pad_with_graphs(graph, n_node=len(atoms) + 1, n_edge=len(graph.senders) + 1)
+    energy, forces, stress = map(np.asarray, equinox.filter_jit(model)(padded))
+    return _answer("nequix", True, {"energy": energy[0], "forces": forces[: len(atoms)], "stress": _voigt(stress[0])})
+
+
 def _is_torchscript(path: str) -> bool:
     with zipfile.ZipFile(path) as archive:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
@@ -222,15 +249,18 @@ def _answer(distribution: str, is_double: bool, values: dict[str, Any]) -> dict[
     }
 
 
+def _run_in_torch(request: Request) -> dict[str, Any]:
+    import torch
+
+    run = {"MACE": run_mace, "SevenNet": run_sevennet, "NequIP": run_nequip, "Allegro": run_nequip}[request.family]
+    with torch.jit.optimized_execution(False):  # optimising takes longer than one evaluation
+        return run(request)
+
+
 def main(folder: Path) -> None:
     request = Request(**json.loads((folder / "request.json").read_text()))
-    run = {"MACE": run_mace, "SevenNet": run_sevennet, "NequIP": run_nequip, "Allegro": run_nequip}[request.family]
     try:
-        import torch
-        from ase import Atoms
-
-        with torch.jit.optimized_execution(False):  # optimising takes longer than one evaluation
-            answer = run(request._replace(atoms=Atoms(**request.atoms)))
+        answer = (run_nequix if request.family == "Nequix" else _run_in_torch)(request)
     except ModuleNotFoundError as error:
         answer = {"missing": error.name}
     except RefusalError as error:

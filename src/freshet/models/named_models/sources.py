@@ -72,6 +72,13 @@ class SevenNetRelease(_Address):
 
 
 @dataclass(frozen=True)
+class NequixRelease(_Address):
+    def upstream_copies(self) -> Iterator[Path]:
+        # nequix names its copy after the model, and one model's name is spelt differently from its file's.
+        yield Path(os.path.expanduser("~/.cache/nequix/models"), self.file_name.replace("nocotrain", "no-cotrain"))
+
+
+@dataclass(frozen=True)
 class WheelMember:
     wheel: Wheel
     member: str  # its path in the wheel
