@@ -12,6 +12,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON) # a change inside the core need not link the binding again, which is slow
 add_compile_options(-Wall -Wextra $<$<BOOL:${FRESHET_WERROR}>:-Werror>)
 
 add_subdirectory(cpp)
