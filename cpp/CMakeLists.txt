@@ -32,6 +32,7 @@ add_library(freshet_core SHARED
   plan/schedule.cpp
   plan/spline_fit.cpp
   plan/table_store.cpp
+  plan/weight_tiles.cpp
   plan/weights.cpp
   backends/reference/backend.cpp
   backends/reference/operators.cpp

@@ -156,7 +156,7 @@ freshet_status freshet_gpu(int32_t index, const char** description) {
 freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options, int32_t architecture,
                                        size_t* size) {
   return guarded([&] {
-    const freshet::cuda::Variant variant(*options);
+    const freshet::cuda::Variant variant(*options, architecture);
     const freshet::Program program = freshet::lower(*model->model, freshet::cuda::machine(variant));
     *size = freshet::cuda::compile(freshet::cuda::emit(program, variant), architecture, *options).size();
   });

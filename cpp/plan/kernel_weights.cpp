@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/weight_tiles.hpp"
+
 namespace freshet {
 namespace {
 
@@ -17,6 +19,10 @@ void pack_map(const Map& map, int panel, std::optional<int> element, T* weights)
       const Tensor& tensor = *source.matrix.tensor;
       const double* from = tensor.slice(element.value_or(0));
       T* to = weights + source.matrix.offset;
+      if (map.tiled) {
+        pack_tiles(tensor, element.value_or(0), map.transposed, to);
+        continue;
+      }
       for (int row = 0; row < tensor.shape[1]; ++row) {
         for (int column = 0; column < tensor.shape[2]; ++column) {
           const int in = map.transposed ? column : row, out = map.transposed ? row : column;

@@ -16,17 +16,10 @@ Map map_onto(const Blocks& blocks) {
   return map;
 }
 
-Map::Weight reserve(Map& map, const Tensor& tensor, size_t size) {
-  const bool per_species = tensor.shape[0] > 1;
-  size_t& used = per_species ? map.species_size : map.shared_size;
-  used += size;
-  return {&tensor, used - size, per_species};
-}
-
 void add_source(Map& map, int target, const Blocks& blocks, int source, const Tensor& matrix) {
   const int channels = blocks[source].channels;
   map.targets[target].sources.push_back(
-      {block_offsets(blocks)[source], channels, reserve(map, matrix, size_t(channels) * map.targets[target].channels)});
+      {block_offsets(blocks)[source], channels, map.reserve(matrix, size_t(channels) * map.targets[target].channels)});
 }
 
 bool fits(const Convolution::Group& group, const Convolution::Path& path, const Machine& machine) {
@@ -77,7 +70,7 @@ Map describe_map(const Linear& op, int input, bool with_biases, const Layouts& l
   }
   for (const Linear::Bias& bias : op.biases) {
     Map::Target& target = map.targets[bias.target];
-    if (with_biases) target.biases.push_back(reserve(map, bias.weight, target.channels));
+    if (with_biases) target.biases.push_back(map.reserve(bias.weight, target.channels));
   }
   return map;
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "plan/kernels.hpp"
+#include "plan/weight_tiles.hpp"
 
 namespace freshet {
 namespace {
@@ -68,6 +69,7 @@ class Lowering {
   };
 
   int add_kernel(Kernel kernel) {
+    if (auto* map = std::get_if<Map>(&kernel); map && machine_.tensor_cores) consider_tiles(*map);
     program_.kernels.push_back(std::move(kernel));
     return int(program_.kernels.size()) - 1;
   }

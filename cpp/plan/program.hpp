@@ -12,9 +12,10 @@ namespace freshet {
 
 // What a back end's kernels want.
 struct Machine {
-  int panel;                // channels are padded to a multiple of this
-  bool one_kind_per_group;  // a group's paths must need the same moments of the same harmonics
-  int group_moments;        // a group takes no more paths once it has this many moments
+  int panel;                  // channels are padded to a multiple of this
+  bool one_kind_per_group;    // a group's paths must need the same moments of the same harmonics
+  int group_moments;          // a group takes no more paths once it has this many moments
+  bool tensor_cores = false;  // maps may be tiled
 };
 
 // A linear map from one value to another. Its weights are the shared ones, then each species' own.
@@ -26,7 +27,7 @@ struct Map {
   };
   struct Source {
     int offset, channels;
-    Weight matrix;  // [panel][source's channel][channel in the panel]
+    Weight matrix;  // [panel][source's channel][channel in the panel], or if `tiled` as in weight_tiles.hpp
   };
   struct Target {
     int offset, channels, components;
@@ -34,8 +35,15 @@ struct Map {
     std::vector<Weight> biases;
   };
   std::vector<Target> targets;
-  bool transposed = false, on_edges = false;
+  bool transposed = false, on_edges = false, tiled = false;
   size_t shared_size = 0, species_size = 0;
+
+  Weight reserve(const Tensor& tensor, size_t size) {
+    const bool per_species = tensor.shape[0] > 1;
+    size_t& used = per_species ? species_size : shared_size;
+    used += size;
+    return {&tensor, used - size, per_species};
+  }
 
   size_t locate(const Weight& weight, int species) const {
     return weight.offset + (weight.per_species ? shared_size + species * species_size : 0);

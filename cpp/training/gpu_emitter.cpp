@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/gpu/codegen/compiler.hpp"
+#include "backends/gpu/codegen/emitter.hpp"
 #include "backends/gpu/codegen/source.hpp"
 #include "backends/gpu/kernels/training_arguments.hpp"
 
@@ -226,7 +227,7 @@ class Emitter : Source {
 
 Target::Target(bool float64, int architecture, int shared_bytes)
     : float64(float64),
-      tensor_cores(!float64 && architecture >= 80),
+      tensor_cores(has_tensor_cores(float64, architecture)),
       side(tensor_cores ? 64 : 32),
       shared_bytes(shared_bytes) {}
 

@@ -19,6 +19,25 @@ int lane_width(const Convolution::Group& group, bool float64) {
   return width;
 }
 
+// A gate's parts write different entries, so they can run side by side. Others run one after another.
+int concurrent_parts(const RowKernel& kernel) {
+  const auto* gates = std::get_if<std::vector<GatePart>>(&kernel.parts);
+  return gates ? int(gates->size()) : 1;
+}
+
+// The warps that share each part of a row. A sum over the row needs it all in one warp.
+int warps_per_part(const RowKernel& kernel, bool backward) {
+  // The channels in one load of a warp, and the loads that it should have in flight.
+  constexpr int kChannels = 4 * kWarp, kLoads = 4;
+  int warps = 1;
+  if (const auto* gates = std::get_if<std::vector<GatePart>>(&kernel.parts)) {
+    for (const GatePart& part : *gates) warps = std::max(warps, (part.channels - 1) / kChannels + 1);
+  } else if (const auto* rows = std::get_if<std::vector<NormaliseRow>>(&kernel.parts); rows && !backward) {
+    warps = (rows->front().width - 1) / (kLoads * kChannels) + 1;
+  }
+  return warps;
+}
+
 std::string literal(int value) { return text(value); }
 std::string literal(double value) { return text(std::hexfloat, value); }
 std::string literal(Activation value) { return text("Activation(", int(value), ")"); }
@@ -26,7 +45,10 @@ std::string literal(Activation value) { return text("Activation(", int(value), "
 class Emitter : Source {
  public:
   Emitter(const Program& program, const Variant& variant)
-      : program_(program), float64_(variant.float64), deterministic_(variant.deterministic) {}
+      : program_(program),
+        float64_(variant.float64),
+        deterministic_(variant.deterministic),
+        shapes_(map_shapes(variant)) {}
 
   std::string run() && {
     write_preamble(float64_, deterministic_);
@@ -42,7 +64,10 @@ class Emitter : Source {
     for (const Kernel& kernel : program_.kernels) {
       if (const auto* rows = std::get_if<RowKernel>(&kernel)) line("#include \"", rows->header, "\"");
     }
+    line("#include \"backends/gpu/kernels/blocks/dependent_launch.hpp\"");
+    if (!shapes_.empty()) line("constexpr int kTileSide = 64;\n#include \"backends/gpu/kernels/tiled_map.hpp\"");
     line("namespace freshet::cuda {");
+    for (const MapShape shape : shapes_) write_tiled_map(shape);
     for (const Kernel& kernel : program_.kernels) {
       std::visit([&](const auto& each) { write(each); }, kernel);
       ++kernel_;
@@ -59,11 +84,18 @@ class Emitter : Source {
       line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
            function_name(program_, kernel_, backward), "(const Operands<Real> operands) {");
       line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
+      if (waits_for_previous_kernel(program_.kernels[kernel_])) line("  follow_previous_kernel();");
       line("  const int atom = own_atom(operands);");
       line("  if (atom < 0) return;");
       line("  ", body);
       line("}");
     }
+  }
+
+  void write_tiled_map(MapShape shape) {
+    line("extern \"C\" __global__ void __launch_bounds__(", shape.threads(), ", ", shape.resident, ") ",
+         function_name(shape), "(const Operands<Real> operands, const MapTables tables) {");
+    line("  TiledMap<", shape.groups, ", ", shape.tiles, ">(operands, tables).run();\n}");
   }
 
   void write(const Map&) {}
@@ -87,9 +119,12 @@ class Emitter : Source {
 
   void write(const RowKernel& kernel) {
     std::vector<std::string> calls;
+    const std::string warps =
+        text("(kBackward ? ", warps_per_part(kernel, true), " : ", warps_per_part(kernel, false), ")");
     const auto call = [&](auto... fields) {
-      calls.push_back(
-          text("run_row<kBackward>(operands, atom, ", kernel.body, "{", join({literal(fields)...}, ", "), "});"));
+      calls.push_back(text("if (blockIdx.y / ", warps, " == ", calls.size() % concurrent_parts(kernel),
+                           ") run_row<kBackward, ", warps, ">(operands, atom, ", kernel.body, "{",
+                           join({literal(fields)...}, ", "), "});"));
     };
     const auto call_each = [&](const auto& parts) {
       for (const auto& part : parts) part.visit_fields(call);
@@ -163,12 +198,13 @@ class Emitter : Source {
 
   const Program& program_;
   bool float64_, deterministic_;
+  std::vector<MapShape> shapes_;
   int kernel_ = 0;
 };
 
 }  // namespace
 
-Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(variant.float64)}; }
+Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(variant.float64), variant.tensor_cores}; }
 
 std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
 
@@ -176,7 +212,26 @@ std::string function_name(const Program& program, int kernel, bool backward) {
   return text(name_of(program.kernels[kernel]), "_", kernel, backward ? "_backward" : "_forward");
 }
 
+// A map on edges reads their number before it could wait.
+bool waits_for_previous_kernel(const Kernel& kernel) {
+  if (const auto* map = std::get_if<Map>(&kernel)) return map->tiled && !map->on_edges;
+  return std::holds_alternative<RowKernel>(kernel) || std::holds_alternative<Polynomial>(kernel) ||
+         std::holds_alternative<Seed>(kernel);
+}
+
+std::vector<MapShape> map_shapes(const Variant& variant) {
+  if (!variant.tensor_cores) return {};
+  std::vector<MapShape> shapes{{1, 1, 3}, {1, 2, 2}, {2, 2, 1}};
+  // This one needs more shared memory than most GPUs have.
+  if (variant.architecture == 90) shapes.push_back({2, 4, 1});
+  return shapes;
+}
+
+std::string function_name(MapShape shape) { return text("tiled_map_", shape.rows(), "x", shape.columns()); }
+
 int slices(const Kernel& kernel, bool backward, const Variant& variant) {
+  if (const auto* rows = std::get_if<RowKernel>(&kernel))
+    return concurrent_parts(*rows) * warps_per_part(*rows, backward);
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return polynomial->channels / kWarp;
   if (const auto* gathering = std::get_if<Gathering>(&kernel))
     return backward ? kEdgeShares : gathering->channels / kWarp;

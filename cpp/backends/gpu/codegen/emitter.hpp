@@ -4,15 +4,24 @@
 
 #include <string>
 
+#include "backends/gpu/kernels/arguments.hpp"
 #include "freshet.h"
 #include "plan/program.hpp"
 
 namespace freshet::cuda {
 
-struct Variant {
-  bool float64, deterministic;
+// Whether products use pairs of float16, which stand for float32, from Ampere on.
+inline bool has_tensor_cores(bool float64, int architecture) { return !float64 && architecture >= 80; }
 
-  explicit Variant(const freshet_options& options) : float64(options.float64), deterministic(options.deterministic) {}
+struct Variant {
+  bool float64, deterministic, tensor_cores;
+  int architecture;
+
+  Variant(const freshet_options& options, int architecture)
+      : float64(options.float64),
+        deterministic(options.deterministic),
+        tensor_cores(has_tensor_cores(float64, architecture)),
+        architecture(architecture) {}
 };
 
 Machine machine(const Variant& variant);
@@ -22,5 +31,23 @@ std::string emit(const Program& program, const Variant& variant);
 // Every kernel but a map has two functions of its own. Each takes Operands, and gives every atom `slices` warps.
 std::string function_name(const Program& program, int kernel, bool backward);
 int slices(const Kernel& kernel, bool backward, const Variant& variant);
+
+// Whether its functions begin with follow_previous_kernel(), as programmatic dependent launch needs.
+bool waits_for_previous_kernel(const Kernel& kernel);
+
+// The blocks of a map. Each shape of a tiled map has one function, which all maps share.
+struct MapShape {
+  int groups, tiles;  // of four warps each, and across the columns
+  int resident;       // the blocks whose registers fit a multiprocessor
+
+  int rows() const { return groups * kMapRows; }
+  int columns() const { return tiles * kMapColumns; }
+  int threads() const { return groups * kBlockThreads; }
+  unsigned shared_bytes(int stages) const { return unsigned(stages * tiles * sizeof(WeightTile)); }
+};
+
+// From the smallest to the largest.
+std::vector<MapShape> map_shapes(const Variant& variant);
+std::string function_name(MapShape shape);
 
 }  // namespace freshet::cuda

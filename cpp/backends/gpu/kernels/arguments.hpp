@@ -4,6 +4,7 @@
 #include "math/motion.hpp"
 #include "math/operands.hpp"
 #include "math/placement.hpp"
+#include "math/weight_tile.hpp"
 
 namespace freshet::cuda {
 
@@ -14,8 +15,10 @@ constexpr int kScanThreads = 1024, kMotionThreads = 256;
 // The rows of a tile that one warp holds. See blocks/tile.hpp.
 constexpr int kFragmentRows = 16;
 
-// A block of a linear map computes up to this many atoms of one species, and channels of one component.
+// The rows and columns of a linear map that four warps compute. A run of atoms of one species is no longer.
 constexpr int kMapRows = 64, kMapColumns = 64;
+// The slices of a tiled map's weights that a block holds in shared memory at once.
+constexpr int kMapStages = 3;
 
 // The warps among which a kernel on values of edges divides a receiver's edges, if it can.
 constexpr int kEdgeShares = 4;
@@ -25,14 +28,25 @@ struct MapWeights {
   Offset shared, per_species;
 };
 
-// With no channels, it is a bias.
-struct MapSource {
-  int offset, channels;
+// `depth` of the channels of an input block. With none, it is a bias.
+struct alignas(16) MapSource {
+  int offset, channels, depth;
   MapWeights weights;
 };
 
-struct MapJob {
-  int offset, columns, first_source, sources;
+// Some columns of an output block. A range of atoms has a row for each of their components, and a job takes one part of
+// those rows: in a plain map a component, and in a tiled one as many consecutive rows as its block has.
+struct alignas(16) MapJob {
+  int offset, columns, channels, components, part;
+  int first_source, sources, biases;  // the biases are the first sources
+};
+
+struct MapTables {
+  const Run* runs;  // null if the ranges are consecutive rows of the tile
+  const MapJob* jobs;
+  const MapSource* sources;
+  int job_count;
+  bool on_edges;
 };
 
 struct ListBuild {

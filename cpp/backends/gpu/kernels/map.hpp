@@ -1,26 +1,35 @@
-// Linear maps. A block does one job for one run of atoms; each of its warps has 32 atoms and one panel of channels.
+// Linear maps in ordinary arithmetic. A block does one job for one range of rows; each of its warps has 32 rows and one
+// panel of channels.
 #pragma once
 
 #include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 
+// The atoms or edges of a map's block: a run, or up to `size` of the tile's. Only the GPU knows the number of edges.
+FRESHET_INLINE Run map_range(const Operands<Real>& operands, const MapTables& tables, int index, int size) {
+  if (tables.runs) return tables.runs[index];
+  const int first = tables.on_edges ? 0 : operands.first,
+            count = tables.on_edges ? *operands.edge_rows.count : operands.count;
+  return {first + index * size, min(size, count - index * size), 0};
+}
+
 extern "C" __global__ void __launch_bounds__(kBlockThreads)
-    linear_map(const Operands<Real> operands, const Run* runs, const MapJob* jobs, const MapSource* sources) {
+    linear_map(const Operands<Real> operands, const MapTables tables) {
   constexpr int kDepth = 32, kPanels = kMapColumns / kWarp, kLoads = kMapRows * kDepth / 4 / kBlockThreads;
   __shared__ Pack<4> inputs[kMapRows][kDepth / 4 + 1], matrix[kPanels][kDepth][kWarp / 4];
-  // With no runs, the rows are those of the tile's edges, whose number only the GPU knows.
-  const int first = blockIdx.x * kMapRows;
-  const Run run = runs ? runs[blockIdx.x] : Run{first, min(kMapRows, *operands.edge_rows.count - first), 0};
+  const Run run = map_range(operands, tables, blockIdx.x, kMapRows);
   if (run.count <= 0) return;
-  const MapJob job = jobs[blockIdx.y];
+  MapJob job = tables.jobs[blockIdx.y];
+  job.offset += job.part * job.channels;
   const int panel = warp_in_block() % kPanels, pack = lane() % 8,
             first_row = warp_in_block() / kPanels * 32 + lane() / 8;
   const bool active = panel * kWarp < job.columns && first_row < run.count;
   Pack<4> sums[8] = {};
 
   for (int s = 0; s < job.sources; ++s) {
-    const MapSource source = sources[job.first_source + s];
+    MapSource source = tables.sources[job.first_source + s];
+    source.offset += job.part * source.channels;
     const Real* weights = operands.weights + source.weights.shared + run.species * source.weights.per_species;
     if (source.channels == 0) {
       const Pack<4> bias = active ? Pack<4>::load(weights + panel * kWarp + 4 * pack) : Pack<4>{};

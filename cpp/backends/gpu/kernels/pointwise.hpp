@@ -6,12 +6,12 @@
 
 namespace freshet::cuda {
 
-template <bool Backward, class Body>
+template <bool Backward, int kWarps, class Body>
 FRESHET_INLINE void run_row(const Operands<Real>& operands, int row, const Body part) {
   if constexpr (Backward) {
-    part.template backward<Lanes<Body::kChannelsPerLane>>(operands, row);
+    part.template backward<Lanes<Body::kChannelsPerLane, kWarps>>(operands, row);
   } else {
-    part.template forward<Lanes<Body::kChannelsPerLane>>(operands, row);
+    part.template forward<Lanes<Body::kChannelsPerLane, kWarps>>(operands, row);
   }
 }
 

@@ -12,12 +12,13 @@ class CudaBackend final : public Backend, Resident {
  public:
   CudaBackend(const Model& model, const freshet_options& options, const DeviceInfo& device)
       : description_(text("cuda:", options.gpu, " (", device.name, ", float", 8 * sizeof(T), ")")),
-        program_(lower(model, machine(Variant(options)))),
+        program_(lower(model, machine(Variant(options, device.architecture)))),
         context_(device.device) {
-    const std::string binary =
-        compile(emit(program_, Variant(options)), device.architecture, options, driver_major_version());
+    const std::string binary = compile(emit(program_, Variant(options, device.architecture)), device.architecture,
+                                       options, driver_major_version());
     const Context::Scope scope(context_);
-    runner_ = std::make_unique<Runner<T>>(program_, Variant(options), binary, thread_count(options));
+    runner_ = std::make_unique<Runner<T>>(program_, Variant(options, device.architecture), device, binary,
+                                          thread_count(options));
   }
 
   ~CudaBackend() override { destroy_within(context_, runner_); }

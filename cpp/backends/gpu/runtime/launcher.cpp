@@ -1,61 +1,156 @@
 #include "backends/gpu/runtime/launcher.hpp"
 
 #include <algorithm>
+#include <numeric>
+
+#include "plan/weight_tiles.hpp"
+#include "support/tuning.hpp"
 
 namespace freshet::cuda {
 namespace {
 
+MapWeights locate(const Map& map, const Map::Weight& weight, size_t skipped) {
+  return {Offset(map.locate(weight, 0) + skipped), Offset(weight.per_species ? map.species_size : 0)};
+}
+
+// Matrices of each species need rows of one species.
+bool goes_by_runs(const Map& map) { return !map.on_edges && (!map.tiled || map.species_size > 0); }
+
+// A target's biases, and then its matrices from one column on: whole, or slice by slice if the map is tiled.
+void add_sources(const Map& map, const Map::Target& target, int column, std::vector<MapSource>& sources) {
+  for (const Map::Weight& bias : target.biases) sources.push_back({0, 0, 0, locate(map, bias, column)});
+  for (const Map::Source& source : target.sources) {
+    const int depth = map.tiled ? kWeightTileSide : source.channels;
+    for (int first = 0; first < source.channels; first += depth) {
+      const size_t tile = first / depth * weight_tiles(target.channels) + column / kWeightTileSide;
+      sources.push_back({source.offset + first, source.channels, std::min(depth, source.channels - first),
+                         locate(map, source.matrix, map.tiled ? tile * kWeightTileSize : size_t(column) * depth)});
+    }
+  }
+}
+
 // The longest come first, which evens out the kernel's end and leaves those with no sources last.
-std::vector<MapJob> cut_into_jobs(const Map& map, std::vector<MapSource>& sources) {
-  const auto locate = [&](const Map::Weight& weight, size_t skipped) {
-    return MapWeights{Offset(map.locate(weight, 0) + skipped), Offset(weight.per_species ? map.species_size : 0)};
-  };
+std::vector<MapJob> cut_into_jobs(const Map& map, MapShape shape, std::vector<MapSource>& sources) {
   std::vector<MapJob> jobs;
   for (const Map::Target& target : map.targets) {
-    for (int m = 0; m < target.components; ++m) {
-      for (int column = 0; column < target.channels; column += kMapColumns) {
-        jobs.push_back({target.offset + m * target.channels + column, std::min(kMapColumns, target.channels - column),
-                        int(sources.size()), int(target.sources.size() + target.biases.size())});
-        for (const Map::Weight& bias : target.biases) sources.push_back({0, 0, locate(bias, column)});
-        for (const Map::Source& source : target.sources) {
-          sources.push_back({source.offset + m * source.channels, source.channels,
-                             locate(source.matrix, size_t(column) * source.channels)});
-        }
+    const int parts = goes_by_runs(map) ? int(blocks_for(target.components, shape.groups)) : target.components;
+    for (int column = 0; column < target.channels; column += shape.columns()) {
+      const int first = int(sources.size());
+      add_sources(map, target, column, sources);
+      for (int part = 0; part < parts; ++part) {
+        jobs.push_back({target.offset + column, std::min(shape.columns(), target.channels - column), target.channels,
+                        target.components, part, first, int(sources.size()) - first, int(target.biases.size())});
       }
     }
   }
   const auto length = [&](const MapJob& job) {
-    int sum = job.sources;
-    for (int s = 0; s < job.sources; ++s) sum += sources[job.first_source + s].channels;
-    return sum;
+    const auto first = sources.begin() + job.first_source;
+    return std::accumulate(first, first + job.sources, job.sources,
+                           [](int sum, const MapSource& source) { return sum + source.depth; });
   };
   std::stable_sort(jobs.begin(), jobs.end(), [&](const MapJob& a, const MapJob& b) { return length(a) > length(b); });
   return jobs;
 }
 
+// Larger blocks read less, if the map has the columns and the rows to fill them.
+bool suits(const Map& map, MapShape shape) {
+  if (tuning("all", 0)) return true;
+  size_t tiles = 0, slots = 0, jobs = 0, slices = 0;
+  for (const Map::Target& target : map.targets) {
+    const size_t across = weight_tiles(target.channels), blocks = blocks_for(across, shape.tiles);
+    jobs += target.components * blocks;
+    for (const Map::Source& source : target.sources) {
+      const size_t rows = size_t(target.components) * weight_tiles(source.channels);
+      tiles += rows * across;
+      slots += rows * blocks * shape.tiles;
+      slices += rows * blocks;
+    }
+  }
+  // A multiprocessor holds only one block of several groups, so nothing hides its start and end.
+  constexpr size_t kFewestSlices = 4;
+  return 4 * tiles >= 3 * slots && (shape.groups == 1 || (!goes_by_runs(map) && slices >= kFewestSlices * jobs));
+}
+
 }  // namespace
 
-Launcher::Launcher(const Program& program, const Variant& variant, const Module& module, const Stream& stream) {
+Launcher::Launcher(const Program& program, const Variant& variant, const DeviceInfo& device, const Module& module,
+                   const Stream& stream)
+    : multiprocessors_(device.multiprocessors) {
   std::vector<MapJob> jobs;
   std::vector<MapSource> sources;
   for (const Kernel& kernel : program.kernels) {
-    if (const auto* map = std::get_if<Map>(&kernel)) {
-      const std::vector<MapJob> own = cut_into_jobs(*map, sources);
-      const size_t with_sources =
-          std::count_if(own.begin(), own.end(), [](const MapJob& job) { return job.sources > 0; });
-      entries_.push_back(
-          {true, {module["linear_map"], nullptr}, {own.size(), with_sources}, jobs.size(), map->on_edges});
+    const int index = int(entries_.size());
+    Entry& entry = entries_.emplace_back();
+    entry.launches_early = can_launch_early(device) && waits_for_previous_kernel(kernel);
+    entry.map = std::get_if<Map>(&kernel);
+    if (!entry.map) {
+      for (const bool backward : {false, true}) {
+        entry.functions[backward] = module[function_name(program, index, backward).c_str()];
+        entry.slices[backward] = slices(kernel, backward, variant);
+      }
+      continue;
+    }
+    const auto add_launch = [&](Handle function, MapShape shape) {
+      const std::vector<MapJob> own = cut_into_jobs(*entry.map, shape, sources);
+      int stages = 0;
+      size_t with_sources = 0;
+      for (const MapJob& job : own) {
+        with_sources += job.sources > 0;
+        if (entry.map->tiled) stages = std::clamp(job.sources - job.biases, stages, kMapStages);
+      }
+      entry.launches.push_back({function, shape, shape.shared_bytes(stages), jobs.size(), {own.size(), with_sources}});
       jobs.insert(jobs.end(), own.begin(), own.end());
-    } else {
-      const auto function = [&](bool backward) {
-        return module[function_name(program, int(entries_.size()), backward).c_str()];
-      };
-      const auto count = [&](bool backward) { return size_t(slices(kernel, backward, variant)); };
-      entries_.push_back({false, {function(false), function(true)}, {count(false), count(true)}, 0});
+    };
+    if (!entry.map->tiled) {
+      add_launch(module["linear_map"], {1, 1, 1});
+      continue;
+    }
+    for (const MapShape shape : map_shapes(variant)) {
+      if (suits(*entry.map, shape))
+        add_launch(module.function(function_name(shape).c_str(), shape.shared_bytes(kMapStages)), shape);
     }
   }
   stream.assign(jobs_, jobs);
   stream.assign(sources_, sources);
 }
+
+// The largest blocks that still fill the GPU. A small system waits for its slowest block, so it gets the smallest.
+const Launcher::MapLaunch& Launcher::choose(const Entry& entry, size_t rows) const {
+  if (const int shape = tuning("shape", -1); shape >= 0)
+    return entry.launches[std::min<size_t>(shape, entry.launches.size() - 1)];
+  const auto fills = [&](const MapLaunch& launch) {
+    return rows * launch.jobs[1] >= multiprocessors_ * launch.shape.resident * launch.shape.rows();
+  };
+  return *std::find_if(entry.launches.rbegin(), entry.launches.rend() - 1, fills);
+}
+
+template <class T>
+void Launcher::launch(const Stream& stream, const Step& step, const Operands<T>& operands, const Run* runs,
+                      int run_count) const {
+  const Entry& entry = entries_[step.kernel];
+  const auto start = [&](Handle function, Extent blocks, int threads, auto... tables) {
+    if (entry.launches_early && tuning("early", 1)) {
+      stream.launch_early(function, blocks, threads, operands, tables...);
+    } else {
+      stream.launch(function, blocks, threads, operands, tables...);
+    }
+  };
+  if (!entry.map) {
+    return start(entry.functions[step.backward], {blocks_for(operands.count, kBlockWarps), entry.slices[step.backward]},
+                 kBlockThreads);
+  }
+  const Map& map = *entry.map;
+  const size_t rows = map.on_edges ? operands.edge_rows.capacity : operands.count;
+  const MapLaunch& launch = choose(entry, rows);
+  const size_t jobs = launch.jobs[step.output.accumulate];
+  const size_t ranges = goes_by_runs(map) ? run_count : blocks_for(rows, launch.shape.rows());
+  const MapTables tables{goes_by_runs(map) ? runs : nullptr, jobs_.data() + launch.first_job, sources_.data(),
+                         int(jobs), map.on_edges};
+  start(launch.function, map.tiled ? Extent{ranges * jobs, 1, launch.shared_bytes} : Extent{ranges, jobs},
+        launch.shape.threads(), tables);
+}
+
+template void Launcher::launch(const Stream&, const Step&, const Operands<float>&, const Run*, int) const;
+template void Launcher::launch(const Stream&, const Step&, const Operands<double>&, const Run*, int) const;
 
 }  // namespace freshet::cuda

@@ -9,32 +9,34 @@ namespace freshet::cuda {
 // Starts the steps of a program.
 class Launcher {
  public:
-  Launcher(const Program& program, const Variant& variant, const Module& module, const Stream& stream);
+  Launcher(const Program& program, const Variant& variant, const DeviceInfo& device, const Module& module,
+           const Stream& stream);
 
   // `runs` is on the device, and covers the operands' tile.
   template <class T>
   void launch(const Stream& stream, const Step& step, const Operands<T>& operands, const Run* runs,
-              int run_count) const {
-    const Entry& entry = entries_[step.kernel];
-    if (!entry.is_map) {
-      stream.launch(entry.functions[step.backward],
-                    {blocks_for(operands.count, kBlockWarps), entry.slices[step.backward]}, kBlockThreads, operands);
-      return;
-    }
-    const size_t jobs = entry.slices[step.output.accumulate];
-    const size_t blocks = entry.on_edges ? blocks_for(operands.edge_rows.capacity, kMapRows) : run_count;
-    stream.launch(entry.functions[0], {blocks, jobs}, kBlockThreads, operands, entry.on_edges ? nullptr : runs,
-                  jobs_.data() + entry.first_job, sources_.data());
-  }
+              int run_count) const;
 
  private:
-  struct Entry {
-    bool is_map;
-    Handle functions[2];
-    size_t slices[2];  // forward and backward; for a map, its jobs and those of them that have sources
+  // One way to run a map.
+  struct MapLaunch {
+    Handle function;
+    MapShape shape;
+    unsigned shared_bytes;
     size_t first_job;
-    bool on_edges = false;
+    size_t jobs[2];  // all of them, and those that have sources
   };
+  struct Entry {
+    const Map* map;
+    std::vector<MapLaunch> launches;  // of a map, from the smallest blocks to the largest
+    Handle functions[2];              // of any other kernel: forward and backward
+    size_t slices[2];
+    bool launches_early;
+  };
+
+  const MapLaunch& choose(const Entry& entry, size_t rows) const;
+
+  size_t multiprocessors_;
   std::vector<Entry> entries_;
   DeviceArray<MapJob> jobs_;
   DeviceArray<MapSource> sources_;

@@ -24,13 +24,14 @@ size_t usable_device_memory() {
 }  // namespace
 
 template <class T>
-Runner<T>::Runner(const Program& program, const Variant& variant, const std::string& binary, int host_threads)
+Runner<T>::Runner(const Program& program, const Variant& variant, const DeviceInfo& device, const std::string& binary,
+                  int host_threads)
     : program_(program),
       deterministic_(variant.deterministic),
       host_threads_(host_threads),
       plan_(program, sizeof(T), 0),
       module_(binary),
-      launcher_(program, variant, module_, stream_),
+      launcher_(program, variant, device, module_, stream_),
       weight_memory_(stream_),
       weights_(program, weight_memory_) {
   if (program.model->dispersion) dispersion_.emplace(*program.model->dispersion, stream_);

@@ -18,7 +18,8 @@ namespace freshet::cuda {
 template <class T>
 class Runner {
  public:
-  Runner(const Program& program, const Variant& variant, const std::string& binary, int host_threads);
+  Runner(const Program& program, const Variant& variant, const DeviceInfo& device, const std::string& binary,
+         int host_threads);
   ~Runner() { stream_.drain(); }
 
   void set_atoms(const Composition& composition, const Interrupt& interrupt);

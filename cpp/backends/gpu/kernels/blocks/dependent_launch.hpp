@@ -19,4 +19,10 @@ FRESHET_INLINE void wait_for_previous_kernel() {
 #endif
 }
 
+// Comes before a kernel's first access to anything that other kernels write. At most one kernel then starts early.
+FRESHET_INLINE void follow_previous_kernel() {
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+}
+
 }  // namespace freshet::cuda

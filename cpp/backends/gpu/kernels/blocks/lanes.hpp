@@ -30,15 +30,17 @@ FRESHET_INLINE void operator+=(Pack<N>& a, const Pack<N> b) {
 
 // How a row operator's arithmetic goes through a row: each lane of a warp takes N neighbouring channels at a time.
 // cpu/lanes.hpp is the counterpart.
-template <int N>
+// If there is no sum, kWarps warps that differ in blockIdx.y may share a row.
+template <int N, int kWarps>
 struct Lanes {
   using Values = Pack<N>;
-  static constexpr int kStep = N * kWarp;
+  static constexpr int kStep = N * kWarp * kWarps;
 
-  FRESHET_INLINE static int first() { return N * lane(); }
+  FRESHET_INLINE static int first() { return N * (blockIdx.y % kWarps * kWarp + lane()); }
 
   // Over the whole warp, so every lane must call it.
   FRESHET_INLINE static Real sum(Values values) {
+    static_assert(kWarps == 1);
     FRESHET_UNROLL
     for (int i = 1; i < N; ++i) values.of[0] += values.of[i];
     return warp_sum(values.of[0]);

@@ -1,0 +1,20 @@
+// A linear map's matrices as tiles of float16 pairs, for tensor cores.
+#pragma once
+
+#include "math/weight_tile.hpp"
+#include "plan/program.hpp"
+
+namespace freshet {
+
+// In float32.
+constexpr size_t kWeightTileSize = sizeof(WeightTile) / sizeof(float);
+
+inline int weight_tiles(int channels) { return (channels + kWeightTileSide - 1) / kWeightTileSide; }
+
+// Sets `map.tiled` and moves the weights to suit, unless the tiles would be mostly padding.
+void consider_tiles(Map& map);
+
+// Writes [tile of inputs][tile of outputs] into zeros.
+void pack_tiles(const Tensor& tensor, int element, bool transposed, void* tiles);
+
+}  // namespace freshet
