@@ -44,6 +44,15 @@ def test_an_rms_norm_is_its_formula(backend):
     np.testing.assert_allclose(energies, expected[np.searchsorted(ELEMENTS, atoms.numbers)], 0, backend.tolerance)
 
 
+@pytest.mark.parametrize("backend", FAST)
+def test_padding_that_a_sigmoid_has_filled_is_left_out_of_a_norm(backend):
+    b = Builder(0)
+    squashed = b.gated(natural(3, 0), ["sigmoid"], shared=[b.linear(natural(3, 0), biased=True)])
+    b.graph.energy = b.linear(natural(1, 0), shared=[b.add(natural(3, 0), g.RmsNorm, squashed, np.ones(1), 0.1)])
+    model, atoms = load(b.graph), disordered()
+    assert_same(compute(backend.engine(model), atoms), compute(REFERENCE.engine(model), atoms), backend.tolerance)
+
+
 def test_forces_through_an_rms_norm_are_the_energy_s_slope():
     engine, atoms = REFERENCE.engine(load(normed_graph())), disordered()
     step = np.random.default_rng(0).normal(0, 1e-5, (len(atoms), 3))

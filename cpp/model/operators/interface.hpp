@@ -37,6 +37,7 @@ class Fields {
   std::vector<int>& inputs_;
 };
 
+// For a plan, their channels are padded.
 struct RowLayouts {
   std::vector<Blocks> inputs;
   Blocks output;

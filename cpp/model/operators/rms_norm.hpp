@@ -9,21 +9,26 @@ struct RmsNorm : RowTraits {
   using Body = RmsNormRow;
   static constexpr const char *kKind = "RmsNorm", *kBody = "RmsNormRow", *kHeader = "math/rms_norm.hpp";
 
+  Blocks blocks;
   Tensor block_weights;
   double epsilon;
 
   explicit RmsNorm(const Fields& fields)
-      : block_weights(fields.tensor("block_weights", {int(fields.output().size())})),
+      : blocks(fields.output()),
+        block_weights(fields.tensor("block_weights", {int(blocks.size())})),
         epsilon(fields.number("epsilon")) {
     require(fields.input("input") == fields.output(), "a norm's values do not match");
     require(epsilon > 0, "a norm's epsilon is not positive");
     for (const double weight : block_weights.values) require(weight >= 0, "a norm's weight is negative");
   }
 
-  std::vector<double> entry_weights(const Blocks& blocks) const {
+  // Padding gets no weight, since it need not be zero.
+  std::vector<double> entry_weights(const Blocks& padded) const {
     std::vector<double> weights;
     for (size_t b = 0; b < blocks.size(); ++b) {
-      weights.insert(weights.end(), blocks[b].components() * blocks[b].channels, block_weights.values[b]);
+      for (int i = 0; i < padded[b].components() * padded[b].channels; ++i) {
+        weights.push_back(i % padded[b].channels < blocks[b].channels ? block_weights.values[b] : 0);
+      }
     }
     return weights;
   }
