@@ -20,6 +20,7 @@ add_library(freshet_core SHARED
   model/load.cpp
   model/model.cpp
   model/radial.cpp
+  model/state.cpp
   neighbours/box.cpp
   neighbours/geometry.cpp
   neighbours/host_list.cpp
@@ -27,6 +28,7 @@ add_library(freshet_core SHARED
   plan/kernels.cpp
   plan/memory_plan.cpp
   plan/passes.cpp
+  plan/plan_text.cpp
   plan/program.cpp
   plan/radial_functions.cpp
   plan/schedule.cpp

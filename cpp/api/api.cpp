@@ -5,6 +5,7 @@
 #include "backends/gpu/runtime/driver.hpp"
 #include "engine/engine.hpp"
 #include "freshet.h"
+#include "plan/plan_text.hpp"
 #include "simulation/batch.hpp"
 #include "simulation/dynamics.hpp"
 
@@ -28,6 +29,10 @@ using freshet::guarded;
 
 const char* freshet_error(void) { return freshet::latest_error.c_str(); }
 
+const char* freshet_model_fault(void) {
+  return freshet::latest_model_fault.empty() ? nullptr : freshet::latest_model_fault.c_str();
+}
+
 freshet_status freshet_model_load(const void* content, size_t size, freshet_model** model) {
   return guarded([&] {
     const std::string_view bytes(static_cast<const char*>(content), size);
@@ -46,7 +51,14 @@ int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbe
   return int32_t(model->model->elements.size());
 }
 
-int32_t freshet_model_features(const freshet_model* model) { return model->model->features; }
+int32_t freshet_model_reads_state(const freshet_model* model) { return model->model->charge_and_spin() != nullptr; }
+
+int32_t freshet_model_output_width(const freshet_model* model, const char* name) {
+  const freshet::NamedOutput* output = model->model->output(name);
+  return output ? output->width : 0;
+}
+
+int32_t freshet_model_features(const freshet_model* model) { return freshet_model_output_width(model, "features"); }
 
 freshet_status freshet_engine_create(const freshet_model* model, const freshet_options* options,
                                      freshet_engine** engine) {
@@ -80,7 +92,13 @@ freshet_status freshet_committee_compute(freshet_engine* const* engines, int32_t
 
 freshet_status freshet_engine_compute_features(freshet_engine* engine, const freshet_structure* structure,
                                                double* features, freshet_interrupt interrupt, void* context) {
-  return guarded([&] { engine->compute_features(*structure, features, {interrupt, context}); });
+  return freshet_engine_compute_output(engine, structure, "features", features, interrupt, context);
+}
+
+freshet_status freshet_engine_compute_output(freshet_engine* engine, const freshet_structure* structure,
+                                             const char* name, double* rows, freshet_interrupt interrupt,
+                                             void* context) {
+  return guarded([&] { engine->compute_output(*structure, name, rows, {interrupt, context}); });
 }
 
 freshet_status freshet_engine_set_domain(freshet_engine* engine, const freshet_domain* domain) {
@@ -150,6 +168,21 @@ freshet_status freshet_gpu(int32_t index, const char** description) {
     if (index < 0 || index >= freshet::cuda::count_devices()) return;
     latest = freshet::cuda::describe_device(index);
     *description = latest.c_str();
+  });
+}
+
+freshet_status freshet_model_plan(const freshet_model* model, const freshet_options* options, const char** text) {
+  return guarded([&] {
+    using namespace freshet;
+    constexpr int kHopper = 90;  // no architecture changes the passes
+    if (options->backend == FRESHET_REFERENCE) fail(FRESHET_BAD_ARGUMENT, "The reference back end makes no plan.");
+    const cpu::InstructionSet& set = cpu::choose_instruction_set();
+    const Machine machine = options->backend == FRESHET_CUDA
+                                ? cuda::machine(cuda::Variant(*options, kHopper))
+                                : cpu::machine(options->float64 ? set.float64.panel : set.float32.panel);
+    thread_local std::string latest;
+    latest = plan_text(lower(*model->model, machine), options->float64 ? sizeof(double) : sizeof(float));
+    *text = latest.c_str();
   });
 }
 

@@ -18,8 +18,9 @@ using Exchange = std::function<void(freshet_direction direction, void* rows, int
 
 struct Request {
   Interrupt interrupt;
-  const double* seeds;  // if set, the forces are those of the owned atoms' energies times these
-  Exchange exchange;    // empty if there is no other domain
+  const double* seeds;                  // if set, the forces are those of the owned atoms' energies times these
+  Exchange exchange;                    // empty if there is no other domain
+  const NamedOutput* output = nullptr;  // to put into Output::named
 };
 
 // Molecular dynamics in a device's own memory, for the atoms that its back end holds. Motion's arrays are the host's.

@@ -41,11 +41,12 @@ class Batch {
 
   void add(int64_t label, const Array<int32_t>& numbers, const Array<double>& positions, const Array<double>& cell,
            const Array<bool>& pbc, bool relax_cell, const std::optional<Array<uint8_t>>& fixed,
-           const std::optional<Array<double>>& rotations, const std::optional<Array<int32_t>>& images) {
+           const std::optional<Array<double>>& rotations, const std::optional<Array<int32_t>>& images,
+           const py::object& state) {
     if (rotations.has_value() != images.has_value()) throw py::value_error("Give both rotations and images.");
     const py::ssize_t atoms = numbers.size(), operations = rotations ? rotations->size() / 9 : 0;
     const freshet_job job{label,
-                          structure_of(numbers, positions, cell, pbc),
+                          structure_of(numbers, positions, cell, pbc, state),
                           relax_cell,
                           checked_data(fixed, {atoms, 3}, "fixed"),
                           operations,

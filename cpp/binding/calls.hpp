@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstring>
 #include <optional>
 
@@ -51,9 +52,13 @@ void call_core(Call call) {
   if (status == FRESHET_OK) return;
   // After an interrupt, the signal handler's exception is already set.
   if (status != FRESHET_INTERRUPTED) {
-    const char* message = freshet_error();
-    const auto text = py::reinterpret_steal<py::object>(PyUnicode_DecodeUTF8(message, std::strlen(message), "replace"));
-    if (text) PyErr_SetObject(exception_class(status).ptr(), text.ptr());
+    // Both are read before any Python code runs, which might call the core again.
+    const py::bytes message(freshet_error());
+    const py::object fault = freshet_model_fault() ? py::object(py::bytes(freshet_model_fault())) : py::none();
+    const auto decoded = [](const py::object& bytes) { return bytes.attr("decode")("utf-8", "replace"); };
+    const py::object kind = exception_class(status), error = kind(decoded(message));
+    if (!fault.is_none()) error.attr("fault") = decoded(fault);
+    PyErr_SetObject(kind.ptr(), error.ptr());
   }
   throw py::error_already_set();
 }
@@ -80,14 +85,18 @@ const T* checked_data(const std::optional<Array<T>>& array, std::initializer_lis
   return array ? array->data() : nullptr;
 }
 
-// Borrows the arrays.
+// Borrows the arrays. `state` is None or a freshet.graph.State.
 inline freshet_structure structure_of(const Array<int32_t>& numbers, const Array<double>& positions,
-                                      const Array<double>& cell, const Array<bool>& pbc) {
+                                      const Array<double>& cell, const Array<bool>& pbc, const py::object& state) {
   const py::ssize_t atoms = numbers.size();
   if (numbers.ndim() != 1 || !has_shape(positions, {atoms, 3}) || cell.size() != 9 || pbc.size() != 3) {
     throw py::value_error("Expected numbers [atoms], positions [atoms, 3], cell [3, 3] and pbc [3].");
   }
-  freshet_structure structure{atoms, numbers.data(), positions.data(), {}, {}};
+  freshet_structure structure{atoms, numbers.data(), positions.data(), {}, {}, !state.is_none(), 0, 0};
+  if (structure.has_state) {
+    structure.charge = state.attr("charge").cast<std::optional<double>>().value_or(NAN);
+    structure.spin = state.attr("spin").cast<std::optional<double>>().value_or(NAN);
+  }
   std::memcpy(structure.cell, cell.data(), sizeof structure.cell);
   std::copy_n(pbc.data(), 3, structure.periodic);
   return structure;

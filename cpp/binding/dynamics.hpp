@@ -23,9 +23,10 @@ class Dynamics {
 
   void add(const Array<int32_t>& numbers, const Array<double>& positions, const Array<double>& cell,
            const Array<bool>& pbc, const Array<double>& masses, const Array<double>& momenta,
-           const std::optional<Array<uint8_t>>& fixed, double thermal_energy, double pressure, int64_t step) {
+           const std::optional<Array<uint8_t>>& fixed, double thermal_energy, double pressure, int64_t step,
+           const py::object& state) {
     const py::ssize_t atoms = numbers.size();
-    const freshet_replica replica{structure_of(numbers, positions, cell, pbc),
+    const freshet_replica replica{structure_of(numbers, positions, cell, pbc, state),
                                   checked_data<double>(masses, {atoms}, "masses"),
                                   checked_data<double>(momenta, {atoms, 3}, "momenta"),
                                   checked_data(fixed, {atoms, 3}, "fixed"),

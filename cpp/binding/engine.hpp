@@ -13,7 +13,7 @@ struct Model {
     const std::string_view bytes = content;
     freshet_model* model = nullptr;
     call_core([&] { return freshet_model_load(bytes.data(), bytes.size(), &model); });
-    handle.reset(model);
+    handle.reset(model, freshet_model_free);
   }
 
   std::vector<int32_t> elements() const {
@@ -22,7 +22,7 @@ struct Model {
     return {numbers, numbers + count};
   }
 
-  std::unique_ptr<freshet_model, decltype(&freshet_model_free)> handle{nullptr, freshet_model_free};
+  std::shared_ptr<freshet_model> handle;
 };
 
 // Borrows the strings that it is given.
@@ -77,7 +77,7 @@ class Engine {
     for (const Model* model : models) {
       if (!model) throw py::type_error("An engine needs models.");
       handles.push_back(model->handle.get());
-      features_ = freshet_model_features(handles.back());
+      model_ = model->handle;
     }
     Options options(float64, deterministic, nvrtc, kernel_cache);
     options.backend = backend_named(backend);
@@ -90,8 +90,8 @@ class Engine {
   }
 
   Results compute(const Array<int32_t>& numbers, const Array<double>& positions, const Array<double>& cell,
-                  const Array<bool>& pbc, bool virials) {
-    const freshet_structure structure = structure_of(numbers, positions, cell, pbc);
+                  const Array<bool>& pbc, bool virials, const py::object& state) {
+    const freshet_structure structure = structure_of(numbers, positions, cell, pbc, state);
     Results results(structure.atoms, virials);
     freshet_results raw = results.destination();
     take_turn([&](freshet_interrupt interrupt, void* context) {
@@ -103,8 +103,8 @@ class Engine {
 
   static std::vector<Results> compute_committee(const std::vector<Engine*>& engines, const Array<int32_t>& numbers,
                                                 const Array<double>& positions, const Array<double>& cell,
-                                                const Array<bool>& pbc, bool virials) {
-    const freshet_structure structure = structure_of(numbers, positions, cell, pbc);
+                                                const Array<bool>& pbc, bool virials, const py::object& state) {
+    const freshet_structure structure = structure_of(numbers, positions, cell, pbc, state);
     std::vector<Results> results;
     std::vector<freshet_results> raw;
     std::vector<freshet_engine*> handles;
@@ -131,15 +131,16 @@ class Engine {
     return results;
   }
 
-  py::array_t<double> compute_features(const Array<int32_t>& numbers, const Array<double>& positions,
-                                       const Array<double>& cell, const Array<bool>& pbc) {
-    const freshet_structure structure = structure_of(numbers, positions, cell, pbc);
-    py::array_t<double> features = matrix(structure.atoms, features_);
-    double* rows = features.mutable_data();
+  py::array_t<double> compute_output(const std::string& name, const Array<int32_t>& numbers,
+                                     const Array<double>& positions, const Array<double>& cell, const Array<bool>& pbc,
+                                     const py::object& state) {
+    const freshet_structure structure = structure_of(numbers, positions, cell, pbc, state);
+    py::array_t<double> output = matrix(structure.atoms, freshet_model_output_width(model_.get(), name.c_str()));
+    double* rows = output.mutable_data();
     take_turn([&](freshet_interrupt interrupt, void* context) {
-      return freshet_engine_compute_features(handle(), &structure, rows, interrupt, context);
+      return freshet_engine_compute_output(handle(), &structure, name.c_str(), rows, interrupt, context);
     });
-    return features;
+    return output;
   }
 
   // Runs call(interrupt, context) without the GIL, when no other thread uses the engine.
@@ -163,7 +164,7 @@ class Engine {
 
  private:
   std::unique_ptr<freshet_engine, decltype(&freshet_engine_free)> handle_{nullptr, freshet_engine_free};
-  int32_t features_ = 0;
+  std::shared_ptr<const freshet_model> model_;  // the last; only an engine of one model gives named outputs
   std::mutex turn_;
   freshet_engine_state state_;
 };

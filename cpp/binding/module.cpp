@@ -25,6 +25,15 @@ std::vector<std::string> gpus() {
   }
 }
 
+std::string plan(const Model& model, const std::string& backend, bool float64) {
+  freshet_options options{};
+  options.backend = backend_named(backend);
+  options.float64 = float64;
+  const char* text = nullptr;
+  call_core([&] { return freshet_model_plan(model.handle.get(), &options, &text); });
+  return text;
+}
+
 size_t compile_kernels(const Model& model, int architecture, bool float64, bool deterministic,
                        const std::vector<std::string>& nvrtc, const std::string& kernel_cache) {
   const Options options(float64, deterministic, nvrtc, kernel_cache);
@@ -39,6 +48,7 @@ PYBIND11_MODULE(_core, module) {
   py::class_<Model>(module, "Model")
       .def(py::init<const py::bytes&>(), "content"_a)
       .def_property_readonly("cutoff", [](const Model& model) { return freshet_model_cutoff(model.handle.get()); })
+      .def("plan", plan, "backend"_a, "float64"_a = false)
       .def_property_readonly("elements", &Model::elements);
 
   py::class_<Results>(module, "Results")
@@ -58,8 +68,10 @@ PYBIND11_MODULE(_core, module) {
            }),
            "model"_a, "backend"_a, py::kw_only(), "float64"_a = false, "deterministic"_a = false, "gpu"_a = 0,
            "threads"_a = 0, "nvrtc"_a = Strings(), "kernel_cache"_a = "")
-      .def("compute", &Engine::compute, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, "virials"_a = false)
-      .def("compute_features", &Engine::compute_features, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a)
+      .def("compute", &Engine::compute, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, "virials"_a = false,
+           "state"_a = py::none())
+      .def("compute_output", &Engine::compute_output, "name"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a,
+           "state"_a = py::none())
       .def_property_readonly("description", [](const Engine& engine) { return engine.state().description; })
       .def_property_readonly("threads", [](const Engine& engine) { return engine.state().threads; })
       .def_property_readonly("list_builds", [](const Engine& engine) { return engine.state().list_builds; })
@@ -79,7 +91,8 @@ PYBIND11_MODULE(_core, module) {
            "engine"_a, py::kw_only(), "optimizer"_a = "lbfgs", "steps"_a = 0, "fmax"_a = 0.05, "pressure"_a = 0.0,
            "mask"_a = py::none(), "atoms"_a = 0, py::keep_alive<1, 2>())
       .def("add", &Batch::add, "label"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, py::kw_only(),
-           "relax_cell"_a = false, "fixed"_a = py::none(), "rotations"_a = py::none(), "images"_a = py::none())
+           "relax_cell"_a = false, "fixed"_a = py::none(), "rotations"_a = py::none(), "images"_a = py::none(),
+           "state"_a = py::none())
       .def("advance", &Batch::advance)
       .def_property_readonly("has_room", [](const Batch& batch) { return batch.state().has_room != 0; })
       .def_property_readonly("atom_steps", [](const Batch& batch) { return batch.state().atom_steps; });
@@ -96,12 +109,12 @@ PYBIND11_MODULE(_core, module) {
            "friction"_a = 0.0, "cell_mobility"_a = 0.0, "seed"_a = 0, "free_centre_of_mass"_a = false,
            py::keep_alive<1, 2>())
       .def("add", &Dynamics::add, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, py::kw_only(), "masses"_a, "momenta"_a,
-           "fixed"_a = py::none(), "thermal_energy"_a = 0.0, "pressure"_a = 0.0, "step"_a = 0)
+           "fixed"_a = py::none(), "thermal_energy"_a = 0.0, "pressure"_a = 0.0, "step"_a = 0, "state"_a = py::none())
       .def("run", &Dynamics::run, "until"_a)
       .def("frames", &Dynamics::frames);
 
   module.def("compute_committee", &Engine::compute_committee, "engines"_a, "numbers"_a, "positions"_a, "cell"_a,
-             "pbc"_a, "virials"_a = false);
+             "pbc"_a, "virials"_a = false, "state"_a = py::none());
   bind_convolution(module);
   module.def("instruction_sets", instruction_sets);
   module.def("gpus", gpus);

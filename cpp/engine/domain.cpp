@@ -54,7 +54,7 @@ void Domain::compute(Evaluator& evaluator, const double* positions, freshet_doma
     evaluator.set_points(wanted == Held::unfolded ? unfold(points_) : points_);
     held_ = wanted;
   }
-  const freshet_structure cluster{int64_t(points_.numbers.size()), nullptr, positions, {}, {}};
+  const freshet_structure cluster{int64_t(points_.numbers.size()), nullptr, positions, {}, {}, 0, 0, 0};
   if (wanted == Held::points) {
     evaluator.evaluate(cluster, {{}, nullptr, exchange_}, results.common);
   } else if (entry_size_ == sizeof(double)) {

@@ -14,7 +14,7 @@ Evaluator mean_of(const Models& models, const freshet_options& options) {
                                         [](const auto& a, const auto& b) { return a->cutoff < b->cutoff; });
   Evaluator leader(*longest, options);
   for (auto model = models.begin(); model != models.end(); ++model) {
-    if (models.size() > 1 && (*model)->features) fail(FRESHET_BAD_MODEL, "Only models of the energy have a mean.");
+    if (models.size() > 1 && (*model)->energy < 0) fail(FRESHET_BAD_MODEL, "Only models of the energy have a mean.");
     if (model != longest) leader.average_with(Evaluator(*model, options));
   }
   return leader;
@@ -56,21 +56,26 @@ void Engine::compute(const std::vector<Engine*>& committee, const freshet_struct
   }
 }
 
-void Engine::compute_features(const freshet_structure& structure, double* features, const Interrupt& interrupt) {
-  const size_t width = evaluator_.model().features;
-  if (width == 0) fail(FRESHET_BAD_MODEL, "The model gives an energy, not features. Use freshet_engine_compute.");
+void Engine::compute_output(const freshet_structure& structure, const char* name, double* rows,
+                            const Interrupt& interrupt) {
+  const NamedOutput* output = evaluator_.model().output(name);
+  if (!output)
+    fail(FRESHET_BAD_MODEL, "The model has no output '", name, "'. For its energy, use freshet_engine_compute.");
+  if (evaluator_.is_mean()) fail(FRESHET_BAD_ARGUMENT, "A mean of several models gives only the energy.");
   check_size(structure.atoms);
+  domain_.reset();
   evaluator_.set_atoms(structure.numbers, structure.atoms);
   freshet_results unused{};
-  evaluator_.evaluate(structure, {interrupt, nullptr, nullptr}, unused);
+  evaluator_.evaluate(structure, {interrupt, nullptr, nullptr, output}, unused);
   const std::vector<int>& order = evaluator_.order();
+  const size_t width = output->width;
   for (size_t i = 0; i < order.size(); ++i) {
-    std::copy_n(&evaluator_.output().features[i * width], width, features + order[i] * width);
+    std::copy_n(&evaluator_.output().named[i * width], width, rows + order[i] * width);
   }
 }
 
 void Engine::require_energy() const {
-  if (evaluator_.model().features) {
+  if (evaluator_.model().energy < 0) {
     fail(FRESHET_BAD_MODEL, "The model gives descriptors, not an energy. Convert the upstream file again.");
   }
 }
@@ -89,12 +94,26 @@ void Engine::set_domain(const freshet_domain& domain) {
   if (evaluator_.model().dispersion) {
     fail(FRESHET_BAD_MODEL, "Dispersion reaches beyond a domain's ghosts. Leave it out, and overlay LAMMPS's own.");
   }
+  if (evaluator_.model().charge_and_spin()) {
+    fail(FRESHET_BAD_MODEL,
+         "The model depends on the total charge and spin, which a domain does not have. State them with ",
+         "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
+  }
+  if (evaluator_.model().sums_over_structures() && domain.exchange) {
+    fail(FRESHET_BAD_MODEL,
+         "The model sums over the whole structure (StructureSum), which can't be done across domains. ",
+         "Run it in one process.");
+  }
   check_size(domain.points);
   domain_.emplace(domain, float64_ ? sizeof(double) : sizeof(float));
 }
 
 void Engine::compute_domain(const double* positions, freshet_domain_results& results) {
   if (!domain_) fail(FRESHET_BAD_ARGUMENT, "The engine has no domain. Call freshet_engine_set_domain first.");
+  if (results.centroid_virials && evaluator_.model().sums_over_structures()) {
+    fail(FRESHET_BAD_MODEL, "The model sums over the whole structure (StructureSum), so it has no centroid virial or ",
+         "heat flux. Use a local model for those.");
+  }
   domain_->compute(evaluator_, positions, results);
 }
 

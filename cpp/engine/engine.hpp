@@ -15,7 +15,7 @@ class Engine {
   // See freshet_committee_compute.
   static void compute(const std::vector<Engine*>& committee, const freshet_structure& structure,
                       freshet_results* results, const Interrupt& interrupt);
-  void compute_features(const freshet_structure& structure, double* features, const Interrupt& interrupt);
+  void compute_output(const freshet_structure& structure, const char* name, double* rows, const Interrupt& interrupt);
   // Ends the domain, if there is one.
   Evaluator& for_structures();
   void set_domain(const freshet_domain& domain);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -157,7 +158,9 @@ void Evaluator::take_mean(const Evaluator& leader, const Interrupt& interrupt, b
 void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, bool virials) {
   ++uses_;
   backend_ready_ = false;
-  const Stamps held = std::exchange(borrowed_, {});
+  Stamps held = std::exchange(borrowed_, {});
+  if (model_->charge_and_spin() && states_ != leader.states_) held = {};
+  states_ = leader.states_;
   explain_failures([&] {
     if (held.order != leader.own_.order) take_order(leader);
     clear_output(virials);
@@ -205,9 +208,13 @@ void Evaluator::explain_failures(Work work) {
 void Evaluator::take_sizes(const Configuration& configuration) {
   backend_ready_ &= int(firsts_.size()) == configuration.structures + 1;
   firsts_.resize(configuration.structures + 1);
+  states_.resize(configuration.structures);
+  const bool reads_state = model_->charge_and_spin();
   for (int s = 0; s < configuration.structures; ++s) {
     const int end = firsts_[s] + configuration.boxes[s].atoms;
     backend_ready_ &= std::exchange(firsts_[s + 1], end) == end;
+    const State& state = configuration.boxes[s].state;
+    backend_ready_ &= std::exchange(states_[s], state) == state || !reads_state;
   }
 }
 
@@ -225,16 +232,32 @@ void Evaluator::check_input(const Configuration& configuration) const {
 }
 
 void Evaluator::check_output() const {
+  const size_t named_width = output_.named.size() / std::max(1, composition_.rows);
   for (int i = 0; i < composition_.rows; ++i) {
     const double *force = &output_.forces[3 * size_t(i)], energy = i < composition_.owned ? output_.energies[i] : 0;
-    if (!std::isfinite(energy + force[0] + force[1] + force[2])) {
+    const auto row = output_.named.begin() + i * named_width;
+    if (!std::isfinite(std::accumulate(row, row + named_width, energy + force[0] + force[1] + force[2]))) {
       fail_structure(composition_.structure_of[i], "The model's energy or force at atom ", label(order_[i]),
                      " is not finite. Look for atoms that are far too close to each other near it.");
     }
   }
 }
 
+void Evaluator::embed_states() {
+  composition_.state_rows.clear();
+  composition_.state_of.clear();
+  const ChargeAndSpin* op = model_->charge_and_spin();
+  std::map<std::pair<double, double>, int> rows;
+  for (int s = 0; op && s < composition_.structures; ++s) {
+    const State state = op->checked(states_[s], s);
+    const auto [row, is_new] = rows.try_emplace({state.charge, state.spin}, int(rows.size()));
+    if (is_new) composition_.state_rows.push_back(op->row(state));
+    composition_.state_of.push_back(row->second);
+  }
+}
+
 void Evaluator::hand_over_atoms(const Interrupt& interrupt) {
+  embed_states();
   const bool holds_any = backend_->memory() > 0;
   try {
     backend_->set_atoms(composition_, interrupt);
@@ -246,18 +269,18 @@ void Evaluator::hand_over_atoms(const Interrupt& interrupt) {
   }
 }
 
-void Evaluator::clear_output(bool virials) {
+void Evaluator::clear_output(bool virials, const NamedOutput* named) {
   output_.energies.assign(composition_.owned, 0);
   output_.forces.assign(3 * size_t(composition_.rows), 0);
   output_.virials.assign(virials ? 6 * size_t(composition_.rows) : 0, 0);
   output_.total_virials.assign(6 * size_t(composition_.structures), 0);
-  output_.features.assign(size_t(composition_.owned) * model_->features, 0);
+  output_.named.assign(named ? size_t(composition_.owned) * named->width : 0, 0);
 }
 
 void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
   const bool ready = std::exchange(backend_ready_, false);
   if (!ready) order_points(configuration);
-  clear_output(virials);
+  clear_output(virials, request.output);
   if (composition_.owned == 0) {
     if (request.exchange) exchange_without_atoms(*model_, composition_, request.exchange);
     return;

@@ -39,7 +39,7 @@ class Evaluator {
   void evaluate(const Configuration& configuration, Request request, bool virials);
   // Fills every row of the arrays of each structure's results, from the last evaluation.
   void deliver(freshet_results* results) const;
-  // Both, for one structure. Reads only its positions, cell and periodicity.
+  // Both, for one structure. Does not read its numbers.
   void evaluate(const freshet_structure& structure, Request request, freshet_results& results);
   // Fills output() for what `leader` has just evaluated, over its neighbour list. See Backend::borrow_list.
   void follow(const Evaluator& leader, const Interrupt& interrupt, bool virials);
@@ -78,7 +78,8 @@ class Evaluator {
   void take_order(const Evaluator& leader);
   void order_by_place(const Configuration& configuration);
   void hand_over_atoms(const Interrupt& interrupt);
-  void clear_output(bool virials);
+  void embed_states();
+  void clear_output(bool virials, const NamedOutput* named = nullptr);
   void take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials);
   void run_backend(const Configuration& configuration, Request request, bool virials);
   void compute(const Geometry& geometry, const Request& request);
@@ -94,6 +95,7 @@ class Evaluator {
   std::vector<int> element_of_;  // by atomic number; -1 if the model lacks it
   Points points_;
   std::vector<int> firsts_;     // each structure's first point, and then the end
+  std::vector<State> states_;   // of the structures
   bool backend_ready_ = false;  // for these points; not after a failure
   std::vector<int> order_;
   Composition composition_;

@@ -27,6 +27,10 @@ typedef enum freshet_status {
 /* The cause and remedy of this thread's latest failure. Valid until its next one. */
 const char* freshet_error(void);
 
+/* If this thread's latest call with a status found a model file damaged: what is wrong with it, as a phrase with no
+ * remedy. Otherwise NULL. Valid until the thread's next such call. */
+const char* freshet_model_fault(void);
+
 /* ---- Models ---- */
 
 typedef struct freshet_model freshet_model;
@@ -40,7 +44,11 @@ double freshet_model_cutoff(const freshet_model* model);
 int32_t freshet_model_unit_is_assumed(const freshet_model* model);
 /* Returns the number of elements and points `numbers` at their atomic numbers. */
 int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbers);
-/* 0 for a potential. A graph of the kind FeatureGraph gives so many features of each atom, and no energy. */
+/* Non-zero if each structure must come with its charge and spin. Such a model can't run a domain. */
+int32_t freshet_model_reads_state(const freshet_model* model);
+/* Besides or in place of an energy, a model may have named outputs with a row for each atom. 0 if it lacks this one. */
+int32_t freshet_model_output_width(const freshet_model* model, const char* name);
+/* The width of the output "features". */
 int32_t freshet_model_features(const freshet_model* model);
 
 /* ---- Engines ---- */
@@ -64,6 +72,9 @@ typedef struct freshet_structure {
   const double* positions; /* [atoms][3], anywhere in or outside the cell */
   double cell[3][3];       /* one vector a row; those of directions that are not periodic are not used */
   int32_t periodic[3];
+  /* The total charge and the spin multiplicity, if `has_state` is not 0. A model that reads them needs them. */
+  int32_t has_state;
+  double charge, spin;
 } freshet_structure;
 
 /* A virial is dE/dstrain in the order xx yy zz yz xz xy: the stress times the volume. Arrays are the caller's. */
@@ -102,7 +113,11 @@ freshet_engine_state freshet_engine_inspect(const freshet_engine* engine);
 freshet_status freshet_committee_compute(freshet_engine* const* engines, int32_t count,
                                          const freshet_structure* structure, freshet_results* results,
                                          freshet_interrupt interrupt, void* context);
-/* `features` is [atoms][freshet_model_features()]. A row goes by block, then component, then channel. */
+/* `rows` is [atoms][freshet_model_output_width()]. A row goes by block, then component, then channel. */
+freshet_status freshet_engine_compute_output(freshet_engine* engine, const freshet_structure* structure,
+                                             const char* name, double* rows, freshet_interrupt interrupt,
+                                             void* context);
+/* The same for the output "features". */
 freshet_status freshet_engine_compute_features(freshet_engine* engine, const freshet_structure* structure,
                                                double* features, freshet_interrupt interrupt, void* context);
 
@@ -250,6 +265,9 @@ freshet_status freshet_engine_compute_domain(freshet_engine* engine, const doubl
 const char* freshet_instruction_set(int32_t index);
 /* Sets `description` to that of a CUDA device, valid until this thread's next call, or to NULL past the last. */
 freshet_status freshet_gpu(int32_t index, const char** description);
+/* Sets `text` to the passes, steps and buffers with which a CPU or CUDA engine would run the model, valid until this
+ * thread's next call. It is for people to read, and needs no GPU. */
+freshet_status freshet_model_plan(const freshet_model* model, const freshet_options* options, const char** text);
 /* Compiles a model's GPU kernels for an architecture such as 90, and gives the binary's size. Needs no GPU. */
 freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options, int32_t architecture,
                                        size_t* size);

@@ -53,6 +53,13 @@ struct EdgeRows {
   int capacity;
 };
 
+// The value of the charge and spin, for each distinct state.
+template <class T>
+struct StateRows {
+  const int *structure_of, *state_of;  // an atom's structure, and a structure's row
+  const T* rows;
+};
+
 constexpr int kMostInputs = 3;
 
 template <class T>
@@ -62,6 +69,7 @@ struct Operands {
   const double* seeds;  // the adjoint of each atom's energy; null for ones
   Edges<T> edges;
   EdgeRows<T> edge_rows;
+  StateRows<T> states;
 
   Rows<T> inputs[kMostInputs], output, input_adjoints[kMostInputs], output_adjoint;
   // If deterministic, where a convolution adds instead: a row's coarse ExactParts, and then its fine ones.

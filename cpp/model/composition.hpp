@@ -16,12 +16,27 @@ struct Composition {
   std::vector<int> originals;     // the row of each point's atom
   std::vector<int> structure_of;  // each point
   std::vector<int> exports;
+  // If the model reads the charge and spin: their value for each distinct state, and each structure's index into that.
+  std::vector<std::vector<double>> state_rows;
+  std::vector<int> state_of;
+
+  // With no gaps but the padding.
+  template <class T>
+  std::vector<T> padded_state_rows(size_t panel) const {
+    std::vector<T> entries;
+    for (const std::vector<double>& row : state_rows) {
+      entries.insert(entries.end(), row.begin(), row.end());
+      entries.resize((entries.size() + panel - 1) / panel * panel);
+    }
+    return entries;
+  }
 };
 
 // Arrives zeroed. `energies` has the owned atoms, without their elements' offsets. `forces` has the rows, and so does
-// `virials` if it is wanted. `total_virials` has the structures. `features` has the owned atoms, if the model has any.
+// `virials` if it is wanted. `total_virials` has the structures. `named` has the owned atoms' rows of the request's
+// output.
 struct Output {
-  std::vector<double> energies, forces, virials, total_virials, features;
+  std::vector<double> energies, forces, virials, total_virials, named;
 };
 
 // Thrown by back ends; the evaluator reports them with the user's atom numbers.

@@ -59,10 +59,24 @@ int count_components(const Blocks& blocks, int channels) {
   return count;
 }
 
-bool unit_is_assumed(const Json& graph) {
-  for (const Json& member : graph.members()) {
-    if (member.key() == "unit_is_assumed") return member.boolean();
+// Null if the key is left out.
+const Json* optional(const Json& object, std::string_view key) {
+  for (const Json& member : object.members()) {
+    if (member.key() == key) return &member;
   }
+  return nullptr;
+}
+
+ValueDomain domain_of(const Json& block) {
+  const std::string& kind = block["kind"].string();
+  if (kind == "EdgeBlock") return ValueDomain::edge;
+  if (kind == "StructureBlock") return ValueDomain::structure;
+  require(kind == "Block", "a kind of block is unknown");
+  return ValueDomain::atom;
+}
+
+bool unit_is_assumed(const Json& graph) {
+  if (const Json* flag = optional(graph, "unit_is_assumed")) return flag->boolean();
   // Files from release 0.1 have only a note.
   const std::vector<Json>& notes = graph["about"].members();
   return std::any_of(notes.begin(), notes.end(),
@@ -91,27 +105,24 @@ class Loader {
             "an element is listed twice");
     model_.offsets = container_.take(graph["offsets"], {element_count()});
 
-    for (const Json& member : graph.members()) {
-      if (member.key() == "pair_basis") model_.pair_basis = pair_basis(member);
-    }
+    if (const Json* basis = optional(graph, "pair_basis")) model_.pair_basis = pair_basis(*basis);
 
     int64_t features = 0;
     for (const Json& value : graph["values"].array(kMaxValues)) {
       Blocks& blocks = model_.values.emplace_back();
-      bool on_edges = false;
+      ValueDomain& domain = model_.domains.emplace_back(ValueDomain::atom);
       for (const Json& block : value.array(kMaxBlocks)) {
-        on_edges |= block["kind"].string() == "EdgeBlock";
+        if (blocks.empty()) domain = domain_of(block);
+        require(domain_of(block) == domain, "a value's blocks differ in their domain");
         blocks.push_back({channels_of(block["channels"]), degree_of(block["degree"])});
         features += blocks.back().channels * blocks.back().components();
       }
-      require(!on_edges || model_.pair_basis, "it has values of edges, and no pair basis");
-      require(!on_edges || (blocks.size() == 1 && blocks[0].degree == 0),
-              "a value of edges is not one block of scalars");
-      model_.on_edges.push_back(on_edges);
+      require(domain != ValueDomain::edge || model_.pair_basis, "it has values of edges, and no pair basis");
     }
     if (features > kMaxFeatures) fail_damaged_model("it has more than ", kMaxFeatures, " features for each atom");
     written_.resize(model_.values.size());
     for (const Json& json : graph["operators"].array(kMaxValues)) {
+      // A term of the energy beside the graph, which the file lists after the operators.
       if (json["kind"].string() == "Dispersion") {
         require(!model_.dispersion, "it has dispersion twice");
         model_.dispersion = dispersion(json);
@@ -123,12 +134,15 @@ class Loader {
       model_.operators.push_back(read_operator(json, output));
       written_[output] = true;
     }
-    if (graph["kind"].string() == "FeatureGraph") {
-      model_.energy = input(graph["energy"]);
-      model_.features = block_offsets(model_.values[model_.energy]).back();
-    } else {
-      model_.energy = scalar(input(graph["energy"]));
+    if (!graph["energy"].is_null()) model_.energy = scalar(input(graph["energy"]));
+    if (const Json* outputs = optional(graph, "outputs")) {
+      require(outputs->members().size() <= kMaxValues, "it has too many outputs");
+      for (const Json& output : outputs->members()) {
+        const int value = input(output);
+        model_.outputs.push_back({output.key(), value, block_offsets(model_.values[value]).back()});
+      }
     }
+    require(model_.energy >= 0 || (!model_.outputs.empty() && !model_.dispersion), "it has no energy");
     model_.unit_is_assumed = unit_is_assumed(graph);
     return std::move(model_);
   }
@@ -138,15 +152,21 @@ class Loader {
 
   int element_count() const { return int(model_.elements.size()); }
 
-  int placed(int value, bool on_edges) const {
-    require(model_.on_edges[value] == on_edges, "values of atoms and of edges are mixed up");
+  int placed(int value, ValueDomain domain) const {
+    require(model_.domains[value] == domain, "values of atoms, edges and structures are mixed up");
     return value;
   }
 
-  int input(const Json& json, bool on_edges = false) const {
+  int input(const Json& json, ValueDomain domain = ValueDomain::atom) const {
     const int value = index_into(json, model_.values.size());
     require(written_[value], "a value is read before it is written");
-    return placed(value, on_edges);
+    return placed(value, domain);
+  }
+
+  int edge_scalars(int value) const {
+    const Blocks& blocks = model_.values[placed(value, ValueDomain::edge)];
+    require(blocks.size() == 1 && blocks[0].degree == 0, "a value of edges is not one block of scalars");
+    return value;
   }
 
   int scalar(int value) const {
@@ -171,18 +191,17 @@ class Loader {
   Operator read_operator(const Json& json, int output) {
     const std::string& kind = json["kind"].string();
     if (kind == "Linear") return linear(json, output);
-    if (kind == "EdgeLayer") return edge_layer(json, placed(output, true));
-    if (kind == "Project") return project(json, placed(output, true));
-    placed(output, false);
-    if (kind == "Gather") return gather(json, output);
-    if (kind == "Convolve") return convolve(json, output);
-    if (kind == "Contract") return contract(json, output);
-    if (kind == "Density") return Density{scalar(output), radial(json["radial"], 1)};
-    if (kind == "Repulsion") return repulsion(json, output);
-    if (kind == "ChargeAndSpin") {
-      fail(FRESHET_BAD_MODEL, "The model depends on the total charge and spin, and none are given. State them with ",
-           "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
-    }
+    if (kind == "EdgeLayer") return edge_layer(json, edge_scalars(output));
+    if (kind == "Project") return project(json, edge_scalars(output));
+    if (kind == "StructureSum") return transfer(json, ValueDomain::atom, placed(output, ValueDomain::structure));
+    if (kind == "ChargeAndSpin") return charge_and_spin(json, output);
+    const auto of_atoms = [&] { return placed(output, ValueDomain::atom); };
+    if (kind == "Broadcast") return transfer(json, ValueDomain::structure, of_atoms());
+    if (kind == "Gather") return gather(json, of_atoms());
+    if (kind == "Convolve") return convolve(json, of_atoms());
+    if (kind == "Contract") return contract(json, of_atoms());
+    if (kind == "Density") return Density{scalar(of_atoms()), radial(json["radial"], 1)};
+    if (kind == "Repulsion") return repulsion(json, of_atoms());
     return row_operator(json, output);
   }
 
@@ -197,6 +216,36 @@ class Loader {
       Kind kind(Fields(json, *this, output, inputs));
       return {output, std::move(inputs), std::move(kind)};
     }
+  }
+
+  Transfer transfer(const Json& json, ValueDomain from, int output) {
+    const Transfer result{output, input(json["input"], from), from == ValueDomain::atom};
+    require(model_.values[result.input] == model_.values[output], "a structure's value does not match its atoms'");
+    return result;
+  }
+
+  ChargeAndSpin charge_and_spin(const Json& json, int output) {
+    const Blocks& blocks = model_.values[output];
+    require(!model_.charge_and_spin(), "it reads the charge and spin twice");
+    require(!model_.on_edges(output) && blocks.size() == 1 && blocks[0].degree == 0,
+            "the charge and spin do not give one block of scalars");
+    const int channels = blocks[0].channels;
+    return {output, channels, state_function(json["charge"], channels), state_function(json["spin"], channels)};
+  }
+
+  ChargeAndSpin::Function state_function(const Json& json, int channels) {
+    if (json.is_null()) return {};
+    if (json["kind"].string() == "Lookup") {
+      Tensor rows = container_.take(json["rows"], {kAny, channels});
+      require(rows.shape[0] > 0, "a table of charges or spins is empty");
+      return ChargeAndSpin::Lookup{int(json["first"].integer(-1'000'000, 1'000'000)), std::move(rows)};
+    }
+    require(json["kind"].string() == "Response", "a function of the charge or spin is unknown");
+    const Tensor slopes = container_.take(json["slopes"], {kAny});
+    const int hidden = slopes.shape[0];
+    return ChargeAndSpin::Response{slopes, container_.take(json["offsets"], {hidden}),
+                                   container_.take(json["weight"], {hidden, channels}),
+                                   container_.take(json["bias"], {channels})};
   }
 
   Radial radial(const Json& json, int outputs) {
@@ -308,7 +357,7 @@ class Loader {
     EdgeLayer result{output, -1, {}, activation_of(json["activation"])};
     const Block& block = model_.values[output][0];
     if (!json["input"].is_null()) {
-      result.input = input(json["input"], true);
+      result.input = edge_scalars(input(json["input"], ValueDomain::edge));
       require(model_.values[result.input][0] == block, "a layer on edges changes the number of channels");
     }
     if (!json["weight"].is_null()) {
@@ -318,7 +367,7 @@ class Loader {
   }
 
   Gather gather(const Json& json, int output) {
-    const Gather result{output, input(json["input"], true)};
+    const Gather result{output, edge_scalars(input(json["input"], ValueDomain::edge))};
     degrees_of(output, result.input);
     return result;
   }
@@ -341,28 +390,31 @@ class Loader {
   Linear linear(const Json& json, int output) {
     Linear result{output, {}, {}};
     const Blocks& targets = model_.values[output];
-    const bool on_edges = model_.on_edges[output];
+    const ValueDomain domain = model_.domains[output];
+    const auto weight = [&](const Json& item, std::initializer_list<int> shape) {
+      Tensor tensor = per_element(item["weight"], shape);
+      require(domain == ValueDomain::atom || tensor.shape[0] == 1,
+              "a linear map on edges or structures depends on the element");
+      return tensor;
+    };
     for (const Json& term : json["terms"].array(kMaxTerms)) {
-      const int value = input(term["input"], on_edges);
+      const int value = input(term["input"], domain);
       const int source = index_into(term["source"], model_.values[value].size());
       const int target = index_into(term["target"], targets.size());
       const Block &from = model_.values[value][source], &to = targets[target];
       require(from.degree == to.degree, "a linear map mixes degrees");
-      result.terms.push_back({value, source, target, per_element(term["weight"], {kAny, from.channels, to.channels})});
-      require(!on_edges || result.terms.back().weight.shape[0] == 1, "a linear map on edges depends on the element");
+      result.terms.push_back({value, source, target, weight(term, {kAny, from.channels, to.channels})});
     }
     for (const Json& bias : json["biases"].array(kMaxTerms)) {
       const int target = index_into(bias["target"], targets.size());
       require(targets[target].degree == 0, "a bias is not a scalar");
-      require(!on_edges, "a linear map on edges has a bias");
-      result.biases.push_back({target, per_element(bias["weight"], {kAny, targets[target].channels})});
+      require(domain != ValueDomain::edge, "a linear map on edges has a bias");
+      result.biases.push_back({target, weight(bias, {kAny, targets[target].channels})});
     }
     return result;
   }
 
   Convolve convolve(const Json& json, int output) {
-    // Values of edges would have to outlive their tile.
-    require(!model_.pair_basis, "it has both a convolution and a pair basis");
     Convolve result{output, input(json["input"]), {}, {}, json["solid_harmonics"].boolean()};
     const Blocks &sources = model_.values[result.input], &targets = model_.values[output];
     const std::vector<Json>& paths = json["paths"].array(kMaxBlocks);
@@ -446,7 +498,7 @@ int Fields::index(const char* key, size_t size) const { return index_into(json_[
 Activation Fields::activation(const char* key) const { return activation_of(json_[key]); }
 
 const Blocks& Fields::input(const char* key) const {
-  const int value = loader_.input(json_[key]);
+  const int value = loader_.input(json_[key], loader_.model_.domains[output_]);
   require(std::count(inputs_.begin(), inputs_.end(), value) == 0, "an operator reads a value twice");
   require(inputs_.size() < kMostInputs, "an operator has too many inputs");
   inputs_.push_back(value);

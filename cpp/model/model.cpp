@@ -1,5 +1,7 @@
 #include "model/model.hpp"
 
+#include <algorithm>
+
 namespace freshet {
 
 std::vector<double> Contract::coefficients(int element, int term) const {
@@ -18,6 +20,28 @@ RowLayouts RowOperator::layouts(const std::vector<Blocks>& values) const {
   RowLayouts result{{}, values[output]};
   for (const int input : inputs) result.inputs.push_back(values[input]);
   return result;
+}
+
+bool Model::has_values_of(ValueDomain domain) const { return std::count(domains.begin(), domains.end(), domain) > 0; }
+
+bool Model::sums_over_structures() const {
+  return std::any_of(operators.begin(), operators.end(), [](const Operator& op) {
+    return std::holds_alternative<Transfer>(op) && std::get<Transfer>(op).sums;
+  });
+}
+
+const NamedOutput* Model::output(std::string_view name) const {
+  for (const NamedOutput& output : outputs) {
+    if (output.name == name) return &output;
+  }
+  return nullptr;
+}
+
+const ChargeAndSpin* Model::charge_and_spin() const {
+  for (const Operator& op : operators) {
+    if (const auto* found = std::get_if<ChargeAndSpin>(&op)) return found;
+  }
+  return nullptr;
 }
 
 std::vector<int> block_offsets(const Blocks& blocks) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "math/activation.hpp"
 #include "math/repulsion.hpp"
 #include "model/operators/registry.hpp"
+#include "model/state.hpp"
 
 namespace freshet {
 
@@ -145,7 +147,14 @@ struct RowOperator {
   RowLayouts layouts(const std::vector<Blocks>& values) const;
 };
 
-using Operator = std::variant<Linear, Convolve, Contract, Density, Repulsion, EdgeLayer, Gather, Project, RowOperator>;
+// A StructureSum, or else a Broadcast.
+struct Transfer {
+  int output, input;
+  bool sums;
+};
+
+using Operator = std::variant<Linear, Convolve, Contract, Density, Repulsion, EdgeLayer, Gather, Project, RowOperator,
+                              Transfer, ChargeAndSpin>;
 
 constexpr int kReferences = 7;
 
@@ -161,18 +170,31 @@ struct Dispersion {
   }
 };
 
+// A value of atoms that callers can ask for.
+struct NamedOutput {
+  std::string name;
+  int value, width;
+};
+
 struct Model {
   double cutoff;
   std::vector<int32_t> elements;
   Tensor offsets;
   std::vector<Blocks> values;
-  std::vector<bool> on_edges;  // by value
+  std::vector<ValueDomain> domains;  // by value
   std::vector<Operator> operators;
-  int energy;
-  int features = 0;  // if not 0, value `energy` is so many features of each atom, and has no adjoint
+  int energy = -1;                   // a value, if the model has an energy
+  std::vector<NamedOutput> outputs;  // the others
   bool unit_is_assumed = false;
   std::optional<PairBasis> pair_basis;
   std::optional<Dispersion> dispersion;
+
+  bool on_edges(int value) const { return domains[value] == ValueDomain::edge; }
+  bool has_values_of(ValueDomain domain) const;
+  bool sums_over_structures() const;
+  // Null if there is none.
+  const NamedOutput* output(std::string_view name) const;
+  const ChargeAndSpin* charge_and_spin() const;
 };
 
 // Checks every index and shape, so that later stages need not.

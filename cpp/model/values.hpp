@@ -22,6 +22,9 @@ struct Block {
 };
 using Blocks = std::vector<Block>;
 
+// What a value has a row for.
+enum class ValueDomain { atom, edge, structure };
+
 // Where each block starts in an atom's row, laid out [block][component][channel], and then the row's width.
 std::vector<int> block_offsets(const Blocks& blocks);
 

@@ -115,11 +115,13 @@ Box Box::of(const freshet_structure& structure) {
   std::memcpy(&box.cell, structure.cell, sizeof box.cell);
   for (int k = 0; k < 3; ++k) box.periodic[k] = structure.periodic[k] != 0;
   box.atoms = int(structure.atoms);
+  if (structure.has_state) box.state = {true, structure.charge, structure.spin};
   return box;
 }
 
 freshet_structure Box::with_atoms(const int32_t* numbers, const double* positions) const {
-  freshet_structure structure{atoms, numbers, positions, {}, {periodic[0], periodic[1], periodic[2]}};
+  freshet_structure structure{atoms,       numbers,      positions, {}, {periodic[0], periodic[1], periodic[2]},
+                              state.given, state.charge, state.spin};
   std::memcpy(structure.cell, &cell, sizeof cell);
   return structure;
 }

@@ -4,6 +4,7 @@
 
 #include "freshet.h"
 #include "math/grid.hpp"
+#include "model/state.hpp"
 
 namespace freshet {
 
@@ -14,6 +15,7 @@ struct Box {
   Cell cell;
   int32_t periodic[3];
   int atoms;
+  State state{};
 
   static Box of(const freshet_structure& structure);
   freshet_structure with_atoms(const int32_t* numbers, const double* positions) const;

@@ -14,12 +14,12 @@ bool is(const Program& program, const Step& step) {
 
 // Makes `steps` read new copies of the `dropped` values, and returns the steps of `forward` that write those copies.
 std::vector<Step> compute_again(const std::vector<Step>& forward, const std::set<int>& dropped,
-                                std::vector<Step>& steps, std::vector<int>& widths) {
+                                std::vector<Step>& steps, std::vector<int>& originals) {
   std::map<int, int> copies;
   const auto use_copies = [&](Step& step) {
     for (int* buffer : buffers_of(step)) {
       if (!dropped.count(*buffer)) continue;
-      if (copies.emplace(*buffer, int(widths.size())).second) widths.push_back(int(widths[*buffer]));
+      if (copies.emplace(*buffer, int(originals.size())).second) originals.push_back(int(originals[*buffer]));
       *buffer = copies[*buffer];
     }
   };
@@ -34,7 +34,7 @@ std::vector<Step> compute_again(const std::vector<Step>& forward, const std::set
 std::set<int> values_of_first_stage_alone(const Program& program) {
   std::set<int> values;
   for (const Step& step : program.stages.front().forward) values.insert(step.output.value);
-  values.erase(program.energy);
+  for (const int output : program.outputs) values.erase(output);
   for (size_t later = 1; later < program.stages.size(); ++later) {
     for (const Step& step : program.stages[later].forward) {
       for (const int* buffer : buffers_of(step)) values.erase(*buffer);
@@ -60,7 +60,8 @@ std::set<int> cheap_values(const Program& program, size_t stage) {
     const auto at_hand = [&](const Operand& input) {
       return kept.count(input.value) || (cheap.count(input.value) && !costly.count(input.value));
     };
-    const bool local = !reads_edges(program.kernels[step.kernel]);
+    const Kernel& kernel = program.kernels[step.kernel];
+    const bool local = !step.on_edges && !reads_edges(kernel) && !sums_over_structures(kernel);
     (local && std::all_of(step.inputs.begin(), step.inputs.end(), at_hand) ? cheap : costly).insert(step.output.value);
   }
   for (const std::set<int>* excluded : {&kept, &costly}) {
@@ -73,8 +74,31 @@ void add_once(std::vector<int>& buffers, int buffer) {
   if (std::find(buffers.begin(), buffers.end(), buffer) == buffers.end()) buffers.push_back(buffer);
 }
 
-void note_edge_work(const Program& program, Pass& pass) {
+std::set<int> values_of_edges(const Program& program, const Stage& stage) {
+  std::set<int> values;
+  for (const Step& step : stage.forward) {
+    if (program.on_edges[step.output.value / 2]) values.insert(step.output.value);
+  }
+  return values;
+}
+
+// A pass with values of edges first gives each edge a row, and at its end hands on the rows' adjoints.
+void set_up_edges(const Program& program, Pass& pass) {
+  bool backward = false;
   for (const Step& step : pass.steps) {
+    pass.has_edge_values |= step.on_edges;
+    backward |= step.on_edges && step.backward;
+  }
+  if (pass.has_edge_values) pass.steps.insert(pass.steps.begin(), Step{program.edge_setup});
+  if (backward) pass.steps.push_back({program.edge_setup, true});
+}
+
+void note_work_across_tiles(const Program& program, Pass& pass) {
+  for (const Step& step : pass.steps) {
+    if (sums_over_structures(program.kernels[step.kernel])) {
+      step.backward ? pass.summed_adjoints.push_back(step.output.adjoint)
+                    : pass.summed_values.push_back(step.output.value);
+    }
     if (!reads_edges(program.kernels[step.kernel])) continue;
     pass.reads_edges = true;
     pass.writes_edge_adjoints |= step.backward;
@@ -86,7 +110,7 @@ void note_edge_work(const Program& program, Pass& pass) {
 
 }  // namespace
 
-std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::vector<int>& widths) {
+std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::vector<int>& originals) {
   std::vector<Pass> passes;
   for (const Stage& stage : program.stages) passes.push_back({stage.forward});
   // The last stage turns round within each tile, so none of its values is kept.
@@ -95,19 +119,20 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
 
   for (int stage = int(program.stages.size()) - 2; stage >= 0; --stage) {
     std::vector<Step> steps = program.stages[stage].backward;
-    if (stage == 0 && recompute.first_stage) {
+    std::set<int> dropped = values_of_edges(program, program.stages[stage]);
+    const bool may_split = dropped.empty();
+    if (stage == 0 && recompute.first_stage) dropped.merge(values_of_first_stage_alone(program));
+    const std::vector<Step> own = compute_again(program.stages[stage].forward, dropped, steps, originals);
+    steps.insert(steps.begin(), own.begin(), own.end());
+    if (stage > 0 && recompute.sent_features) {
       const std::vector<Step> again =
-          compute_again(program.stages[0].forward, values_of_first_stage_alone(program), steps, widths);
-      steps.insert(steps.begin(), again.begin(), again.end());
-    } else if (stage > 0 && recompute.sent_features) {
-      const std::vector<Step> again =
-          compute_again(program.stages[stage - 1].forward, cheap_values(program, stage - 1), steps, widths);
+          compute_again(program.stages[stage - 1].forward, cheap_values(program, stage - 1), steps, originals);
       // What the steps up to the last gate read is dead before the features come back to life.
       const auto rest = std::find_if(steps.rbegin(), steps.rend(), [&](const Step& step) {
                           return !is<Map>(program, step) && !is<Convolution>(program, step);
                         }).base();
       const auto convolves = [&](const Step& step) { return is<Convolution>(program, step); };
-      if (!again.empty() && std::none_of(steps.begin(), rest, convolves)) {
+      if (may_split && !again.empty() && std::none_of(steps.begin(), rest, convolves)) {
         passes.push_back({{steps.begin(), rest}});
         steps.erase(steps.begin(), rest);
       }
@@ -115,7 +140,10 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
     }
     passes.push_back({steps});
   }
-  for (Pass& pass : passes) note_edge_work(program, pass);
+  for (Pass& pass : passes) {
+    set_up_edges(program, pass);
+    note_work_across_tiles(program, pass);
+  }
   return passes;
 }
 

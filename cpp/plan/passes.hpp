@@ -11,7 +11,9 @@ struct Pass {
   std::vector<int> received{};  // buffers whose rows for other domains' atoms are needed first
   std::vector<int> returned{};  // adjoints that edges add to, whose rows for other domains' atoms go back afterwards
   std::vector<int> cleared{};   // buffers to zero first
-  bool reads_edges = false, writes_edge_adjoints = false;
+  // Buffers in which each row becomes the sum of its structure's: adjoints first, and values afterwards.
+  std::vector<int> summed_adjoints{}, summed_values{};
+  bool has_edge_values = false, reads_edges = false, writes_edge_adjoints = false;
 };
 
 struct Recompute {
@@ -19,8 +21,9 @@ struct Recompute {
   bool sent_features;  // the convolutions' inputs; a domain would have to exchange them again
 };
 
-// Values that are computed again get buffers of their own, whose widths are added to `widths`.
-std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::vector<int>& widths);
+// Values that are computed again get buffers of their own, which are added to `originals`. That has, for each
+// buffer, the one of the program's of which it is a copy.
+std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::vector<int>& originals);
 
 template <class AnyStep>
 auto buffers_of(AnyStep& step) {

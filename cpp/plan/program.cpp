@@ -1,6 +1,8 @@
 #include "plan/program.hpp"
 
 #include <algorithm>
+#include <deque>
+#include <map>
 #include <set>
 
 #include "plan/kernels.hpp"
@@ -23,17 +25,27 @@ Packing packing_of(const Blocks& blocks, int panel) {
   return packing;
 }
 
+std::vector<int> unless_none(int input) { return input < 0 ? std::vector<int>{} : std::vector{input}; }
+
+// The operators that may write a value of edges have their inputs listed here.
+std::vector<int> inputs_of(const Operator& op) {
+  if (const auto* rows = std::get_if<RowOperator>(&op)) return rows->inputs;
+  if (const auto* layer = std::get_if<EdgeLayer>(&op)) return unless_none(layer->input);
+  if (const auto* project = std::get_if<Project>(&op)) return {project->input};
+  std::set<int> inputs;
+  for (const Linear::Term& term : std::get<Linear>(op).terms) inputs.insert(term.input);
+  return {inputs.begin(), inputs.end()};
+}
+
 class Lowering {
  public:
-  Lowering(const Model& model, const Machine& machine)
-      : machine_(machine),
-        program_{&model, machine.panel, {}, {}, {}, buffer_of(model.energy), {}},
-        layouts_(model.values),
-        facts_(model.values.size()) {
-    for (Blocks& blocks : layouts_) {
-      program_.packings.push_back(packing_of(blocks, machine.panel));
-      blocks = padded(blocks, machine.panel);
-      program_.widths.insert(program_.widths.end(), 2, block_offsets(blocks).back());
+  Lowering(const Model& model, const Machine& machine) : model_(model), machine_(machine), layouts_(model.values) {
+    program_.model = &model;
+    program_.panel = machine.panel;
+    for (size_t value = 0; value < layouts_.size(); ++value) {
+      program_.packings.push_back(packing_of(layouts_[value], machine.panel));
+      layouts_[value] = padded(layouts_[value], machine.panel);
+      add_value(int(value));
     }
     for (const Operator& op : model.operators) {
       if (const auto* convolve = std::get_if<Convolve>(&op)) facts_[convolve->input].sent = true;
@@ -41,24 +53,35 @@ class Lowering {
   }
 
   Program run() && {
-    const int setup = program_.model->pair_basis ? add_kernel(EdgeSetup{0}) : -1;
-    if (setup >= 0) program_.stages.push_back({{Step{setup}}, {}});
-    for (const Operator& op : program_.model->operators) std::visit([&](const auto& each) { add(each); }, op);
-    read(program_.model->energy);
-    if (!program_.model->features) seed_energy_adjoint();
+    for (const Operator& op : model_.operators) {
+      const int output = std::visit([](const auto& each) { return each.output; }, op);
+      if (model_.on_edges(output)) {
+        defer(op, output);
+      } else {
+        std::visit([&](const auto& each) { add(each); }, op);
+      }
+    }
+    for (const NamedOutput& output : model_.outputs) add_output(output.value);
+    if (model_.energy < 0) return std::move(program_);
+    program_.energy = add_output(model_.energy);
+    program_.stages.back().backward.push_back({add_kernel(Seed{}), false, {}, {adjoint_to_write(model_.energy)}});
     for (auto link = links_.rbegin(); link != links_.rend(); ++link) add_adjoint(*link);
-    if (setup >= 0 && !program_.model->features) program_.stages[0].backward.push_back({setup, true});
     return std::move(program_);
   }
 
  private:
   struct Facts {
+    int original;                       // the model's value of which this is a copy, or else itself
     int stage = 0;                      // in which the value is complete
     bool moves = false;                 // depends on the positions
     bool sent = false;                  // is a convolution's input
     bool has_adjoint = false;           // reaches the energy
     const Linear* embedding = nullptr;  // if it depends on the element alone
     bool stored = false;                // an embedding that has been written out for each atom
+    // For a value of edges: its operator, the values of atoms that it is made from, and its copy in each stage.
+    const Operator* deferred = nullptr;
+    std::set<int> sources{};
+    std::map<int, int> copies{};
   };
   // A forward step in terms of values, with what its adjoint needs.
   struct Link {
@@ -66,12 +89,25 @@ class Lowering {
     std::vector<int> inputs;
     int output;
     const Linear* linear;
+    bool on_edges;
   };
+
+  int add_value(int original) {
+    program_.widths.insert(program_.widths.end(), 2, block_offsets(layouts_[original]).back());
+    program_.on_edges.push_back(model_.on_edges(original));
+    facts_.push_back({original});
+    return int(facts_.size()) - 1;
+  }
 
   int add_kernel(Kernel kernel) {
     if (auto* map = std::get_if<Map>(&kernel); map && machine_.tensor_cores) consider_tiles(*map);
     program_.kernels.push_back(std::move(kernel));
     return int(program_.kernels.size()) - 1;
+  }
+
+  int add_output(int value) {
+    read(value);
+    return program_.outputs.emplace_back(buffer_of(value));
   }
 
   // An embedding is only written out when something other than a convolution reads it.
@@ -96,20 +132,21 @@ class Lowering {
 
   Step& add_step(int stage, Kernel kernel, const std::vector<int>& inputs, int output, const Linear* linear = nullptr) {
     Facts& facts = facts_[output];
-    facts.stage = std::max(facts.stage, stage);
+    facts.stage = std::max(facts.stage, stage + sums_over_structures(kernel));
     facts.moves |= reads_edges(kernel);
-    if (auto* map = std::get_if<Map>(&kernel)) map->on_edges = program_.model->on_edges[output];
-    Step step{add_kernel(std::move(kernel)), false, {}, {buffer_of(output)}};
+    const bool on_edges = program_.on_edges[output];
+    if (auto* map = std::get_if<Map>(&kernel)) map->on_edges = on_edges;
+    if (auto* rows = std::get_if<RowKernel>(&kernel)) rows->on_edges = on_edges;
+    Step step{add_kernel(std::move(kernel)), false, {}, {buffer_of(output)}, on_edges};
     for (const int input : inputs) {
       facts.moves |= facts_[input].moves;
+      step.on_edges |= program_.on_edges[input];
       step.inputs.push_back({buffer_of(input)});
     }
-    links_.push_back({stage, step.kernel, inputs, output, linear});
+    links_.push_back({stage, step.kernel, inputs, output, linear, step.on_edges});
     program_.stages.resize(std::max<size_t>(program_.stages.size(), stage + 1));
     return program_.stages[stage].forward.emplace_back(step);
   }
-
-  static std::vector<int> unless_none(int input) { return input < 0 ? std::vector<int>{} : std::vector{input}; }
 
   // Each input is mapped in its own stage, so that it is the output, usually the narrower, that is carried on.
   void add(const Linear& op) {
@@ -133,37 +170,73 @@ class Lowering {
   void add(const Contract& op) { add_step(stage_for({op.input}), describe(op, layouts_), {op.input}, op.output); }
   void add(const Density& op) { add_step(0, PairSum{&op, nullptr}, {}, op.output); }
   void add(const Repulsion& op) { add_step(0, PairSum{nullptr, &op}, {}, op.output); }
+  void add(const ChargeAndSpin& op) { add_step(0, Copy{{width_of(op.output), true}, false}, {}, op.output); }
 
-  // A model with values of edges has no convolution, and so only one stage.
-  void add(const EdgeLayer& op) {
-    if (op.input >= 0) read(op.input);
-    const Activating kernel{layouts_[op.output][0].channels, op.activation, op.input >= 0, op.weight.has_value()};
-    add_step(0, Tabulated<Activating>{kernel, op.weight ? &*op.weight : nullptr, 1}, unless_none(op.input), op.output);
+  void add(const Transfer& op) {
+    add_step(stage_for({op.input}), Copy{{width_of(op.output), false}, op.sums}, {op.input}, op.output);
   }
 
   void add(const Gather& op) {
-    read(op.input);
-    add_step(0, Gathering{layouts_[op.input][0].channels, need_harmonics_of(op.output)}, {op.input}, op.output);
+    if (program_.edge_setup < 0) program_.edge_setup = add_kernel(EdgeSetup{0});
+    const std::set<int>& sources = facts_[op.input].sources;
+    const int stage = stage_for({sources.begin(), sources.end()}), input = in_stage(op.input, stage);
+    add_step(stage, Gathering{layouts_[op.input][0].channels, need_harmonics_of(op.output)}, {input}, op.output);
   }
 
-  void add(const Project& op) {
-    read(op.input);
-    const Projection kernel{layouts_[op.output][0].channels, need_harmonics_of(op.input)};
-    add_step(0, Tabulated<Projection>{kernel, &op.weight, kernel.degree + 1}, {op.input}, op.output);
+  // These always write values of edges.
+  void add(const EdgeLayer&) {}
+  void add(const Project&) {}
+
+  // A value of edges lasts for one tile, so it is computed only when a Gather needs it, and in that one's stage.
+  void defer(const Operator& op, int output) {
+    Facts& facts = facts_[output];
+    facts.deferred = &op;
+    for (const int input : inputs_of(op)) {
+      if (!model_.on_edges(input)) facts.sources.insert(input);
+      facts.sources.insert(facts_[input].sources.begin(), facts_[input].sources.end());
+    }
+  }
+
+  // The value as this stage can read it.
+  int in_stage(int value, int stage) {
+    Facts& facts = facts_[value];
+    if (!facts.deferred) return value;
+    if (facts.copies.count(stage)) return facts.copies[stage];
+    std::vector<int> inputs = inputs_of(*facts.deferred);
+    for (int& input : inputs) input = in_stage(input, stage);
+    const int output = facts.copies.empty() ? value : add_value(value);
+    add_on_edges(*facts.deferred, stage, inputs, output);
+    return facts.copies[stage] = output;
+  }
+
+  void add_on_edges(const Operator& op, int stage, const std::vector<int>& inputs, int output) {
+    const int channels = layouts_[facts_[output].original][0].channels;
+    if (const auto* rows = std::get_if<RowOperator>(&op)) {
+      add_step(stage, describe(*rows, layouts_), inputs, output);
+    } else if (const auto* layer = std::get_if<EdgeLayer>(&op)) {
+      const Activating kernel{channels, layer->activation, layer->input >= 0, layer->weight.has_value()};
+      add_step(stage, Tabulated<Activating>{kernel, layer->weight ? &*layer->weight : nullptr, 1}, inputs, output);
+    } else if (const auto* project = std::get_if<Project>(&op)) {
+      const Projection kernel{channels, need_harmonics_of(project->input)};
+      add_step(stage, Tabulated<Projection>{kernel, &project->weight, kernel.degree + 1}, inputs, output);
+    } else {
+      const Linear& linear = std::get<Linear>(op);
+      if (inputs.empty()) add_step(stage, describe_map(linear, -1, true, layouts_), {}, output);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        Map map = describe_map(linear, facts_[inputs[i]].original, false, layouts_);
+        add_step(stage, std::move(map), {inputs[i]}, output, &linear).output.accumulate = i > 0;
+      }
+    }
   }
 
   // Returns the value's highest degree.
   int need_harmonics_of(int value) {
-    int& degree = std::get<EdgeSetup>(program_.kernels.front()).degree;
+    int& degree = std::get<EdgeSetup>(program_.kernels[program_.edge_setup]).degree;
     degree = std::max(degree, layouts_[value].back().degree);
     return layouts_[value].back().degree;
   }
 
-  void seed_energy_adjoint() {
-    Step step{add_kernel(Seed{})};
-    step.output.value = adjoint_to_write(program_.model->energy);
-    program_.stages.back().backward.push_back(step);
-  }
+  int width_of(int value) const { return program_.widths[buffer_of(value)]; }
 
   int adjoint_to_write(int value) {
     facts_[value].has_adjoint = true;
@@ -172,31 +245,31 @@ class Lowering {
 
   void add_adjoint(const Link& link) {
     if (!facts_[link.output].has_adjoint || !facts_[link.output].moves) return;
-    Step step{link.kernel, !link.linear};
+    Step step{link.kernel, !link.linear, {}, {}, link.on_edges};
     if (link.linear) {
       const int input = link.inputs[0];
       if (!facts_[input].moves) return;
-      Map map = describe_adjoint_map(*link.linear, input, layouts_);
-      map.on_edges = program_.model->on_edges[input];
+      Map map = describe_adjoint_map(*link.linear, facts_[input].original, layouts_);
+      map.on_edges = link.on_edges;
       step.kernel = add_kernel(std::move(map));
       step.inputs = {{buffer_of(link.output) + 1}};
       step.output.value = adjoint_to_write(input);
     } else {
       step.output.adjoint = buffer_of(link.output) + 1;
       for (const int input : link.inputs) step.inputs.push_back({buffer_of(input), adjoint_to_write(input)});
-      const auto* rows = std::get_if<RowKernel>(&program_.kernels[link.kernel]);
-      if (rows && rows->adjoint_reads_output) {
-        step.inputs[0].value = -1;
-        step.output.value = buffer_of(link.output);
-      }
+      const Kernel& kernel = program_.kernels[link.kernel];
+      const auto* rows = std::get_if<RowKernel>(&kernel);
+      if (rows && rows->adjoint_reads_output) step.output.value = buffer_of(link.output);
+      if (step.output.value >= 0 || std::holds_alternative<Copy>(kernel)) step.inputs[0].value = -1;
     }
     program_.stages[link.stage].backward.push_back(step);
   }
 
+  const Model& model_;
   Machine machine_;
-  Program program_;
+  Program program_{};
   Layouts layouts_;
-  std::vector<Facts> facts_;
+  std::deque<Facts> facts_;  // by value; references to them outlast new copies
   std::vector<Link> links_;
 };
 
@@ -214,8 +287,8 @@ void mark_accumulation(Program& program) {
 }  // namespace
 
 const char* name_of(const Kernel& kernel) {
-  constexpr const char* kNames[] = {"Linear", "Convolve",  "Contract",  nullptr,  "PairSum",
-                                    "Seed",   "EdgeSetup", "EdgeLayer", "Gather", "Project"};
+  constexpr const char* kNames[] = {"Linear",    "Convolve",  "Contract", nullptr,   "PairSum", "Seed",
+                                    "EdgeSetup", "EdgeLayer", "Gather",   "Project", "Copy"};
   static_assert(std::size(kNames) == std::variant_size_v<Kernel>);
   const auto* rows = std::get_if<RowKernel>(&kernel);
   return rows ? rows->kind : kNames[kernel.index()];
@@ -223,7 +296,12 @@ const char* name_of(const Kernel& kernel) {
 
 bool reads_edges(const Kernel& kernel) {
   return !std::holds_alternative<Map>(kernel) && !std::holds_alternative<Polynomial>(kernel) &&
-         !std::holds_alternative<RowKernel>(kernel) && !std::holds_alternative<Seed>(kernel);
+         !std::holds_alternative<RowKernel>(kernel) && !std::holds_alternative<Seed>(kernel) &&
+         !std::holds_alternative<Copy>(kernel);
+}
+
+bool sums_over_structures(const Kernel& kernel) {
+  return std::holds_alternative<Copy>(kernel) && std::get<Copy>(kernel).sums;
 }
 
 Blocks padded(Blocks blocks, int panel) {

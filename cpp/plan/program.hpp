@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "math/copy_row.hpp"
 #include "math/edge_values.hpp"
 #include "model/model.hpp"
 
@@ -105,6 +106,14 @@ struct RowKernel {
   bool adjoint_reads_output;
   PartsOf<RowKinds>::Type parts;
   std::vector<double> weights;
+  bool on_edges = false;
+};
+
+// Every atom holds a copy of its structure's values, so that they need no kernels or buffers of their own. A broadcast
+// is then a plain copy. With `sums`, each structure's rows are replaced by their sum after the pass, and so are the
+// rows of the adjoint before the backward pass.
+struct Copy : CopyRow {
+  bool sums;
 };
 
 struct PairSum {
@@ -123,7 +132,7 @@ struct Tabulated : Arithmetic {
 };
 
 using Kernel = std::variant<Map, Convolution, Polynomial, RowKernel, PairSum, Seed, EdgeSetup, Tabulated<Activating>,
-                            Gathering, Tabulated<Projection>>;
+                            Gathering, Tabulated<Projection>, Copy>;
 
 // The buffers of a value and of its adjoint. One that the step does not touch is -1.
 struct Operand {
@@ -138,9 +147,11 @@ struct Step {
   bool backward = false;
   std::vector<Operand> inputs{};
   Operand output{};
+  bool on_edges = false;  // it reads or writes a value of edges
 };
 
-// The steps between two exchanges among atoms. They run on any tile of atoms by itself.
+// Steps that run on any tile of atoms by itself. A stage ends where data crosses tiles: at a neighbour's value, or at a
+// sum over the structure. A value of edges never leaves its stage; a later one computes its own copy.
 struct Stage {
   std::vector<Step> forward, backward;
 };
@@ -163,13 +174,20 @@ struct Program {
   int panel;
   std::vector<Kernel> kernels;
   std::vector<Stage> stages;
-  std::vector<int> widths;        // of buffers: 2 v is the model's value v, and 2 v + 1 its adjoint
-  int energy;                     // a buffer
-  std::vector<Packing> packings;  // of values
+  // Buffer 2 v is value v, and 2 v + 1 its adjoint. The model's values come first, and then the stages' own copies.
+  std::vector<int> widths;        // of buffers
+  std::vector<bool> on_edges;     // by value
+  int energy = -1;                // a buffer, if the model has an energy
+  std::vector<int> outputs;       // the buffers of the energy and the named outputs
+  int edge_setup = -1;            // a kernel, if there are values of edges
+  std::vector<Packing> packings;  // of the model's values
+
+  bool has_edge_values() const { return edge_setup >= 0; }
 };
 
 const char* name_of(const Kernel& kernel);
 bool reads_edges(const Kernel& kernel);
+bool sums_over_structures(const Kernel& kernel);
 
 Blocks padded(Blocks blocks, int panel);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <numeric>
 
 namespace freshet {
 namespace {
@@ -23,7 +24,7 @@ std::vector<Life> find_lives(const Program& program, const std::vector<Pass>& pa
       ++clock;
     }
   }
-  lives[program.energy].last_pass = int(passes.size());
+  for (const int output : program.outputs) lives[output].last_pass = int(passes.size());
   return lives;
 }
 
@@ -57,12 +58,15 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
 
 Schedule make_schedule(const Program& program, Recompute recompute, int padding) {
   Schedule schedule;
-  std::vector<int> widths = program.widths;
-  schedule.passes = order_steps(program, recompute, widths);
-  const std::vector<Life> lives = find_lives(program, schedule.passes, widths.size());
-  for (const int width : widths) schedule.buffers.push_back({false, false, 0, width + padding});
-  for (size_t id = 0; id < program.widths.size(); ++id) schedule.buffers[id].on_edges = program.model->on_edges[id / 2];
+  std::vector<int> originals(program.widths.size());
+  std::iota(originals.begin(), originals.end(), 0);
+  schedule.passes = order_steps(program, recompute, originals);
+  const std::vector<Life> lives = find_lives(program, schedule.passes, originals.size());
+  for (const int id : originals) {
+    schedule.buffers.push_back({false, program.on_edges[id / 2], 0, program.widths[id] + padding});
+  }
   for (const Pass& pass : schedule.passes) {
+    for (const int id : pass.summed_values) schedule.buffers[id].whole = true;
     int exact_width = 0;
     for (const int id : pass.returned) {
       schedule.passes[lives[id].first_pass].cleared.push_back(id);

@@ -14,6 +14,7 @@ class Error : public std::runtime_error {
  public:
   Error(freshet_status status, const std::string& message) : std::runtime_error(message), status(status) {}
   freshet_status status;
+  std::string model_fault;  // see freshet_model_fault
 };
 
 // One of the structures that are evaluated together.
@@ -50,7 +51,10 @@ template <class... Parts>
 
 template <class... Parts>
 [[noreturn]] void fail_damaged_model(const Parts&... parts) {
-  fail(FRESHET_BAD_MODEL, "The .freshet file is damaged: ", parts..., ". Copy it again, or convert the model again.");
+  Error error(FRESHET_BAD_MODEL,
+              text("The .freshet file is damaged: ", parts..., ". Copy it again, or convert the model again."));
+  error.model_fault = text(parts...);
+  throw error;
 }
 
 }  // namespace freshet

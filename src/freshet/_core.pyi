@@ -1,13 +1,24 @@
 """The binding of cpp/include/freshet.h. Failures raise freshet.errors' classes, MemoryError or ValueError."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+class _State(Protocol):
+    """A structure's total charge and spin multiplicity, for a model that reads them."""
+
+    @property
+    def charge(self) -> float | None: ...
+    @property
+    def spin(self) -> float | None: ...
+
 class Model:
     def __init__(self, content: bytes) -> None:
-        """Validate and load the bytes of a `.freshet` file."""
+        """Validate and load the bytes of a `.freshet` file. If it is damaged, the ModelError's `fault` says how."""
+    def plan(self, backend: str, float64: bool = False) -> str:
+        """The passes, steps and buffers for "cpu" or "cuda", as text."""
     @property
     def cutoff(self) -> float: ...
     @property
@@ -34,13 +45,25 @@ class Engine:
         kernel_cache: str = "",  # a folder; empty for none
     ) -> None: ...
     def compute(
-        self, numbers: ArrayLike, positions: ArrayLike, cell: ArrayLike, pbc: ArrayLike, virials: bool = False
+        self,
+        numbers: ArrayLike,
+        positions: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        virials: bool = False,
+        state: _State | None = None,
     ) -> Results:
         """Releases the GIL and runs signal handlers. Calls on one engine take turns. The arrays are new each time."""
-    def compute_features(
-        self, numbers: ArrayLike, positions: ArrayLike, cell: ArrayLike, pbc: ArrayLike
+    def compute_output(
+        self,
+        name: str,
+        numbers: ArrayLike,
+        positions: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        state: _State | None = None,
     ) -> NDArray[np.float64]:
-        """For a FeatureGraph. An atom's row goes by block, then component, then channel."""
+        """One of the model's named outputs. An atom's row goes by block, then component, then channel."""
     @property
     def description(self) -> str:
         """The back end in words, such as "cpu (avx2, 2 threads, float32)"."""
@@ -60,6 +83,7 @@ def compute_committee(
     cell: ArrayLike,
     pbc: ArrayLike,
     virials: bool = False,
+    state: _State | None = None,
 ) -> list[Results]:
     """Each engine's results, over the neighbour list of the first one with the longest cutoff."""
 
@@ -103,6 +127,7 @@ class Batch:
         fixed: ArrayLike | None = None,  # [atoms, 3]: Cartesian coordinates that only move with the cell
         rotations: ArrayLike | None = None,  # [operations, 3, 3]: the symmetry to keep, acting on Cartesian columns
         images: ArrayLike | None = None,  # [operations, atoms]: where each operation takes each atom
+        state: _State | None = None,
     ) -> None:
         """Copies the arrays. A bad structure raises nothing here: its outcome has the error."""
     def advance(self) -> list[Outcome]:
@@ -144,6 +169,7 @@ class Dynamics:
         thermal_energy: float = 0.0,  # kT
         pressure: float = 0.0,
         step: int = 0,
+        state: _State | None = None,
     ) -> None:
         """Before the first run."""
     def run(self, until: int) -> None:

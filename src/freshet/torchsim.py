@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 from numpy.typing import NDArray
 
 from freshet import _core
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.core.jobs import Job, Values, feed
-from freshet.errors import ModelError, StructureError
+from freshet.errors import StructureError
 from freshet.models.potential import AnyModel, PotentialChoice
 from freshet.structures.snapshot import cell_volume
 
@@ -58,11 +59,6 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         self._device, self._dtype = place, getattr(torch, precision)
         self._compute_forces = self._compute_stress = True
         self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
-        if self._potential.reads_state:
-            raise ModelError(
-                "The model depends on each structure's total charge and spin, which can't be given here. Run it with "
-                "FreshetCalculator, freshet.evaluate, freshet.relax or freshet.md."
-            )
         self._settings = settings
         self._engine: _core.Engine | None = self._new_engine()
         self._batch: _core.Batch | None = None
@@ -75,8 +71,11 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         """The energy [systems], forces [atoms, 3] and stress [systems, 3, 3]. They carry no gradients."""
         if isinstance(state, Mapping):
             state = SimState(**{"masses": torch.ones_like(state["positions"][:, 0]), **state})
-        _refuse_charge_and_spin(state)
         jobs = list(_jobs(state))
+        if self._potential.reads_state:
+            jobs = list(self._with_charge_and_spin(jobs, state))
+        else:
+            _refuse_charge_and_spin(state)
         values = self._compute(jobs)
         # TorchSim's interface asks for zero where a cell has no volume.
         volumes = np.array([cell_volume(job.cell.tobytes()) or np.inf for job in jobs])
@@ -86,6 +85,21 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
             "stress": voigt_6_to_full_3x3_stress(np.array([each.virial for each in values]) / volumes[:, None]),
         }
         return {name: torch.as_tensor(array, dtype=self._dtype, device=self._device) for name, array in outputs.items()}
+
+    def _with_charge_and_spin(self, jobs: list[Job], state: Any) -> Iterator[Job]:
+        """A zero is what TorchSim holds where nothing is stated, so a spin of zero is not the model's own 0."""
+        held = {name: getattr(state, name, None) for name in ("charge", "spin")}
+        columns = {name: _array(values, np.float64).ravel() for name, values in held.items() if values is not None}
+        for job in jobs:
+            info = {
+                name: values[job.label] for name, values in columns.items() if values[job.label] or name == "charge"
+            }
+            try:
+                yield job._replace(state=self._potential.state_of(Atoms(numbers=job.numbers, info=info)))
+            except StructureError as error:
+                raise StructureError(
+                    f"System {job.label} of the state: {error} In TorchSim, they are state.charge and state.spin."
+                ) from None
 
     def _new_engine(self) -> _core.Engine:
         return make_engine([member.core for member in self._potential.members], self._settings)

@@ -28,6 +28,7 @@ def folder(tmp_path_factory):
         patch.setattr(synthetic, "ELEMENTS", [1, 6, 8, 12, 14, 22, 26, 38])
         model = synthetic.write_model(folder / "model.freshet")
     synthetic.write_charged_model(folder / "charged.freshet")
+    ase.io.write(folder / "ions.traj", [water()] * 3)
     script = Path(environments.__file__).with_name("run_torchsim.py")
     environments.run("sevenn", script, Path(freshet.__file__).parents[1], model, folder)
     return folder
@@ -67,8 +68,12 @@ def test_torchsim_relaxes_positions_and_cells(folder):
         assert not np.allclose(after.cell, before.cell)
 
 
-def test_a_model_that_reads_charge_and_spin_is_refused(folder):
-    assert "total charge and spin" in report(folder)["charged"]
+def test_each_system_has_its_own_charge_and_spin(folder):
+    calculator = freshet.FreshetCalculator(folder / "charged.freshet", "cpu", "float64")
+    for energy, (charge, spin) in zip(report(folder)["ions"], [(0, 1), (-1, 2), (0, 3)], strict=True):
+        atoms = water()
+        atoms.info = {"charge": charge, "spin": spin}
+        assert energy == pytest.approx(calculator.get_potential_energy(atoms), abs=1e-9)
 
 
 def test_an_error_names_the_system(folder):

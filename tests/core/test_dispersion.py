@@ -20,7 +20,7 @@ from freshet import FreshetCalculator, ModelError, StructureError, _core
 from freshet.cli import main
 from freshet.core.devices import nvrtc_libraries
 from freshet.graph.model_file import serialise
-from freshet.models.dispersion import d3_operator
+from freshet.models.dispersion import d3_term
 from freshet.models.loading import ModelChoice
 
 DAMPINGS = {"d3bj": RationalDampingParam, "d3zero": ZeroDampingParam}
@@ -138,7 +138,7 @@ def test_no_functional_of_dftd3_is_missing(dispersion):
     known = [xc for xc in candidates if dftd3_knows(dispersion, xc)]
     assert len(known) > 90
     for xc in known:
-        assert d3_operator([1], dispersion, xc).weights.any()
+        assert d3_term([1], dispersion, xc).weights.any()
 
 
 @on_each_damping

@@ -1,7 +1,5 @@
 """Graphs with values of edges: what the core refuses, and what simplifying keeps. test_physics.py runs them."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from ase import Atoms
@@ -43,7 +41,7 @@ def edge_linear(graph):
 
 
 def is_on_edges(graph, value):
-    return isinstance(graph.values[value][0], g.EdgeBlock)
+    return graph.domains[value] == "edge"
 
 
 @pytest.mark.parametrize("backend", FAST)
@@ -96,17 +94,8 @@ def set_layout(graph, operator, *blocks):
     graph.values[operator.output] = list(blocks)
 
 
-def add_convolution(graph):
-    b = Builder(0)
-    b.convolve(b.linear(natural(2, 0), biased=True), 0, natural(0, 0), envelope=g.PolynomialEnvelope(5), scale=1)
-    value = graph.add_value([g.Block(2, 0)])
-    graph.operators.append(replace(b.graph.operators[0], output=value))
-    graph.operators.append(replace(b.graph.operators[1], output=graph.add_value([g.Block(2, 0)]), input=value))
-
-
-def add_gate_on_edges(graph):
-    parts = [g.GatePart(0, None, "silu", 1.0)]
-    graph.operators.append(g.Gate(graph.add_value([g.EdgeBlock(10)]), first(graph, g.EdgeLayer).output, parts))
+def move_to_atoms(graph, operator):
+    graph.domains[operator.output] = "atom"
 
 
 FAULTS = {
@@ -120,17 +109,15 @@ FAULTS = {
     "empty basis": (lambda graph: graph.pair_basis.layers.append(np.ones((11, 0))), "empty"),
     "short layer": (lambda graph: shorten(first(graph, g.EdgeLayer), "weight"), "wrong shape"),
     "narrow projection": (lambda graph: shorten(first(graph, g.Project), "weight", 1), "wrong shape"),
-    "tensor on edges": (lambda graph: set_layout(graph, first(graph, g.EdgeLayer), g.EdgeBlock(10, 1)), "one block"),
-    "layer on atoms": (lambda graph: set_layout(graph, first(graph, g.EdgeLayer), g.Block(10, 0)), "mixed up"),
-    "map to atoms": (lambda graph: set_layout(graph, edge_linear(graph), g.Block(70, 0)), "mixed up"),
-    "gate on edges": (add_gate_on_edges, "mixed up"),
+    "tensor on edges": (lambda graph: set_layout(graph, first(graph, g.EdgeLayer), g.Block(10, 1)), "one block"),
+    "layer on atoms": (lambda graph: move_to_atoms(graph, first(graph, g.EdgeLayer)), "mixed up"),
+    "map to atoms": (lambda graph: move_to_atoms(graph, edge_linear(graph)), "mixed up"),
     "skipped degree": (
         lambda graph: set_layout(graph, first(graph, g.Gather), g.Block(10, 0), g.Block(10, 2)),
         "does not match the harmonics",
     ),
     "bias": (lambda graph: edge_linear(graph).biases.append(g.Bias(0, np.ones((1, 70)))), "has a bias"),
     "by element": (lambda graph: setattr(edge_linear(graph).terms[0], "weight", np.ones((4, 37, 70))), "the element"),
-    "convolution": (add_convolution, "both a convolution and a pair basis"),
 }
 
 

@@ -31,11 +31,11 @@ from synthetic import ELEMENTS, make_graph
 from test_batch_core import mixture, run
 from test_dynamics_core import NPT, hot, start
 
-from freshet.models.dispersion import d3_operator
+from freshet.models.dispersion import d3_term
 
 for dispersion, dtype in [("d3bj", "float32"), ("d3zero", "float64")]:
     graph = make_graph("gate")
-    graph.operators.append(d3_operator(ELEMENTS, dispersion, "pbe"))
+    graph.dispersion = d3_term(ELEMENTS, dispersion, "pbe")
     engine = Backend("cuda", dtype).engine(load(graph), deterministic=dtype == "float64")
     # Each element of the wire has more than one patch.
     wire = disordered((2, 2, 40), pbc=(False, False, True))

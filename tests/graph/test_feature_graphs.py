@@ -18,7 +18,7 @@ def with_layers(style):
 
 
 def features(engine, atoms):
-    return engine.compute_features(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+    return engine.compute_output("features", atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
 
 
 @pytest.mark.parametrize("backend", ONE_OF_EACH[1:])
@@ -48,7 +48,7 @@ def test_features_and_energies_are_not_mistaken_for_each_other(small_model):
     for use in (lambda: compute(engine, water()), lambda: _core.Batch(engine).advance()):
         with pytest.raises(ModelError, match="descriptors, not an energy"):
             use()
-    with pytest.raises(ModelError, match="an energy, not features"):
+    with pytest.raises(ModelError, match="no output 'features'"):
         features(REFERENCE.engine(model_of("gate")), water())
     with pytest.raises(ModelError, match=r"gives no descriptors.*converted from"):
         exact(small_model).get_descriptors(water())

@@ -26,7 +26,7 @@ RELAX = "relax in.xyz --model version-1.freshet --device cpu --dtype float64 --s
 def test_a_stored_model_gives_the_results_that_its_release_gave(path, device):
     atoms = ase.io.read(path.with_suffix(".traj"))
     calculator = FreshetCalculator(path, device=device, dtype="float64")
-    if not load_model(path, with_states=True).states:
+    if not load_model(path).states:
         atoms.info = {}  # the release ignored a charge and spin that such a model can't read
     for name in ("energy", "forces", "stress"):
         np.testing.assert_allclose(calculator.get_property(name, atoms), atoms.calc.results[name], rtol=0, atol=1e-8)

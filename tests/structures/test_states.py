@@ -12,7 +12,6 @@ from synthetic import STYLES, make_graph, write_charged_model
 
 import freshet
 from freshet import FreshetError, ModelError, StructureError, _core
-from freshet.batches import by_state
 from freshet.cli import main
 from freshet.graph.model_file import deserialise, read_outline, serialise
 from freshet.models.loading import load_model
@@ -148,9 +147,8 @@ def test_a_spin_of_zero_is_not_stated_unless_the_model_has_it(model):
     assert_close(fresh_forces("singlet.freshet", water_with(0, 0)), fresh_forces(model, water()))
 
 
-@pytest.mark.parametrize(("window", "workers"), [(1000, 0), (7, 0), (7, 2)])
-def test_a_batch_of_mixed_states(model, monkeypatch, window, workers):
-    monkeypatch.setattr(by_state, "_WINDOW", window)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_batch_of_mixed_states(model, workers):
     structures = [water_with(*state) for state in STATES]
     with ThreadPoolExecutor(2) as pool:
         bad, *results = freshet.evaluate(
@@ -188,8 +186,15 @@ def test_dynamics_and_its_restart(model):
 
 
 def test_replicas_that_differ(model):
-    with pytest.raises(StructureError, match="replicas differ in charge or spin"):
-        freshet.md([water(), water_with(0, 3)], model, 1, temperature=300, **EXACT)
+    states = [(0, 1), (0, 3), (-1, 2)]
+    run = {"temperature": 300, "output": "run", **EXACT}
+    freshet.md([water_with(*state) for state in states], model, 2, **run)
+    with pytest.raises(FreshetError, match="another charge or spin"):
+        freshet.md([water_with(*state) for state in [*states[:2], (1, 2)]], model, 4, resume=True, **run)
+    replicas = freshet.md([water_with(*state) for state in states], model, 4, resume=True, **run)
+    for state, last in zip(states, replicas, strict=True):
+        assert (last.info["charge"], last.info["spin"]) == state
+        assert_close(last.get_forces(), fresh_forces(model, last))
 
 
 def test_a_fixed_file_runs_its_own_state_only(model, capsys):
@@ -219,10 +224,9 @@ def test_convert_needs_just_what_the_model_reads(model, small_model, tmp_path, c
 
 def test_nothing_runs_an_open_model_in_a_state_of_its_own_choosing(model):
     assert main(["convert", str(model), "-o", "copy.freshet"]) == 0
-    with pytest.raises(ModelError, match="total charge and spin"):
-        load_model("copy.freshet")
-    with pytest.raises(ModelError, match="--charge Q --spin S"):
-        _core.Model(model.read_bytes())
+    engine, atoms = _core.Engine(load_model("copy.freshet").core, "cpu"), water()
+    with pytest.raises(StructureError, match="--charge Q --spin S"):
+        engine.compute(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
     assert read_outline(model.read_bytes())["version"] == 2
 
 

@@ -11,7 +11,6 @@ from upstream import environments
 
 from freshet import _core
 from freshet.graph import State
-from freshet.graph.fix_state import fix_state
 from freshet.graph.model_file import serialise
 from freshet.graph.simplify import simplify
 from freshet.importers import mace
@@ -81,12 +80,10 @@ def tensors(module, path=""):
 
 def passes_parity(archive, head, frames):
     """At the loosest tolerances that any back end is held to."""
-    graph = simplify(mace.import_graph(archive, head))
+    engine = _core.Engine(_core.Model(serialise(simplify(mace.import_graph(archive, head)))), "reference")
     for atoms in frames:
         state = State(atoms.info.get("charge"), atoms.info.get("spin"))
-        fixed = fix_state(graph, state) if state.as_info() else graph
-        engine = _core.Engine(_core.Model(serialise(fixed)), "reference")
-        results = engine.compute(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+        results = engine.compute(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, state=state)
         for name in ("energies", "forces"):
             if np.abs(getattr(results, name) - atoms.calc.results[name]).max() > FLOAT32[name]:
                 return False

@@ -1,7 +1,7 @@
 """Small random models that are exactly equivariant and need no upstream package.
 
 "contract" is shaped like MACE, "gate" like SevenNet, and "exotic" holds every option that those two leave out.
-"edges" has values of edges, like Allegro.
+"edges" has values of edges, like Allegro. "mixed" has every domain, and needs a charge and spin.
 Channel counts are deliberately not multiples of any vector width.
 """
 
@@ -64,9 +64,9 @@ class Builder:
         self.graph = g.Graph(CUTOFF, ELEMENTS, self.rng.normal(-5, 2, len(ELEMENTS)), about={"family": "synthetic"})
         self.irreps = []
 
-    def add(self, irreps, kind, *fields):
+    def add(self, irreps, kind, *fields, domain="atom"):
         self.irreps.append(irreps)
-        output = self.graph.add_value([g.Block(channels, degree) for channels, degree, _ in irreps])
+        output = self.graph.add_value([g.Block(channels, degree) for channels, degree, _ in irreps], domain)
         self.graph.operators.append(kind(output, *fields))
         return output
 
@@ -76,6 +76,7 @@ class Builder:
 
     def linear(self, irreps, shared=(), per_element=(), biased=False):
         terms, biases = [], []
+        domain = self.graph.domains[shared[0]] if shared else "atom"
         for target, (channels, *kind) in enumerate(irreps):
             sources = [
                 (value, source, block[0], 1 if value in shared else len(ELEMENTS))
@@ -89,8 +90,10 @@ class Builder:
                     g.Term(value, source, target, self.rng.normal(0, fan_in**-0.5, (copies, inputs, channels)))
                 )
             if biased and kind == [0, 1]:
-                biases.append(g.Bias(target, self.rng.normal(size=(len(ELEMENTS), channels))))
-        return self.add(irreps, g.Linear, terms, biases)
+                biases.append(
+                    g.Bias(target, self.rng.normal(size=(len(ELEMENTS) if domain == "atom" else 1, channels)))
+                )
+        return self.add(irreps, g.Linear, terms, biases, domain=domain)
 
     def radial(self, outputs, envelope, scale, activation="silu", **options):
         widths = [6, 12, 12, outputs] if outputs > 1 else [6, 1]
@@ -125,7 +128,7 @@ class Builder:
             g.GatePart(gate, next(sources) if block[1] > 0 else None, activation, 1.4)
             for (gate, block), activation in zip(enumerate(irreps), itertools.cycle(activations))
         ]
-        return self.add(irreps, g.Gate, value, parts)
+        return self.add(irreps, g.Gate, value, parts, domain=self.graph.domains[value])
 
     def contract(self, value, highest_degree):
         """Each component itself, all pairs, and the pairs times one or two scalars."""
@@ -152,9 +155,7 @@ class Builder:
         return self.add(natural(channels, highest_degree), g.Contract, value, monomials, targets, basis, weights)
 
     def on_edges(self, channels, kind, *fields):
-        output = self.add([(channels, 0, 1)], kind, *fields)
-        self.graph.values[output] = [g.EdgeBlock(channels)]
-        return output
+        return self.add([(channels, 0, 1)], kind, *fields, domain="edge")
 
     def from_pair_basis(self, columns):
         functions = self.graph.pair_basis.layers[-1].shape[1]
@@ -162,8 +163,6 @@ class Builder:
 
     def edge_layer(self, channels, activation, inputs=(), tabulated=True):
         mixed = self.linear(natural(channels, 0), shared=inputs) if inputs else None
-        if inputs:
-            self.graph.values[mixed] = [g.EdgeBlock(channels)]
         weight = self.from_pair_basis(channels) if tabulated else None
         return self.on_edges(channels, g.EdgeLayer, mixed, weight, activation)
 
@@ -251,10 +250,34 @@ def edge_layers(b, embedding=bessel_pairs):
     return [b.gather(value, 4, 0, 0.5) for value in (last, hidden, direct)]
 
 
+def mixed_layers(b):
+    """Every domain. Values of edges are read in three stages, and a norm over the structure lies between two."""
+    b.graph.pair_basis = g.PairBasis(PAIR_CUTOFFS, bessel_pairs(b), [b.rng.normal(0, 0.4, (9, 11))], "silu")
+    radial = {"envelope": g.PolynomialEnvelope(5), "scale": 0.3}
+    two_body = b.edge_layer(10, "identity")
+    first = b.gather(two_body, 35, 1, 0.8)
+    early = b.edge_layer(6, "silu", [b.project(first)])
+    second = b.gated(natural(7, 1), ["silu"], shared=[b.convolve(first, 1, natural(0, 1), **radial), first])
+    # Made from a value of edges of the first stage, and one of atoms of the second.
+    normed = b.add(natural(6, 0), g.RmsNorm, early, np.ones(1), 0.3, domain="edge")
+    late = b.gated(natural(34, 0), ["silu"], shared=[normed, b.project(b.linear(natural(5, 1), shared=[second]))])
+    third = b.gather(late, 40, 1, 0.5)
+
+    ones = b.add(natural(1, 0), g.Linear, [], [g.Bias(0, np.ones((1, 1)))])
+    count, total = (b.add(b.irreps[value], g.StructureSum, value, domain="structure") for value in (ones, third))
+    mean = b.add(b.irreps[total], g.Normalise, total, count, 0.0, 1.0, domain="structure")
+    response = g.Response(*b.rng.normal(size=(2, 3)), b.rng.normal(size=(3, 4)), b.rng.normal(size=4))
+    state = b.add(natural(4, 0), g.ChargeAndSpin, response, g.Lookup(1, b.rng.normal(size=(3, 4))), domain="structure")
+    whole = b.gated(natural(3, 1), ["tanh"], shared=[mean, state], biased=True)
+    fourth = b.linear(natural(4, 1), shared=[b.add(b.irreps[whole], g.Broadcast, whole), second])
+    last = b.edge_layer(3, "tanh", [early, b.project(fourth)])
+    return [b.gather(last, 2, 0, 0.5), b.convolve(fourth, 1, natural(0, 0), **radial), third]
+
+
 def make_graph(style="contract", seed=0):
     builder = Builder(seed)
     layers = {"contract": contract_layers, "gate": gate_layers, "exotic": exotic_layers, "edges": edge_layers}
-    readouts = layers[style](builder)
+    readouts = (layers | {"mixed": mixed_layers})[style](builder)
     builder.graph.energy = builder.linear(natural(1, 0), per_element=readouts, biased=True)
     return builder.graph
 

@@ -1,7 +1,6 @@
 #include "backends/backend.hpp"
 
 #include <algorithm>
-#include <climits>
 
 #include "backends/cpu/halo.hpp"
 #include "backends/cpu/host_weights.hpp"
@@ -40,11 +39,11 @@ class CpuBackend : public Backend {
              bool deterministic)
       : instruction_set_(instruction_set),
         kernels_(kernels),
-        program_(lower(model, {kernels.panel, true, INT_MAX})),
+        program_(lower(model, cpu::machine(kernels.panel))),
         // A cache line between rows keeps those whose width is a power of two out of the same cache sets.
         plan_(program_, sizeof(T), 64 / sizeof(T)),
         pool_(threads),
-        tile_atoms_(model.pair_basis ? kTileAtomsWithEdgeValues : kTileAtoms),
+        tile_atoms_(program_.has_edge_values() ? kTileAtomsWithEdgeValues : kTileAtoms),
         deterministic_(deterministic),
         weights_(program_, weight_memory_) {}
 
@@ -53,6 +52,8 @@ class CpuBackend : public Backend {
     weights_.prepare(composition, [&] { return plan_.available(memory(), free_host_memory); }, pool_, interrupt);
     rows_ = composition.rows;
     schedule_ = nullptr;
+    const std::vector<T> states = composition.padded_state_rows<T>(program_.panel);
+    state_rows_.assign(states.begin(), states.end());
     tiles_ = cut_into_tiles(composition, pool_.size(), tile_atoms_);
     grow(arrays_.counts, rows_);
     if (arrays_.locks.size() < rows_) arrays_.locks = std::vector<std::atomic<bool>>(rows_);
@@ -76,19 +77,23 @@ class CpuBackend : public Backend {
       if (deterministic_ && !pass.returned.empty())
         clear(Rows<double>{arrays_.exact.data(), 0, schedule_->exact_width}, interrupt);
       exchange(pass.received, FRESHET_FEATURES, request);
+      for (const int buffer : pass.summed_adjoints) sum_over_structures(buffer);
       pool_.run(int(tiles_.size()), interrupt, [&](int tile, int worker) {
         if (&pass == &schedule_->passes.front()) find_edges(geometry, tiles_[tile], edges);
         run_steps(pass, tiles_[tile], edges, request.seeds, arrays_.workers[worker]);
       });
       if (deterministic_) settle_exact_sums(pass, interrupt);
+      for (const int buffer : pass.summed_values) sum_over_structures(buffer);
       exchange(pass.returned, FRESHET_ADJOINTS, request);
     }
+    for (int atom = 0; request.output && atom < composition_->owned; ++atom) {
+      const int value = request.output->value;
+      program_.packings[value].pack(whole_rows(2 * value)[atom], &output.named[size_t(atom) * request.output->width]);
+    }
+    if (program_.energy < 0) return;
     const Rows<T> energies = whole_rows(program_.energy);
     for (int atom = 0; atom < composition_->owned; ++atom) {
       output.energies[atom] = *energies[atom];
-      if (const size_t width = program_.model->features) {
-        program_.packings[program_.model->energy].pack(energies[atom], &output.features[atom * width]);
-      }
       for (Offset e = edges.starts[atom]; e < edges.starts[atom] + edges.counts[atom]; ++e) {
         add_edge_force(EdgeForce(edges.vectors[e], edges.adjoints[e]), composition_->structure_of[atom], atom,
                        edges.senders[e], output);
@@ -134,7 +139,7 @@ class CpuBackend : public Backend {
   };
 
   size_t most_edge_rows() const {
-    return program_.model->pair_basis ? size_t(tile_atoms_) * list_->most_neighbours() : 0;
+    return program_.has_edge_values() ? size_t(tile_atoms_) * list_->most_neighbours() : 0;
   }
 
   Arenas<T> arenas(T* tile, T* edge_values = nullptr) {
@@ -217,6 +222,18 @@ class CpuBackend : public Backend {
     }
   }
 
+  // In float64 and in the atoms' order, so that the threads change no bit.
+  void sum_over_structures(int buffer) {
+    const Rows<T> rows = whole_rows(buffer);
+    const size_t width = program_.widths[buffer];
+    std::vector<double> sums(composition_->structures * width);
+    const auto sum_of = [&](int atom) { return &sums[composition_->structure_of[atom] * width]; };
+    for (int atom = 0; atom < composition_->owned; ++atom) {
+      std::transform(rows[atom], rows[atom] + width, sum_of(atom), sum_of(atom), std::plus<double>());
+    }
+    for (int atom = 0; atom < composition_->owned; ++atom) std::copy_n(sum_of(atom), width, rows[atom]);
+  }
+
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
     if (!request.exchange) return;
     for (const int buffer : buffers) {
@@ -241,6 +258,7 @@ class CpuBackend : public Backend {
     operands.species = weights_.slots().data();
     operands.seeds = seeds;
     operands.edges = edges;
+    operands.states = {composition_->structure_of.data(), composition_->state_of.data(), state_rows_.data()};
     Span spans[kTileAtomsWithEdgeValues];
     int edge_count = 0;
     operands.edge_rows = {worker.edge_rows.data(), spans, &edge_count, int(most_edge_rows())};
@@ -266,6 +284,7 @@ class CpuBackend : public Backend {
   size_t rows_ = 0;
   const Schedule* schedule_ = nullptr;
   std::vector<Run> tiles_;
+  AlignedVector<T> state_rows_;
   Arrays arrays_;
   const HostList* list_ = nullptr;  // its own, or a borrowed one
 };

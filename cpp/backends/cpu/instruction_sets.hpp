@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <climits>
 #include <vector>
 
 #include "backends/cpu/dispersion_work.hpp"
@@ -49,6 +50,8 @@ const std::vector<InstructionSet>& instruction_sets();
 
 // The one that FRESHET_ISA names, or else the best that this CPU runs.
 const InstructionSet& choose_instruction_set();
+
+inline Machine machine(int panel) { return {panel, true, INT_MAX}; }
 
 // Each of these holds cpu/kernels.cpp, compiled with its own flags.
 #define FRESHET_DECLARE_KERNELS(set)     \

@@ -17,8 +17,16 @@ void run_rows(const std::vector<Body>& parts, bool backward, const Operands<T> o
 }
 
 template <class T>
-void run(const RowKernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>&) {
+void run(const RowKernel& kernel, bool backward, Operands<T> operands, const Scratch<T>&) {
+  if (kernel.on_edges) operands.first = 0, operands.count = *operands.edge_rows.count;
   std::visit([&](const auto& parts) { run_rows(parts, backward, operands); }, kernel.parts);
+}
+
+template <class T>
+void run(const Copy& kernel, bool backward, const Operands<T>& operands, const Scratch<T>&) {
+  for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
+    backward ? kernel.backward<Lanes<T>>(operands, atom) : kernel.forward<Lanes<T>>(operands, atom);
+  }
 }
 
 template <class T>

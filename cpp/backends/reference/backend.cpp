@@ -1,5 +1,7 @@
 #include "backends/backend.hpp"
 
+#include <algorithm>
+
 #include "backends/reference/operators.hpp"
 #include "neighbours/host_list.hpp"
 #include "support/host_memory.hpp"
@@ -33,10 +35,12 @@ class ReferenceBackend : public Backend {
       const int count = list_->find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data());
       for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
     }
-    (model_.features ? output.features : output.energies) =
-        model_.pair_basis
-            ? evaluate_each_alone(elements, links, request.interrupt)
-            : reference::Evaluation(model_, std::move(elements), geometry.atoms(), links, request.interrupt).run();
+    if (model_.has_values_of(ValueDomain::edge) && atoms_are_independent()) {
+      evaluate_each_alone(elements, links, request, output);
+    } else {
+      reference::Evaluation(model_, *composition_, std::move(elements), 0, geometry.atoms(), links, request.interrupt)
+          .run(request.output, output);
+    }
     for (const reference::Link& link : links) {
       add_edge_force(EdgeForce(link.edge, link.adjoint), composition_->structure_of[link.receiver], link.receiver,
                      link.sender, output);
@@ -49,10 +53,15 @@ class ReferenceBackend : public Backend {
   size_t memory() const override { return own_list_.memory(); }
 
  private:
-  // With a pair basis no atom reads another's values, so values of edges are held for one receiver at a time.
-  std::vector<double> evaluate_each_alone(const std::vector<int>& elements, std::vector<reference::Link>& links,
-                                          const Interrupt& interrupt) const {
-    std::vector<double> results;
+  bool atoms_are_independent() const {
+    const auto convolves = [](const Operator& op) { return std::holds_alternative<Convolve>(op); };
+    return std::none_of(model_.operators.begin(), model_.operators.end(), convolves) &&
+           !model_.has_values_of(ValueDomain::structure);
+  }
+
+  // Holds values of edges for one receiver at a time.
+  void evaluate_each_alone(const std::vector<int>& elements, std::vector<reference::Link>& links,
+                           const Request& request, Output& output) const {
     auto link = links.begin();
     for (int atom = 0; atom < int(elements.size()); ++atom) {
       std::vector<int> nearby{elements[atom]};
@@ -61,11 +70,10 @@ class ReferenceBackend : public Backend {
         own.push_back({0, int(nearby.size()), next->edge, {}});
         nearby.push_back(elements[next->sender]);
       }
-      const std::vector<double> result = reference::Evaluation(model_, std::move(nearby), 1, own, interrupt).run();
-      results.insert(results.end(), result.begin(), result.end());
+      reference::Evaluation(model_, *composition_, std::move(nearby), atom, 1, own, request.interrupt)
+          .run(request.output, output);
       for (const reference::Link& finished : own) link++->adjoint = finished.adjoint;
     }
-    return results;
   }
 
   const Model& model_;

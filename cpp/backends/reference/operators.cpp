@@ -1,5 +1,6 @@
 #include "backends/reference/operators.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "math/harmonics.hpp"
@@ -27,9 +28,15 @@ struct Angular {
 
 }  // namespace
 
-Evaluation::Evaluation(const Model& model, std::vector<int> elements, int atoms, std::vector<Link>& links,
-                       const Interrupt& interrupt)
-    : model_(model), elements_(std::move(elements)), atoms_(atoms), links_(links), interrupt_(interrupt) {
+Evaluation::Evaluation(const Model& model, const Composition& composition, std::vector<int> elements, int first,
+                       int atoms, std::vector<Link>& links, const Interrupt& interrupt)
+    : model_(model),
+      composition_(composition),
+      elements_(std::move(elements)),
+      first_(first),
+      atoms_(atoms),
+      links_(links),
+      interrupt_(interrupt) {
   for (const Blocks& blocks : model.values) {
     offsets_.push_back(block_offsets(blocks));
     const size_t size = size_t(rows_of(int(values_.size()))) * offsets_.back().back();
@@ -45,14 +52,22 @@ Evaluation::Evaluation(const Model& model, std::vector<int> elements, int atoms,
   }
 }
 
-std::vector<double> Evaluation::run() {
+int Evaluation::rows_of(int value) const {
+  if (model_.domains[value] == ValueDomain::structure) return composition_.structures;
+  return model_.on_edges(value) ? int(links_.size()) : atoms_;
+}
+
+void Evaluation::run(const NamedOutput* named, Output& output) {
   for (const Operator& op : model_.operators) std::visit([&](const auto& each) { apply(each, Sweep::forward); }, op);
-  if (model_.features) return values_[model_.energy];
+  if (named) {
+    std::copy(values_[named->value].begin(), values_[named->value].end(), &output.named[size_t(first_) * named->width]);
+  }
+  if (model_.energy < 0) return;
+  std::copy_n(values_[model_.energy].begin(), atoms_, &output.energies[first_]);
   adjoints_[model_.energy].assign(atoms_, 1);
   for (auto op = model_.operators.rbegin(); op != model_.operators.rend(); ++op) {
     std::visit([&](const auto& each) { apply(each, Sweep::backward); }, *op);
   }
-  return values_[model_.energy];
 }
 
 Evaluation::Channels Evaluation::at(int value, int atom, int block, int component) {
@@ -64,8 +79,9 @@ Evaluation::Channels Evaluation::at(int value, int atom, int block, int componen
 void Evaluation::apply(const Linear& op, Sweep sweep) {
   for (int atom = 0; atom < rows_of(op.output); ++atom) {
     interrupt_.poll();
+    const int element = model_.domains[op.output] == ValueDomain::atom ? elements_[atom] : 0;
     for (const Linear::Term& term : op.terms) {
-      const double* weight = term.weight.slice(model_.on_edges[op.output] ? 0 : elements_[atom]);
+      const double* weight = term.weight.slice(element);
       const int inputs = term.weight.shape[1], outputs = term.weight.shape[2];
       for (int m = 0; m < model_.values[op.output][term.target].components(); ++m) {
         const Channels in = at(term.input, atom, term.source, m), out = at(op.output, atom, term.target, m);
@@ -83,7 +99,7 @@ void Evaluation::apply(const Linear& op, Sweep sweep) {
     if (sweep == Sweep::backward) continue;
     for (const Linear::Bias& bias : op.biases) {
       const Channels out = at(op.output, atom, bias.target);
-      for (int o = 0; o < bias.weight.shape[1]; ++o) out.value[o] += bias.weight.slice(elements_[atom])[o];
+      for (int o = 0; o < bias.weight.shape[1]; ++o) out.value[o] += bias.weight.slice(element)[o];
     }
   }
 }
@@ -164,6 +180,28 @@ void Evaluation::apply(const RowOperator& op, Sweep sweep) {
       kind.reference(layouts, inputs.data(), at(op.output, row, 0), sweep == Sweep::backward);
     };
     std::visit(apply_kind, op.kind);
+  }
+}
+
+void Evaluation::apply(const Transfer& op, Sweep sweep) {
+  for (int atom = 0; atom < atoms_; ++atom) {
+    const Channels in = at(op.input, op.sums ? atom : structure_of(atom), 0);
+    const Channels out = at(op.output, op.sums ? structure_of(atom) : atom, 0);
+    for (int i = 0; i < offsets_[op.output].back(); ++i) {
+      if (sweep == Sweep::forward) {
+        out.value[i] += in.value[i];
+      } else {
+        in.adjoint[i] += out.adjoint[i];
+      }
+    }
+  }
+}
+
+void Evaluation::apply(const ChargeAndSpin& op, Sweep sweep) {
+  for (int row = 0; sweep == Sweep::forward && row < rows_of(op.output); ++row) {
+    const int structure = model_.domains[op.output] == ValueDomain::atom ? structure_of(row) : row;
+    std::copy_n(composition_.state_rows[composition_.state_of[structure]].begin(), op.channels,
+                at(op.output, row, 0).value);
   }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "math/edge.hpp"
+#include "model/composition.hpp"
 #include "model/radial.hpp"
 #include "support/interrupt.hpp"
 
@@ -14,14 +15,14 @@ struct Link {
 };
 
 // One evaluation of a model. `elements` holds each atom's index into the model's elements. Only the first `atoms` get
-// values, which must include the senders if the model has a convolution.
+// values, which must include the senders if the model has a convolution. They are the composition's from `first` on.
 class Evaluation {
  public:
-  Evaluation(const Model& model, std::vector<int> elements, int atoms, std::vector<Link>& links,
-             const Interrupt& interrupt);
+  Evaluation(const Model& model, const Composition& composition, std::vector<int> elements, int first, int atoms,
+             std::vector<Link>& links, const Interrupt& interrupt);
 
-  // Returns the atoms' energies, and adds to the links' adjoints. For a model of features, it returns those.
-  std::vector<double> run();
+  // Writes the atoms' energies and their rows of `named`, which may be null. Adds to the links' adjoints.
+  void run(const NamedOutput* named, Output& output);
 
  private:
   enum class Sweep { forward, backward };
@@ -39,15 +40,19 @@ class Evaluation {
   void apply(const EdgeLayer& op, Sweep sweep);
   void apply(const Gather& op, Sweep sweep);
   void apply(const Project& op, Sweep sweep);
-  int rows_of(int value) const { return model_.on_edges[value] ? int(links_.size()) : atoms_; }
+  void apply(const Transfer& op, Sweep sweep);
+  void apply(const ChargeAndSpin& op, Sweep sweep);
+  int rows_of(int value) const;
+  int structure_of(int atom) const { return composition_.structure_of[first_ + atom]; }
   // Calls visit(index, link, the pair basis) for the links within their pair's cutoff.
   template <class Visit>
   void for_each_pair(Visit visit);
   void add_pair_term(int output, Link& link, Sloped<double> term, Sweep sweep);
 
   const Model& model_;
+  const Composition& composition_;
   std::vector<int> elements_;
-  int atoms_;
+  int first_, atoms_;
   std::vector<Link>& links_;
   const Interrupt& interrupt_;
   std::vector<Jet> pair_bases_;  // of each link; empty beyond its pair's cutoff

@@ -5,14 +5,12 @@ from collections.abc import Generator, Iterable, Iterator
 
 from ase import Atoms
 
-from freshet.batches.by_state import by_state
 from freshet.batches.preparation import make_job
 from freshet.batches.result import Result, make_result
 from freshet.batches.task import Task, run_jobs, settings_for
 from freshet.core.devices import EngineSettings
 from freshet.core.jobs import Ending, Job, Runner
 from freshet.errors import StructureError
-from freshet.graph import State
 from freshet.models.potential import Potential
 from freshet.structures.copies import full_copy
 from freshet.structures.input_values import keep_input_values
@@ -20,25 +18,19 @@ from freshet.structures.input_values import keep_input_values
 
 def make_runner(potential: Potential, settings: EngineSettings, task: Task, executor: object = None) -> Runner:
     settings = settings_for(task, settings)
-
-    def on_workers(state: State | None) -> Runner:
+    if executor is not None:
         from freshet.batches.dispatch import dispatch
         from freshet.batches.pools import pool_for
 
-        contents = tuple(member.content for member in potential.in_state(state))
+        contents = tuple(member.content for member in potential.members)
         return functools.partial(dispatch, pool_for(executor, contents, settings, task))
 
-    def here(state: State | None) -> Runner:
-        def run(jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
-            with potential.engine(settings, state) as engine:
-                yield from run_jobs(engine, task, jobs)
+    def run(jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
+        with potential.engine(settings) as engine:
+            yield from run_jobs(engine, task, jobs)
 
-        with potential.engine(settings, state):  # a device that can't be used fails now
-            return run
-
-    runner_for, example = here if executor is None else on_workers, potential.example_state()
-    varies = any(member.states and not member.states.fixed for member in potential.members)
-    return by_state(runner_for, example) if example and varies else runner_for(example)
+    with potential.engine(settings):  # a device that can't be used fails now
+        return run
 
 
 def stream(

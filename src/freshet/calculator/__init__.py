@@ -18,7 +18,6 @@ from freshet.calculator.descriptors import Describer, check_layer_count
 from freshet.calculator.precision import AutomaticPrecision, Results
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
-from freshet.graph import State
 from freshet.models.loading import ModelSource
 from freshet.models.potential import PotentialChoice, ReadyPotential
 from freshet.structures.snapshot import Snapshot
@@ -39,7 +38,6 @@ class _ProcessState:
         self.lock = threading.RLock()
         self.engines: dict[bool, list[_core.Engine]] = {}  # for each model, by whether they compute in float64
         self.precision = AutomaticPrecision()
-        self.state: State | None = None  # the charge and spin that the engines were asked for
         self.describers: list[Describer] = []
 
 
@@ -86,7 +84,7 @@ class FreshetCalculator(Calculator, ReadyPotential):
         if self._potential.is_committee:
             self.implemented_properties = [*self.implemented_properties, *committee.PROPERTIES]
         # A device that can't be used fails here, not in the first step.
-        self._engines(self._potential.example_state(), dtype == "float64")
+        self._engines(dtype == "float64")
 
     def export_properties(self) -> Properties:
         # ASE refuses the names that it does not know, such as a committee's spread.
@@ -126,7 +124,7 @@ class FreshetCalculator(Calculator, ReadyPotential):
 
         with self._this_process().lock:
             snapshot = self._given_or_last(atoms)
-            hessians = np.array([hessian(engine, snapshot) for engine in self._engines(snapshot.state, True)])
+            hessians = np.array([hessian(engine, snapshot) for engine in self._engines(True)])
         return hessians if self._potential.is_committee else hessians[0]
 
     def get_descriptors(
@@ -144,7 +142,9 @@ class FreshetCalculator(Calculator, ReadyPotential):
         with process.lock:
             snapshot = self._given_or_last(atoms)
             if not process.describers:
-                process.describers = [Describer(model.features(), self._settings) for model in self._potential.members]
+                process.describers = [
+                    Describer(model.upstream_graph(), self._settings) for model in self._potential.members
+                ]
             arrays = [describer.describe(snapshot, invariants_only, num_layers) for describer in process.describers]
         return arrays if len(arrays) > 1 else arrays[0]
 
@@ -214,20 +214,18 @@ class FreshetCalculator(Calculator, ReadyPotential):
         return precision.compute(snapshot, None if momenta is None else momenta.tobytes(), virials, self._compute)
 
     def _compute(self, snapshot: Snapshot, float64: bool, virials: bool) -> list[_core.Results]:
-        engines = self._engines(snapshot.state, float64)
+        engines = self._engines(float64)
         if self._potential.is_committee:
-            return _core.compute_committee(engines, *snapshot.arrays(), virials=virials)
-        return [engines[0].compute(*snapshot.arrays(), virials=virials)]
+            return _core.compute_committee(engines, *snapshot.arrays(), virials=virials, state=snapshot.state)
+        return [engines[0].compute(*snapshot.arrays(), virials=virials, state=snapshot.state)]
 
-    def _engines(self, state: State | None, float64: bool) -> list[_core.Engine]:
+    def _engines(self, float64: bool) -> list[_core.Engine]:
         process = self._this_process()
-        if process.state != state:
-            process.engines, process.state = {}, state
         if sum(engine.memory for engine in process.engines.get(not float64, ())) > _MOST_SPARE_BYTES:
             del process.engines[not float64]
         if float64 not in process.engines:
             settings = dataclasses.replace(self._settings, dtype="float64" if float64 else "float32")
-            process.engines[float64] = [make_engine(model.core, settings) for model in self._potential.in_state(state)]
+            process.engines[float64] = [make_engine(model.core, settings) for model in self._potential.members]
         return process.engines[float64]
 
     def _snapshot_of(self, atoms: Atoms) -> Snapshot:

@@ -6,8 +6,8 @@ import numpy as np
 
 from freshet import _core
 from freshet.core.devices import EngineSettings, make_engine
-from freshet.graph import Floats, State, model_file
-from freshet.models.loading import LoadedModel
+from freshet.graph import Floats, Graph
+from freshet.graph.model_file import serialise
 from freshet.structures.snapshot import Snapshot
 
 
@@ -17,27 +17,19 @@ def check_layer_count(count: object) -> None:
 
 
 class Describer:
-    """Runs a FeatureGraph."""
+    def __init__(self, graph: Graph, settings: EngineSettings) -> None:
+        from freshet.graph.features import feature_graph, layer_blocks
 
-    def __init__(self, model: LoadedModel, settings: EngineSettings) -> None:
-        self._model, self._settings = model, settings
-        self._engine: _core.Engine | None = None
-        self._state: State | None = None
-        outline = model_file.read_outline(model.content)
-        self._blocks = [(block["channels"], block["degree"]) for block in outline["values"][outline["energy"]]]
-        self._layer_sizes: list[int] = outline["layer_sizes"]
+        self._layers = layer_blocks(graph)
+        self._engine = make_engine(_core.Model(serialise(feature_graph(graph))), settings)
 
     def describe(self, structure: Snapshot, invariants_only: bool, layers: int) -> Floats:
-        if self._engine is None or self._state != structure.state:
-            self._engine = None  # frees the old one's memory first
-            self._engine = make_engine(self._model.in_state(structure.state).core, self._settings)
-            self._state = structure.state
-        rows = self._engine.compute_features(*structure.arrays())
+        rows = self._engine.compute_output("features", *structure.arrays(), state=structure.state)
         columns, start = [], 0
-        for channels, degree in self._blocks[: None if layers == -1 else sum(self._layer_sizes[:layers])]:
-            size = channels * (2 * degree + 1)
-            if degree == 0 or not invariants_only:
+        for block in (each for layer in self._layers[: None if layers == -1 else layers] for each in layer.values()):
+            size = block.channels * (2 * block.degree + 1)
+            if block.degree == 0 or not invariants_only:
                 # The core goes by component, and e3nn by channel.
-                columns.append(start + np.arange(size).reshape(-1, channels).T.ravel())
+                columns.append(start + np.arange(size).reshape(-1, block.channels).T.ravel())
             start += size
         return rows.take(np.concatenate(columns), axis=1)

@@ -16,14 +16,14 @@ _STEP = 1e-4  # A
 def hessian(engine: _core.Engine, structure: Snapshot) -> NDArray[np.float64]:
     """[3 * atoms, atoms, 3], and symmetric. The engine must compute in float64."""
     numbers, positions, cell, pbc = structure.arrays()
-    engine.compute(numbers, positions, cell, pbc)  # a displacement could hide what is wrong with the structure
+    engine.compute(numbers, positions, cell, pbc, state=structure.state)  # a displacement could hide a fault
     size = positions.size
 
     def displaced() -> Iterator[Job]:
         for label in range(2 * size):
             moved = positions.copy()
             moved.flat[label // 2] += (-1) ** label * _STEP
-            yield Job(label, numbers, moved, cell, pbc)
+            yield Job(label, numbers, moved, cell, pbc, state=structure.state)
 
     matrix = np.zeros((size, size))
     for ending in feed(_core.Batch(engine), displaced()):

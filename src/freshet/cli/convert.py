@@ -21,12 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     check_output(options.output, [options.model], options.overwrite)
-    model = load_model(options.model, options.head, options.types, options.energy_unit, with_states=True)
+    model = load_model(options.model, options.head, options.types, options.energy_unit)
+    content = model.content
     if options.charge is not None or options.spin is not None:
         if model.states is None:
             raise FreshetError(f"{options.model} does not depend on charge or spin. Leave --charge and --spin out.")
-        model = model.in_state(model.states.stated(options.charge, options.spin))
-    content = model.content
+        content = model.content_fixed_at(model.states.stated(options.charge, options.spin))
     try:
         write_atomically(options.output, content)
     except OSError as error:

@@ -17,10 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_head(parser)
     add_types(parser)
     add_energy_unit(parser)
+    parser.add_argument("--plan", action="store_true", help="also print the passes, steps and buffers that run it")
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cpu", help="whose plan to print; no GPU is needed (default: cpu)"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load_model(options.model, options.head, options.types, options.energy_unit, with_states=True)
+    model = load_model(options.model, options.head, options.types, options.energy_unit)
     outline = read_outline(model.content)
     symbols = [chemical_symbols[number] for number in sorted(model.core.elements)]
     operators = Counter(operator["kind"] for operator in outline["operators"])
@@ -36,3 +40,5 @@ def run(options: argparse.Namespace) -> None:
         rows.append(("licence", str(named.licence)))
     for label, text in rows:
         print(f"{label:<11} {text}")
+    if options.plan:
+        print(f"\nplan for {options.device}, float32\n{model.core.plan(options.device)}", end="")

@@ -11,7 +11,7 @@ from freshet.graph import State
 
 
 class Job(NamedTuple):
-    """The arguments of `_core.Batch.add`, and the charge and spin, which choose the engine."""
+    """The arguments of `_core.Batch.add`."""
 
     label: int
     numbers: NDArray[Any]
@@ -53,7 +53,7 @@ def feed(batch: _core.Batch, jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
         if isinstance(job, Ending):
             yield job
             continue
-        batch.add(*job[:5], relax_cell=job.relax_cell, fixed=job.fixed, rotations=job.rotations, images=job.images)
+        batch.add(**job._asdict())
         while not batch.has_room:
             yield from map(_ending, batch.advance())
     while outcomes := batch.advance():

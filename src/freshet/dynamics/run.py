@@ -54,17 +54,17 @@ class Run:
             [] if saved else needs_drawing(replicas, self.settings.ensemble, "temperature" in given, draw_velocities)
         )
         # A run that has started goes on, even with a charge that its model ignores.
-        state = _common_state(potential.state_read_from if saved else potential.state_of, replicas)
+        states = _charges_and_spins(potential.state_read_from if saved else potential.state_of, replicas)
         self._reads_state = potential.reads_state
-        models = potential.fingerprints(state) if output else []
+        models = potential.fingerprints(states) if output else []
         self._start = self._resumed(saved, given, models) if saved else self._new(models)
         self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
         self._loan = contextlib.ExitStack()
         self._engine = self._loan.enter_context(
-            potential.engine(dataclasses.replace(device, dtype=self.settings.dtype), state)
+            potential.engine(dataclasses.replace(device, dtype=self.settings.dtype))
         )
         self._parameters = {**potential.parameters, "dtype": self.settings.dtype}
-        self._dynamics = _dynamics(self._engine, self._start)
+        self._dynamics = _dynamics(self._engine, self._start, states)
         if not saved:
             warn_of_surprises(replicas, self._start.states, self.settings, self._drawn)
 
@@ -175,17 +175,15 @@ def naming_replica(index: int, one_of_many: bool) -> Iterator[None]:
         raise StructureError(f"Replica {index}: {error}" if one_of_many else str(error)) from None
 
 
-def _common_state(state_of: Callable[[Atoms], State | None], replicas: Sequence[Replica]) -> State | None:
-    states = set()
+def _charges_and_spins(state_of: Callable[[Atoms], State | None], replicas: Sequence[Replica]) -> list[State | None]:
+    states = []
     for index, replica in enumerate(replicas):
         with naming_replica(index, len(replicas) > 1):
-            states.add(state_of(replica.atoms))
-    if len(states) > 1:
-        raise StructureError("The replicas differ in charge or spin, but a run has one of each. Run them separately.")
-    return states.pop()
+            states.append(state_of(replica.atoms))
+    return states
 
 
-def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
+def _dynamics(engine: _core.Engine, start: Restart, charges_and_spins: Sequence[State | None]) -> _core.Dynamics:
     settings = start.settings
     dynamics = _core.Dynamics(
         engine,
@@ -208,6 +206,7 @@ def _dynamics(engine: _core.Engine, start: Restart) -> _core.Dynamics:
                 thermal_energy=units.kB * settings.temperature[index],
                 pressure=settings.pressure[index] * units.GPa,
                 step=start.step,
+                state=charges_and_spins[index],
             )
     dynamics.run(start.step)
     return dynamics

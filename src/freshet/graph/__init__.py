@@ -1,14 +1,14 @@
 """The model graph: what importers produce and the core runs.
 
-A value is a feature of every atom, made of blocks. A block has `channels` copies of a spherical tensor of one
-`degree`, in e3nn's real basis. Parity is not recorded, because coupling tensors come with the model. Values are
-named by their index in `Graph.values`; each is written by one operator, and operators are listed in running order.
+A value has a row for every atom, every edge or every structure: that is its domain. A row is made of blocks. A block
+has `channels` copies of a spherical tensor of one `degree`, in e3nn's real basis. Parity is not recorded, because
+coupling tensors come with the model. Values are named by their index in `Graph.values`; each is written by one
+operator, and operators are listed in running order. An operator's values are of atoms unless it says otherwise.
 
 An edge runs from a sender j to a receiver i, with r = |r_j - r_i| below the cutoff and u = (r_j - r_i) / r.
 Y_l(u) are e3nn's harmonics with "component" normalisation: Y_0 = 1 and Y_1 = sqrt(3) (x, y, z).
 
-A graph with a `pair_basis` has no convolution, but may have values of every edge: each is one EdgeBlock. Only edges
-within their pair's cutoff have them.
+Values of edges need the graph's `pair_basis`. Only edges within their pair's cutoff have rows.
 
 In shapes, E is the number of elements, and "E|1" is an axis of length 1 where all elements share the entry.
 Units are eV and Angstrom. Field names are the model file's keys: renaming one changes the format.
@@ -25,6 +25,7 @@ from freshet.errors import ModelError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int32]
+Domain = Literal["atom", "edge", "structure"]
 # The type of an operator's field that names a value which it reads.
 Input = Annotated[int, "input"]
 
@@ -51,13 +52,6 @@ class Block:
                 f"The model has features of l = {self.degree}. Freshet runs models up to l = 4; use the upstream "
                 "package for this one."
             )
-
-
-@dataclass(frozen=True)
-class EdgeBlock(Block):
-    """Scalars of every edge."""
-
-    degree: int = 0
 
 
 @dataclass
@@ -215,7 +209,7 @@ class Bias:
 class Linear(Operator):
     """The sum of its terms and biases. With biases alone it is an embedding of the element.
 
-    It may also map values of edges to one of edges, with no biases and weights that all elements share.
+    Its values may be of any one domain. Only those of atoms can have weights by element, and edges have no biases.
     """
 
     terms: list[Term]
@@ -254,7 +248,7 @@ class GatePart:
 
 @dataclass
 class Gate(Operator):
-    """Part p writes block p of the output. No block of the input is used twice."""
+    """Part p writes block p of the output. No block of the input is used twice. It runs in any one domain."""
 
     input: Input
     parts: list[GatePart]
@@ -285,7 +279,7 @@ class Density(Operator):
 
 @dataclass
 class Normalise(Operator):
-    """input / (offset + slope * divisor), where `divisor` is a value with one scalar."""
+    """input / (offset + slope * divisor), where `divisor` is a value with one scalar. In any one domain."""
 
     input: Input
     divisor: Input
@@ -295,7 +289,10 @@ class Normalise(Operator):
 
 @dataclass
 class RmsNorm(Operator):
-    """input / sqrt(epsilon + sum over blocks b of block_weights[b] * the sum of the squares in block b)."""
+    """input / sqrt(epsilon + sum over blocks b of block_weights[b] * the sum of the squares in block b).
+
+    It runs in any one domain.
+    """
 
     first_version: ClassVar = 4
     input: Input
@@ -349,6 +346,22 @@ class Project(Operator):
 
 
 @dataclass
+class StructureSum(Operator):
+    """A value of structures: the sum of the input over each structure's atoms."""
+
+    first_version: ClassVar = 4
+    input: Input
+
+
+@dataclass
+class Broadcast(Operator):
+    """Gives each atom its structure's row of the input, which is a value of structures."""
+
+    first_version: ClassVar = 4
+    input: Input
+
+
+@dataclass
 class Lookup:
     """A row for each whole number from `first` on."""
 
@@ -372,9 +385,10 @@ class Response:
 
 @dataclass
 class ChargeAndSpin(Operator):
-    """One block of scalars, the same for all atoms: silu(charge(Q) + spin(S)). A function that is None adds nothing.
+    """One block of scalars: silu(charge(Q) + spin(S)). A function that is None adds nothing.
 
-    Q is the structure's total charge and S its spin multiplicity. The core does not run this: see fix_state.py.
+    Q is the structure's total charge and S its spin multiplicity, which come with each structure. The output is a
+    value of structures, or of atoms, which then get their structure's row. A graph has at most one.
     """
 
     first_version: ClassVar = 2
@@ -396,7 +410,7 @@ class State:
 
 @dataclass
 class Dispersion:
-    """Two-body D3, which reads no value and adds to the atoms' energies. cpp/engine has the formulas."""
+    """Two-body D3, a term of the atoms' energies beside the graph. cpp/engine has the formulas."""
 
     zero_damping: bool  # or else Becke and Johnson's
     cutoff: float
@@ -410,33 +424,41 @@ class Dispersion:
 
 @dataclass
 class Graph:
-    """An atom's energy is the one scalar of value `energy`, plus `offsets[element]`, which is added in float64."""
+    """Its outputs are values of atoms.
+
+    An atom's energy is the one scalar of the output "energy", plus `offsets[element]`, which is added in float64, plus
+    its dispersion. The other outputs have no derivatives.
+    """
 
     cutoff: float
     elements: list[int]  # atomic numbers
     offsets: Floats  # [E]
     values: list[list[Block]] = field(default_factory=list)
+    domains: list[Domain] = field(default_factory=list)  # of the values
     operators: list[Operator] = field(default_factory=list)
-    energy: int = -1
+    outputs: dict[str, int] = field(default_factory=dict)
     about: dict[str, str] = field(default_factory=dict)  # family, source, head and unit; none changes a result
     state: State | None = None  # if the weights hold for this one only
     layers: list[int] = field(default_factory=list)  # the node features after each layer; simplifying forgets them
     pair_basis: PairBasis | None = None
+    dispersion: Dispersion | None = None
     unit_is_assumed: bool = False  # the upstream file does not record its unit of energy, and nobody has stated it
     energy_scale: float = 1.0  # what the upstream model typically multiplies its network's output by; not stored
 
-    def add_value(self, blocks: list[Block]) -> int:
+    @property
+    def energy(self) -> int:
+        return self.outputs["energy"]
+
+    @energy.setter
+    def energy(self, value: int) -> None:
+        self.outputs = self.outputs | {"energy": value}  # a copy of the graph may share the dictionary
+
+    def add_value(self, blocks: list[Block], domain: Domain = "atom") -> int:
         if (channels := max((block.channels for block in blocks), default=0)) > _MOST_CHANNELS:
             raise ModelError(
                 f"The model has a feature of {channels:,} channels. Freshet runs models with up to 4,096; "
                 "use the upstream package for this one."
             )
         self.values.append(list(blocks))
+        self.domains.append(domain)
         return len(self.values) - 1
-
-
-@dataclass(kw_only=True)
-class FeatureGraph(Graph):
-    """Has no energy. Value `energy` holds the node features of all layers, one after another."""
-
-    layer_sizes: list[int]  # in blocks

@@ -1,34 +1,32 @@
 """The graph that gives a model's node features in place of its energy."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from freshet.errors import ModelError
-from freshet.graph import FeatureGraph, Graph, Linear, Term
+from freshet.graph import Block, Graph, Linear, Term
 from freshet.graph.simplify import simplify
 
 
-def feature_graph(graph: Graph) -> Graph:
-    """From a graph that has not been simplified. As in MACE, the last layer gives only its scalars."""
+def layer_blocks(graph: Graph) -> list[dict[int, Block]]:
+    """Those of each layer that count as features, by index. As in MACE, the last layer gives only its scalars."""
     if not graph.layers:
         raise ModelError("This model has no node features, so it gives no descriptors. Use MACE, SevenNet or NequIP.")
-    layers = [
-        [
-            (value, index, block)
-            for index, block in enumerate(graph.values[value])
-            if block.degree == 0 or value != graph.layers[-1]
-        ]
+    last = graph.layers[-1]
+    return [
+        {index: block for index, block in enumerate(graph.values[value]) if block.degree == 0 or value != last}
         for value in graph.layers
     ]
-    parts = [part for layer in layers for part in layer]
+
+
+def feature_graph(graph: Graph) -> Graph:
+    """From a graph that has not been simplified. The output "features" holds all layers', one after another."""
+    layers = zip(graph.layers, layer_blocks(graph), strict=True)
+    parts = [(value, index, block) for value, blocks in layers for index, block in blocks.items()]
     terms = [
         Term(value, source, target, np.eye(block.channels)[None]) for target, (value, source, block) in enumerate(parts)
     ]
-    output = len(graph.values)
-    changes: dict[str, Any] = {
-        "values": [*graph.values, [block for *_, block in parts]],
-        "operators": [*graph.operators, Linear(output, terms)],
-        "energy": output,
-    }
-    return simplify(FeatureGraph(**vars(graph) | changes, layer_sizes=[len(layer) for layer in layers]))
+    copy = replace(graph, values=[*graph.values], domains=[*graph.domains])
+    output = copy.add_value([block for *_, block in parts])
+    return simplify(replace(copy, operators=[*graph.operators, Linear(output, terms)], outputs={"features": output}))

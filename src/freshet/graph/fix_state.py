@@ -1,4 +1,4 @@
-"""Puts a total charge and spin into a graph. They become biases, so the core needs to know nothing of them."""
+"""Fixes a graph's total charge and spin. They become biases, for callers that give no state, such as LAMMPS."""
 
 from dataclasses import replace
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from freshet import graph as graph_module
 from freshet.errors import ModelError
-from freshet.graph import ChargeAndSpin, Dispersion, Floats, Graph, Integers, State
+from freshet.graph import Block, ChargeAndSpin, Dispersion, Domain, Floats, Graph, Integers, State
 
 _KINDS: dict[str, Any] = {name: kind for name, kind in vars(graph_module).items() if dataclasses.is_dataclass(kind)}
 # A file gets the lowest version that has all its parts, so that older releases open what they can and no more.
 _FIRST_VERSIONS: dict[str, int] = {name: getattr(kind, "first_version", 1) for name, kind in _KINDS.items()}
 NEWEST_VERSION = max(_FIRST_VERSIONS.values())
+_BLOCK_KINDS: dict[Domain, str] = {"atom": "Block", "edge": "EdgeBlock", "structure": "StructureBlock"}
 _STORED_TYPES = {"F64": "<f8", "F32": "<f4", "I32": "<i4"}
 _MOST_HEADER_BYTES = 8 << 20  # as in the core
 
@@ -28,11 +29,29 @@ def is_model_file(start: bytes) -> bool:
 
 
 def serialise(graph: Graph) -> bytes:
-    return _write(graph, {}, bytearray(), {1})
+    """Restart files hold a hash of these bytes, so a graph that an earlier release could write keeps its bytes."""
+    others = {name: value for name, value in graph.outputs.items() if name != "energy"}
+    optional = {"outputs": others, **{key: getattr(graph, key) for key in ("state", "pair_basis", "unit_is_assumed")}}
+    stored = {
+        "kind": "Graph",
+        "cutoff": graph.cutoff,
+        "elements": graph.elements,
+        "offsets": graph.offsets,
+        "values": [
+            [{"kind": _BLOCK_KINDS[domain], **vars(block)} for block in blocks]
+            for blocks, domain in zip(graph.values, graph.domains, strict=True)
+        ],
+        "operators": graph.operators,
+        "energy": graph.outputs.get("energy"),
+        "about": graph.about,
+        **{key: item for key, item in optional.items() if item},
+    }
+    content = _write(stored, {}, bytearray(), {4 if others or "structure" in graph.domains else 1})
+    return with_dispersion(content, graph.dispersion) if graph.dispersion else content
 
 
 def with_dispersion(content: bytes, dispersion: Dispersion) -> bytes:
-    """The core must have accepted `content`."""
+    """The file lists it after the operators. The core must have accepted `content`."""
     tensors, data = _split(content)
     metadata = tensors.pop("__metadata__")
     graph = json.loads(metadata["graph"])
@@ -57,11 +76,6 @@ def _write(graph: object, tensors: dict[str, Any], data: bytearray, versions: se
             return item.item()
         versions.add(_FIRST_VERSIONS[type(item).__name__])
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        if isinstance(item, Graph):
-            del fields["layers"], fields["energy_scale"]
-            for name in ("state", "pair_basis", "unit_is_assumed"):
-                if not fields[name]:
-                    del fields[name]  # these keys are optional
         return {"kind": type(item).__name__, **fields}
 
     try:
@@ -81,18 +95,23 @@ def deserialise(content: bytes) -> Graph:
     metadata = header["__metadata__"]
     if metadata["crc32"] != str(zlib.crc32(data, zlib.crc32(metadata["graph"].encode()))):
         raise ValueError("its checksum does not match")
-    graph: Graph = _decode(json.loads(metadata["graph"]), Graph, header, data)
-    values, graph.values = graph.values, []
+    stored = json.loads(metadata["graph"])
+    values, energy, others = stored.pop("values"), stored.pop("energy"), stored.pop("outputs", {})
+    graph: Graph = _decode(stored, Graph, header, data)
+    domains = {kind: domain for domain, kind in _BLOCK_KINDS.items()}
     for blocks in values:
-        graph.add_value(blocks)
+        domain = domains[blocks[0]["kind"]] if blocks else "atom"
+        graph.add_value([Block(block["channels"], block["degree"]) for block in blocks], domain)
+    graph.outputs = others if energy is None else {"energy": energy, **others}
+    listed: list[Any] = graph.operators
+    graph.dispersion = next((each for each in listed if isinstance(each, Dispersion)), None)
+    graph.operators = [each for each in listed if each is not graph.dispersion]
     return graph
 
 
 def read_states(content: bytes) -> ChargeAndSpin | State | None:
-    """How the model depends on charge and spin, if it does."""
-    # The core refuses a version that is newer than these, and says why.
-    versions = range(ChargeAndSpin.first_version, NEWEST_VERSION + 1)
-    if not content.startswith(tuple(_SIGNATURE + b',"version":"%d"' % version for version in versions), 8):
+    """How the model depends on charge and spin, if it does. The core must have accepted `content`."""
+    if content.startswith(_SIGNATURE + b',"version":"1"', 8):
         return None
     header, data = _split(content)
     outline = json.loads(header["__metadata__"]["graph"])

@@ -1,4 +1,4 @@
-"""Removes from a graph what is always zero or can't reach the energy.
+"""Removes from a graph what is always zero or can't reach an output.
 
 An operator needs no case here. With none, it is never zero, it reads all of its inputs, and it is kept whole or not
 at all. A case only lets single blocks go.
@@ -34,12 +34,14 @@ _DIVISIBLE = (Linear, Convolve, Gate, Contract, Normalise, Gather)
 
 
 def prune(graph: Graph) -> Graph:
-    """A graph with operators of its own, renumbered, whose last one writes the energy."""
+    """A graph with operators of its own, renumbered."""
     operators = _without_zeros(graph)
     live = _live_blocks(graph, operators)
     numbering = _Numbering(graph, operators, live)
     pruned = [numbering.rewrite(operator) for operator in operators if operator.output in numbering.values]
-    return replace(graph, values=numbering.layouts, operators=pruned, energy=numbering.values[graph.energy], layers=[])
+    domains = [graph.domains[value] for value in numbering.values]
+    outputs = {name: numbering.values[value] for name, value in graph.outputs.items()}
+    return replace(graph, values=numbering.layouts, domains=domains, operators=pruned, outputs=outputs, layers=[])
 
 
 def merge_duplicates(linear: Linear) -> None:
@@ -141,7 +143,8 @@ def _radial_outputs(radial: Radial) -> Mask:
 
 def _live_blocks(graph: Graph, operators: list[Operator]) -> list[set[int]]:
     live: list[set[int]] = [set() for _ in graph.values]
-    live[graph.energy].update(range(len(graph.values[graph.energy])))
+    for value in graph.outputs.values():
+        live[value].update(range(len(graph.values[value])))
     for operator in reversed(operators):
         if live[operator.output] and not isinstance(operator, _DIVISIBLE):
             live[operator.output].update(range(len(graph.values[operator.output])))

@@ -1,8 +1,8 @@
-"""Rewrites a graph into a cheaper one with the same energy. It knows no model family."""
+"""Rewrites a graph into a cheaper one with the same outputs. It knows no model family."""
 
 from dataclasses import replace
 
-from freshet.graph import Bias, Contract, FeatureGraph, Floats, Graph, Linear, Term
+from freshet.graph import Bias, Contract, Floats, Graph, Linear, Term
 from freshet.graph.prune import blocks_read, merge_duplicates, prune
 
 
@@ -11,8 +11,7 @@ def simplify(graph: Graph) -> Graph:
     graph = prune(graph)
     while _fold_linear_maps(graph):
         graph = prune(graph)
-    if not isinstance(graph, FeatureGraph):
-        _move_energy_biases(graph)
+    _move_energy_biases(graph)
     for operator in graph.operators:
         if isinstance(operator, Linear):
             operator.terms = [replace(term, weight=_shared(term.weight)) for term in operator.terms]
@@ -25,7 +24,7 @@ def simplify(graph: Graph) -> Graph:
 def _fold_linear_maps(graph: Graph) -> bool:
     """One sweep, from the energy backwards so that narrow maps spread upstream. Returns whether anything changed."""
     linears = [operator for operator in graph.operators if isinstance(operator, Linear)]
-    needed = {(graph.energy, block) for block in range(len(graph.values[graph.energy]))}
+    needed = {(value, block) for value in graph.outputs.values() for block in range(len(graph.values[value]))}
     for operator in graph.operators:
         if not isinstance(operator, Linear):
             needed |= blocks_read(graph, operator)
@@ -76,7 +75,8 @@ def _extra_cost(linear: Linear, reader: Term, terms: list[Term]) -> int:
 def _move_energy_biases(graph: Graph) -> None:
     """Offsets are added in float64, so that large constants cost no precision."""
     last = graph.operators[-1]
-    if isinstance(last, Linear):
+    names = [name for name, value in graph.outputs.items() if value == last.output]
+    if isinstance(last, Linear) and names == ["energy"]:
         for bias in last.biases:
             graph.offsets = graph.offsets + bias.weight[:, 0]
         last.biases = []

@@ -6,7 +6,7 @@ from typing import cast, get_args
 import numpy as np
 
 from freshet.errors import ModelError
-from freshet.graph import Activation, Bias, Block, Floats, Gate, GatePart, Graph, Linear, Term
+from freshet.graph import Activation, Bias, Block, Domain, Floats, Gate, GatePart, Graph, Linear, Term
 
 
 @dataclass
@@ -28,8 +28,8 @@ class Affine:
         return Affine(self.terms + other.terms, self.biases + other.biases)
 
 
-def add_linear(graph: Graph, blocks: list[Block], affine: Affine) -> int:
-    output = graph.add_value(blocks)
+def add_linear(graph: Graph, blocks: list[Block], affine: Affine, domain: Domain = "atom") -> int:
+    output = graph.add_value(blocks, domain)
     graph.operators.append(Linear(output, affine.terms, affine.biases))
     return output
 

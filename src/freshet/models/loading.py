@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
 import stat
 import sys
 import warnings
@@ -19,7 +18,7 @@ from freshet import _core
 from freshet.cache import cache_folder, write_atomically
 from freshet.core.energy_units import require_electron_volts, unit_named
 from freshet.errors import ModelError
-from freshet.graph import OWN_CODE, Dispersion, Graph, State, model_file
+from freshet.graph import OWN_CODE, Graph, State, model_file
 from freshet.models import named_models
 from freshet.models.verified import require_verified
 from freshet.structures.states import States
@@ -66,29 +65,29 @@ class LoadedModel:
     content: bytes  # a `.freshet` file
     core: _core.Model
     states: States | None = None  # if it depends on charge and spin
-    example: "LoadedModel | None" = None  # if they are not fixed: the model in one state, whose core is `core`
     origin: UpstreamFile | LiveModel | None = None  # has what the conversion drops
 
     def state_of(self, atoms: Atoms) -> State | None:
         return self.states.of(atoms) if self.states else None
 
-    def in_state(self, state: State | None) -> "LoadedModel":
-        """The model to run for what `state_of` gave."""
-        if self.example is None:
-            return self
-        assert self.states is not None and state is not None
-        return self.example if state == self.states.example() else _validate(_fixed(self.content, state))
+    def content_fixed_at(self, state: State | None) -> bytes:
+        """A file that holds for this state alone, which `state_of` or `states` has given."""
+        from freshet.graph.fix_state import fix_state
 
-    def features(self) -> "LoadedModel":
-        """The FeatureGraph of the same model."""
-        from freshet.graph.features import feature_graph
+        if self.states is None or self.states.fixed:
+            return self.content
+        assert state is not None
+        with _damage_explained():
+            return model_file.serialise(fix_state(model_file.deserialise(self.content), state))
 
+    def upstream_graph(self) -> Graph:
+        """Not simplified, so it has the layers' features."""
         if self.origin is None:
             raise ModelError(
                 "A .freshet file keeps only what the energy needs, so it gives no descriptors. Give the calculator "
                 "the file that it was converted from."
             )
-        return _validate(model_file.serialise(feature_graph(self.origin.graph())))
+        return self.origin.graph()
 
     def __reduce__(self) -> tuple[object, ...]:
         # A copy must not depend on the file, which may have changed or be on another machine.
@@ -122,14 +121,14 @@ class ModelChoice:
         object.__setattr__(self, "types", _checked_types(self.types))
         object.__setattr__(self, "energy_unit", _checked_unit(self.energy_unit))
 
-    def load(self, *, with_states: bool = False) -> LoadedModel:
-        model = load_model(self.source, self.head, self.types, self.energy_unit, with_states=with_states)
+    def load(self) -> LoadedModel:
+        model = load_model(self.source, self.head, self.types, self.energy_unit)
         if self.dispersion is None:
             return model
-        from freshet.models.dispersion import d3_operator
+        from freshet.models.dispersion import d3_term
 
-        operator = d3_operator(model.core.elements, self.dispersion, self.xc)
-        return _validate(model_file.with_dispersion(model.content, operator), model.origin)
+        term = d3_term(model.core.elements, self.dispersion, self.xc)
+        return _validate(model_file.with_dispersion(model.content, term), model.origin)
 
     def correction(self) -> dict[str, str | None]:
         """The dispersion and functional, if there are any."""
@@ -177,14 +176,10 @@ def load_model(
     head: str | None = None,
     types: Mapping[str, str] | None = None,
     energy_unit: str | None = None,
-    *,
-    with_states: bool = False,
 ) -> LoadedModel:
     """Load a torch module, or the file at `source` or, if there is none, the published model of that name.
 
-    `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit. Only a caller that
-    goes on to use `state_of` and `in_state` may pass `with_states`. For the others, a model that depends on charge and
-    spin is refused.
+    `types` gives a NequIP model's type name for each element symbol, and `energy_unit` its unit.
     """
     name = name_of(source)
     if isinstance(source, str | os.PathLike):
@@ -193,11 +188,6 @@ def load_model(
             require_verified(name, model.origin.digest, head, files)
     else:
         model = _load_live(source, name, head, _checked_types(types), _checked_unit(energy_unit))
-    if model.states and not with_states:
-        raise ModelError(
-            f"{name} depends on each structure's total charge and spin, which can't be given here. Run it with "
-            "FreshetCalculator, freshet.evaluate, freshet.relax or freshet.md."
-        )
     return model
 
 
@@ -250,9 +240,9 @@ def _validate_conversion(graph: Graph, name: str, origin: LiveModel | None = Non
         model = _validate(content, origin)
     except ModelError as error:
         # The core blames a damaged .freshet file, which this user does not have.
-        if fault := re.fullmatch(r"The \.freshet file is damaged: (.*)\. Copy it again.*", str(error)):
+        if fault := getattr(error, "fault", None):
             raise ModelError(
-                f"Can't load {name}: {fault[1]}. Check the settings that the model was trained with, or run it with "
+                f"Can't load {name}: {fault}. Check the settings that the model was trained with, or run it with "
                 "its own package."
             ) from None
         raise ModelError(f"{name}: {error}") from None
@@ -272,21 +262,10 @@ def _damage_explained() -> Iterator[None]:
 
 
 def _validate(content: bytes, origin: UpstreamFile | LiveModel | None = None) -> LoadedModel:
+    core = _core.Model(content)
     with _damage_explained():
         source = model_file.read_states(content)
-        states = States(source) if source else None
-        example = _validate(_fixed(content, states.example())) if states and not states.fixed else None
-    return LoadedModel(content, example.core if example else _core.Model(content), states, example, origin)
-
-
-def _fixed(content: bytes, state: State) -> bytes:
-    from freshet.graph.fix_state import fix_state
-
-    graph = model_file.deserialise(content)
-    # A dispersion has no place among the values, so it is taken off while they are simplified.
-    corrections = [operator for operator in list[object](graph.operators) if isinstance(operator, Dispersion)]
-    graph.operators = [operator for operator in graph.operators if not isinstance(operator, Dispersion)]
-    return functools.reduce(model_file.with_dispersion, corrections, model_file.serialise(fix_state(graph, state)))
+        return LoadedModel(content, core, States(source) if source else None, origin)
 
 
 def model_path(source: str | os.PathLike[str]) -> str:

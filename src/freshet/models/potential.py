@@ -38,7 +38,7 @@ class Potential:
     """
 
     def __init__(self, choices: Sequence[ModelChoice], is_committee: bool) -> None:
-        self.members = [choice.load(with_states=True) for choice in choices]
+        self.members = [choice.load() for choice in choices]
         self._sources = list(map(_source_digest, choices, self.members))
         self.is_committee = is_committee
         self.reads_state = any(member.states for member in self.members)
@@ -66,30 +66,30 @@ class Potential:
             )
         return states.pop() if states else None
 
-    def example_state(self) -> State | None:
-        return next((member.states.example() for member in self.members if member.states), None)
+    def fingerprints(self, states: Sequence[State | None]) -> list[str]:
+        """Of a run whose replicas have these states. A restart file needs one of them to match.
 
-    def in_state(self, state: State | None) -> list[LoadedModel]:
-        return [member.in_state(state) for member in self.members]
-
-    def fingerprints(self, state: State | None) -> list[str]:
-        """The conversion's matches a converted copy. The file's still matches if a release converts it anew."""
-        members = self.in_state(state)
-        of_conversion = ",".join(hashlib.sha256(member.content).hexdigest() for member in members)
+        The conversion's matches a converted copy. The file's still matches if a release converts it anew.
+        """
+        if len(set(states)) > 1:
+            listed = [state.as_info() for state in states if state]
+            return [f"{each}:{listed}" for each in self.fingerprints(states[:1])]
+        state = states[0]
+        of_conversion = ",".join(hashlib.sha256(member.content_fixed_at(state)).hexdigest() for member in self.members)
         if None in self._sources:
             return [of_conversion]
-        states = (f":{member.states.example().as_info()}" if member.states else "" for member in members)
-        of_files = ",".join(f"{source}{state}" for source, state in zip(self._sources, states, strict=True))
+        labels = (f":{state.as_info()}" if state and member.states else "" for member in self.members)
+        of_files = ",".join(f"{source}{label}" for source, label in zip(self._sources, labels, strict=True))
         return sorted({of_conversion, of_files})
 
     @contextlib.contextmanager
-    def engine(self, settings: EngineSettings, state: State | None) -> Iterator[_core.Engine]:
+    def engine(self, settings: EngineSettings) -> Iterator[_core.Engine]:
         """An engine for the mean, which is the caller's alone meanwhile. The last one used is kept for the next."""
-        key = (os.getpid(), settings, state, *map(os.environ.get, _ENGINE_VARIABLES))
+        key = (os.getpid(), settings, *map(os.environ.get, _ENGINE_VARIABLES))
         engine = self._idle.pop(key, None)
         if engine is None:
             self._idle = {}  # frees the last one's memory first
-            engine = make_engine([member.core for member in self.in_state(state)], settings)
+            engine = make_engine([member.core for member in self.members], settings)
         yield engine
         if engine.memory <= _MOST_IDLE_BYTES:
             self._idle = {key: engine}

@@ -6,6 +6,7 @@ import json
 import pickle
 import shutil
 import sys
+import types
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,10 +22,11 @@ if OLD and importlib.util.find_spec("vesin_torch"):
 import torch_sim as ts  # noqa: E402
 from torch_sim.models import interface  # noqa: E402
 
-from freshet import ModelError, StructureError  # noqa: E402
+from freshet import StructureError  # noqa: E402
 from freshet.torchsim import FreshetModel  # noqa: E402
 
 CPU = torch.device("cpu")
+STATE_FIELDS = ("atomic_numbers", "system_idx", "positions", "cell", "pbc")
 
 
 def outputs(model, structures):
@@ -50,10 +52,11 @@ def main(path, folder):
         outputs(model, [crystals[0], ase.Atoms("U", cell=[3, 3, 3], pbc=True)])
     except StructureError as error:
         report["error"] = str(error)
-    try:
-        FreshetModel(folder / "charged.freshet", "cpu")
-    except ModelError as error:
-        report["charged"] = str(error)
+    ions = ts.io.atoms_to_state(ase.io.read(folder / "ions.traj", ":"), CPU, torch.float64)
+    # Older releases of TorchSim have no such fields, and newer ones read them from `info`.
+    ions = types.SimpleNamespace(**{name: getattr(ions, name) for name in STATE_FIELDS})
+    ions.charge, ions.spin = torch.tensor([0.0, -1.0, 0.0]), torch.tensor([0.0, 2.0, 3.0])
+    report["ions"] = FreshetModel(folder / "charged.freshet", "cpu", torch.float64)(ions)["energy"].tolist()
     report["crystals"], report["molecules"] = outputs(model, crystals), outputs(model, molecules)
     report["float32"] = outputs(FreshetModel(path, threads=1, device="cpu"), crystals)
     report["deepcopy"] = outputs(copy.deepcopy(model), crystals)

@@ -60,7 +60,8 @@ class Emitter : Source {
       line("constexpr bool kZeroDamping = ", dispersion->zero_damping, ";");
       line("#include \"backends/gpu/kernels/dispersion.hpp\"");
     }
-    if (program_.model->pair_basis) line("#include \"backends/gpu/kernels/edge_values.hpp\"");
+    if (program_.has_edge_values()) line("#include \"backends/gpu/kernels/edge_values.hpp\"");
+    if (program_.model->sums_over_structures()) line("#include \"backends/gpu/kernels/structure_sums.hpp\"");
     for (const Kernel& kernel : program_.kernels) {
       if (const auto* rows = std::get_if<RowKernel>(&kernel)) line("#include \"", rows->header, "\"");
     }
@@ -123,14 +124,22 @@ class Emitter : Source {
         text("(kBackward ? ", warps_per_part(kernel, true), " : ", warps_per_part(kernel, false), ")");
     const auto call = [&](auto... fields) {
       calls.push_back(text("if (blockIdx.y / ", warps, " == ", calls.size() % concurrent_parts(kernel),
-                           ") run_row<kBackward, ", warps, ">(operands, atom, ", kernel.body, "{",
-                           join({literal(fields)...}, ", "), "});"));
+                           ") run_row<kBackward, ", warps, ">(operands, ", kernel.on_edges ? "row" : "atom", ", ",
+                           kernel.body, "{", join({literal(fields)...}, ", "), "});"));
     };
     const auto call_each = [&](const auto& parts) {
       for (const auto& part : parts) part.visit_fields(call);
     };
     std::visit(call_each, kernel.parts);
-    functions(join(calls, "\n  "));
+    const std::string body = join(calls, "\n  ");
+    if (!kernel.on_edges) return functions(body);
+    functions(
+        text("const Span rows = operands.rows_of(atom);\n  for (int row = rows.begin; row < rows.end; ++row) {\n  ",
+             body, "\n  }"));
+  }
+
+  void write(const Copy& kernel) {
+    functions(text("run_row<kBackward, 1>(operands, atom, CopyRow{", kernel.width, ", ", kernel.of_state, "});"));
   }
 
   void write(const Polynomial& kernel) {

@@ -10,7 +10,7 @@ namespace freshet::cuda {
 
 // Most kernels give each atom a warp, whose lanes take channels or edges.
 constexpr int kWarp = 32, kBlockWarps = 4, kBlockThreads = kWarp * kBlockWarps;
-constexpr int kScanThreads = 1024, kMotionThreads = 256;
+constexpr int kScanThreads = 1024, kMotionThreads = 256, kSumWarps = 16;
 
 // The rows of a tile that one warp holds. See blocks/tile.hpp.
 constexpr int kFragmentRows = 16;

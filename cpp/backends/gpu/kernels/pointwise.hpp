@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/gpu/kernels/blocks/lanes.hpp"
+#include "math/copy_row.hpp"
 #include "math/pair_term.hpp"
 
 namespace freshet::cuda {

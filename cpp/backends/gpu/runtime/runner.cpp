@@ -56,6 +56,7 @@ void Runner<T>::set_atoms(const Composition& composition, const Interrupt& inter
   arrays_.staged_geometry.grow(geometry_size_);
   arrays_.list.set_atoms(int(composition.species.size()), composition.owned, int(tile_rows_));
   arrays_.halo.set_atoms(stream_, composition);
+  arrays_.structures.set_atoms(stream_, *program_.model, composition);
   if (dispersion_) arrays_.dispersion.set_atoms(composition.owned);
   stream_.assign(arrays_.species, composition.species);
   stream_.assign(arrays_.slots, weights_.slots());
@@ -96,7 +97,7 @@ void Runner<T>::arrange_sites(const double* positions, const std::vector<Grid>& 
 // Without values of edges it has no rows, and leaves the tile as large as it can be.
 template <class T>
 EdgeTile<T> Runner<T>::edge_tile(const Schedule& schedule, size_t most_bytes) const {
-  if (!program_.model->pair_basis) return {kTileRuns};
+  if (!program_.has_edge_values()) return {kTileRuns};
   const size_t places = arrays_.list.places_per_atom();
   const size_t run_bytes = kMapRows * places * (sizeof(EdgeRow<T>) + schedule.edge_width * sizeof(T));
   const size_t runs = std::clamp<size_t>(most_bytes / run_bytes, 1, kTileRuns),
@@ -180,7 +181,7 @@ template <class T>
 size_t Runner<T>::per_atom_bytes() const {
   return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.slots.bytes() + arrays_.originals.bytes() +
          arrays_.seeds.bytes() + arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() +
-         arrays_.motion.memory() + arrays_.dispersion.memory();
+         arrays_.structures.memory() + arrays_.motion.memory() + arrays_.dispersion.memory();
 }
 
 template <class T>
@@ -219,7 +220,7 @@ void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Outpu
     stream_.download(arrays_.staged_results.data(), arrays_.results.data(), result_size(with_virials));
   });
   deliver(output);
-  if (program_.model->features) deliver_features(output);
+  if (request.output) deliver(*request.output, output);
 }
 
 // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
@@ -296,6 +297,7 @@ void Runner<T>::enqueue_forces(const Request& request) {
   }
   stream_.clear(arrays_.results.data(), result_size(with_virials_));
   for (const Pass& pass : schedule_->passes) enqueue_pass(pass, request);
+  if (program_.energy < 0) return;
   stream_.launch(module_["collect_energies"], {blocks_for(owned, kBlockThreads)}, kBlockThreads, owned,
                  whole_rows(program_.energy), sums(arrays_.results.data()).energies);
   if (dispersion_) {
@@ -308,6 +310,7 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
   for (const int buffer : pass.cleared) stream_.clear(whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
   if (deterministic_ && !pass.returned.empty()) stream_.clear(arrays_.exact.data(), exact_size(*schedule_));
   exchange(pass.received, FRESHET_FEATURES, request);
+  for (const int buffer : pass.summed_adjoints) arrays_.structures.sum(module_, stream_, whole_rows(buffer));
   for (size_t first = 0, left = blocks_for(runs_.size(), tile_runs_); left > 0; --left) {
     const size_t count = (runs_.size() - first) / left;
     enqueue_tile(pass, first, count, request.seeds ? arrays_.seeds.data() : nullptr);
@@ -322,6 +325,7 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
     stream_.launch(module_["settle_exact_sums"], {blocks_for(rows_, kBlockWarps)}, kBlockThreads, int(rows_),
                    arenas().exact_rows(buffer), arenas().rows(buffer, 0));
   }
+  for (const int buffer : pass.summed_values) arrays_.structures.sum(module_, stream_, whole_rows(buffer));
   exchange(pass.returned, FRESHET_ADJOINTS, request);
 }
 
@@ -335,7 +339,8 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   operands.seeds = seeds;
   operands.edges = arrays_.list.edges();
   operands.edge_rows = arrays_.edge_values.rows();
-  if (program_.model->pair_basis) stream_.clear(operands.edge_rows.count, 1);
+  operands.states = arrays_.structures.states(arrays_.structure_of.data());
+  if (pass.has_edge_values) stream_.clear(operands.edge_rows.count, 1);
   const Extent by_warp{blocks_for(operands.count, kBlockWarps)};
   const Sums results = sums(arrays_.results.data());
   const int* structure_of = arrays_.structure_of.data();
@@ -385,14 +390,14 @@ void Runner<T>::deliver(Output& output) const {
 }
 
 template <class T>
-void Runner<T>::deliver_features(Output& output) const {
-  const Rows<T> rows = whole_rows(program_.energy);
-  const Packing& packing = program_.packings[program_.model->energy];
+void Runner<T>::deliver(const NamedOutput& named, Output& output) const {
+  const Rows<T> rows = whole_rows(2 * named.value);
+  const Packing& packing = program_.packings[named.value];
   std::vector<T> padded(rows_ * rows.stride);
   stream_.download(padded.data(), rows.data, padded.size());
   stream_.wait();
   for (size_t atom = 0; atom < rows_; ++atom) {
-    packing.pack(&padded[atom * rows.stride], &output.features[atom * packing.width]);
+    packing.pack(&padded[atom * rows.stride], &output.named[atom * packing.width]);
   }
 }
 

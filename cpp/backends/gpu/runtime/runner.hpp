@@ -6,6 +6,7 @@
 #include "backends/gpu/runtime/device_halo.hpp"
 #include "backends/gpu/runtime/device_list.hpp"
 #include "backends/gpu/runtime/device_motion.hpp"
+#include "backends/gpu/runtime/device_structures.hpp"
 #include "backends/gpu/runtime/device_weights.hpp"
 #include "backends/gpu/runtime/launcher.hpp"
 #include "plan/memory_plan.hpp"
@@ -39,6 +40,7 @@ class Runner {
     DeviceList<T> list;
     DeviceEdgeValues<T> edge_values;
     DeviceHalo<T> halo;
+    DeviceStructures<T> structures;
     DeviceMotion motion;
     DeviceDispersion<T> dispersion;
     DeviceArray<T> whole, tile;
@@ -76,7 +78,7 @@ class Runner {
   void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request);
   void deliver(Output& output) const;
-  void deliver_features(Output& output) const;
+  void deliver(const NamedOutput& named, Output& output) const;
 
   const Program& program_;
   bool deterministic_;

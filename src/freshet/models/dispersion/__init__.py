@@ -19,7 +19,7 @@ _DAMPINGS = {"d3bj": "bj", "d3zero": "zero"}
 _CUTOFF, _COORDINATION_CUTOFF = 60, 40
 
 
-def d3_operator(elements: Sequence[int], dispersion: object, xc: object) -> Dispersion:
+def d3_term(elements: Sequence[int], dispersion: object, xc: object) -> Dispersion:
     """For a model with these atomic numbers. One that D3 lacks fails only in a structure that has it."""
     damping = _DAMPINGS.get(dispersion.lower()) if isinstance(dispersion, str) else None
     if damping is None:

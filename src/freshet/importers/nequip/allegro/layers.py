@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from freshet.graph import Block, Contract, EdgeBlock, Floats, Graph, Project, Term
+from freshet.graph import Block, Contract, Floats, Graph, Project, Term
 from freshet.importers import e3nn_layers
 from freshet.importers.assembly import Affine, add_linear
 from freshet.importers.module import Module, require
@@ -122,7 +122,7 @@ class Layers:
         for product in reversed(earlier):
             both = self._add_side_by_side(product.environment, tensor)
             tensor = self._add_contraction(product, both, product.couplings, with_outputs=True)
-        output = self._graph.add_value([EdgeBlock(self._channels)])
+        output = self._graph.add_value([Block(self._channels, 0)], "edge")
         self._graph.operators.append(Project(output, tensor, self._tensor_weights))
         return output
 

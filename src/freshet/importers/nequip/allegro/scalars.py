@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from freshet.graph import Block, EdgeActivation, EdgeBlock, EdgeLayer, Floats, Gather, Graph, Term
+from freshet.graph import Block, EdgeActivation, EdgeLayer, Floats, Gather, Graph, Term
 from freshet.importers.assembly import Affine, Perceptron, add_linear
 from freshet.importers.module import Module
 from freshet.importers.nequip.perceptrons import ACTIVATIONS, read_perceptron
@@ -56,11 +56,11 @@ def stored(graph: Graph, value: int) -> Scalars:
 
 
 def add_layer(graph: Graph, scalars: Scalars, activation: str = "identity") -> int:
-    layout: list[Block] = [EdgeBlock(scalars.width)]
+    layout = [Block(scalars.width, 0)]
     terms = [Term(value, 0, 0, part[None]) for value, part in scalars.parts.items() if value != PAIR_BASIS]
-    mixed = add_linear(graph, layout, Affine(terms, [])) if terms else None
+    mixed = add_linear(graph, layout, Affine(terms, []), "edge") if terms else None
     weight = scalars.parts.get(PAIR_BASIS)
-    graph.operators.append(EdgeLayer(graph.add_value(layout), mixed, weight, cast(EdgeActivation, activation)))
+    graph.operators.append(EdgeLayer(graph.add_value(layout, "edge"), mixed, weight, cast(EdgeActivation, activation)))
     return graph.operators[-1].output
 
 
@@ -75,7 +75,8 @@ def through_bottleneck(graph: Graph, scalars: Scalars) -> Scalars:
     (value, matrix), *others = scalars.parts.items()
     if others or len(matrix) <= scalars.width:
         return scalars
-    return stored(graph, add_linear(graph, [EdgeBlock(scalars.width)], Affine([Term(value, 0, 0, matrix[None])], [])))
+    narrowing = Affine([Term(value, 0, 0, matrix[None])], [])
+    return stored(graph, add_linear(graph, [Block(scalars.width, 0)], narrowing, "edge"))
 
 
 def write_out(graph: Graph, scalars: Scalars) -> tuple[int, Floats]:
