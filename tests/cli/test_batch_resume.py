@@ -332,7 +332,7 @@ def test_with_no_locks_two_runs_still_do_not_mix(words, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", no_locks)
     record = Record(0, "converged", b"0\n\n")
     with contextlib.closing(Journal(OUTPUT)) as first, contextlib.closing(Journal(OUTPUT)) as second:
-        assert list(first.start({"fmax": 1}, False)) == list(second.start({"fmax": 2}, False)) == []
+        assert list(first.start({"fmax": 1}, False, bool)) == list(second.start({"fmax": 2}, False, bool)) == []
         for _ in range(2):
             with pytest.raises(FreshetError, match="Another run"):
                 first.append(record)
