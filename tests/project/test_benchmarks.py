@@ -48,6 +48,15 @@ def test_startup(small_model):
     assert [line.split(":")[0] for line in run("startup.py", small_model)] == ["cpu cold", "cpu warm"]
 
 
+def test_files(small_model):
+    options = "--device cpu --count 5 --ase-count 4 --repeats 1"
+    heading, *rows = run("files.py", "--model", small_model, *options.split())
+    assert heading.startswith("Cells of 20 atoms")
+    assert [row.split()[0] for row in rows] == ["read", "write", "both", "freshet", "freshet.evaluate"]
+    assert all(row.endswith("of ASE's") for row in rows[:3])
+    assert all(row.endswith("a second on cpu") for row in rows[3:])
+
+
 def test_md_step_charges_each_run_for_its_own_steps(small_model, monkeypatch, capsys):
     """The runs are real, but on a clock that moves only with their steps, each kind of which has its own price."""
     monkeypatch.syspath_prepend(BENCHMARKS)

@@ -133,11 +133,13 @@ def _record(label: int, source: str, result: Result, task: Task) -> Record:
 def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs, task: Task) -> dict[str, Any]:
     """The settings that determine the results. The device is not one, so a run may resume on another.
 
-    A key that an older journal lacks counts as None there, so None must mean what that release did.
+    A key that an older journal lacks counts as None there, so None must mean what that release did. The exception is
+    "beside", which is then not compared.
     """
     return {
         "command": "eval" if task is None else "relax",
         "input": inputs.fingerprint(),
+        "beside": inputs.fingerprint_beside(),
         "model": model_digest,
         "head": options.head,
         "dtype": "float32" if options.dtype == "auto" else options.dtype,

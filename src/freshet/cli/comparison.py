@@ -1,17 +1,20 @@
 """Our results against the reference values in the input, in constant memory."""
 
+import itertools
 import math
 from collections import Counter
 from typing import Any
 
 import numpy as np
 from ase import Atoms, units
-from ase.stress import full_3x3_to_voigt_6_stress
 from numpy.typing import NDArray
 
 # The unit of the values; errors are shown in thousandths of it.
 QUANTITIES = {"energy": ("eV/atom", "meV/atom"), "forces": ("eV/A", "meV/A"), "stress": ("GPa", "MPa")}
 _SAMPLE = 20_000  # points that a plot draws
+_BLOCK = 4000  # components; NumPy is far quicker with many structures at once
+# Voigt's six components in a flattened 3 x 3 matrix.
+_UPPER, _LOWER = np.array([0, 4, 8, 5, 2, 1]), np.array([0, 4, 8, 7, 6, 3])
 
 
 class Errors:
@@ -27,6 +30,8 @@ class Errors:
         self._rng = np.random.default_rng(0)
         self._points: list[NDArray[np.float64]] = []  # rows of a random rank, the reference and our value
         self._held, self._last_rank = 0, 1.0
+        self._pending: list[tuple[str, NDArray[np.float64], NDArray[np.float64], float]] = []
+        self._pending_size = 0
 
     @property
     def mean_absolute(self) -> float:
@@ -36,9 +41,28 @@ class Errors:
     def root_mean_square(self) -> float:
         return math.sqrt(self._squares / self._count)
 
-    def add(self, key: str, reference: NDArray[np.float64], ours: NDArray[np.float64]) -> None:
+    def add(self, key: str, reference: NDArray[np.float64], ours: NDArray[np.float64], divisor: float = 1) -> None:
+        """`divisor` leads to the quantity's unit. The figures include the structure after the next `flush`."""
+        self._pending.append((key, reference, ours, divisor))
+        self._pending_size += ours.size
+        if self._pending_size > _BLOCK:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        keys, references, ours, divisors = zip(*self._pending, strict=True)
+        self._pending, self._pending_size = [], 0
+        sizes = np.array([len(each) for each in ours])
+        values = np.array([np.concatenate(references), np.concatenate(ours)]) / np.repeat(divisors, sizes)
+        usable = np.logical_and.reduceat(np.isfinite(values).all(axis=0), sizes.cumsum() - sizes)
+        self.keys.update(itertools.compress(keys, usable))
+        self.unusable += len(keys) - int(usable.sum())
+        if usable.any():
+            self._include(*values[:, np.repeat(usable, sizes)])
+
+    def _include(self, reference: NDArray[np.float64], ours: NDArray[np.float64]) -> None:
         errors = np.abs(ours - reference)
-        self.keys[key] += 1
         self._count += errors.size
         self._sum += errors.sum()
         self._squares += errors @ errors
@@ -54,6 +78,7 @@ class Errors:
 
     def sample(self) -> NDArray[np.float64]:
         """[2, points]: references and our values, drawn evenly from all."""
+        self.flush()
         self._thin()
         return self._points[0][:, 1:].T
 
@@ -74,16 +99,18 @@ class Comparison:
 
     def add(self, atoms: Atoms) -> None:
         """`atoms` is a result, in which the input's `energy` has become `input_energy`."""
-        for name, errors in self._errors.items():
-            if name in atoms.calc.results and (found := _reference(atoms, self._keys[name])) is not None:
-                ours = _comparable(name, atoms.calc.results[name], len(atoms))
-                reference = _comparable(name, found[1], len(atoms))
+        results, count = atoms.calc.results, len(atoms)
+        for name, size, divisor in (("energy", 1, count), ("forces", 3 * count, 1), ("stress", 6, units.GPa)):
+            if name in results and (found := _reference(atoms, self._keys[name])) is not None:
+                ours, reference = _components(name, results[name], size), _components(name, found[1], size)
                 if reference is None or ours is None:
-                    errors.unusable += 1
+                    self._errors[name].unusable += 1
                 else:
-                    errors.add(found[0], reference, ours)
+                    self._errors[name].add(found[0], reference, ours, divisor)
 
     def found(self) -> list[Errors]:
+        for errors in self._errors.values():
+            errors.flush()
         return [errors for errors in self._errors.values() if errors.keys]
 
     def report(self) -> str:
@@ -110,14 +137,12 @@ def _reference(atoms: Atoms, keys: list[str]) -> tuple[str, Any] | None:
     return None
 
 
-def _comparable(name: str, value: Any, count: int) -> NDArray[np.float64] | None:
-    """The components in the quantity's unit, or None if they are not what the quantity needs."""
+def _components(name: str, value: Any, size: int) -> NDArray[np.float64] | None:
+    """None if they are not the numbers that the quantity needs."""
     try:
         values = np.asarray(value, np.float64).ravel()
     except (TypeError, ValueError):
         return None
     if name == "stress" and values.size == 9:
-        values = full_3x3_to_voigt_6_stress(values.reshape(3, 3))
-    size, unit = {"energy": (1, count), "forces": (3 * count, 1), "stress": (6, units.GPa)}[name]
-    usable = values.size == size and np.isfinite(values).all() and not isinstance(value, bool)
-    return values / unit if usable else None
+        values = (values[_UPPER] + values[_LOWER]) / 2
+    return values if values.size == size > 0 and not isinstance(value, bool) else None

@@ -8,7 +8,7 @@ from typing import TypeVar
 _Item = TypeVar("_Item")
 
 _BLOCK_WEIGHT = 1000
-_BLOCKS_AHEAD = 8
+_BLOCKS_AHEAD = 32  # more atoms than fill a GPU, so that its next batch is read while it computes
 
 
 class FileThread:
@@ -18,6 +18,8 @@ class FileThread:
         self._thread = ThreadPoolExecutor(1)
         self._failure: BaseException | None = None
         self._closing = False
+        self._writes: deque[Callable[[], None]] = deque()
+        self._is_due = False  # whether the thread has yet to begin a round of writes
 
     def prefetch(self, items: Iterator[_Item], weight: Callable[[_Item], int]) -> Iterator[_Item]:
         """Yields the same items, which the thread reads ahead of time."""
@@ -37,20 +39,26 @@ class FileThread:
     def submit_write(self, write: Callable[[], None]) -> None:
         """Once a write has failed, no more are made, and this or `close` raises its error."""
         self._raise_failure()
-        self._thread.submit(self._attempt, write)
+        self._writes.append(write)
+        if not self._is_due:
+            self._is_due = True
+            self._thread.submit(self._write_pending)
 
     def close(self) -> None:
         """Waits for the writes."""
         self._closing = True
+        self._thread.submit(self._write_pending)  # Ctrl-C may have come in the middle of submit_write
         self._thread.shutdown()
         self._raise_failure()
 
-    def _attempt(self, write: Callable[[], None]) -> None:
-        if self._failure is None:
-            try:
-                write()
-            except BaseException as error:
-                self._failure = error
+    def _write_pending(self) -> None:
+        self._is_due = False  # first, so that a write that this round misses asks for another
+        try:
+            for _ in range(len(self._writes)):
+                if self._failure is None:
+                    self._writes.popleft()()
+        except BaseException as error:
+            self._failure = error
 
     def _raise_failure(self) -> None:
         if self._failure is not None:

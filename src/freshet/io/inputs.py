@@ -17,10 +17,11 @@ from ase.io.trajectory import TrajectoryReader
 
 from freshet.errors import FreshetError, StructureError
 from freshet.io.structure_files import Reader, UnknownFormatError, file_format, structures_in
-from freshet.io.text_files import tidy_lines
-from freshet.io.xyz_reader import xyz_frames
+from freshet.io.vasp_reader import files_beside
+from freshet.io.xyz_reader import count_frames
 
 _NAMED_AT_MOST = 3
+_REMEDY = "Put it back as it was and repeat the command, or add --overwrite to start again."
 # In seconds: the resolution of timestamps, on file systems with and without fractions of a second.
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
 
@@ -39,6 +40,8 @@ class _File(NamedTuple):
     structures: int  # as far as is known without reading them
     digest: bytes
     stamp: _Stamp | None  # from before the digest was taken
+    kind: str  # ASE's name for its format, if that could be found
+    beside: dict[Path, bytes]  # the digests of the files that its reader looks into as well
 
 
 class Inputs:
@@ -71,6 +74,11 @@ class Inputs:
         for file in self._files:
             digest.update(os.fsencode(file.name) + b"\0" + file.digest)
         return digest.hexdigest()
+
+    def fingerprint_beside(self) -> str:
+        """The same for the files that readers take from beside their inputs, such as an OUTCAR's CONTCAR."""
+        parts = (os.fsencode(path) + b"\0" + digest for file in self._files for path, digest in file.beside.items())
+        return hashlib.sha256(b"".join(parts)).hexdigest()
 
     def structures(self, skipped: Container[int]) -> Generator[tuple[int, Atoms | StructureError], None, None]:
         """Numbers the structures. Unreadable ones count too, so the numbers are the same in a resumed run."""
@@ -120,7 +128,7 @@ class Inputs:
         with contextlib.suppress(Exception):  # as above; the count is only for showing progress
             count = max(1, _count(path, kind))
         stamp = _stable_stamp(path)
-        self._files.append(_File(str(path), count, _digest_or_zeros(path), stamp))
+        self._files.append(_File(str(path), count, _digest_or_zeros(path), stamp, kind, _digests_beside(path, kind)))
         self.expected += count
 
 
@@ -137,6 +145,10 @@ def _digest_or_zeros(path: Path) -> bytes:
         return file_digest(path)
     except OSError:
         return bytes(32)
+
+
+def _digests_beside(path: Path, kind: str) -> dict[Path, bytes]:
+    return {other: _digest_or_zeros(other) for other in files_beside(path, kind)}
 
 
 def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -159,7 +171,7 @@ def _by_number(name: str) -> tuple[list[str | int], str]:
 def _count(path: Path, kind: str) -> int:
     """The number of structures in a file, or 1 if counting would take as long as reading them."""
     if kind == "extxyz":
-        return sum(1 for _ in xyz_frames(tidy_lines(path)))
+        return count_frames(path)
     if kind == "traj":
         with TrajectoryReader(str(path)) as trajectory:
             return len(trajectory)
@@ -195,6 +207,8 @@ def _structures(file: _File, first_label: int, skipped: Container[int]) -> Itera
             structure = None if first_label + given in skipped else _attempt(read)
             if _stamp(path) != stamp:
                 break
+            if not given:  # the reader has now looked into them
+                _check_beside(file)
             yield structure
             given += 1
         else:
@@ -207,10 +221,16 @@ def _structures(file: _File, first_label: int, skipped: Container[int]) -> Itera
 
 def _check_content(file: _File) -> None:
     if _digest_or_zeros(Path(file.name)) != file.digest:
-        raise FreshetError(
-            f"{file.name} was changed or removed during the run. Put it back as it was and repeat the command, or add "
-            "--overwrite to start again."
-        )
+        raise FreshetError(f"{file.name} was changed or removed during the run. {_REMEDY}")
+
+
+def _check_beside(file: _File) -> None:
+    now = _digests_beside(Path(file.name), file.kind)
+    for path in file.beside | now:
+        if now.get(path) != file.beside.get(path):
+            raise FreshetError(
+                f"{path}, which is read with {file.name}, was added, changed or removed during the run. {_REMEDY}"
+            )
 
 
 def _readers(file: _File) -> Iterator[Reader]:

@@ -2,9 +2,12 @@
 
 import contextlib
 import fcntl
+import io
+import itertools
 import json
 import os
 import re
+import sys
 import time
 import zlib
 from array import array
@@ -19,6 +22,11 @@ _FORMAT, _VERSION = "freshet-run", 1
 _MARK = re.compile(rb"freshet_record=([0-9]{1,12}):([a-z]+):([0-9a-f]{8}) ")
 _SYNC_SECONDS = 30.0  # the most that a crash of the whole machine can cost
 _MISSING = -1
+_OTHER = {
+    "input": "other input files",
+    "beside": "another CONTCAR, POSCAR, POTCAR or OUTCAR beside an input",
+    "model": "another model",
+}
 
 
 class Record(NamedTuple):
@@ -41,7 +49,7 @@ class Journal:
     def __init__(self, output: Path) -> None:
         self._output = output
         self.path, self._description, self._sorted = journal_paths(output)
-        self._offsets = array("q")  # by label
+        self._offsets, self._sizes = array("q"), array("q")  # by label
         self._end = 0
         self._synced = time.monotonic()
         self._run: dict[str, Any] = {}
@@ -144,21 +152,28 @@ class Journal:
 
     def _frames(self) -> Iterator[bytes]:
         """In input order."""
-        for label in range(len(self._offsets)):
-            with self._reading() as source:  # opened anew, so that two passes don't share a file position
-                frame = self._frame(source, label)
-            yield frame
+        for label, (offset, size) in enumerate(zip(self._offsets, self._sizes, strict=True)):
+            # With pread, two passes don't share a file position.
+            record = None if offset == _MISSING else _read_record(io.BytesIO(self._bytes_at(offset, size)))
+            if record is None or record.label != label:
+                raise FreshetError(
+                    f"{self.path} was changed or damaged during the run. Repeat the command to repair it."
+                )
+            yield record.frame
 
-    def _frame(self, source: BinaryIO, label: int) -> bytes:
-        source.seek(max(0, self._offsets[label]))
-        record = _read_record(source)
-        if record is None or record.label != label:
-            raise FreshetError(f"{self.path} was changed or damaged during the run. Repeat the command to repair it.")
-        return record.frame
+    def _bytes_at(self, offset: int, size: int) -> bytes:
+        content = b""
+        while len(content) < size and (
+            more := os.pread(self._file.fileno(), size - len(content), offset + len(content))
+        ):
+            content += more
+        return content
 
     def _note(self, label: int, end: int) -> None:
-        self._offsets.extend([_MISSING] * (label + 1 - len(self._offsets)))
-        self._offsets[label], self._end = self._end, end
+        if (gap := label + 1 - len(self._offsets)) > 0:
+            self._offsets.extend([_MISSING] * gap)
+            self._sizes.extend([0] * gap)
+        self._offsets[label], self._sizes[label], self._end = self._end, end - self._end, end
 
     def _why_not_resumable(self, run: dict[str, Any]) -> str | None:
         try:
@@ -169,8 +184,9 @@ class Journal:
             earlier = dict(stored["run"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return f"its description {self._description} is missing or damaged"
+        earlier.setdefault("beside", run.get("beside"))  # the first release did not record it
         differences = [
-            f"other {name} files" if name == "input" else "another model" if name == "model" else f"{name} {old}"
+            _OTHER.get(name, f"{name} {old}")
             for name, new in run.items()
             if (old := json.dumps(earlier.get(name))) != json.dumps(new)
         ]
@@ -206,6 +222,6 @@ def _read_record(file: BinaryIO) -> Record | None:
     mark = _MARK.match(comment)
     if mark is None or not count.rstrip().isdigit():
         return None
-    lines = (line for _, line in zip(range(int(count)), file, strict=False))
+    lines = itertools.islice(file, min(int(count), sys.maxsize))
     record = Record(int(mark[1]), mark[2].decode(), b"".join([count, comment[mark.end() :], *lines]))
     return record if record.checksum() == int(mark[3], 16) else None

@@ -1,5 +1,6 @@
 """Reads POSCAR and XDATCAR files as VASP does, and gives an OUTCAR the constraints of the files beside it."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -21,6 +22,7 @@ from freshet.io.text_files import open_text, plain_name, tidy_lines
 _FORMULA_PART = r"([A-Z][a-z]?)(\d*)"
 _SPECIES = re.compile(r"([A-Za-z]{1,2})\d*(?:[_/]\S*)?")  # Fe, Fe2, or a POTCAR's label and hash, Fe_pv/0a1b2c3d
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?")
+_START_FILES, _SPECIES_FILES = ("CONTCAR", "POSCAR"), ("POTCAR", "OUTCAR")
 _CONFIGURATION = re.compile(r"\s*(?:(?:direct|cartesian)\s+configuration|konfig)", re.IGNORECASE)
 _LATTICE_VELOCITIES = 8  # lines
 
@@ -168,9 +170,21 @@ def _beside(path: Path, *names: str) -> Iterator[Path]:
             yield other
 
 
+def files_beside(path: Path, kind: str) -> list[Path]:
+    """The other files on which the structures in this one may depend. `kind` is ASE's name for its format."""
+    if kind == "vasp-out":
+        starts = itertools.islice(_beside(path, *_START_FILES), 1)
+        return [each for start in starts for each in (start, *files_beside(start, "vasp")) if each != path]
+    if kind in ("vasp", "vasp-xdatcar"):
+        with contextlib.suppress(Exception):  # it is reported when the file is read
+            *_, species_or_counts = Lines(tidy_lines(path)).take_up_to(6)
+            return list(_beside(path, *_SPECIES_FILES)) if species_or_counts.numbers() else []
+    return []
+
+
 def _selective_start(outcar: Path) -> Atoms | None:
     """The structure that holds the run's selective dynamics, of which an OUTCAR has no record."""
-    for path in itertools.islice(_beside(outcar, "CONTCAR", "POSCAR"), 1):
+    for path in itertools.islice(_beside(outcar, *_START_FILES), 1):
         if any(
             re.match(r"\s*(s|sel.*)\s*$", line, re.IGNORECASE) for line in itertools.islice(tidy_lines(path), 6, 20)
         ):
@@ -220,7 +234,7 @@ def _counts(line: Line) -> list[int]:
 def _unlisted_species(title: str, counts: list[int], path: Path) -> list[str]:
     """VASP 4 has no line of symbols, and takes them from the POTCAR."""
     titled = _species_in_title(title, counts)
-    for other in _beside(path, "POTCAR", "OUTCAR"):
+    for other in _beside(path, *_SPECIES_FILES):
         labels = [line.partition("=")[2].split() for line in _outcar_header(other) if "TITEL" in line]
         species = [re.split("[_.]", words[:2][-1])[0] for words in labels if words]
         if len(species) == len(counts) and all(symbol in atomic_numbers for symbol in species):

@@ -10,7 +10,7 @@ from freshet.io.atom_names import check_named_elements, only_element
 from freshet.io.masses import HYDROGEN_ISOTOPES
 from freshet.io.xyz_comment import flag_of
 
-_PLAIN = "species:S:1:pos:R:3"
+PLAIN_PROPERTIES = "species:S:1:pos:R:3"
 _STANDARD_NAMES = ("species", "pos", "move_mask", "masses", "momenta", "mass", "vel")
 _HYDROGEN_BOND = 1.2  # in Angstrom, the longest in H2 or H3+
 
@@ -38,8 +38,9 @@ class Columns(NamedTuple):
             atoms.arrays.setdefault("atomtypes", np.array(self.labels))
 
 
-def read_columns(info: dict[str, Any], rows: list[str], numbers: list[int], comment: str) -> Columns:
-    fields = str(info.get("Properties", _PLAIN)).split(":")
+def standard_fields(properties: str) -> list[str]:
+    """The name, type and width of each column in turn."""
+    fields = properties.split(":")
     if len(fields) % 3 or not all(map(str.isdecimal, fields[2::3])):
         raise ValueError("its Properties should have a name, a type and a width for each column")
     names = fields[::3]
@@ -50,6 +51,12 @@ def read_columns(info: dict[str, Any], rows: list[str], numbers: list[int], comm
     names = fields[::3]
     if not ({"pos", "positions"} & set(names) and {"species", "symbols", "Z", "numbers"} & set(names)):
         raise ValueError("its Properties should have the columns species and pos")
+    return fields
+
+
+def read_columns(info: dict[str, Any], rows: list[str], numbers: list[int], comment: str) -> Columns:
+    fields = standard_fields(str(info.get("Properties", PLAIN_PROPERTIES)))
+    names = fields[::3]
     edges = np.cumsum([0, *map(int, fields[2::3])]).tolist()
     table = [row.split() for row in rows]
     for number, words in zip(numbers, table, strict=True):

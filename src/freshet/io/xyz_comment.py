@@ -7,9 +7,12 @@ import numpy as np
 from ase import units
 from ase.cell import Cell
 
+from freshet.io.xyz_pairs import parse_pairs
+
 _LENGTHS = {"angstrom": 1.0, "ang": 1.0, "a": 1.0, "å": 1.0, "bohr": units.Bohr, "nm": 10.0, "nanometer": 10.0}
 _ATOMIC_UNITS = ("au", "a.u.", "atomic", "atomic_unit")
 _LENGTH_KEYS = ("length_unit", "length_units", "position_unit", "position_units", "pos_unit", "pos_units")
+_UNIT_KEYS = frozenset([*_LENGTH_KEYS, "unit", "units"])
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NESTED_LATTICE = re.compile(r"(?<!\S)(lattice\s*=\s*)\[\s*(\[[^=]*?\])\s*\]", re.IGNORECASE)
 _TITLE_IN_BOHR = re.compile(r"(?:^|\b(?:coordinates|positions|geometry|units?)\W+)(?:in )?\W*bohrs?\W*$", re.IGNORECASE)
@@ -17,10 +20,8 @@ _FLAGS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": F
 
 
 def parse_comment(line: str) -> dict[str, Any]:
-    from ase.io.extxyz import key_val_str_to_dict  # slow to import
-
     # ASE would make a flag of each word in a plain title, and a result of the word "energy".
-    return key_val_str_to_dict(line) if "=" in line else {"comment": line.strip()} if line.strip() else {}
+    return parse_pairs(line) if "=" in line else {"comment": line.strip()} if line.strip() else {}
 
 
 def flag_of(word: object, line: int) -> bool:
@@ -35,7 +36,7 @@ def standard_keys(comment: str, line: int) -> tuple[dict[str, Any], float]:
         return _jmol_keys(comment, line), 1.0
     if "CELL(" in comment or "CELL{" in comment:
         return _ipi_keys(comment, line)
-    info = parse_comment(_NESTED_LATTICE.sub(lambda found: f'{found[1]}"{re.sub(r"[][]", " ", found[2])}"', comment))
+    info = parse_comment(_NESTED_LATTICE.sub(_flattened, comment) if "[" in comment else comment)
     for key, value in list(info.items()):
         name = key.lower()
         if name == "lattice" and "Lattice" not in info and np.ndim(value) and np.size(value):
@@ -47,23 +48,32 @@ def standard_keys(comment: str, line: int) -> tuple[dict[str, Any], float]:
         elif name in ("pbc", "charge", "spin") and name not in info:
             info[name] = info.pop(key)
     if "pbc" in info:
-        words = info["pbc"].replace(",", " ").split() if isinstance(info["pbc"], str) else np.ravel(info["pbc"])
-        if len(words) not in (1, 3):
-            raise ValueError(f"line {line} should give pbc as three flags, such as T T F")
-        info["pbc"] = np.broadcast_to([flag_of(word, line) for word in words], 3)
+        info["pbc"] = _periodicity(info["pbc"], line)
     if "Lattice" not in info and re.search(r"\blattice\s*=\s*\S?[-+.\d]+[\s,]+[-+.\d]", comment, re.IGNORECASE):
         raise ValueError(f'line {line} should give the cell as Lattice="...", with nine numbers in straight quotes')
     length = _take_length(info, line) if "=" in comment else _length_in_title(info, line)
-    if "Lattice" in info:
+    if length != 1 and "Lattice" in info:
         info["Lattice"] = info["Lattice"] * length
     return info, length
+
+
+def _flattened(lattice: re.Match[str]) -> str:
+    return f'{lattice[1]}"{re.sub(r"[][]", " ", lattice[2])}"'
+
+
+def _periodicity(value: Any, line: int) -> list[bool]:
+    if isinstance(value, list) and list(map(type, value)) == [bool] * 3:
+        return value
+    words = value.replace(",", " ").split() if isinstance(value, str) else np.ravel(value)
+    if len(words) not in (1, 3):
+        raise ValueError(f"line {line} should give pbc as three flags, such as T T F")
+    return [flag_of(word, line) for word in words] * (3 // len(words))
 
 
 def _take_length(info: dict[str, Any], line: int) -> float:
     """A key that is applied is removed, or the output would be converted again when it is read."""
     for key, value in info.items():
-        unit = str(value).lower().removesuffix("s")
-        if key.lower() not in (*_LENGTH_KEYS, "unit", "units") or _LENGTHS.get(unit) == 1:
+        if key.lower() not in _UNIT_KEYS or _LENGTHS.get(unit := str(value).lower().removesuffix("s")) == 1:
             continue
         if unit in _LENGTHS or (key.lower() in _LENGTH_KEYS and unit in _ATOMIC_UNITS):
             del info[key]

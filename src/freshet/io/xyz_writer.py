@@ -5,17 +5,19 @@ if a value holds a line end or a column holds a space.
 """
 
 import contextlib
+import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import orjson
 from ase import Atoms
 from ase.constraints import FixAtoms, FixCartesian, FixScaled, FixSymmetry, dict2constraint
 from ase.data import chemical_symbols
 from ase.spacegroup import Spacegroup
-from ase.stress import voigt_6_to_full_3x3_stress
 from numpy.typing import NDArray
 
 from freshet.errors import StructureError
@@ -23,10 +25,13 @@ from freshet.io.xyz_reader import Spelling, xyz_frames
 from freshet.structures.constraints import acts_as, fixed_coordinates
 from freshet.structures.input_values import set_aside
 
+_SYMBOLS = dict(enumerate(chemical_symbols))
+_VOIGT_PLACES = np.array([0, 5, 4, 5, 1, 3, 4, 3, 2])
 _COLUMN_TYPES = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S", "O": "S"}
 _RESERVED_COLUMNS = ("species", "pos", "Z", "move_mask")
 _WORD = re.compile(r"[^\s\"'{}\[\]\\=]+")
 _COLUMN_NAME = re.compile(r"[^\s\"'{}\[\]\\=:]+")
+_NUMBERS = (float, int, Spelling, np.integer, np.floating, np.bool_)
 _BOOLEANS = frozenset(["T", "F", "true", "false", "True", "False", "TRUE", "FALSE"])
 
 
@@ -41,21 +46,22 @@ def frame_text(atoms: Atoms, notes: dict[str, Any]) -> str:
     if atoms.calc is not None:
         _add_results(atoms.calc.results, info, arrays)
 
-    symbols = [chemical_symbols[number] if 0 <= number < len(chemical_symbols) else "X" for number in numbers.tolist()]
-    properties, columns = ["species:S:1"], [symbols]
+    properties, tables = ["species:S:1"], []
     for name, array in {"pos": positions, **arrays}.items():
         if _fits_columns(name, array, len(numbers)):
-            table = array.T if array.ndim == 2 else array[None]
-            properties.append(f"{name}:{_COLUMN_TYPES[array.dtype.kind]}:{len(table)}")
-            columns += map(_words, table)
+            tables.append(table := array if array.ndim == 2 else array[:, None])
+            properties.append(f"{name}:{_COLUMN_TYPES[array.dtype.kind]}:{table.shape[1]}")
         else:
             set_aside(info, [name])
             info[name] = array
 
-    cell = {"Lattice": atoms.cell.array.ravel()} if atoms.cell.array.any() else {}
+    lattice = atoms.cell.array.ravel()
+    cell = {"Lattice": lattice} if np.count_nonzero(lattice) else {}
     pairs = {**cell, "Properties": ":".join(properties), **info, "pbc": atoms.pbc}
-    comment = " ".join(_pair(str(key), value) for key, value in pairs.items())
-    return "\n".join([str(len(numbers)), comment, *map(" ".join, zip(*columns, strict=True)), ""])
+    comment = " ".join([_pair(str(key), value) for key, value in pairs.items()])
+    symbols = [_SYMBOLS.get(number, "X") for number in numbers.tolist()]
+    rows = map(" ".join, zip(symbols, *_column_texts(tables), strict=True)) if symbols else ()
+    return "\n".join([str(len(numbers)), comment, *rows, ""])
 
 
 def frame_atoms(frame: bytes) -> Atoms:
@@ -90,12 +96,14 @@ def _symmetry(atoms: Atoms, description: dict[str, Any]) -> Any:
 def _add_results(results: dict[str, Any], info: dict[str, Any], arrays: dict[str, Any]) -> None:
     info["energy"] = info["free_energy"] = results["energy"]
     if "stress" in results:
-        info["stress"] = voigt_6_to_full_3x3_stress(results["stress"]).ravel()
+        info["stress"] = results["stress"][_VOIGT_PLACES]
     arrays["forces"], arrays["energies"] = results["forces"], results["energies"]
 
 
 def _add_constraints(atoms: Atoms, info: dict[str, Any], arrays: dict[str, Any]) -> None:
     """The format can hold fixed coordinates. Of other constraints it keeps a description."""
+    if not atoms.constraints:
+        return
     fixing, fixed = _fixing(atoms)
     if fixed is not None:
         arrays["move_mask"] = ~fixed[:, 0] if (fixed == fixed[:, :1]).all() else ~fixed
@@ -129,8 +137,25 @@ def _fits_columns(name: str, array: NDArray[Any], count: int) -> bool:
     return kind in "fb" or all(isinstance(item, str) and item.split() == [item] for item in array.flat)
 
 
+def _column_texts(tables: list[NDArray[Any]]) -> Iterator[list[str]]:
+    """For each group of columns, the text of every row. Neighbouring floats are printed together."""
+    for is_float, group in itertools.groupby(tables, lambda table: table.dtype.kind == "f"):
+        for table in [np.concatenate(list(group), axis=1)] if is_float else group:
+            if is_float and (text := _float_text(table)):
+                yield text[2:-2].split("] [")
+            else:
+                yield from map(_words, table.T)
+
+
+def _float_text(values: NDArray[Any]) -> str | None:
+    """Nested in brackets, with the fewest digits that give each back exactly. None unless all are finite doubles."""
+    if values.itemsize > 8:
+        return None
+    text = orjson.dumps(np.ascontiguousarray(values, float), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return None if "n" in text else text.replace(",", " ")  # JSON has null for NaN and infinity
+
+
 def _words(values: NDArray[Any]) -> list[str]:
-    """Python's own text for a float is the shortest that gives it back exactly."""
     items = values.tolist()
     return ["T" if item else "F" for item in items] if values.dtype.kind == "b" else list(map(str, items))
 
@@ -138,26 +163,35 @@ def _words(values: NDArray[Any]) -> list[str]:
 def _pair(key: str, value: Any) -> str:
     # ASE never interprets a uid.
     plain = key.lower() == "uid" and isinstance(value, str) and _WORD.fullmatch(value)
-    return f"{_quoted(' '.join(key.split()) or '_')}={value if plain else _value(value)}"
+    return f"{_key(key)}={value if plain else _value(value)}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _key(key: str) -> str:
+    return _quoted(" ".join(key.split()) or "_")
 
 
 def _value(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.size > 1 and value.dtype.kind in "fiub":
+        text = _float_text(value) if value.dtype.kind == "f" else None
+        return f'"{text[1:-1] if text else " ".join(_words(value))}"'
+    if isinstance(value, _NUMBERS):
+        return ("T" if value else "F") if isinstance(value, (bool, np.bool_)) else str(value)
     if isinstance(value, Spacegroup):
         value = value.symbol
-    if isinstance(value, bool | np.bool_):
-        return "T" if value else "F"
-    if isinstance(value, Spelling | int | float | np.integer | np.floating):
-        return str(value)
-    if isinstance(value, str) and _reads_as_text(value):
-        return _quoted(value)
-    if isinstance(value, np.ndarray) and value.ndim == 1 and value.size > 1 and value.dtype.kind in "fiub":
-        return f'"{" ".join(_words(value))}"'
-    return _quoted(f"_JSON {_json(value)}")
+    return _text(value) if isinstance(value, str) else _quoted(f"_JSON {_json(value)}")
+
+
+@functools.lru_cache(maxsize=64)
+def _text(text: str) -> str:
+    return _quoted(text if _reads_as_text(text) else f"_JSON {_json(text)}")
 
 
 def _reads_as_text(text: str) -> bool:
     if not text.isprintable() or text.startswith("_JSON "):
         return False
+    if "@" in text:  # as in every freshet_source; no number or flag has one
+        return True
     parts = text.replace(",", " ").split()
     try:
         list(map(float, parts))

@@ -1,0 +1,104 @@
+"""A fast path for the XYZ frames that programs write. It gives what ASE's reader gives, or leaves the frame to it."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import all_properties
+from ase.constraints import FixAtoms, FixCartesian
+from ase.data import atomic_numbers
+from numpy.typing import NDArray
+
+from freshet.io.xyz_columns import PLAIN_PROPERTIES, standard_fields
+from freshet.structures.copies import atoms_from, attach_results
+
+_FLAGS = {"T": True, "F": False}
+_VOIGT = np.array([0, 4, 8, 5, 2, 1])  # of a flattened 3 x 3 matrix
+# ASE's names for the columns that it treats specially, with the one type and width that are taken here.
+_SPECIAL = {
+    "symbols": ("S", 1),
+    "numbers": ("I", 1),
+    "positions": ("R", 3),
+    "initial_charges": ("R", 1),
+}
+
+
+class _Layout(NamedTuple):
+    kinds: dict[str, str]  # R, I, S or L, by ASE's name for the column
+    row: np.dtype[Any]
+    result_keys: frozenset[str]  # those of the comment that go to the calculator
+
+
+def plain_atoms(info: dict[str, Any], rows: list[str]) -> Atoms | None:
+    """None if anything is unusual or wrong. `info` holds the comment's keys, and is not changed."""
+    properties = info.get("Properties", PLAIN_PROPERTIES)
+    if not (rows and isinstance(properties, str) and (layout := _layout(properties))):
+        return None
+    try:
+        table = np.loadtxt(rows, layout.row, comments=None, ndmin=1)
+        arrays = {name: _column(table[name], name, kind) for name, kind in layout.kinds.items()}
+        return _assemble(dict(info), arrays, layout.result_keys)
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(properties: str) -> _Layout | None:
+    from ase.io import extxyz  # slow to import
+
+    try:
+        fields = standard_fields(properties)
+        columns = extxyz.parse_properties(properties)[0]
+    except ValueError:
+        return None
+    kinds, row = {}, []
+    for (name, width), kind in zip(columns.values(), fields[1::3], strict=False):
+        if not name or not width or _SPECIAL.get(name, (kind, width)) != (kind, width):
+            return None
+        kinds[name] = kind
+        row.append((name, float if kind == "R" else object, (width,) if width > 1 else ()))
+    if ":".join(fields) != properties or 3 * len(kinds) != len(fields) or "species" not in columns:
+        return None
+    return _Layout(kinds, np.dtype(row), frozenset(extxyz.per_config_properties))
+
+
+def _column(values: NDArray[Any], name: str, kind: str) -> NDArray[Any]:
+    if name == "symbols":
+        return np.fromiter(map(atomic_numbers.__getitem__, values.tolist()), int, len(values))
+    if kind == "I":
+        integers = values.astype(int)
+        if (integers != (narrow := integers.astype(np.intc))).any():  # ASE reads 32 bits
+            raise OverflowError
+        return integers if name == "numbers" else narrow
+    if kind == "L":
+        return np.fromiter(map(_FLAGS.__getitem__, values.flat), bool).reshape(values.shape)
+    return values.copy()
+
+
+def _assemble(info: dict[str, Any], columns: dict[str, NDArray[Any]], result_keys: frozenset[str]) -> Atoms:
+    info.pop("Properties", None)
+    pbc = info.pop("pbc", "Lattice" in info)
+    cell = info.pop("Lattice").T if "Lattice" in info else np.zeros((3, 3))
+    arrays = {"numbers": columns.pop("numbers", columns.pop("symbols")), "positions": columns.pop("positions")}
+    if "initial_charges" in columns:
+        arrays["initial_charges"] = columns.pop("initial_charges")
+    move_mask = columns.pop("move_mask", None)
+    results = {name: columns.pop(name) for name in list(columns) if name in all_properties}
+    results |= {key: info.pop(key) for key in list(info) if key in result_keys}
+    if "stress" in results and results["stress"].shape == (3, 3):
+        results["stress"] = results["stress"].take(_VOIGT)
+    atoms = atoms_from(arrays | columns, cell, pbc, info)
+    if move_mask is not None:
+        atoms.constraints = _constraints(~move_mask.astype(bool))
+    if results:
+        attach_results(atoms, results)
+    return atoms
+
+
+def _constraints(fixed: NDArray[np.bool_]) -> list[Any]:
+    if fixed.ndim == 1:
+        return [FixAtoms(mask=fixed)]
+    if fixed.shape[1] != 3:
+        raise ValueError
+    return [FixCartesian(index, mask=row) for index, row in enumerate(fixed)]
