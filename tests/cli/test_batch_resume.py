@@ -106,7 +106,7 @@ def test_sigterm_acts_as_ctrl_c_and_leaves_no_temporary_file(relax, started, tmp
 import tempfile, threading
 from freshet.io import file_thread, inputs
 from freshet.io.journal import Journal
-file_thread._BLOCK_WEIGHT = file_thread._BLOCKS_AHEAD = 1
+file_thread._BLOCK_WEIGHT = file_thread._BLOCKS_AHEAD = inputs._GROUP_ATOMS = 1
 read, close, parent = inputs.structures_in, file_thread.FileThread.close, {str(scratch)!r}
 def copying(path):
     with tempfile.TemporaryDirectory(dir=parent):
@@ -246,6 +246,7 @@ def while_reading(patch, action, frame):
 
     turns, honest = iter(range(10**6)), inputs._attempt
     patch.setattr(inputs, "_attempt", attempt)
+    patch.setattr(inputs, "_GROUP_ATOMS", 15)  # so that the change comes after some groups were given out
 
 
 def edit_and_set_the_date_back(path):

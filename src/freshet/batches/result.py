@@ -1,14 +1,13 @@
 """From a job's ending back to ASE's terms."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
+from typing import Any
 
 from ase import Atoms
-from ase.calculators.singlepoint import SinglePointCalculator
 
 from freshet.batches.task import Task
 from freshet.core.jobs import Ending, Values
-from freshet.structures.copies import bare_copy
+from freshet.structures.copies import attach_results
 from freshet.structures.input_values import set_labels_aside
 from freshet.structures.snapshot import cell_volume
 
@@ -40,17 +39,16 @@ def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
         atoms.arrays["positions"], atoms.cell.array[:] = ending.geometry
     if ending.values is None:
         return Result(atoms, None, False, ending.steps, ending.error)
-    atoms.calc = _calculator(atoms, ending.values)
+    attach_results(atoms, _results(atoms, ending.values))
     return Result(atoms, ending.values.energy, task is None or ending.converged, ending.steps, None)
 
 
-def _calculator(atoms: Atoms, values: Values) -> SinglePointCalculator:
+def _results(atoms: Atoms, values: Values) -> dict[str, Any]:
     volume = cell_volume(atoms.cell.array.tobytes())
-    return SinglePointCalculator(
-        SimpleNamespace(copy=lambda: bare_copy(atoms)),  # all that it asks of a structure is a copy to compare with
-        energy=values.energy,
-        free_energy=values.energy,
-        energies=values.energies,
-        forces=values.forces,
-        stress=None if volume is None else values.virial / volume,
-    )
+    return {
+        "energy": values.energy,
+        "free_energy": values.energy,
+        "energies": values.energies,
+        "forces": values.forces,
+        "stress": None if volume is None else values.virial / volume,
+    }

@@ -20,7 +20,10 @@ from freshet.io.structure_files import Reader, UnknownFormatError, file_format, 
 from freshet.io.vasp_reader import files_beside
 from freshet.io.xyz_reader import count_frames
 
+_Structure = Atoms | StructureError | None
+
 _NAMED_AT_MOST = 3
+_GROUP_ATOMS = 1000
 _REMEDY = "Put it back as it was and repeat the command, or add --overwrite to start again."
 # In seconds: the resolution of timestamps, on file systems with and without fractions of a second.
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
@@ -199,24 +202,37 @@ def _stable_stamp(path: Path) -> _Stamp | None:
     return stamp
 
 
-def _structures(file: _File, first_label: int, skipped: Container[int]) -> Iterator[Atoms | StructureError | None]:
+def _structures(file: _File, first_label: int, skipped: Container[int]) -> Iterator[_Structure]:
     """None for those that are skipped. Each is given out only if the file is still untouched after it was read."""
     path, stamp, given = Path(file.name), file.stamp, 0
     while True:
-        for read in itertools.islice(_readers(file), given, None):
-            structure = None if first_label + given in skipped else _attempt(read)
+        readers = enumerate(itertools.islice(_readers(file), given, None), first_label + given)
+        for group in _groups(None if label in skipped else _attempt(read) for label, read in readers):
             if _stamp(path) != stamp:
                 break
             if not given:  # the reader has now looked into them
                 _check_beside(file)
-            yield structure
-            given += 1
+            yield from group
+            given += len(group)
         else:
             if _stamp(path) == stamp:
                 return
         # It may have been only touched, or saved again as it was. Even so, what was read meanwhile is not trusted.
         stamp = _stable_stamp(path)
         _check_content(file)
+
+
+def _groups(structures: Iterator[_Structure]) -> Iterator[list[_Structure]]:
+    """Small structures share one look at the file's stamp, which is slow on a network's file system."""
+    group, atoms = [], 0
+    for structure in structures:
+        group.append(structure)
+        atoms += len(structure) if isinstance(structure, Atoms) else 1
+        if atoms >= _GROUP_ATOMS:
+            yield group
+            group, atoms = [], 0
+    if group:
+        yield group
 
 
 def _check_content(file: _File) -> None:
