@@ -36,7 +36,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's s
 def originals():
     """The stored files are small, and so are taken most often."""
     stored = [Parts(path.read_bytes()) for path in sorted(DATA.glob("stored_formats/*.freshet"))]
-    return stored * 10 + [Parts(serialise(make_graph(style))) for style in STYLES]
+    return stored * 10 + [Parts(serialise(make_graph(style))) for style in (*STYLES, "mixed")]
 
 
 def seeds(short, long):
@@ -74,7 +74,6 @@ def test_the_cores_loader_under_sanitizers(originals, tmp_path):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_mutants_through_the_calculator(originals, tmp_path, capsys):
     path, atoms, ran = tmp_path / "mutant.freshet", disordered((1, 1, 2)), 0
-    atoms.info = {"charge": 1, "spin": 2}
     for seed in (rounds := seeds(300, 3000)):
         path.write_bytes(mutant(originals, seed))
         capsys.readouterr()
@@ -83,6 +82,7 @@ def test_mutants_through_the_calculator(originals, tmp_path, capsys):
             continue
         with contextlib.suppress(FreshetError):
             calculator = FreshetCalculator(path, device="cpu", dtype=["float32", "float64"][seed % 5 == 0], threads=1)
+            atoms.info = {"charge": 1, "spin": 2} if calculator._potential.reads_state else {}
             assert np.isfinite(calculator.get_forces(atoms)).all()
             ran += 1
     assert ran > len(rounds) / 8
