@@ -1,5 +1,7 @@
 """The fast paths for extended XYZ give exactly what the general ones give: values, types, order and errors."""
 
+import decimal
+import math
 import pickle
 import random
 import warnings
@@ -10,7 +12,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io.extxyz import key_val_str_to_dict
 
-from freshet.io import xyz_comment, xyz_pairs, xyz_reader
+from freshet.io import xyz_comment, xyz_pairs, xyz_plain, xyz_reader
 from freshet.io.xyz_writer import frame_atoms, frame_text
 from freshet.structures.copies import atoms_from, attach_results
 
@@ -27,7 +29,7 @@ vel:R:3 momenta:R:3 stresses:R:6 energy:R:1 forces:I:3 move_mask:I:1"""
 ODD_COLUMNS = """pos:R:3 positions:R:3 numbers:I:1 symbols:S:1 Z:R:1 pos0:R:1 charges:R:1 initial_charges:R:3 x:R:0 :R:1
 move_mask:L:2 move_mask:R:1 move_mask:S:1 Masses:R:1 x:r:1 x:Q:1 forces:S:1 stress:R:9 masses:S:1"""
 ODD_WORDS = """nan -inf 1e999 1e-400 1_0 1d3 0x10 1,5 +.5 5. -0 007 1.0 2147483648 99999999999999999999 # #1 "1" [1]
-t TRUE True true null .T. si SI D X Xx OW 8 VEC1 \u0663 1j"""
+t TRUE True true null .T. si SI D X Xx OW 8 VEC1 \u0663 1j 1.0,2.0 [1.0 2.0] \0"""
 
 
 def described(value):
@@ -113,6 +115,24 @@ def test_frames_are_those_of_the_general_reader(monkeypatch, method):
     monkeypatch.setattr(xyz_comment, "parse_pairs", key_val_str_to_dict)
     for frame, found in zip(frames, fast, strict=True):
         assert found == outcome(read, frame, True), frame.lines
+
+
+def test_decimals_round_as_in_python():
+    """Among them are numbers halfway between two doubles, and those a hair to either side."""
+    rng, words = (
+        random.Random(3),
+        ["-0.0", "-0e0", "4.9e-324", "2.4e-324", "1e-400", "9" * 30, "1.7976931348623158e308"],
+    )
+    with decimal.localcontext() as context:
+        context.prec = 1200
+        for _ in range(500):
+            number = rng.gauss(0, 1) * 10.0 ** rng.choice([0, rng.randint(-320, 300)])
+            halfway = (decimal.Decimal(number) + decimal.Decimal(math.nextafter(number, 0))) / 2
+            words += [f"{each:e}" for each in (halfway, halfway.next_plus(), halfway.next_minus())]
+            words += [f"{number:.{rng.randint(1, 22)}{form}}" for form in "ef"]
+    assert isinstance(xyz_plain._floats(words), list)  # from the fast parser
+    for given in (words, ["-0", "1.0"], ["+1.0", ".5", "1e999"]):
+        assert list(map(float.hex, xyz_plain._floats(given))) == [float(word).hex() for word in given]
 
 
 def test_structures_share_nothing():

@@ -59,7 +59,7 @@ class Errors:
         self.keys.update(itertools.compress(keys, usable))
         self.unusable += len(keys) - int(usable.sum())
         if usable.any():
-            self._include(*values[:, np.repeat(usable, sizes)])
+            self._include(*values.compress(np.repeat(usable, sizes), axis=1))
 
     def _include(self, reference: NDArray[np.float64], ours: NDArray[np.float64]) -> None:
         errors = np.abs(ours - reference)
@@ -71,7 +71,7 @@ class Errors:
             # The worst point is always drawn.
             self.largest, ranks[errors.argmax()] = largest, -largest
         if (drawn := ranks <= self._last_rank).any():
-            self._points.append(np.array([ranks, reference, ours]).T[drawn])
+            self._points.append(np.array([ranks[drawn], reference[drawn], ours[drawn]]).T)
             self._held += len(self._points[-1])
         if self._held > 2 * _SAMPLE:
             self._thin()

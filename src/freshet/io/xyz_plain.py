@@ -1,9 +1,11 @@
 """A fast path for the XYZ frames that programs write. It gives what ASE's reader gives, or leaves the frame to it."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from ase import Atoms
 from ase.calculators.calculator import all_properties
 from ase.constraints import FixAtoms, FixCartesian
@@ -25,8 +27,8 @@ _SPECIAL = {
 
 
 class _Layout(NamedTuple):
-    kinds: dict[str, str]  # R, I, S or L, by ASE's name for the column
-    row: np.dtype[Any]
+    columns: list[tuple[str, str, int, int]]  # ASE's name, the type (R, I, S or L), the first word and the width
+    width: int  # the words in a row
     result_keys: frozenset[str]  # those of the comment that go to the calculator
 
 
@@ -36,9 +38,7 @@ def plain_atoms(info: dict[str, Any], rows: list[str]) -> Atoms | None:
     if not (rows and isinstance(properties, str) and (layout := _layout(properties))):
         return None
     try:
-        table = np.loadtxt(rows, layout.row, comments=None, ndmin=1)
-        arrays = {name: _column(table[name], name, kind) for name, kind in layout.kinds.items()}
-        return _assemble(dict(info), arrays, layout.result_keys)
+        return _assemble(dict(info), _read_columns(rows, layout), layout.result_keys)
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         return None
 
@@ -52,28 +52,54 @@ def _layout(properties: str) -> _Layout | None:
         columns = extxyz.parse_properties(properties)[0]
     except ValueError:
         return None
-    kinds, row = {}, []
+    found, start = {}, 0
     for (name, width), kind in zip(columns.values(), fields[1::3], strict=False):
         if not name or not width or _SPECIAL.get(name, (kind, width)) != (kind, width):
             return None
-        kinds[name] = kind
-        row.append((name, float if kind == "R" else object, (width,) if width > 1 else ()))
-    if ":".join(fields) != properties or 3 * len(kinds) != len(fields) or "species" not in columns:
+        found[name] = (name, kind, start, width)
+        start += width
+    if ":".join(fields) != properties or 3 * len(found) != len(fields) or "species" not in columns:
         return None
-    return _Layout(kinds, np.dtype(row), frozenset(extxyz.per_config_properties))
+    return _Layout(list(found.values()), start, frozenset(extxyz.per_config_properties))
 
 
-def _column(values: NDArray[Any], name: str, kind: str) -> NDArray[Any]:
+def _read_columns(rows: list[str], layout: _Layout) -> dict[str, NDArray[Any]]:
+    count, stride = len(rows), layout.width + 1
+    words = " \0 ".join([*rows, ""]).split()  # with a mark after each row, to show that all have the right width
+    if len(words) != count * stride or words[layout.width :: stride] != ["\0"] * count or "\0" in "".join(rows):
+        raise ValueError
+    arrays = {}
+    for name, kind, start, width in layout.columns:
+        if width == 1:
+            arrays[name] = _convert(words[start::stride], name, kind)
+        else:
+            own = [""] * (count * width)
+            for index in range(width):
+                own[index::width] = words[start + index :: stride]
+            arrays[name] = _convert(own, name, kind).reshape(count, width)
+    return arrays
+
+
+def _convert(words: list[str], name: str, kind: str) -> NDArray[Any]:
+    if kind == "R":
+        return np.fromiter(_floats(words), float, len(words))
     if name == "symbols":
-        return np.fromiter(map(atomic_numbers.__getitem__, values.tolist()), int, len(values))
+        return np.fromiter(map(atomic_numbers.__getitem__, words), int, len(words))
     if kind == "I":
-        integers = values.astype(int)
+        integers = np.array(list(map(int, words)), int)
         if (integers != (narrow := integers.astype(np.intc))).any():  # ASE reads 32 bits
             raise OverflowError
         return integers if name == "numbers" else narrow
-    if kind == "L":
-        return np.fromiter(map(_FLAGS.__getitem__, values.flat), bool).reshape(values.shape)
-    return values.copy()
+    return np.array(list(map(_FLAGS.__getitem__, words))) if kind == "L" else np.array(words, object)
+
+
+def _floats(words: list[str]) -> Iterable[float]:
+    """A JSON parser is several times as fast as `float`, and rounds alike. It reads -0 as an integer, with no sign."""
+    try:
+        numbers: list[float] = orjson.loads(f"[{','.join(words)}]")
+    except orjson.JSONDecodeError:
+        numbers = []
+    return numbers if list(map(type, numbers)) == [float] * len(words) else map(float, words)
 
 
 def _assemble(info: dict[str, Any], columns: dict[str, NDArray[Any]], result_keys: frozenset[str]) -> Atoms:
