@@ -20,7 +20,7 @@ def _with_ase(
     atoms = start.copy()
     atoms.calc = calculator
     run = {"fire": FIRE, "lbfgs": LBFGS}[optimizer](
-        FrechetCellFilter(atoms) if atoms.pbc.any() else atoms, logfile=None
+        FrechetCellFilter(atoms, mask=np.outer(atoms.pbc, atoms.pbc)) if atoms.pbc.any() else atoms, logfile=None
     )
     converged = run.run(fmax, _STEPS)
     return atoms.get_potential_energy(), run.nsteps, bool(converged)

@@ -162,6 +162,10 @@ void PairFreshet::load_model(const std::string& source) {
     freshet_model* model;
     if (freshet_model_load(content.data(), content.size(), &model) != FRESHET_OK) refuse(source, ": ", freshet_error());
     loaded.reset(model);
+    if (freshet_model_reads_state(model)) {
+      refuse(source, ": The model depends on the total charge and spin. State them with ",
+             "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
+    }
   });
   model_ = std::move(loaded);
   model_hash_ = hash;

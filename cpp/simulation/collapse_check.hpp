@@ -27,9 +27,14 @@ class CollapseCheck {
     const bool odd_energy = binding < kLowestBinding || binding > kHighestBinding;
     try {
       pair_ = closest_pair(numbers, positions_.data(), box_, odd_energy ? 1 : kSuspectRatio);
+      const auto started_below = [&](double ratio) {
+        return closest_pair(numbers, start.positions.data(), start.box, ratio).has_value();
+      };
       if (pair_ && (converged || odd_energy)) {
-        collapsed_ = pair_->ratio < kImpossibleRatio;
-      } else if (pair_ && closest_pair(numbers, start.positions.data(), start.box, pair_->ratio / kLeastApproach)) {
+        // Atoms that were given too close have a high energy while the model pushes them apart.
+        const bool is_leaving = !converged && binding > 0 && started_below(pair_->ratio);
+        collapsed_ = !is_leaving && (pair_->ratio < kImpossibleRatio || std::abs(binding) > kImpossibleBinding);
+      } else if (pair_ && started_below(pair_->ratio / kLeastApproach)) {
         pair_.reset();  // the steps ran out on atoms that were as close from the start
       }
     } catch (const Crowding&) {
@@ -87,7 +92,8 @@ class CollapseCheck {
   static constexpr double kLeastApproach = 0.85;
   static constexpr double kFirstScale = 1.02, kExpansion = 1.06, kLeastLastScale = 1.3;
   // In eV for each atom.
-  static constexpr double kLowestBinding = -12, kHighestBinding = 2, kLeastRise = 1e-3, kLeastFall = 0.5;
+  static constexpr double kLowestBinding = -12, kHighestBinding = 2, kImpossibleBinding = 1000, kLeastRise = 1e-3,
+                          kLeastFall = 0.5;
 
   void follow(Path path) {
     path_ = path;

@@ -26,6 +26,7 @@ from freshet.batches.stream import make_runner, stream
 from freshet.cli import main
 from freshet.core.devices import EngineSettings
 from freshet.models.loading import load_model
+from freshet.models.potential import PotentialChoice
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +90,7 @@ def test_the_model_is_sent_only_until_a_worker_has_it(relax):
 def test_work_in_flight_is_bounded(small_model):
     labels = iter(range(1000))
     with ThreadPoolExecutor(2) as executor:
-        model = load_model(small_model)
+        model = PotentialChoice(small_model).load()
         runner = make_runner(model, EngineSettings(**EXACT), None, executor)
         results = stream(zip(labels, itertools.repeat(water())), None, runner, model)
         assert len(list(itertools.islice(results, 10))) == 10
@@ -167,8 +168,8 @@ def test_claims_spread_over_the_gpus_and_end_with_their_owner(tmp_path, monkeypa
 
 @pytest.mark.parametrize("workers", [2, 4])
 def test_each_gpu_gets_one_engine(relax, tmp_path, monkeypatch, workers):
-    def on_the_cpu(model, settings):
-        devices.append(settings.device)
+    def on_the_cpu(model, settings, first_gpu):
+        devices.append(first_gpu)
         return make_engine(model, EngineSettings(**EXACT))
 
     devices, make_engine = [], worker.make_engine
@@ -181,9 +182,9 @@ def test_each_gpu_gets_one_engine(relax, tmp_path, monkeypatch, workers):
     def together(order, content):
         if next(turns) < workers:
             everyone.wait()
-        return run_chunk(order, content or load_model(relax.keywords["model"]).content)
+        return run_chunk(order, content or (load_model(relax.keywords["model"]).content,))
 
     monkeypatch.setattr(worker, "run_chunk", together)
     with ThreadPoolExecutor(workers) as executor:
         relax(numbered(20), device="auto", executor=executor)
-    assert sorted(devices) == ["cuda:0", "cuda:1"]
+    assert sorted(devices) == [0, 1]

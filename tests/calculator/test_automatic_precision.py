@@ -18,9 +18,9 @@ def precisions(monkeypatch):
     """Of each call that reaches the core."""
     calls, compute = [], _core.Engine.compute
 
-    def noted(engine, *arrays, virials=False):
+    def noted(engine, *arrays, virials=False, **options):
         calls.append(64 if "float64" in engine.description else 32)
-        return compute(engine, *arrays, virials=virials)
+        return compute(engine, *arrays, virials=virials, **options)
 
     monkeypatch.setattr(_core.Engine, "compute", noted)
     return calls
@@ -135,10 +135,10 @@ def test_a_choice_is_obeyed(small_model, precisions, options, bits):
 def test_a_structure_that_fits_only_in_float32_still_runs(small_model, monkeypatch):
     compute = _core.Engine.compute
 
-    def limited(engine, *arrays, virials=False):
+    def limited(engine, *arrays, virials=False, **options):
         if "float64" in engine.description:
             raise MemoryError("Out of memory.")
-        return compute(engine, *arrays, virials=virials)
+        return compute(engine, *arrays, virials=virials, **options)
 
     atoms, calculator = perovskite(), FreshetCalculator(small_model, "cpu")
     forces = calculator.get_forces(atoms)

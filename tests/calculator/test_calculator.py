@@ -31,9 +31,9 @@ def core_calls(monkeypatch):
     """For each call that reaches the core, whether it asked for per-atom virials."""
     calls, compute = [], _core.Engine.compute
 
-    def counted(engine, *arrays, virials=False):
+    def counted(engine, *arrays, virials=False, **options):
         calls.append(virials)
-        return compute(engine, *arrays, virials=virials)
+        return compute(engine, *arrays, virials=virials, **options)
 
     monkeypatch.setattr(_core.Engine, "compute", counted)
     return calls

@@ -104,7 +104,7 @@ def test_signal_handlers_run_inside_a_long_call(small_model, device):
         import signal, sys
         from calculator_helpers import exact, perovskite
         from freshet.structures.snapshot import Snapshot
-        engine = exact(sys.argv[1], sys.argv[2], threads=1)._engines(None, True)[0]
+        engine = exact(sys.argv[1], sys.argv[2], threads=1)._engines(True)[0]
         arrays = Snapshot.of(perovskite((36, 36, 36))).arrays()
         handled = []
         def handle(number, frame):

@@ -153,7 +153,7 @@ def test_fire_follows_ase_step_for_step(small_model, device, constrained, cell):
     moving = (
         atoms if cell is None else FrechetCellFilter(atoms, cell.get("mask"), scalar_pressure=cell.get("pressure", 0))
     )
-    engine = FreshetCalculator(small_model, device, "float64", threads=1)._engines(None, True)[0]
+    engine = FreshetCalculator(small_model, device, "float64", threads=1)._engines(True)[0]
     each = {"relax_cell": cell is not None, "fixed": fixed}
     for steps, _ in enumerate(FIRE(moving, logfile=None).irun(fmax=1e-9, steps=40)):
         if steps in (1, 2, 10, 40):

@@ -114,7 +114,7 @@ def test_threads_follow_the_argument_then_the_variable_then_the_mask(small_model
         import os, sys
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])
         from freshet import FreshetCalculator
-        print(FreshetCalculator(sys.argv[1], device="cpu", threads={argument})._engines(None, False)[0].threads)
+        print(FreshetCalculator(sys.argv[1], device="cpu", threads={argument})._engines(False)[0].threads)
     """
     assert run_python(code, small_model, OMP_NUM_THREADS=variable) == str(expected)
 

@@ -83,8 +83,7 @@ def test_a_file_replaced_under_its_name_is_read_again(deck, synthetic_models):
 def test_a_model_that_reads_the_charge_is_refused_until_it_is_fixed(deck):
     deck.model = write_charged_model(deck.folder / "charged.freshet", spin=False)
     deck.start(crystal())
-    deck.add("run 0")
-    deck.launch(ranks=1).assert_one_error(r"total charge and spin.*freshet convert MODEL --charge Q")
+    deck.launch(ranks=2).assert_one_error(r"total charge and spin.*freshet convert MODEL --charge Q")
 
 
 def test_a_model_with_its_charge_fixed(deck):

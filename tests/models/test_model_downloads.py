@@ -16,8 +16,10 @@ import threading
 import time
 import zipfile
 from base64 import b64encode
+from pathlib import Path
 
 import pytest
+from calculator_helpers import environment_with
 from fake_archives import archive_of, pickled
 from folders import SUPPORT
 from upstream import environments
@@ -266,7 +268,7 @@ def test_a_killed_download_goes_on_the_next_time(publisher):
     killed, path = threading.Event(), cache_path(find("unpinned"))
     publisher.goes_on = lambda: killed.wait(60)
     code = f"from test_model_downloads import *; named_models.MODELS = toy_models({publisher.url!r}); fetch('unpinned')"
-    with subprocess.Popen([sys.executable, "-c", code], cwd=SUPPORT) as process:
+    with subprocess.Popen([sys.executable, "-c", code], env=environment_with(), cwd=Path(__file__).parent) as process:
         while process.poll() is None and not any(file.stat().st_size for file in path.parent.glob(".*.partial")):
             time.sleep(0.02)
         process.kill()

@@ -13,9 +13,10 @@ import sys
 import tarfile
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
-from folders import SUPPORT
+from calculator_helpers import environment_with
 
 from freshet.errors import ModelError
 from freshet.models import named_models
@@ -113,7 +114,13 @@ def index(monkeypatch, tmp_path):
 
 def start_fetching():
     code = "from test_named_models import *; named_models.MODELS = MODELS; print(fetch('toy-a'))"
-    return subprocess.Popen([sys.executable, "-c", code], cwd=SUPPORT, stdout=subprocess.PIPE, start_new_session=True)
+    return subprocess.Popen(
+        [sys.executable, "-c", code],
+        env=environment_with(),
+        cwd=Path(__file__).parent,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
 
 
 def cached_files():

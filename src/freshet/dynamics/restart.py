@@ -1,4 +1,4 @@
-"""The restart file. Later releases must read this format, which docs/guide/md.md describes."""
+"""The restart file. Later releases must read this format, which docs/internals/stored-files.md describes."""
 
 import dataclasses
 import json

@@ -94,7 +94,8 @@ def refuse_unread_state(atoms: Atoms, states: States | None) -> None:
         for key in _stated_otherwise(atoms, (name, *_OTHER_KEYS[name]), default):
             raise _unread(name, f"{key} = {atoms.info[key]}", f"delete atoms.info[{key!r}], or that key in the file")
         # Partial charges may miss zero by a little. Magnetic moments are only a first guess for DFT, and don't count.
-        if name == "charge" and abs(total := np.sum(atoms.arrays.get("initial_charges", 0))) > 0.5:
+        charges = atoms.arrays.get("initial_charges") if name == "charge" else None
+        if charges is not None and abs(total := charges.sum()) > 0.5:
             remedy = "call atoms.set_initial_charges(None), or remove them from the file"
             raise _unread(name, f"initial charges that add up to {total:.3g}", remedy)
 
