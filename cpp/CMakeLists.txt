@@ -24,11 +24,15 @@ add_library(freshet_core SHARED
   neighbours/box.cpp
   neighbours/geometry.cpp
   neighbours/host_list.cpp
+  plan/folded_layer.cpp
   plan/kernel_weights.cpp
   plan/kernels.cpp
+  plan/low_rank_fit.cpp
+  plan/low_rank_store.cpp
   plan/memory_plan.cpp
   plan/passes.cpp
   plan/plan_text.cpp
+  plan/principal_axes.cpp
   plan/program.cpp
   plan/radial_functions.cpp
   plan/schedule.cpp
@@ -48,6 +52,11 @@ add_library(freshet_core SHARED
   backends/cpu/instruction_sets.cpp
   backends/gpu/runtime/backend.cpp
   backends/gpu/codegen/compiler.cpp
+  backends/gpu/codegen/convolution_source.cpp
+  backends/gpu/codegen/edge_product.cpp
+  backends/gpu/codegen/expressions.cpp
+  backends/gpu/codegen/tiled_jobs.cpp
+  backends/gpu/runtime/device_convolutions.cpp
   backends/gpu/runtime/driver.cpp
   backends/gpu/codegen/emitter.cpp
   backends/gpu/runtime/launcher.cpp

@@ -1,7 +1,7 @@
 #include "api/guarded.hpp"
 #include "backends/cpu/instruction_sets.hpp"
 #include "backends/gpu/codegen/compiler.hpp"
-#include "backends/gpu/codegen/emitter.hpp"
+#include "backends/gpu/codegen/convolution_source.hpp"
 #include "backends/gpu/runtime/driver.hpp"
 #include "engine/engine.hpp"
 #include "freshet.h"
@@ -191,6 +191,10 @@ freshet_status freshet_compile_kernels(const freshet_model* model, const freshet
   return guarded([&] {
     const freshet::cuda::Variant variant(*options, architecture);
     const freshet::Program program = freshet::lower(*model->model, freshet::cuda::machine(variant));
-    *size = freshet::cuda::compile(freshet::cuda::emit(program, variant), architecture, *options).size();
+    std::vector<std::string> sources = freshet::cuda::all_convolution_sources(program, variant);
+    sources.push_back(freshet::cuda::emit(program, variant));
+    *size = 0;
+    for (const std::string& binary : freshet::cuda::Compiler(architecture, *options).compile(sources))
+      *size += binary.size();
   });
 }

@@ -28,6 +28,12 @@ struct Moments {
     return (bit < 64 ? Low : High) >> bit % 64 & 1;
   }
 
+  FRESHET_INLINE static constexpr int needed_count() {
+    int count = 0;
+    for (int m = 0; m < kSize; ++m) count += needed(m / Harmonics, m % Harmonics);
+    return count;
+  }
+
   template <class V, class T>
   FRESHET_INLINE static void add(V* moments, V weight, const V* feature, const T* harmonic) {
     FRESHET_UNROLL

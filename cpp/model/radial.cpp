@@ -87,7 +87,21 @@ Jet bessel_functions(const Tensor& frequencies, Sloped<double> t) {
 
 void add_product(Jet& result, const Jet& jet, const double* matrix) {
   const size_t outputs = result.value.size();
-  for (size_t i = 0; i < jet.value.size(); ++i) {
+  size_t i = 0;
+  // Fitting spends its time here. Four rows at a time save reading and writing the sums.
+  for (; i + 4 <= jet.value.size(); i += 4) {
+    const double *a = matrix + i * outputs, *b = a + outputs, *c = b + outputs, *d = c + outputs;
+    const double v[] = {jet.value[i], jet.value[i + 1], jet.value[i + 2], jet.value[i + 3]};
+    const double s[] = {jet.slope[i], jet.slope[i + 1], jet.slope[i + 2], jet.slope[i + 3]};
+    double* __restrict values = result.value.data();
+    double* __restrict slopes = result.slope.data();
+    for (size_t o = 0; o < outputs; ++o) {
+      const double m[] = {a[o], b[o], c[o], d[o]};
+      values[o] = values[o] + v[0] * m[0] + v[1] * m[1] + v[2] * m[2] + v[3] * m[3];
+      slopes[o] = slopes[o] + s[0] * m[0] + s[1] * m[1] + s[2] * m[2] + s[3] * m[3];
+    }
+  }
+  for (; i < jet.value.size(); ++i) {
     const double* row = matrix + i * outputs;
     const double value = jet.value[i], slope = jet.slope[i];
     for (size_t o = 0; o < outputs; ++o) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "plan/folded_layer.hpp"
 #include "plan/kernels.hpp"
 #include "plan/weight_tiles.hpp"
 
@@ -312,6 +313,7 @@ Blocks padded(Blocks blocks, int panel) {
 Program lower(const Model& model, const Machine& machine) {
   Program program = Lowering(model, machine).run();
   mark_accumulation(program);
+  make_room_for_fold(program);
   return program;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/principal_axes.hpp"
 #include "support/host_memory.hpp"
 
 namespace freshet {
@@ -76,11 +77,10 @@ struct PairColumns {
 Tensor times_transpose(const Tensor& matrix) {
   const int rows = matrix.shape[0], columns = matrix.shape[1];
   Tensor result{{rows, rows}, std::vector<double>(size_t(rows) * rows)};
-  std::vector<double> column(rows);
-  for (int c = 0; c < columns; ++c) {
-    for (int i = 0; i < rows; ++i) column[i] = matrix.slice(i)[c];
-    for (int i = 0; i < rows; ++i) {
-      for (int j = 0; j < rows; ++j) result.values[size_t(i) * rows + j] += column[i] * column[j];
+  for (int i = 0; i < rows; ++i) {
+    for (int j = 0; j <= i; ++j) {
+      result.values[size_t(i) * rows + j] = result.values[size_t(j) * rows + i] =
+          dot(matrix.slice(i), matrix.slice(j), columns);
     }
   }
   return result;
@@ -119,10 +119,20 @@ RadialPair RadialFunctions::pair_of(int receiver, int sender) const {
   return std::visit([&](const auto* network) { return radial_pair(*network, receiver, sender); }, network_);
 }
 
-Spline RadialFunctions::fit(const RadialPair& pair, bool float64, const std::function<void()>& poll) const {
+void RadialFunctions::divide_columns(const std::vector<double>& divisors) {
+  for (size_t i = 0; i < layer_.values.size(); ++i) layer_.values[i] /= divisors[i % divisors.size()];
+  metric_ = times_transpose(layer_);
+}
+
+bool RadialFunctions::varies_with_length_only() const {
+  const auto* radial = std::get_if<const Radial*>(&network_);
+  return radial && !(*radial)->pair_network && (*radial)->transform &&
+         (*radial)->transform->kind == PairTransform::Kind::agnesi;
+}
+
+Curve RadialFunctions::curve(const RadialPair& pair, bool float64, const Poll& poll) const {
   constexpr int kPointsBetweenPolls = 64;
-  int points = 0;
-  const auto at = [&](double r) {
+  const auto at = [this, pair, &poll, points = 0](double r) mutable {
     if (points++ % kPointsBetweenPolls == 0) poll();
     return hidden_(pair, r);
   };
@@ -134,6 +144,12 @@ Spline RadialFunctions::fit(const RadialPair& pair, bool float64, const std::fun
   if (!is_pair_basis || float64) {
     curve.joints = std::visit([&](const auto* network) { return joints_of(*network, pair); }, network_);
   }
+  return curve;
+}
+
+Spline RadialFunctions::fit(const RadialPair& pair, bool float64, const Poll& poll, double strictness) const {
+  Curve curve = this->curve(pair, float64, poll);
+  curve.strictness *= strictness;
   Spline spline = fit_spline(curve, float64);
   if (curve.end < cutoff_) continue_with_zeros(spline, cutoff_);
   return spline;

@@ -6,6 +6,9 @@
 
 namespace freshet {
 
+// Is called often during a fit, and may throw.
+using Poll = std::function<void()>;
+
 // The columns are hidden(pair, r) * layer. Only the hidden functions are fitted, as they are far fewer.
 class RadialFunctions {
  public:
@@ -21,8 +24,14 @@ class RadialFunctions {
 
   // Takes indices into the model's elements.
   RadialPair pair_of(int receiver, int sender) const;
-  // Depends on nothing but the pair and the precision. It calls `poll` often, which may throw.
-  Spline fit(const RadialPair& pair, bool float64, const std::function<void()>& poll) const;
+  // Whether pairs differ only in an Agnesi length, on which the functions depend smoothly.
+  bool varies_with_length_only() const;
+  const Tensor& layer() const { return layer_; }
+  void divide_columns(const std::vector<double>& divisors);
+  // The hidden functions. It refers to `poll`.
+  Curve curve(const RadialPair& pair, bool float64, const Poll& poll) const;
+  // Depends on nothing but the pair, the precision and what divides its tolerance.
+  Spline fit(const RadialPair& pair, bool float64, const Poll& poll, double strictness = 1) const;
   // The spline's rows of the table, as [group][row][column].
   template <class T>
   std::vector<T> rows_of(const Spline& spline) const;

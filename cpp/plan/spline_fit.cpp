@@ -11,8 +11,6 @@ namespace freshet {
 namespace {
 
 constexpr int kDegree = kSplineOrder - 1;
-// The largest error of the slope, as a share of the largest slope at this or a greater distance.
-constexpr double kTolerance32 = 1e-5, kTolerance64 = 1e-9;
 constexpr int kMaxIntervals = 20'000, kMaxRounds = 12, kRoundsThatMayCoarsen = 3;
 
 // The bounds of the intervals in each smooth piece of the curve.
@@ -79,9 +77,7 @@ double size_of(const Jet& jet, const Tensor& metric, double length) {
 
 // For each interval, the error as a share of the curve's size. Errors peak near the points that are tried.
 Mesh measure_errors(const Curve& curve, const Spline& spline, const Mesh& mesh) {
-  // Far out the curve fades, and it is the size where atoms bond that counts.
-  double size = 1e-300;
-  for (int i = 0; i < 8; ++i) size = std::max(size, size_of(curve.at(curve.end * (8 + i) / 16), curve.metric, 1));
+  double size = size_where_atoms_bond(curve);
   Mesh errors(mesh.size());
   for (int piece = int(mesh.size()) - 1; piece >= 0; --piece) {
     const std::vector<double>& bounds = mesh[piece];
@@ -99,7 +95,7 @@ Mesh measure_errors(const Curve& curve, const Spline& spline, const Mesh& mesh) 
             jet.slope[f] -= point.slope[k] * row[f];
           }
         }
-        const double error = size_of(jet, curve.metric, 0.05) / size;
+        const double error = size_of(jet, curve.metric, kErrorLength) / size;
         errors[piece][interval] = std::max(errors[piece][interval], std::isfinite(error) ? error : 1.0);
       }
     }
@@ -131,6 +127,12 @@ std::vector<double> respace(const std::vector<double>& bounds, const std::vector
 }
 
 }  // namespace
+
+double size_where_atoms_bond(const Curve& curve) {
+  double size = 1e-300;
+  for (int i = 0; i < 8; ++i) size = std::max(size, size_of(curve.at(curve.end * (8 + i) / 16), curve.metric, 1));
+  return size;
+}
 
 Spline fit_spline(const Curve& curve, bool float64) {
   const double tolerance = (float64 ? kTolerance64 : kTolerance32) / curve.strictness;

@@ -6,6 +6,11 @@
 
 namespace freshet {
 
+// The largest error of the slope, as a share of the largest slope at this or a greater distance.
+constexpr double kTolerance32 = 1e-5, kTolerance64 = 1e-9;
+// An error of the value counts as that of a slope over this length.
+constexpr double kErrorLength = 0.05;
+
 // Functions of the distance, of which only the product with a matrix is used.
 struct Curve {
   std::function<Jet(double)> at;
@@ -19,6 +24,9 @@ struct Spline {
   std::vector<double> knots;
   Tensor rows;  // [row, function]
 };
+
+// Far out the curve fades, and errors there are measured against this.
+double size_where_atoms_bond(const Curve& curve);
 
 // Places knots until the measured error is small enough for this precision, and refuses the model if it can't.
 Spline fit_spline(const Curve& curve, bool float64);

@@ -17,6 +17,23 @@ constexpr double kKeptShare = 0.25;
 
 }  // namespace
 
+void run_fits(int count, ThreadPool& pool, const Interrupt& interrupt,
+              const std::function<void(int, const Poll&)>& fit) {
+  std::atomic<bool> stopped{false};
+  pool.run(count, {}, [&](int index, int worker) {
+    fit(index, [&] {
+      if (stopped) fail(FRESHET_INTERRUPTED, "The computation was interrupted.");
+      try {
+        // Only the caller's thread may ask the caller.
+        if (worker == 0) interrupt.poll();
+      } catch (const Error&) {
+        stopped = true;
+        throw;
+      }
+    });
+  });
+}
+
 template <class T>
 TableStore<T>::TableStore(RadialFunctions functions, int elements, WeightMemory& memory)
     : functions_(std::move(functions)),
@@ -36,7 +53,10 @@ void TableStore<T>::cover(const std::vector<ElementPairPlace>& pairs, const Tabl
   const int total = int(missing.size()), round = std::max(kFewestInRound, kInRoundPerThread * pool.size());
   for (int first = 0; first < total; first += round) {
     const int count = std::min(round, total - first), later = total - first - count;
-    const std::vector<Spline> splines = fit(&missing[first], count, pool, interrupt);
+    std::vector<Spline> splines(count);
+    run_fits(count, pool, interrupt, [&](int i, const Poll& poll) {
+      splines[i] = functions_.fit(missing[first + i]->pair, sizeof(T) == 8, poll);
+    });
     size_t rows = 0;
     for (const Spline& spline : splines) rows += spline.knots.size();
     // The later pairs will have about as many rows as these.
@@ -74,27 +94,6 @@ auto TableStore<T>::mark_needed(const std::vector<ElementPairPlace>& pairs) -> s
     if (fit->places() == 0) missing.push_back(fit);
   }
   return missing;
-}
-
-template <class T>
-std::vector<Spline> TableStore<T>::fit(Fit* const* fits, int count, ThreadPool& pool,
-                                       const Interrupt& interrupt) const {
-  // One fit can take seconds, so all threads stop in the middle of theirs. Only the caller's may ask the caller.
-  std::atomic<bool> stopped{false};
-  const auto poll = [&](int worker) {
-    if (stopped) fail(FRESHET_INTERRUPTED, "The computation was interrupted.");
-    try {
-      if (worker == 0) interrupt.poll();
-    } catch (const Error&) {
-      stopped = true;
-      throw;
-    }
-  };
-  std::vector<Spline> splines(count);
-  pool.run(count, {}, [&](int i, int worker) {
-    splines[i] = functions_.fit(fits[i]->pair, sizeof(T) == 8, [&] { poll(worker); });
-  });
-  return splines;
 }
 
 template <class T>

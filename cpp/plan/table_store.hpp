@@ -19,6 +19,11 @@ struct TableRoom {
   size_t row_bytes;                   // of all the program's tables together
 };
 
+// Calls fit(index, poll) for each index below `count`. One fit can take seconds, so an interrupt stops all threads in
+// the middle of theirs.
+void run_fits(int count, ThreadPool& pool, const Interrupt& interrupt,
+              const std::function<void(int, const Poll&)>& fit);
+
 // One radial table. A pair of elements is fitted when it first meets, and its rows are appended. Pairs with equal
 // functions share their rows. After any exception, cover() may be called again.
 template <class T>
@@ -52,7 +57,6 @@ class TableStore {
   };
 
   std::vector<Fit*> mark_needed(const std::vector<ElementPairPlace>& pairs);
-  std::vector<Spline> fit(Fit* const* fits, int count, ThreadPool& pool, const Interrupt& interrupt) const;
   void make_room(size_t coming_rows, const TableRoom& room);
   void move(size_t capacity, bool keep_all);
   void append(Fit& fit, const Spline& spline, const std::vector<T>& rows);

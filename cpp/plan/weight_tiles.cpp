@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "support/float16.hpp"
 #include "support/tuning.hpp"
 
 namespace freshet {
@@ -21,24 +22,6 @@ float scale_for(double largest) {
 }
 
 double inverse(double scale) { return scale == 0 ? 0 : 1 / scale; }
-
-// Returns the bits of the nearest float16, and takes its value off `rest`, which must be in its range.
-uint16_t take_float16(double& rest) {
-  float magnitude = float(std::abs(rest));
-  uint32_t bits;
-  if (magnitude < 0x1p-14f) {
-    bits = uint32_t(magnitude * 0x1p24f + 0.5f);
-    magnitude = bits * 0x1p-24f;
-  } else {
-    std::memcpy(&bits, &magnitude, sizeof bits);
-    bits = (bits + 0x1000) & ~0x1FFFu;
-    std::memcpy(&magnitude, &bits, sizeof bits);
-    bits = (bits >> 13) - ((127 - 15) << 10);
-  }
-  const uint16_t sign = std::signbit(rest) << 15;
-  rest -= std::copysign(magnitude, rest);
-  return uint16_t(sign | bits);
-}
 
 // Where tensor cores expect a row or column that a fragment numbers `i`. See axis_row() in blocks/split_products.hpp.
 int permuted(int i) { return i / 16 * 16 + i % 4 / 2 * 8 + i % 16 / 4 * 2 + i % 2; }

@@ -33,7 +33,13 @@ void Weights<T>::prepare(const Composition& composition, std::function<size_t()>
     find_pairs(composition);
     TableRoom room{std::move(available), 0};
     for (const TableStore<T>& table : tables_) room.row_bytes += table.row_bytes();
-    for (TableStore<T>& table : tables_) table.cover(pairs_, room, pool, interrupt);
+    choose_plans(composition, room, pool, interrupt);
+    std::vector<bool> is_read(tables_.size());
+    for (const Entry& entry : entries_) {
+      if (entry.table >= 0 && entry.plan == ConvolutionPlan::splines) is_read[entry.table] = true;
+    }
+    const std::vector<ElementPairPlace> none;
+    for (size_t t = 0; t < tables_.size(); ++t) tables_[t].cover(is_read[t] ? pairs_ : none, room, pool, interrupt);
   } catch (const std::bad_alloc&) {
     // An array that moves is held twice for a moment, so a fresh start may fit where this did not.
     clear();
@@ -43,6 +49,35 @@ void Weights<T>::prepare(const Composition& composition, std::function<size_t()>
   for (int row = 0; row < composition.rows; ++row) {
     slot_of_row_[row] = slot_of_element_[composition.elements[composition.species[row]]];
   }
+}
+
+template <class T>
+void Weights<T>::choose_plans(const Composition& composition, const TableRoom& room, ThreadPool& pool,
+                              const Interrupt& interrupt) {
+  is_folded_ = false;
+  for (Entry& entry : entries_) entry.plan = ConvolutionPlan::splines;
+  if (composition.owned > most_atoms_with_shortcuts_) return;
+  is_folded_ = fold_ && fold_->prepare(composition.elements, slot_of_element_, composition.owned, pool, interrupt);
+  if (is_folded_) entries_[fold_->site().convolution].plan = ConvolutionPlan::folded;
+  for (const auto& [kernel, use] : shortcuts_.low_rank) {
+    Entry& entry = entries_[kernel];
+    if (entry.plan == ConvolutionPlan::folded) continue;
+    if (!entry.low_rank) {
+      RadialFunctions functions(*program_.model, std::get<Convolution>(program_.kernels[kernel]));
+      entry.low_rank = std::make_unique<LowRankStore>(std::move(functions), use, *program_.model, memory_);
+    }
+    if (!entry.low_rank->cover(pairs_, most_senders_, room, pool, interrupt)) continue;
+    if (entry.low_rank->pays() || composition.owned < shortcuts_.few_atoms) entry.plan = ConvolutionPlan::low_rank;
+  }
+}
+
+template <class T>
+bool Weights<T>::give_up_shortcuts(int atoms) {
+  const size_t before = bytes().needed;
+  most_atoms_with_shortcuts_ = std::min(most_atoms_with_shortcuts_, atoms / 2);
+  for (Entry& entry : entries_) entry.low_rank.reset();
+  if (fold_) fold_->clear();
+  return bytes().needed < before;
 }
 
 template <class T>
@@ -58,7 +93,9 @@ void Weights<T>::trim() {
 template <class T>
 WeightBytes Weights<T>::bytes() const {
   WeightBytes sum;
-  for (const Entry& entry : entries_) sum.needed += entry.weights.bytes();
+  for (const Entry& entry : entries_)
+    sum.needed += entry.weights.bytes() + (entry.low_rank ? entry.low_rank->bytes() : 0);
+  if (fold_) sum.needed += fold_->bytes();
   for (const TableStore<T>& table : tables_) {
     sum.needed += table.bytes().needed;
     sum.spare += table.bytes().spare;
@@ -68,6 +105,8 @@ WeightBytes Weights<T>::bytes() const {
 
 template <class T>
 void Weights<T>::clear() {
+  is_folded_ = false;
+  if (fold_) fold_->clear();
   entries_.clear();
   tables_.clear();
   element_of_slot_.clear();
@@ -103,6 +142,9 @@ void Weights<T>::start() {
       entry.first_column = next_column;
       next_column += columns;
     }
+  }
+  if (const auto site = find_fold_site(program_); site && shortcuts_.fold && !fold_) {
+    fold_.emplace(program_, *site, *shortcuts_.fold, memory_);
   }
   slot_of_element_.assign(elements, -1);
 }
@@ -149,6 +191,8 @@ void Weights<T>::find_pairs(const Composition& composition) {
   std::vector<SpeciesSet> in_structure(composition.structures), senders(elements.size());
   for (size_t point = 0; point < species.size(); ++point) in_structure[structure_of[point]].set(species[point]);
   for (int atom = 0; atom < composition.owned; ++atom) senders[species[atom]] |= in_structure[structure_of[atom]];
+  most_senders_ = 0;
+  for (const SpeciesSet& present : in_structure) most_senders_ = std::max(most_senders_, int(present.count()));
   pairs_.clear();
   for (size_t a = 0; a < elements.size(); ++a) {
     for (size_t b = 0; b < elements.size(); ++b) {

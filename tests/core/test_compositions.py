@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import synthetic
-from backends import EACH_DEVICE, ONE_OF_EACH, REFERENCE, assert_same, compute, disordered, load
+from backends import EACH_DEVICE, ONE_OF_EACH, REFERENCE, assert_repeats, assert_same, compute, disordered, load
 from folders import ROOT, SUPPORT
 from test_batch_core import run
 from test_c_api import PACKAGE
@@ -65,8 +65,8 @@ def assert_forces(actual, expected, backend):
 
 
 def memory_for(backend, style, structures):
-    """Beyond what an engine holds for as many atoms of one element."""
-    engines = [backend.engine(model_of(style)) for _ in range(2)]
+    """With splines, beyond what an engine holds for as many atoms of one element."""
+    engines = [backend.engine(model_of(style), deterministic=True) for _ in range(2)]
     run(engines[0], structures)
     run(engines[1], [alloy(1) for _ in structures])
     return engines[0].memory - engines[1].memory
@@ -105,10 +105,18 @@ def test_repeated_calls_follow_the_weights_when_they_move(backend):
 @on_fast_devices
 @with_tables_for_pairs
 def test_a_second_time_round_adds_and_drops_nothing(backend, style):
-    engine, structures = backend.engine(model_of(style)), alloys(12)
+    engine, structures = backend.engine(model_of(style), deterministic=True), alloys(12)
     first = [compute(engine, atoms) and engine.memory for atoms in structures]
     assert first == sorted(first)
     assert {compute(engine, atoms) and engine.memory for atoms in structures} == {first[-1]}
+
+
+@on_fast_devices
+def test_the_other_plans_settle_too(backend):
+    """The first few sets of elements get a folded layer, and have their splines made when they come again."""
+    engine, structures = backend.engine(model_of("contract")), alloys(12, size=2)
+    rounds = [[compute(engine, atoms) and engine.memory for atoms in structures] for _ in range(3)]
+    assert set(rounds[2]) == {rounds[1][-1]}
 
 
 @on_fast_devices
@@ -180,7 +188,7 @@ def test_kept_tables_give_way_to_a_structure_that_only_just_fits(backend):
     engine = backend.engine(model_of(128), megabytes=megabytes)
     for earlier in [*alloys(8), alloy(8, 3, 5)]:
         compute(engine, earlier)
-    assert_same(compute(engine, atoms), compute(backend.engine(model_of(128)), atoms), backend.tolerance)
+    assert_repeats(compute(engine, atoms), compute(REFERENCE.engine(model_of(128)), alloy(3, 8)), backend.tolerance)
     assert engine.memory <= megabytes * 1e6
 
 

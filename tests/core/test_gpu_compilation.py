@@ -37,10 +37,12 @@ def test_the_deterministic_kernels_compile(float64):
 
 def test_the_cache_serves_models_of_one_shape_and_mends_damage(tmp_path):
     size = compile_kernels(tiny_model(), kernel_cache=str(tmp_path))
-    (entry,) = tmp_path.iterdir()
+    entries = list(tmp_path.iterdir())
+    entry = entries[0]
     content, identity = entry.read_bytes(), entry.stat().st_ino
     assert compile_kernels(tiny_model(seed=1), kernel_cache=str(tmp_path)) == size
     assert entry.stat().st_ino == identity
+    assert len(list(tmp_path.iterdir())) == len(entries)
 
     for damaged in (content[:-100], content[:-100] + bytes([content[-100] ^ 1]) + content[-99:]):
         entry.write_bytes(damaged)
@@ -48,7 +50,7 @@ def test_the_cache_serves_models_of_one_shape_and_mends_damage(tmp_path):
         assert entry.read_bytes() != damaged
 
     compile_kernels(tiny_model(channels=40), kernel_cache=str(tmp_path))
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) > len(entries)
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):

@@ -38,10 +38,30 @@ def with_fake_driver(code):
 
 def test_only_new_pairs_are_uploaded():
     sixteen_pairs, three_pairs, no_pair = with_fake_driver("""
+        engine = Backend("cuda", "float32").engine(model_of(512), deterministic=True)
         print(uploaded_for(alloy(1, 2, 3, 4)), uploaded_for(alloy(4, 5)), uploaded_for(alloy(3, 1)))
     """)
     assert 2 / 16 < three_pairs / sixteen_pairs < 4.5 / 16
     assert no_pair < 2000
+
+
+def test_whatever_fits_with_splines_still_fits():
+    """Tiles of edges need memory too. An engine that is short of it does without them."""
+    roomy, needed, cramped = with_fake_driver("""
+        import re
+        backend, atoms = Backend("cuda", "float32"), alloy(1, 2).repeat(10)
+        engine = backend.engine(model_of("gate"))
+        compute(engine, atoms)
+        print(engine.memory)
+        try:
+            compute(backend.engine(model_of("gate"), megabytes=1), atoms)
+        except MemoryError as error:
+            megabytes = int(re.search(r"need (\\d+) MB", str(error))[1]) + 1
+        engine = backend.engine(model_of("gate"), megabytes=megabytes)
+        compute(engine, atoms)
+        print(megabytes * 10**6, engine.memory)
+    """)
+    assert cramped <= needed < roomy
 
 
 def test_no_queued_or_recorded_work_outlives_its_memory():

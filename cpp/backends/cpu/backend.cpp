@@ -32,6 +32,12 @@ std::vector<Run> cut_into_tiles(const Composition& composition, int threads, int
   return tiles;
 }
 
+Shortcuts shortcuts(bool float64, bool deterministic) {
+  Shortcuts shortcuts;
+  if (may_fold(float64, deterministic)) shortcuts.fold = FoldUse{1.5, 100};
+  return shortcuts;
+}
+
 template <class T>
 class CpuBackend : public Backend {
  public:
@@ -45,11 +51,11 @@ class CpuBackend : public Backend {
         pool_(threads),
         tile_atoms_(program_.has_edge_values() ? kTileAtomsWithEdgeValues : kTileAtoms),
         deterministic_(deterministic),
-        weights_(program_, weight_memory_) {}
+        weights_(program_, weight_memory_, shortcuts(sizeof(T) == 8, deterministic)) {}
 
   void set_atoms(const Composition& composition, const Interrupt& interrupt) override {
     composition_ = &composition;
-    weights_.prepare(composition, [&] { return plan_.available(memory(), free_host_memory); }, pool_, interrupt);
+    prepare_weights(interrupt);
     rows_ = composition.rows;
     schedule_ = nullptr;
     const std::vector<T> states = composition.padded_state_rows<T>(program_.panel);
@@ -163,9 +169,19 @@ class CpuBackend : public Backend {
 
   size_t exact_size(const Schedule& schedule) const { return deterministic_ ? rows_ * schedule.exact_width : 0; }
 
+  void prepare_weights(const Interrupt& interrupt) {
+    weights_.prepare(*composition_, [&] { return plan_.available(memory(), free_host_memory); }, pool_, interrupt);
+  }
+
   void make_room_for(const HostList& list) {
     list_ = &list;
-    if (!schedule_ || size_t(list.size()) > arrays_.senders.size()) allocate();
+    try {
+      if (!schedule_ || size_t(list.size()) > arrays_.senders.size()) allocate();
+    } catch (const Shortage&) {
+      if (!weights_.give_up_shortcuts(composition_->owned)) throw;
+      prepare_weights({});
+      allocate();
+    }
     arrays_.workers.resize(pool_.size());
     for (Worker& worker : arrays_.workers) {
       grow(worker.tile, size_t(tile_atoms_) * schedule_->tile_width);
@@ -267,7 +283,11 @@ class CpuBackend : public Backend {
     for (const Step& step : pass.steps) {
       arenas(worker.tile.data(), worker.edge_values.data()).bind(*schedule_, step, operands);
       weights_.bind(step.kernel, operands);
-      kernels_.run(program_.kernels[step.kernel], step.backward, operands, scratch);
+      if (weights_.plan_of(step.kernel) == ConvolutionPlan::folded) {
+        kernels_.run_radial_sums(weights_.folded()->sums(), step.backward, operands, scratch);
+      } else {
+        kernels_.run(weights_.program().kernels[step.kernel], step.backward, operands, scratch);
+      }
     }
   }
 

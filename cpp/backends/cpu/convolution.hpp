@@ -3,26 +3,34 @@
 
 #include <sched.h>
 
-#include "backends/cpu/vector.hpp"
+#include "backends/cpu/prepared_edges.hpp"
 #include "math/exact.hpp"
 #include "math/moments.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
 
+// Where things start in a thread's scratch. The edges' factors come first.
 template <class T>
-struct ConvolutionScratch {
-  int capacity;  // edges, a multiple of the lanes
-  size_t harmonics = 0, edge_adjoints, feature_adjoints, moments, size;
+struct EdgeScratch {
+  int capacity;
+  size_t edge_adjoints;
 
-  ConvolutionScratch(const Convolution& kernel, int edges) : capacity((edges + kLanes<T> - 1) / kLanes<T> * kLanes<T>) {
+  explicit EdgeScratch(int edges)
+      : capacity(EdgeFactors<T>::capacity_for(edges)), edge_adjoints(size_t(capacity) * EdgeFactors<T>::kKinds) {}
+};
+
+template <class T>
+struct ConvolutionScratch : EdgeScratch<T> {
+  size_t feature_adjoints, moments, size;
+
+  ConvolutionScratch(const Convolution& kernel, int edges) : EdgeScratch<T>(edges) {
     size_t most_moments = 0;
     for (const Convolution::Group& group : kernel.groups) {
       const size_t count = group.paths[0].needed.size() * group.columns();
       if (count > most_moments) most_moments = count;
     }
-    edge_adjoints = size_t(capacity) * kMaxHarmonics;
-    feature_adjoints = edge_adjoints + size_t(capacity) * kMaxHarmonics * kLanes<T>;
-    moments = feature_adjoints + size_t(capacity) * kernel.input_width;
+    feature_adjoints = this->edge_adjoints + size_t(edges) * kMaxHarmonics * kLanes<T>;
+    moments = feature_adjoints + size_t(edges) * kernel.input_width;
     size = moments + most_moments;
   }
 };
@@ -39,35 +47,53 @@ struct Sweep {
   const T* table;
   const PreparedEdge<T>* edges;
   int count;
-  const T* harmonics;  // [harmonic][edge], with `capacity` edges
-  int capacity;
+  EdgeFactors<T> factors;
   Vector<T>* moments;        // [path][vector of channels][moment], or their adjoints
   Vector<T>* edge_adjoints;  // [edge][harmonic], yet to be summed over lanes; the length stands in for Y_0
   int adjoints_per_edge;
+  bool reads_first;  // no earlier group has brought these features into the cache
 };
 
-template <class Kind, class T>
-void sweep_forward(const Sweep<T>& sweep) {
+// For Width neighbouring vectors of one path's channels, whose moments stay in registers.
+template <class Kind, int Width, class T>
+void sum_moments(const Sweep<T>& sweep, Offset column, Offset channel) {
   const Offset width = sweep.group.channels / kLanes<T>, stride = sweep.group.columns() / kLanes<T>;
-  constexpr int kDegree = Kind::kHarmonics / 2;
+  const EdgeFactors<T> factors = sweep.factors;
+  Vector<T> moments[Width][Kind::kSize] = {};
   for (int e = 0; e < sweep.count; ++e) {
-    const PreparedEdge<T> edge = sweep.edges[e];
-    T harmonic[Kind::kHarmonics];
+    T value[kSplineOrder], harmonic[Kind::kHarmonics];
+    factors.read(factors.values(), e, value);
+    factors.read(factors.harmonics(Kind::kHarmonics / 2), e, harmonic);
+    const Vector<T>* table = vectors(sweep.table) + sweep.edges[e].row * stride + column;
+    const Vector<T>* features = vectors(sweep.edges[e].feature + sweep.group.input_offset) + channel;
     FRESHET_UNROLL
-    for (int b = 0; b < Kind::kHarmonics; ++b)
-      harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
-    const Vector<T>* table = vectors(sweep.table) + edge.point.row * stride;
-    const Vector<T>* features = vectors(edge.feature + sweep.group.input_offset);
-    Vector<T>* __restrict moments = sweep.moments;
-    for (const Vector<T>* end = table + stride; table < end; table += width) {
-      for (Offset v = 0; v < width; ++v, moments += Kind::kSize) {
-        Vector<T> rows[kSplineOrder], feature[Kind::kFeatures];
-        FRESHET_UNROLL
-        for (int k = 0; k < kSplineOrder; ++k) rows[k] = table[k * stride + v];
-        FRESHET_UNROLL
-        for (int a = 0; a < Kind::kFeatures; ++a) feature[a] = features[a * width + v];
-        Kind::add(moments, blend(edge.point.value, rows), feature, harmonic);
-      }
+    for (int v = 0; v < Width; ++v) {
+      Vector<T> rows[kSplineOrder], feature[Kind::kFeatures];
+      FRESHET_UNROLL
+      for (int k = 0; k < kSplineOrder; ++k) rows[k] = table[k * stride + v];
+      FRESHET_UNROLL
+      for (int a = 0; a < Kind::kFeatures; ++a) feature[a] = features[a * width + v];
+      Kind::add(moments[v], blend(value, rows), feature, harmonic);
+    }
+  }
+  FRESHET_UNROLL
+  for (int v = 0; v < Width; ++v) {
+    FRESHET_UNROLL
+    for (int m = 0; m < Kind::kSize; ++m) sweep.moments[(column + v) * Kind::kSize + m] = moments[v][m];
+  }
+}
+
+template <class Kind, int Width = 4, class T>
+void sweep_forward(const Sweep<T>& sweep) {
+  const int width = sweep.group.channels / kLanes<T>;
+  if constexpr (Width > 1) {
+    // The spline's factors and a few harmonics need registers too.
+    if (Width * Kind::needed_count() > kRegisters - 10 || width % Width != 0)
+      return sweep_forward<Kind, Width / 2>(sweep);
+  }
+  for (int channel = 0; channel < width; channel += Width) {
+    for (int column = channel; column < sweep.group.columns() / kLanes<T>; column += width) {
+      sum_moments<Kind, Width>(sweep, column, channel);
     }
   }
 }
@@ -75,16 +101,23 @@ void sweep_forward(const Sweep<T>& sweep) {
 template <class Kind, class T>
 void sweep_backward(const Sweep<T>& sweep) {
   const Offset width = sweep.group.channels / kLanes<T>, stride = sweep.group.columns() / kLanes<T>;
-  constexpr int kDegree = Kind::kHarmonics / 2;
+  constexpr int kDegree = Kind::kHarmonics / 2, kEdgesAhead = 2;
   for (int e = 0; e < sweep.count; ++e) {
-    const PreparedEdge<T> edge = sweep.edges[e];
-    T harmonic[Kind::kHarmonics];
-    FRESHET_UNROLL
-    for (int b = 0; b < Kind::kHarmonics; ++b)
-      harmonic[b] = sweep.harmonics[(kDegree * kDegree + b) * sweep.capacity + e];
-    const Vector<T>* table = vectors(sweep.table) + edge.point.row * stride;
+    const PreparedEdge<T>& edge = sweep.edges[e];
+    T value[kSplineOrder], slopes[kSplineOrder], harmonic[Kind::kHarmonics];
+    sweep.factors.read(sweep.factors.values(), e, value);
+    sweep.factors.read(sweep.factors.slopes(), e, slopes);
+    sweep.factors.read(sweep.factors.harmonics(kDegree), e, harmonic);
+    const Vector<T>* table = vectors(sweep.table) + edge.row * stride;
     const Vector<T>* features = vectors(edge.feature + sweep.group.input_offset);
     Vector<T>* __restrict feature_adjoints = vectors(edge.feature_adjoint + sweep.group.input_offset);
+    if (sweep.reads_first && e + kEdgesAhead < sweep.count) {
+      const PreparedEdge<T>& later = sweep.edges[e + kEdgesAhead];
+      for (Offset i = 0; i < Kind::kFeatures * sweep.group.channels; i += 64 / sizeof(T)) {
+        __builtin_prefetch(later.feature + sweep.group.input_offset + i);
+        __builtin_prefetch(later.feature_adjoint + sweep.group.input_offset + i, 1);
+      }
+    }
     const Vector<T>* moments = sweep.moments;
     Vector<T> harmonic_adjoint[Kind::kHarmonics] = {}, length_adjoint{};
     for (const Vector<T>* end = table + stride; table < end; table += width) {
@@ -92,7 +125,7 @@ void sweep_backward(const Sweep<T>& sweep) {
         Vector<T> rows[kSplineOrder], feature[Kind::kFeatures], feature_adjoint[Kind::kFeatures];
         FRESHET_UNROLL
         for (int k = 0; k < kSplineOrder; ++k) rows[k] = table[k * stride + v];
-        const Vector<T> weight = blend(edge.point.value, rows), slope = blend(edge.point.slope, rows);
+        const Vector<T> weight = blend(value, rows), slope = blend(slopes, rows);
         FRESHET_UNROLL
         for (int a = 0; a < Kind::kFeatures; ++a) {
           feature[a] = features[a * width + v];
@@ -162,33 +195,6 @@ void couple(const Convolution::Group& group, Vector<T>* moments, T* row) {
   }
 }
 
-// The harmonics' factors for as many edges as a vector has lanes.
-template <int L, class T>
-FRESHET_INLINE Harmonics<L, T, Vector<T>> harmonics_of(const Edge<T>* edges, int count) {
-  Vector<T> u[3] = {};
-  for (int lane = 0; lane < kLanes<T> && lane < count; ++lane) {
-    for (int a = 0; a < 3; ++a) u[a][lane] = edges[lane].direction[a];
-  }
-  return {u[0], u[1], u[2]};
-}
-
-template <int L, class T>
-void finish_edge_adjoints(const Edge<T>* edges, int count, const Vector<T>* partial, Edge<T>* adjoints) {
-  constexpr int kCount = (L + 1) * (L + 1);
-  for (int first = 0; first < count; first += kLanes<T>) {
-    const int lanes = count - first < kLanes<T> ? count - first : kLanes<T>;
-    Vector<T> sums[kCount] = {}, gradient[3];
-    for (int lane = 0; lane < lanes; ++lane) {
-      for (int b = 0; b < kCount; ++b) sums[b][lane] = sum_of_lanes<T>(*partial++);
-    }
-    harmonics_of<L>(edges + first, lanes).pull_back(sums, gradient);
-    for (int lane = 0; lane < lanes; ++lane) {
-      for (int a = 0; a < 3; ++a) adjoints[first + lane].direction[a] += gradient[a][lane];
-      adjoints[first + lane].length += sums[0][lane];
-    }
-  }
-}
-
 // Adds one edge's share to its sender's adjoint, which other threads add to as well.
 template <class T>
 void hand_over(const T* __restrict share, const Operands<T>& operands, int sender, int width, std::atomic<bool>& lock) {
@@ -214,29 +220,26 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
   constexpr int kCount = (L + 1) * (L + 1);
   const Offset start = operands.edges.starts[receiver];
   const int count = operands.edges.counts[receiver], width = kernel.input_width;
-  const int* senders = operands.edges.senders + start;
-  const Edge<T>* edges = operands.edges.vectors + start;
+  PreparedEdge<T>* edges = scratch.edges;
   const ConvolutionScratch<T> places(kernel, count);
-  T *harmonics = scratch.reals + places.harmonics, *shares = scratch.reals + places.feature_adjoints;
+  const EdgeFactors<T> factors{scratch.reals, places.capacity};
+  T* shares = scratch.reals + places.feature_adjoints;
   Vector<T>*moments = vectors(scratch.reals + places.moments), *partial = vectors(scratch.reals + places.edge_adjoints);
   const bool uses_shares = Backward && scratch.locks && !kernel.embedding;
 
+  locate_edges(operands, receiver, true, edges);
   for (int e = 0; e < count; ++e) {
-    const int species = operands.species[senders[e]];
-    PreparedEdge<T>& edge = scratch.edges[e];
-    edge.point = operands.table.locate(operands.species[receiver], species, edges[e].length);
-    edge.feature = kernel.embedding ? operands.weights + species * width : operands.inputs[0][senders[e]];
+    PreparedEdge<T>& edge = edges[e];
+    edge.feature =
+        kernel.embedding ? operands.weights + operands.species[edge.sender] * width : operands.inputs[0][edge.sender];
     if (!Backward) continue;
     // An embedding has no adjoint, so all its shares go to one row that nobody reads.
     edge.feature_adjoint = kernel.embedding ? shares
                            : uses_shares    ? shares + Offset(e) * width
-                                            : operands.input_adjoints[0][senders[e]];
+                                            : operands.input_adjoints[0][edge.sender];
   }
-  for (int first = 0; first < count; first += kLanes<T>) {
-    Vector<T> values[kCount];
-    harmonics_of<L>(edges + first, count - first).evaluate(values);
-    for (int b = 0; b < kCount; ++b) *vectors(harmonics + b * places.capacity + first) = values[b];
-  }
+  evaluate_splines(operands.table.knots, edges, count, factors);
+  evaluate_harmonics<L>(edges, count, factors);
   if (Backward && count > 0) {
     clear(partial, count * kCount);
     clear(shares, size_t(uses_shares ? count : 1) * width);
@@ -244,16 +247,16 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
 
   for (const Convolution::Group& group : kernel.groups) {
     const T* table = operands.table.coefficients + Offset(operands.table.rows) * group.first_column;
-    clear(moments, group.paths[0].needed.size() * group.columns() / kLanes<T>);
+    const bool reads_first = &group == kernel.groups.data() || (&group)[-1].input_offset != group.input_offset;
+    if (Backward) clear(moments, group.paths[0].needed.size() * group.columns() / kLanes<T>);
     if (Backward) couple<true>(group, moments, operands.output_adjoint[receiver]);
-    dispatch<Backward>(
-        Sweep<T>{group, table, scratch.edges, count, harmonics, places.capacity, moments, partial, kCount});
+    dispatch<Backward>(Sweep<T>{group, table, edges, count, factors, moments, partial, kCount, reads_first});
     if (!Backward) couple<false>(group, moments, operands.output[receiver]);
   }
 
   if (Backward) finish_edge_adjoints<L>(edges, count, partial, operands.edges.adjoints + start);
   for (int e = 0; uses_shares && e < count; ++e) {
-    hand_over(shares + Offset(e) * width, operands, senders[e], width, scratch.locks[senders[e]]);
+    hand_over(shares + Offset(e) * width, operands, edges[e].sender, width, scratch.locks[edges[e].sender]);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "backends/cpu/dispersion_work.hpp"
 #include "backends/cpu/training_work.hpp"
 #include "math/harmonics.hpp"
+#include "math/radial_sums.hpp"
 #include "plan/program.hpp"
 
 namespace freshet::cpu {
@@ -14,7 +15,9 @@ namespace freshet::cpu {
 // What a convolution works out once for each edge of its current receiver.
 template <class T>
 struct PreparedEdge {
-  SplinePoint<T> point;
+  Edge<T> vector;
+  int index, sender, row;  // `index` is among the receiver's edges, which may be in another order here
+  int listed_row;          // of the edge that has this place in the list
   const T* feature;
   T* feature_adjoint;
 };
@@ -33,6 +36,8 @@ struct Kernels {
   int panel;
   size_t (*scratch_size)(const Kernel& kernel, int most_edges);
   void (*run)(const Kernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch);
+  void (*run_radial_sums)(const RadialSums& sums, bool backward, const Operands<T>& operands,
+                          const Scratch<T>& scratch);
   void (*sum_pairs)(const PairWork<T>& work, PairSums& sums);
   void (*multiply)(const training::PanelProduct<T>& product);
   void (*sweep)(const training::PanelSweep<T>& sweep);

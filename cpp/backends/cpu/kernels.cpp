@@ -6,6 +6,7 @@
 #include "backends/cpu/map.hpp"
 #include "backends/cpu/pointwise.hpp"
 #include "backends/cpu/polynomial.hpp"
+#include "backends/cpu/radial_sums.hpp"
 #include "backends/cpu/training.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
@@ -15,6 +16,7 @@ template <class T>
 size_t scratch_size_of_any(const Kernel& kernel, int most_edges) {
   if (const auto* convolution = std::get_if<Convolution>(&kernel)) return scratch_size<T>(*convolution, most_edges);
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return scratch_size<T>(*polynomial, most_edges);
+  if (std::holds_alternative<PairSum>(kernel)) return EdgeScratch<T>(most_edges).edge_adjoints;
   return 0;
 }
 
@@ -25,15 +27,13 @@ void run_any(const Kernel& kernel, bool backward, const Operands<T>& operands, c
 
 }  // namespace
 
-const Kernels<float> kFloat32{kPanel<float>,
-                              scratch_size_of_any<float>,
-                              run_any<float>,
-                              sum_pairs_of_any_pass<float>,
-                              multiply_panel_rows<float>,
+const Kernels<float> kFloat32{kPanel<float>,          scratch_size_of_any<float>,   run_any<float>,
+                              run_radial_sums<float>, sum_pairs_of_any_pass<float>, multiply_panel_rows<float>,
                               sweep_panel<float>};
 const Kernels<double> kFloat64{kPanel<double>,
                                scratch_size_of_any<double>,
                                run_any<double>,
+                               nullptr,
                                sum_pairs_of_any_pass<double>,
                                multiply_panel_rows<double>,
                                sweep_panel<double>};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/lanes.hpp"
+#include "backends/cpu/prepared_edges.hpp"
 #include "math/pair_term.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
@@ -37,12 +38,20 @@ void run(const Seed&, bool, const Operands<T>& operands, const Scratch<T>&) {
 }
 
 template <class T>
-void run(const PairSum&, bool backward, const Operands<T>& operands, const Scratch<T>&) {
+void run(const PairSum& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch) {
   const Edges<T>& edges = operands.edges;
   for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
     double sum = 0;
-    for (Offset e = edges.starts[atom]; e < edges.starts[atom] + edges.counts[atom]; ++e) {
-      const Sloped<T> term = pair_term(operands, atom, e);
+    const int count = edges.counts[atom];
+    const EdgeFactors<T> factors{scratch.reals, EdgeFactors<T>::capacity_for(count)};
+    if (kernel.density) {
+      locate_edges(operands, atom, false, scratch.edges);
+      evaluate_splines(operands.table.knots, scratch.edges, count, factors);
+    }
+    for (int i = 0; i < count; ++i) {
+      const Offset e = edges.starts[atom] + i;
+      const Sloped<T> term = kernel.density ? factors.blend(i, operands.table.coefficients + scratch.edges[i].row)
+                                            : pair_term(operands, atom, e);
       sum += term.value;
       if (backward) edges.adjoints[e].length += *operands.output_adjoint[atom] * term.slope;
     }

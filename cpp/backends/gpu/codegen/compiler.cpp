@@ -1,18 +1,29 @@
 #include "backends/gpu/codegen/compiler.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <map>
 #include <memory>
+#include <optional>
 #include <random>
+#include <utility>
 
+#include "plan/tuning.hpp"
 #include "support/checksum.hpp"
 #include "support/library.hpp"
+#include "support/thread_pool.hpp"
 
 namespace freshet::cuda {
 namespace {
+
+// Each takes a few hundred megabytes.
+constexpr int kMostThreads = 8;
+// So much generated source takes seconds.
+constexpr size_t kSlowSourceBytes = 100'000;
 
 struct Nvrtc {
   Library library;
@@ -142,22 +153,62 @@ class CacheEntry {
 
 }  // namespace
 
-std::string compile(const std::string& source, int architecture, const freshet_options& options, int newest_major) {
-  const Nvrtc nvrtc = find_nvrtc(architecture, options, newest_major);
+struct Compiler::Setup {
+  Nvrtc nvrtc;
+  std::vector<std::string> flags;
+  std::string recipe;  // all but the source
+  std::optional<std::string> cache;
+  int threads;
+  bool has_explained = false;
+};
+
+Compiler::Compiler(int architecture, const freshet_options& options, int newest_major) {
   // The suffix adds Hopper's own matrix instructions.
   const char* suffix = architecture == 90 ? "a" : "";
-  const std::vector<std::string> flags{text("--gpu-architecture=sm_", architecture, suffix), "--std=c++17",
-                                       "--device-as-default-execution-space"};
-  std::string recipe = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, "\n");
-  for (const std::string& flag : flags) recipe += flag + "\n";
+  setup_ = std::make_shared<Setup>(Setup{
+      find_nvrtc(architecture, options, newest_major),
+      {text("--gpu-architecture=sm_", architecture, suffix), "--std=c++17", "--device-as-default-execution-space"},
+      {},
+      {},
+      std::min(thread_count(options), kMostThreads)});
+  if (options.kernel_cache) setup_->cache = options.kernel_cache;
+  std::string& recipe = setup_->recipe = text("NVRTC ", setup_->nvrtc.major, ".", setup_->nvrtc.minor, "\n");
+  for (const std::string& flag : setup_->flags) recipe += flag + "\n";
   for (const Header& header : embedded_headers()) recipe += header.content;
-  const CacheEntry entry(options.kernel_cache, recipe + source);
-  std::string binary = entry.read();
-  if (binary.empty()) {
-    binary = run_nvrtc(nvrtc, source, flags);
-    entry.write(binary);
+}
+
+std::vector<std::string> Compiler::compile(const std::vector<std::string>& sources) const {
+  Setup& setup = *setup_;
+  const auto entry = [&](const std::string& source) {
+    return CacheEntry(setup.cache ? setup.cache->c_str() : nullptr, setup.recipe + source);
+  };
+  std::map<std::string, std::string> binaries;
+  std::vector<const std::string*> missing;
+  size_t size = 0;
+  for (const std::string& source : sources) {
+    if (binaries.count(source) || !(binaries[source] = entry(source).read()).empty()) continue;
+    missing.push_back(&source);
+    size += source.size();
   }
-  return binary;
+  if (size > kSlowSourceBytes && !std::exchange(setup.has_explained, true)) {
+    std::fprintf(stderr, "Freshet is compiling this model's GPU kernels.%s\n",
+                 setup.cache ? " Later runs will find them in its cache." : "");
+  }
+  // The longest come first, and each thread takes the next that is left.
+  std::sort(missing.begin(), missing.end(), [](const auto* a, const auto* b) { return a->size() > b->size(); });
+  std::atomic<size_t> next{0};
+  ThreadPool(std::clamp(int(missing.size()), 1, setup.threads)).run(int(missing.size()), {}, [&](int, int) {
+    const std::string& source = *missing[next++];
+    if (convolution_tuning("dump", 0)) std::ofstream(text("dump_", source.size(), ".cu")) << source;
+    entry(source).write(binaries.at(source) = run_nvrtc(setup.nvrtc, source, setup.flags));
+  });
+  std::vector<std::string> result;
+  for (const std::string& source : sources) result.push_back(binaries[source]);
+  return result;
+}
+
+std::string compile(const std::string& source, int architecture, const freshet_options& options, int newest_major) {
+  return Compiler(architecture, options, newest_major).compile({source})[0];
 }
 
 }  // namespace freshet::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <climits>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,20 @@ struct Header {
 // The files of math/ and backends/gpu/kernels/, which the build embeds.
 const std::vector<Header>& embedded_headers();
 
-// The GPU binary of `source`, from the disk cache or else from NVRTC. A driver can't load binaries from a later major
-// version of CUDA than its own, which `newest_major` gives.
+// Makes GPU binaries, from the disk cache or else with NVRTC. A driver can't load binaries from a later major version
+// of CUDA than its own, which `newest_major` gives.
+class Compiler {
+ public:
+  Compiler(int architecture, const freshet_options& options, int newest_major = INT_MAX);
+
+  // One binary for each source. They are compiled on several threads, and a long wait is explained on standard error.
+  std::vector<std::string> compile(const std::vector<std::string>& sources) const;
+
+ private:
+  struct Setup;
+  std::shared_ptr<Setup> setup_;
+};
+
 std::string compile(const std::string& source, int architecture, const freshet_options& options,
                     int newest_major = INT_MAX);
 

@@ -11,14 +11,6 @@ namespace {
 // The registers that a thread may spend on moments. With the rest of its work, that makes about 128.
 int moment_budget(bool float64) { return float64 ? 40 : 80; }
 
-// The channels that one lane takes. More of them share each edge's reading and summing.
-int lane_width(const Convolution::Group& group, bool float64) {
-  const int moments = moments_of(group);
-  int width = 4;
-  while (width > 1 && (group.channels % (width * kWarp) != 0 || moments * width > moment_budget(float64))) width /= 2;
-  return width;
-}
-
 // A gate's parts write different entries, so they can run side by side. Others run one after another.
 int concurrent_parts(const RowKernel& kernel) {
   const auto* gates = std::get_if<std::vector<GatePart>>(&kernel.parts);
@@ -52,8 +44,7 @@ class Emitter : Source {
 
   std::string run() && {
     write_preamble(float64_, deterministic_);
-    for (const char* header :
-         {"convolution", "halo", "map", "motion", "neighbours", "pointwise", "polynomial", "results"}) {
+    for (const char* header : {"halo", "map", "motion", "neighbours", "pointwise", "polynomial", "results"}) {
       line("#include \"backends/gpu/kernels/", header, ".hpp\"");
     }
     if (const auto& dispersion = program_.model->dispersion) {
@@ -100,6 +91,7 @@ class Emitter : Source {
   }
 
   void write(const Map&) {}
+  void write(const Convolution&) {}  // see convolution_source.hpp
   void write(const Seed&) { functions("seed(operands, atom);"); }
   void write(const PairSum&) { functions("sum_pairs<kBackward>(operands, atom);"); }
 
@@ -185,26 +177,6 @@ class Emitter : Source {
     }
   }
 
-  void write(const Convolution& kernel) {
-    std::vector<std::string> names;
-    for (const Convolution::Group& group : kernel.groups) {
-      names.push_back(text("Group", kernel_, "_", names.size()));
-      line("struct ", names.back(), " {");
-      write_group(kernel, group);
-      line("};");
-    }
-    functions(text("convolve<kBackward, ", join(names, ", "), ">(operands, atom);"));
-  }
-
-  void write_group(const Convolution& kernel, const Convolution::Group& group) {
-    line("  static constexpr bool kEmbedded = ", kernel.embedding != nullptr, ";");
-    line("  static constexpr int kWidth = ", lane_width(group, float64_), ", kFirstColumn = ", group.first_column,
-         ", kInputWidth = ", kernel.input_width, ";");
-    line("  static constexpr int kLowestDegree = ", group.paths.front().edge_degree,
-         ", kEdgeDegree = ", group.paths.back().edge_degree, ", kSlotDegree = ", kernel.edge_degree, ";");
-    write_paths(group, true, [](const Convolution::Path& path) { return path.edge_degree * path.edge_degree; });
-  }
-
   const Program& program_;
   bool float64_, deterministic_;
   std::vector<MapShape> shapes_;
@@ -238,7 +210,7 @@ std::vector<MapShape> map_shapes(const Variant& variant) {
 
 std::string function_name(MapShape shape) { return text("tiled_map_", shape.rows(), "x", shape.columns()); }
 
-int slices(const Kernel& kernel, bool backward, const Variant& variant) {
+int slices(const Kernel& kernel, bool backward) {
   if (const auto* rows = std::get_if<RowKernel>(&kernel))
     return concurrent_parts(*rows) * warps_per_part(*rows, backward);
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return polynomial->channels / kWarp;
@@ -246,12 +218,7 @@ int slices(const Kernel& kernel, bool backward, const Variant& variant) {
     return backward ? kEdgeShares : gathering->channels / kWarp;
   if (std::holds_alternative<Tabulated<Projection>>(kernel)) return backward ? 1 : kEdgeShares;
   if (std::holds_alternative<Tabulated<Activating>>(kernel)) return kEdgeShares;
-  const auto* convolution = std::get_if<Convolution>(&kernel);
-  if (!convolution || (backward && variant.deterministic)) return 1;
-  int count = 0;
-  for (const Convolution::Group& group : convolution->groups)
-    count += group.channels / (kWarp * lane_width(group, variant.float64));
-  return count;
+  return 1;
 }
 
 }  // namespace freshet::cuda

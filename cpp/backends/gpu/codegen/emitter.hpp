@@ -28,9 +28,10 @@ Machine machine(const Variant& variant);
 
 std::string emit(const Program& program, const Variant& variant);
 
-// Every kernel but a map has two functions of its own. Each takes Operands, and gives every atom `slices` warps.
+// Every kernel but a map or a convolution has two functions of its own. Each takes Operands, and gives every atom
+// `slices` warps.
 std::string function_name(const Program& program, int kernel, bool backward);
-int slices(const Kernel& kernel, bool backward, const Variant& variant);
+int slices(const Kernel& kernel, bool backward);
 
 // Whether its functions begin with follow_previous_kernel(), as programmatic dependent launch needs.
 bool waits_for_previous_kernel(const Kernel& kernel);

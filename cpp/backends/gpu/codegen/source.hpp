@@ -21,6 +21,11 @@ inline std::string join(const std::vector<std::string>& items, const char* separ
   return join(items, separator, [](const std::string& item) { return item; });
 }
 
+inline std::string preamble(bool float64, bool deterministic) {
+  return text("using Real = ", float64 ? "double" : "float", ";\nconstexpr bool kDeterministic = ", deterministic,
+              ";\n");
+}
+
 class Source {
  protected:
   template <class... Parts>
@@ -28,10 +33,7 @@ class Source {
     source_ += text(parts..., "\n");
   }
 
-  void write_preamble(bool float64, bool deterministic) {
-    line("using Real = ", float64 ? "double" : "float", ";");
-    line("constexpr bool kDeterministic = ", deterministic, ";");
-  }
+  void write_preamble(bool float64, bool deterministic) { source_ += preamble(float64, deterministic); }
 
   // The members of a group's struct that give its sizes, its paths and their coupling tensors.
   template <class FirstHarmonic>

@@ -1,4 +1,4 @@
-// The streaming convolution. A warp owns one receiver, one group of paths and one slice of channels, and keeps that
+// The convolution with splines. A warp owns one receiver, one group of paths and one slice of channels, and keeps that
 // group's moments in registers. Its lanes first prepare one edge each, and then go through those edges together.
 //
 // A generated Group gives its sizes, for_each_path(), and the coupling tensors as couple() and uncouple().
@@ -193,7 +193,7 @@ FRESHET_INLINE void sweep_groups(const Operands<Real>& operands, int receiver, i
 }
 
 template <bool Backward, class First, class... Later>
-FRESHET_INLINE void convolve(const Operands<Real>& operands, int receiver) {
+FRESHET_INLINE void sweep_splines(const Operands<Real>& operands, int receiver) {
   __shared__ EdgeSlot<First::kSlotDegree, Backward> slots[kBlockWarps][kWarp];
   // Slices add to the same edges' adjoints. To fix their order, one warp takes them all.
   constexpr int kInTurn = kDeterministic && Backward ? (slices_of<First> + ... + slices_of<Later>) : 1;

@@ -14,11 +14,11 @@ class CudaBackend final : public Backend, Resident {
       : description_(text("cuda:", options.gpu, " (", device.name, ", float", 8 * sizeof(T), ")")),
         program_(lower(model, machine(Variant(options, device.architecture)))),
         context_(device.device) {
-    const std::string binary = compile(emit(program_, Variant(options, device.architecture)), device.architecture,
-                                       options, driver_major_version());
+    const Variant variant(options, device.architecture);
+    const Compiler compiler(device.architecture, options, driver_major_version());
+    const std::string binary = compiler.compile({emit(program_, variant)})[0];
     const Context::Scope scope(context_);
-    runner_ = std::make_unique<Runner<T>>(program_, Variant(options, device.architecture), device, binary,
-                                          thread_count(options));
+    runner_ = std::make_unique<Runner<T>>(program_, variant, device, binary, compiler, thread_count(options));
   }
 
   ~CudaBackend() override { destroy_within(context_, runner_); }

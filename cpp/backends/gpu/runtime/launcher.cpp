@@ -81,12 +81,13 @@ Launcher::Launcher(const Program& program, const Variant& variant, const DeviceI
   for (const Kernel& kernel : program.kernels) {
     const int index = int(entries_.size());
     Entry& entry = entries_.emplace_back();
+    if (std::holds_alternative<Convolution>(kernel)) continue;
     entry.launches_early = can_launch_early(device) && waits_for_previous_kernel(kernel);
     entry.map = std::get_if<Map>(&kernel);
     if (!entry.map) {
       for (const bool backward : {false, true}) {
         entry.functions[backward] = module[function_name(program, index, backward).c_str()];
-        entry.slices[backward] = slices(kernel, backward, variant);
+        entry.slices[backward] = slices(kernel, backward);
       }
       continue;
     }

@@ -6,7 +6,7 @@
 
 namespace freshet::cuda {
 
-// Starts the steps of a program.
+// Starts the steps of a program, other than its convolutions.
 class Launcher {
  public:
   Launcher(const Program& program, const Variant& variant, const DeviceInfo& device, const Module& module,

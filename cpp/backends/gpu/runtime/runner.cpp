@@ -25,16 +25,34 @@ size_t usable_device_memory() {
 
 template <class T>
 Runner<T>::Runner(const Program& program, const Variant& variant, const DeviceInfo& device, const std::string& binary,
-                  int host_threads)
+                  const Compiler& compiler, int host_threads)
     : program_(program),
+      variant_(variant),
+      device_(device),
       deterministic_(variant.deterministic),
       host_threads_(host_threads),
       plan_(program, sizeof(T), 0),
       module_(binary),
       launcher_(program, variant, device, module_, stream_),
+      convolutions_(program, variant, device, compiler),
       weight_memory_(stream_),
-      weights_(program, weight_memory_) {
+      weights_(program, weight_memory_, convolutions_.shortcuts()) {
   if (program.model->dispersion) dispersion_.emplace(*program.model->dispersion, stream_);
+}
+
+template <class T>
+void Runner<T>::prepare_weights(const Composition& composition, const Interrupt& interrupt) {
+  ThreadPool pool(host_threads_);  // starts no thread unless there is a pair to fit
+  weights_.prepare(composition, [&] { return plan_.available(memory(), usable_device_memory); }, pool, interrupt);
+  if (const FoldedLayer* folded = weights_.folded(); folded && folded->version() != launchers_fold_) {
+    folded_launcher_.emplace(folded->program(), variant_, device_, module_, stream_);
+    launchers_fold_ = folded->version();
+  }
+}
+
+template <class T>
+auto Runner<T>::convolution_load() const -> typename DeviceConvolutions<T>::Load {
+  return {tile_rows_, arrays_.list.places_per_atom(), runs_.size() <= kTileRuns};
 }
 
 template <class T>
@@ -42,8 +60,7 @@ void Runner<T>::set_atoms(const Composition& composition, const Interrupt& inter
   stream_.wait();
   // A recording holds the addresses of the weights too, and those may move.
   forget_replay();
-  ThreadPool pool(host_threads_);  // starts no thread unless there is a pair to fit
-  weights_.prepare(composition, [&] { return plan_.available(memory(), usable_device_memory); }, pool, interrupt);
+  prepare_weights(composition, interrupt);
   composition_ = &composition;
   rows_ = composition.rows;
   geometry_size_ = 9 * size_t(composition.structures) + 3 * composition.species.size();
@@ -113,12 +130,13 @@ MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T
     return plan_.choose(*composition_, memory(), weights, usable_device_memory, [&](const Schedule& schedule) {
       tile = edge_tile(schedule, edge_tile_bytes);
       const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
-      return Footprint{
-          weights.needed,
-          per_atom_bytes() + arrays_.list.list_bytes() + with_headroom(rows_ * schedule.whole_width) * sizeof(T) +
-              doubles * sizeof(double),
-          arrays_.list.tile_bytes() + tile.bytes() + with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
-          double(tile_rows_) / composition_->owned};
+      return Footprint{weights.needed,
+                       per_atom_bytes() + arrays_.list.list_bytes() +
+                           with_headroom(rows_ * schedule.whole_width) * sizeof(T) + doubles * sizeof(double),
+                       arrays_.list.tile_bytes() + tile.bytes() +
+                           convolutions_.bytes_for(weights_, convolution_load()) +
+                           with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
+                       double(tile_rows_) / composition_->owned};
     });
   } catch (const Shortage&) {
     if (tile.rows == 0 || tile.runs == 1) throw;
@@ -131,11 +149,20 @@ void Runner<T>::allocate() {
   stream_.wait();
   forget_replay();
   EdgeTile<T> tile{};
-  const MemoryPlan::Choice choice = choose_schedule(kEdgeTileBytes, tile);
+  MemoryPlan::Choice choice{};
+  try {
+    choice = choose_schedule(kEdgeTileBytes, tile);
+  } catch (const Shortage&) {
+    // Splines take the least memory.
+    if (!weights_.give_up_shortcuts(composition_->owned)) throw;
+    prepare_weights(*composition_, {});
+    return allocate();
+  }
   tile_runs_ = tile.runs;
   schedule_ = choice.schedule;
   if (choice.tight) {
     arrays_.list.deallocate();
+    convolutions_.release();
     free_arrays(arrays_.whole, arrays_.tile, arrays_.edge_values, arrays_.exact, arrays_.results);
   }
   if (choice.trims_weights) weights_.trim();
@@ -144,6 +171,7 @@ void Runner<T>::allocate() {
   arrays_.tile.grow(tile_rows_ * schedule_->tile_width);
   if (tile.rows > 0) arrays_.edge_values.allocate(tile);
   arrays_.exact.grow(exact_size(*schedule_));
+  convolutions_.allocate(stream_, weights_, convolution_load());
 }
 
 template <class T>
@@ -187,7 +215,8 @@ size_t Runner<T>::per_atom_bytes() const {
 template <class T>
 size_t Runner<T>::memory() const {
   return weights_.bytes().total() + per_atom_bytes() + arrays_.list.memory() + arrays_.whole.bytes() +
-         arrays_.tile.bytes() + arrays_.edge_values.memory() + arrays_.exact.bytes() + arrays_.results.bytes();
+         arrays_.tile.bytes() + arrays_.edge_values.memory() + arrays_.exact.bytes() + arrays_.results.bytes() +
+         convolutions_.memory();
 }
 
 template <class T>
@@ -196,6 +225,7 @@ void Runner<T>::release() {
   stream_.drain();
   forget_replay();
   arrays_ = Arrays();
+  convolutions_.release();
 }
 
 template <class T>
@@ -352,11 +382,17 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
     stream_.launch(module_["find_edges"], by_warp, kBlockThreads, arrays_.list.tile(operands.first, operands.count),
                    cells(), structure_of, positions(), program_.model->cutoff, arrays_.originals.data(), operands.edges,
                    results.overlap);
+    convolutions_.prepare_edges(stream_, operands);
   }
   for (const Step& step : pass.steps) {
     arenas().bind(*schedule_, step, operands);
     weights_.bind(step.kernel, operands);
-    launcher_.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
+    if (std::holds_alternative<Convolution>(program_.kernels[step.kernel])) {
+      convolutions_.launch(stream_, step, operands);
+    } else {
+      const Launcher& launcher = weights_.folded() ? *folded_launcher_ : launcher_;
+      launcher.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
+    }
   }
   if (alone ? is_last : pass.writes_edge_adjoints) {
     stream_.launch(module_["collect_forces"], by_warp, kBlockThreads, operands, structure_of, results);

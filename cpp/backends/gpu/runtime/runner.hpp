@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/backend.hpp"
+#include "backends/gpu/runtime/device_convolutions.hpp"
 #include "backends/gpu/runtime/device_dispersion.hpp"
 #include "backends/gpu/runtime/device_edge_values.hpp"
 #include "backends/gpu/runtime/device_halo.hpp"
@@ -20,7 +21,7 @@ template <class T>
 class Runner {
  public:
   Runner(const Program& program, const Variant& variant, const DeviceInfo& device, const std::string& binary,
-         int host_threads);
+         const Compiler& compiler, int host_threads);
   ~Runner() { stream_.drain(); }
 
   void set_atoms(const Composition& composition, const Interrupt& interrupt);
@@ -50,6 +51,8 @@ class Runner {
     DeviceArray<Run> runs;
   };
 
+  void prepare_weights(const Composition& composition, const Interrupt& interrupt);
+  typename DeviceConvolutions<T>::Load convolution_load() const;
   void list_neighbours();
   void arrange_sites(const double* positions, const std::vector<Grid>& grids);
   EdgeTile<T> edge_tile(const Schedule& schedule, size_t most_bytes) const;
@@ -81,12 +84,17 @@ class Runner {
   void deliver(const NamedOutput& named, Output& output) const;
 
   const Program& program_;
+  Variant variant_;
+  DeviceInfo device_;
   bool deterministic_;
   int host_threads_;
   MemoryPlan plan_;
   Module module_;
   Stream stream_;
   Launcher launcher_;
+  std::optional<Launcher> folded_launcher_;
+  int launchers_fold_ = 0;
+  DeviceConvolutions<T> convolutions_;
   std::optional<DispersionTables<T>> dispersion_;
   DeviceWeightMemory weight_memory_;
   Weights<T> weights_;
