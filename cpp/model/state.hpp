@@ -1,6 +1,7 @@
 // A structure's total charge and spin, and the operator that reads them.
 #pragma once
 
+#include <cmath>
 #include <variant>
 
 #include "model/values.hpp"
@@ -11,8 +12,10 @@ struct State {
   bool given = false;
   double charge = 0, spin = 0;
 
+  // A number that the model does not read may be NaN, which must not look like a change.
   bool operator==(const State& other) const {
-    return given == other.given && charge == other.charge && spin == other.spin;
+    const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+    return given == other.given && same(charge, other.charge) && same(spin, other.spin);
   }
 };
 

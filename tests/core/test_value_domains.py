@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from ase import Atoms
 from backends import ALL, EACH_DEVICE, FAST, ONE_OF_EACH, REFERENCE, Backend, assert_same, disordered, load, model_of
-from synthetic import ELEMENTS, PAIR_CUTOFFS, Builder, bessel_pairs, make_graph, natural, write_model
+from synthetic import (
+    ELEMENTS,
+    PAIR_CUTOFFS,
+    Builder,
+    bessel_pairs,
+    make_graph,
+    natural,
+    write_charged_model,
+    write_model,
+)
 
 from freshet import ModelError, StructureError, _core
 from freshet import graph as g
@@ -124,6 +133,52 @@ def test_a_member_of_a_committee_sees_a_new_state_though_its_leader_reads_none()
             _core.compute_committee(engines, *arrays(atoms), virials=True, state=state)[1],
             compute(reference(), atoms, state),
             1e-12,
+        )
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
+def test_the_list_is_kept_for_a_model_that_reads_only_the_charge(backend, tmp_path):
+    model = _core.Model(write_charged_model(tmp_path / "model.freshet", spin=False).read_bytes())
+    engine, atoms = backend.engine(model), disordered()
+    for _ in range(3):
+        compute(engine, atoms, g.State(1.0, None))
+    assert engine.list_builds == 1
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
+@pytest.mark.parametrize("styles", [("gate", "mixed"), ("mixed", "gate")])
+def test_a_mean_sees_a_new_state_after_repeated_calls(backend, styles):
+    models, atoms = list(map(model_of, styles)), disordered()
+    engine = backend.engine(models)
+    for state in [STATE] * 3 + [g.State(1.0, 3.0)] * 3 + [STATE]:
+        expected = np.mean([compute(REFERENCE.engine(model), atoms, state).forces for model in models], axis=0)
+        np.testing.assert_allclose(compute(engine, atoms, state).forces, expected, 0, backend.tolerance)
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
+def test_replicas_keep_their_states_while_the_engine_serves_another(backend):
+    engine, atoms, states = backend.engine(model_of("mixed")), disordered(), [STATE, g.State(1.0, 3.0), STATE]
+    dynamics = _core.Dynamics(engine, timestep=0.05)
+    for state in states:
+        dynamics.add(*arrays(atoms), masses=np.full(len(atoms), 20.0), momenta=0 * atoms.positions, state=state)
+    for until in (6, 12):
+        dynamics.run(until)
+        for frame, state in zip(dynamics.frames(), states, strict=True):
+            atoms.positions = frame.positions
+            expected = compute(reference(), atoms, state).forces
+            np.testing.assert_allclose(frame.results.forces, expected, 0, backend.tolerance)
+        compute(engine, atoms, g.State(2.0, 1.0))
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
+def test_a_named_output_follows_the_state(backend):
+    graph, atoms = make_graph("mixed"), disordered()
+    graph.outputs = {"features": graph.energy}
+    engine, offsets = backend.engine(load(graph)), graph.offsets[np.searchsorted(ELEMENTS, atoms.numbers)]
+    for state in [STATE] * 3 + [g.State(1.0, 3.0)]:
+        rows = engine.compute_output("features", *arrays(atoms), state=state)
+        np.testing.assert_allclose(
+            rows[:, 0] + offsets, compute(reference(), atoms, state).energies, 0, backend.tolerance
         )
 
 

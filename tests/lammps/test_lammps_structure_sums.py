@@ -1,0 +1,36 @@
+"""A model that sums over the whole structure runs on one rank, and has no centroid virial."""
+
+import pytest
+from structures import crystal
+from synthetic import make_graph
+
+from freshet.graph import State
+from freshet.graph.fix_state import fix_state
+from freshet.graph.model_file import serialise
+
+
+@pytest.fixture
+def started(deck):
+    deck.model = deck.folder / "sums.freshet"
+    deck.model.write_bytes(serialise(fix_state(make_graph("mixed"), State(0.0, 1.0))))
+    deck.start(crystal())
+    return deck
+
+
+def test_one_rank_gives_the_calculators_results(started):
+    started.record()
+    started.run(ranks=1)
+
+
+def test_several_ranks_are_refused(started):
+    started.add("run 0")
+    output = started.launch(ranks=2)
+    assert output.status != 0
+    assert output.lines_with("^ERROR.*sums over the whole structure.*one process")
+    assert not output.lines_with("^Loop time")
+
+
+def test_the_centroid_virial_is_refused(started):
+    started.add("compute centroid all centroid/stress/atom NULL virial\ncompute total all reduce sum c_centroid[1]")
+    started.add("thermo_style custom step c_total\nrun 0")
+    started.launch(ranks=1).assert_one_error("sums over the whole structure.*no centroid virial")
