@@ -19,6 +19,7 @@ add_library(freshet_core SHARED
   model/json.cpp
   model/load.cpp
   model/model.cpp
+  model/pair_loader.cpp
   model/radial.cpp
   model/state.cpp
   neighbours/box.cpp

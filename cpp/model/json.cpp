@@ -94,6 +94,11 @@ double Json::number() const {
   return number_;
 }
 
+double Json::positive() const {
+  if (!(number() > 0)) fail_damaged_model("'", key_, "' is not positive");
+  return number_;
+}
+
 int64_t Json::integer(int64_t lowest, int64_t highest) const {
   const double value = number();
   if (value != std::floor(value) || value < double(lowest) || value > double(highest)) {

@@ -15,6 +15,7 @@ class Json {
   bool is_null() const { return type_ == Type::null; }
   bool boolean() const;
   double number() const;
+  double positive() const;
   int64_t integer(int64_t lowest, int64_t highest) const;
   const std::string& string() const;
   const std::vector<Json>& array(size_t most) const;

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "math/harmonics.hpp"
-#include "model/container.hpp"
 #include "model/elements.hpp"
+#include "model/pair_loader.hpp"
 #include "support/error.hpp"
 
 namespace freshet {
@@ -14,11 +14,6 @@ constexpr int kAny = Container::kAny;
 constexpr int kMaxChannels = 4096, kMaxBlocks = 256, kMaxValues = 512, kMaxTerms = 4096, kMaxOrder = 8;
 // These cost a file few bytes, or none, and the planner memory in proportion.
 constexpr int64_t kMaxFeatures = 1 << 22, kMaxCoefficients = 1 << 26;
-
-double positive(const Json& json) {
-  if (!(json.number() > 0)) fail_damaged_model("'", json.key(), "' is not positive");
-  return json.number();
-}
 
 int index_into(const Json& json, size_t size) { return int(json.integer(0, int64_t(size) - 1)); }
 
@@ -38,16 +33,6 @@ int channels_of(const Json& json) {
          kMaxChannels, "; use the upstream package for this one.");
   }
   return channels;
-}
-
-Activation activation_of(const Json& json) {
-  static const std::map<std::string, Activation> known{
-      {"identity", Activation::identity}, {"silu", Activation::silu}, {"tanh", Activation::tanh},
-      {"sigmoid", Activation::sigmoid},   {"ssp", Activation::ssp},   {"abs", Activation::abs},
-      {"gelu", Activation::gelu},         {"mish", Activation::mish}};
-  const auto found = known.find(json.string());
-  require(found != known.end(), "an activation is unknown");
-  return found->second;
 }
 
 int count_components(const Blocks& blocks, int channels) {
@@ -95,7 +80,7 @@ class Loader {
 
   Model load() && {
     const Json& graph = container_.graph();
-    model_.cutoff = positive(graph["cutoff"]);
+    model_.cutoff = graph["cutoff"].positive();
     require(model_.cutoff <= 100, "its cutoff is above 100 A");
     for (const Json& number : graph["elements"].array(kLastElement + 1)) {
       model_.elements.push_back(int32_t(number.integer(0, kLastElement)));
@@ -105,7 +90,7 @@ class Loader {
             "an element is listed twice");
     model_.offsets = container_.take(graph["offsets"], {element_count()});
 
-    if (const Json* basis = optional(graph, "pair_basis")) model_.pair_basis = pair_basis(*basis);
+    if (const Json* basis = optional(graph, "pair_basis")) model_.pair_basis = pairs().pair_basis(*basis);
 
     int64_t features = 0;
     for (const Json& value : graph["values"].array(kMaxValues)) {
@@ -125,7 +110,7 @@ class Loader {
       // A term of the energy beside the graph, which the file lists after the operators.
       if (json["kind"].string() == "Dispersion") {
         require(!model_.dispersion, "it has dispersion twice");
-        model_.dispersion = dispersion(json);
+        model_.dispersion = pairs().dispersion(json);
         continue;
       }
       const int output = index_into(json["output"], model_.values.size());
@@ -151,6 +136,7 @@ class Loader {
   friend class Fields;
 
   int element_count() const { return int(model_.elements.size()); }
+  PairLoader pairs() { return {container_, model_}; }
 
   int placed(int value, ValueDomain domain) const {
     require(model_.domains[value] == domain, "values of atoms, edges and structures are mixed up");
@@ -180,14 +166,6 @@ class Loader {
     return tensor;
   }
 
-  Tensor per_pair(const Json& name) { return container_.take(name, {element_count(), element_count()}); }
-
-  Tensor pair_lengths(const Json& name) {
-    Tensor tensor = per_pair(name);
-    for (const double length : tensor.values) require(length > 0, "a pair's length is not positive");
-    return tensor;
-  }
-
   Operator read_operator(const Json& json, int output) {
     const std::string& kind = json["kind"].string();
     if (kind == "Linear") return linear(json, output);
@@ -200,8 +178,8 @@ class Loader {
     if (kind == "Gather") return gather(json, of_atoms());
     if (kind == "Convolve") return convolve(json, of_atoms());
     if (kind == "Contract") return contract(json, of_atoms());
-    if (kind == "Density") return Density{scalar(of_atoms()), radial(json["radial"], 1)};
-    if (kind == "Repulsion") return repulsion(json, of_atoms());
+    if (kind == "Density") return Density{scalar(of_atoms()), pairs().radial(json["radial"], 1)};
+    if (kind == "Repulsion") return pairs().repulsion(json, scalar(of_atoms()));
     return row_operator(json, output);
   }
 
@@ -248,101 +226,6 @@ class Loader {
                                    container_.take(json["bias"], {channels})};
   }
 
-  Radial radial(const Json& json, int outputs) {
-    Radial result;
-    result.cutoff = model_.cutoff;
-    result.frequencies = container_.take(json["frequencies"], {kAny});
-    const Json& envelope = json["envelope"];
-    if (envelope["kind"].string() == "XplorEnvelope") {
-      result.envelope = Radial::Envelope::xplor;
-      result.onset = envelope["onset"].number();
-      require(result.onset >= 0, "an envelope's onset is negative");
-      if (result.onset >= model_.cutoff) {
-        // The envelope is 1 on every edge. It falls where none reaches, which keeps the tables smooth.
-        result.onset = model_.cutoff;
-        result.cutoff = 1.1 * model_.cutoff;
-      }
-    } else {
-      require(envelope["kind"].string() == "PolynomialEnvelope", "an envelope is unknown");
-      result.envelope = Radial::Envelope::polynomial;
-      result.power = envelope_power(envelope["power"]);
-    }
-    result.envelope_last = json["envelope_last"].boolean();
-    if (!json["transform"].is_null()) result.transform = transform(json["transform"], result.envelope);
-    result.activation = activation_of(json["activation"]);
-    int width = result.frequencies.shape[0];
-    for (const Json& layer : json["layers"].array(16)) {
-      result.layers.push_back(container_.take(layer, {radial_width(width), kAny}));
-      width = result.layers.back().shape[1];
-    }
-    require(!result.layers.empty() && width == outputs, "a radial network has the wrong number of outputs");
-    if (json["kind"].string() == "PairRadial") {
-      result.pair_network = pair_network(json, result.layers);
-    } else {
-      require(json["kind"].string() == "Radial", "a radial network is unknown");
-    }
-    return result;
-  }
-
-  PairNetwork pair_network(const Json& json, std::vector<Tensor>& layers) {
-    const std::vector<Json>& norms = json["norms"].array(16);
-    require(!norms.empty() && norms.size() + 1 == layers.size(), "a radial network's norms do not match its layers");
-    const auto by_element = [&](const Json& name) {
-      return container_.take(name, {element_count(), layers.front().shape[1]});
-    };
-    PairNetwork result{by_element(json["receivers"]), by_element(json["senders"]), {}};
-    for (size_t layer = 0; layer < norms.size(); ++layer) {
-      const auto vector = [&](const char* key) { return container_.take(norms[layer][key], {layers[layer].shape[1]}); };
-      result.norms.push_back({vector("bias"), vector("gain"), vector("shift"), positive(norms[layer]["epsilon"])});
-    }
-    Tensor& last = layers.back();
-    const Tensor bias = container_.take(json["last_bias"], {last.shape[1]});
-    last.values.insert(last.values.end(), bias.values.begin(), bias.values.end());
-    ++last.shape[0];
-    return result;
-  }
-
-  PairTransform transform(const Json& json, Radial::Envelope envelope) {
-    if (json["kind"].string() == "Agnesi") {
-      return {PairTransform::Kind::agnesi, pair_lengths(json["lengths"]), positive(json["a"]), positive(json["q"]),
-              positive(json["p"])};
-    }
-    require(json["kind"].string() == "PairCutoffs", "a distance transform is unknown");
-    require(envelope == Radial::Envelope::polynomial, "cutoffs for each pair need a polynomial envelope");
-    return {PairTransform::Kind::cutoffs, pair_cutoffs(json["lengths"])};
-  }
-
-  Tensor pair_cutoffs(const Json& name) {
-    Tensor lengths = pair_lengths(name);
-    for (const double length : lengths.values) require(length <= model_.cutoff, "a pair's cutoff exceeds the model's");
-    return lengths;
-  }
-
-  PairBasis pair_basis(const Json& json) {
-    PairBasis result{pair_cutoffs(json["cutoffs"]), {}, {}, activation_of(json["activation"]), 0};
-    const Json& embedding = json["embedding"];
-    const int count = element_count();
-    if (embedding["kind"].string() == "BesselPairs") {
-      Tensor frequencies = container_.take(embedding["frequencies"], {kAny});
-      Tensor receivers = container_.take(embedding["receivers"], {count, radial_width(frequencies.shape[0]), kAny});
-      result.functions = radial_width(receivers.shape[2]);
-      Tensor senders = container_.take(embedding["senders"], {count, frequencies.shape[0], result.functions});
-      result.embedding = PairBasis::Bessels{std::move(frequencies), envelope_power(embedding["power"]),
-                                            std::move(receivers), std::move(senders)};
-    } else {
-      require(embedding["kind"].string() == "BumpPairs", "an embedding of pairs is unknown");
-      Tensor starts = container_.take(embedding["starts"], {kAny});
-      Tensor weights = container_.take(embedding["weights"], {count * count, radial_width(starts.shape[0]), kAny});
-      result.functions = radial_width(weights.shape[2]);
-      result.embedding = PairBasis::Bumps{std::move(starts), positive(embedding["width"]), std::move(weights)};
-    }
-    for (const Json& layer : json["layers"].array(16)) {
-      result.layers.push_back(container_.take(layer, {result.functions, kAny}));
-      result.functions = radial_width(result.layers.back().shape[1]);
-    }
-    return result;
-  }
-
   // The number of degrees in a value of atoms that meets the harmonics, and this value of edges.
   int degrees_of(int value, int of_edges) const {
     const Blocks& blocks = model_.values[value];
@@ -375,16 +258,6 @@ class Loader {
   Project project(const Json& json, int output) {
     const int value = input(json["input"]), columns = degrees_of(value, output) * model_.values[output][0].channels;
     return {output, value, container_.take(json["weight"], {model_.pair_basis->functions, columns})};
-  }
-
-  static int radial_width(int width) {
-    require(width > 0 && width <= 1024, "a radial layer is empty or wider than 1024");
-    return width;
-  }
-
-  static double envelope_power(const Json& json) {
-    require(json.number() >= 1 && json.number() <= 100, "an envelope's power is not between 1 and 100");
-    return json.number();
   }
 
   Linear linear(const Json& json, int output) {
@@ -430,7 +303,7 @@ class Loader {
       result.paths.push_back({source, components / 2, std::move(coupling)});
       weights += targets[p].channels;
     }
-    result.radial = radial(json["radial"], weights);
+    result.radial = pairs().radial(json["radial"], weights);
     return result;
   }
 
@@ -460,29 +333,6 @@ class Loader {
     result.basis = container_.take(json["basis"], {count, kAny});
     result.weights = per_element(json["weights"], {kAny, result.basis.shape[1], channels});
     return result;
-  }
-
-  Repulsion repulsion(const Json& json, int output) {
-    return {scalar(output),
-            per_pair(json["strength"]),
-            pair_lengths(json["length"]),
-            pair_lengths(json["reach"]),
-            container_.take(json["coefficients"], {4}),
-            container_.take(json["exponents"], {4}),
-            envelope_power(json["power"])};
-  }
-
-  Dispersion dispersion(const Json& json) {
-    const int count = element_count();
-    require(json["cutoff"].number() <= 100 && json["coordination_cutoff"].number() <= 100, "a cutoff is above 100 A");
-    return {json["zero_damping"].boolean(),
-            positive(json["cutoff"]),
-            positive(json["coordination_cutoff"]),
-            per_pair(json["bonds"]),
-            container_.take(json["references"], {count, kReferences}),
-            container_.take(json["c6"], {count, count, kReferences * kReferences}),
-            container_.take(json["weights"], {count, count, 2}),
-            container_.take(json["radii"], {count, count, 2})};
   }
 
   Container container_;
