@@ -20,7 +20,8 @@ from scaling_prediction import ASSUMPTIONS, RANKS, Domain
 
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.lammps import plugin_path
-from freshet.models.loading import LoadedModel, load_model
+from freshet.models.loaded import LoadedModel
+from freshet.models.loading import load_model
 
 _TIMESTEP = 2.0  # fs
 _SPRING = 2.0  # eV/A^2: lists expire about as often as in the real crystal

@@ -52,7 +52,7 @@ def upstream_file(monkeypatch, tmp_path):
 
     def write(*numbers):
         importer = functools.partial(pair_potential, *numbers)
-        monkeypatch.setattr(freshet.importers, "_open", lambda _: None)
+        monkeypatch.setattr(freshet.importers, "Archive", lambda _: None)
         monkeypatch.setattr(freshet.importers, "_import_graph", lambda *_: importer())
         (tmp_path / "my.nequip.zip").write_text(repr(numbers))
         return tmp_path / "my.nequip.zip"

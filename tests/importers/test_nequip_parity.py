@@ -60,7 +60,7 @@ def test_an_export_with_named_types_runs_once_they_are_stated(tmp_path):
 
 def test_stated_types_reach_the_descriptors():
     model = ModelChoice(export("float32"), types=NAMES).load()
-    assert model.features().core.elements == model.core.elements == [8, 72, 1]
+    assert model.upstream_graph().elements == model.core.elements == [8, 72, 1]
 
 
 def test_a_model_scaled_to_kilocalories_is_refused():

@@ -125,5 +125,5 @@ def test_the_unit_and_the_types_of_a_live_model_can_be_stated():
     with pytest.raises(ModelError, match=r"in memory.*energy_unit="):
         load_model(named, types=names)
     stated = load_model(named, types=names, energy_unit="kcal/mol")
-    assert (stated.core.elements, stated.features().core.elements) == ([8, 72, 1], [8, 72, 1])
+    assert (stated.core.elements, stated.upstream_graph().elements) == ([8, 72, 1], [8, 72, 1])
     assert deserialise(stated.content).offsets == pytest.approx(-9e5 * 0.0433641)

@@ -30,7 +30,7 @@ from freshet.io.file_thread import FileThread
 from freshet.io.inputs import Inputs, file_digest
 from freshet.io.journal import Journal, Record, journal_paths
 from freshet.io.xyz_writer import frame_text
-from freshet.models.loading import model_path
+from freshet.models.files import model_path
 from freshet.models.potential import Potential
 from freshet.structures.copies import full_copy
 from freshet.structures.input_values import keep_input_values

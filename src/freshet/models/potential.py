@@ -17,7 +17,9 @@ from freshet import _core
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
 from freshet.graph import State
-from freshet.models.loading import LoadedModel, ModelChoice, ModelSource, UpstreamFile, model_path, name_of
+from freshet.models.files import model_path
+from freshet.models.loaded import LoadedModel, UpstreamFile
+from freshet.models.loading import ModelChoice, ModelSource, name_of
 from freshet.structures.states import refuse_unread_state
 
 # An engine that holds more is not kept, since other work may need the memory.

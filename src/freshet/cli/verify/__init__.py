@@ -16,7 +16,8 @@ from freshet.cli.verify.upstream_process import upstream_results
 from freshet.core.energy_units import ENERGY_UNITS, unit_named
 from freshet.errors import FreshetError
 from freshet.graph.model_file import read_outline
-from freshet.models.loading import LoadedModel, UpstreamFile, load_unverified, own_code
+from freshet.models.loaded import LoadedModel, UpstreamFile
+from freshet.models.loading import ModelChoice, load_unverified, own_code
 from freshet.models.verified import record_verdict
 
 
@@ -42,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load_unverified(options.model, options.head, options.types, options.energy_unit)
+    model = load_unverified(
+        ModelChoice(options.model, options.head, types=options.types, energy_unit=options.energy_unit)
+    )
     if not isinstance(origin := model.origin, UpstreamFile):
         raise FreshetError(
             f"Upstream can't read {options.model}, which is converted. Give the file that it was made from."

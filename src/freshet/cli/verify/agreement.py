@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase import Atoms
 
-from freshet.models.loading import LoadedModel
+from freshet.models.loaded import LoadedModel
 from freshet.structures.trial_crystal import trial_crystal
 
 # For forces, in eV/A. Upstream's float32 is the coarser, mostly through its cutoff functions.

@@ -1,0 +1,95 @@
+"""A model that the core has accepted, and where it came from."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ase import Atoms
+
+from freshet import _core
+from freshet.errors import ModelError
+from freshet.graph import Graph, State, model_file
+from freshet.models.files import read_file
+from freshet.structures.states import States
+
+
+@dataclass(frozen=True)
+class UpstreamFile:
+    path: str
+    digest: bytes
+    head: str | None
+    types: Mapping[str, str] | None = None
+
+    def graph(self) -> Graph:
+        """Not simplified."""
+        from freshet.importers import import_layers
+
+        content = read_file(self.path, self.path)
+        if hashlib.sha256(content).digest() != self.digest:
+            raise ModelError(f"{self.path} has changed since the calculator was made. Make a new calculator.")
+        return import_layers(content, self.path, self.head, self.types)
+
+
+@dataclass(frozen=True)
+class LiveModel:
+    """As it was when it was read. Training may have changed the module since."""
+
+    layers: Graph
+
+    def graph(self) -> Graph:
+        return self.layers
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    content: bytes  # a `.freshet` file
+    core: _core.Model
+    states: States | None = None  # if it depends on charge and spin
+    origin: UpstreamFile | LiveModel | None = None  # has what the conversion drops
+
+    def state_of(self, atoms: Atoms) -> State | None:
+        return self.states.of(atoms) if self.states else None
+
+    def content_fixed_at(self, state: State | None) -> bytes:
+        """A file that holds for this state alone, which `state_of` or `states` has given."""
+        from freshet.graph.fix_state import fix_state
+
+        if self.states is None or self.states.fixed:
+            return self.content
+        assert state is not None
+        with damage_explained():
+            return model_file.serialise(fix_state(model_file.deserialise(self.content), state))
+
+    def upstream_graph(self) -> Graph:
+        """Not simplified, so it has the layers' features."""
+        if self.origin is None:
+            raise ModelError(
+                "A .freshet file keeps only what the energy needs, so it gives no descriptors. Give the calculator "
+                "the file that it was converted from."
+            )
+        return self.origin.graph()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A copy must not depend on the file, which may have changed or be on another machine.
+        return validate, (self.content, self.origin)
+
+    def __deepcopy__(self, memo: object) -> "LoadedModel":
+        return self
+
+
+@contextlib.contextmanager
+def damage_explained() -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ModelError(f"The .freshet file is damaged or truncated ({error}). Copy or convert it again.") from error
+
+
+def validate(content: bytes, origin: UpstreamFile | LiveModel | None = None) -> LoadedModel:
+    core = _core.Model(content)
+    with damage_explained():
+        source = model_file.read_states(content)
+        return LoadedModel(content, core, States(source) if source else None, origin)
