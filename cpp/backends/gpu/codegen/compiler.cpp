@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <iterator>
 #include <map>
 #include <memory>
@@ -22,8 +24,7 @@ namespace {
 
 // Each takes a few hundred megabytes.
 constexpr int kMostThreads = 8;
-// So much generated source takes seconds.
-constexpr size_t kSlowSourceBytes = 100'000;
+constexpr std::chrono::seconds kLongWait{2};
 
 struct Nvrtc {
   Library library;
@@ -159,6 +160,7 @@ struct Compiler::Setup {
   std::string recipe;  // all but the source
   std::optional<std::string> cache;
   int threads;
+  std::map<std::string, std::string> binaries{};  // by source; empty until it is compiled
   bool has_explained = false;
 };
 
@@ -177,31 +179,41 @@ Compiler::Compiler(int architecture, const freshet_options& options, int newest_
   for (const Header& header : embedded_headers()) recipe += header.content;
 }
 
-std::vector<std::string> Compiler::compile(const std::vector<std::string>& sources) const {
+std::vector<std::string> Compiler::compile(const std::vector<std::string>& sources,
+                                           const std::function<std::vector<std::string>()>& likely) const {
   Setup& setup = *setup_;
   const auto entry = [&](const std::string& source) {
     return CacheEntry(setup.cache ? setup.cache->c_str() : nullptr, setup.recipe + source);
   };
-  std::map<std::string, std::string> binaries;
+  std::map<std::string, std::string>& binaries = setup.binaries;
   std::vector<const std::string*> missing;
-  size_t size = 0;
-  for (const std::string& source : sources) {
-    if (binaries.count(source) || !(binaries[source] = entry(source).read()).empty()) continue;
-    missing.push_back(&source);
-    size += source.size();
-  }
-  if (size > kSlowSourceBytes && !std::exchange(setup.has_explained, true)) {
-    std::fprintf(stderr, "Freshet is compiling this model's GPU kernels.%s\n",
-                 setup.cache ? " Later runs will find them in its cache." : "");
-  }
+  const auto look_up = [&](const std::vector<std::string>& wanted) {
+    for (const std::string& each : wanted) {
+      auto& [source, binary] = *binaries.try_emplace(each).first;
+      if (binary.empty()) binary = entry(source).read();
+      if (binary.empty() && !std::count(missing.begin(), missing.end(), &source)) missing.push_back(&source);
+    }
+  };
+  look_up(sources);
+  if (likely && !missing.empty() && setup.threads > 1) look_up(likely());
   // The longest come first, and each thread takes the next that is left.
   std::sort(missing.begin(), missing.end(), [](const auto* a, const auto* b) { return a->size() > b->size(); });
   std::atomic<size_t> next{0};
-  ThreadPool(std::clamp(int(missing.size()), 1, setup.threads)).run(int(missing.size()), {}, [&](int, int) {
-    const std::string& source = *missing[next++];
-    if (convolution_tuning("dump", 0)) std::ofstream(text("dump_", source.size(), ".cu")) << source;
-    entry(source).write(binaries.at(source) = run_nvrtc(setup.nvrtc, source, setup.flags));
-  });
+  const auto compile_missing = [&] {
+    ThreadPool(std::min(int(missing.size()), setup.threads)).run(int(missing.size()), {}, [&](int, int) {
+      const std::string& source = *missing[next++];
+      if (convolution_tuning("dump", 0)) std::ofstream(text("dump_", source.size(), ".cu")) << source;
+      entry(source).write(binaries.at(source) = run_nvrtc(setup.nvrtc, source, setup.flags));
+    });
+  };
+  if (!missing.empty()) {
+    std::future<void> done = std::async(std::launch::async | std::launch::deferred, compile_missing);
+    if (done.wait_for(kLongWait) == std::future_status::timeout && !std::exchange(setup.has_explained, true)) {
+      std::fprintf(stderr, "Freshet is compiling this model's GPU kernels.%s\n",
+                   setup.cache ? " Later runs will find them in its cache." : "");
+    }
+    done.get();
+  }
   std::vector<std::string> result;
   for (const std::string& source : sources) result.push_back(binaries[source]);
   return result;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <climits>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -23,7 +24,9 @@ class Compiler {
   Compiler(int architecture, const freshet_options& options, int newest_major = INT_MAX);
 
   // One binary for each source. They are compiled on several threads, and a long wait is explained on standard error.
-  std::vector<std::string> compile(const std::vector<std::string>& sources) const;
+  // If there is anything to compile and a thread to spare, so are the sources that `likely` gives, for later calls.
+  std::vector<std::string> compile(const std::vector<std::string>& sources,
+                                   const std::function<std::vector<std::string>()>& likely = {}) const;
 
  private:
   struct Setup;

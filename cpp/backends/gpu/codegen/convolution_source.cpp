@@ -2,6 +2,7 @@
 
 #include "backends/gpu/codegen/source.hpp"
 #include "backends/gpu/codegen/tiled_jobs.hpp"
+#include "plan/folded_layer.hpp"
 #include "plan/tuning.hpp"
 
 namespace freshet::cuda {
@@ -81,6 +82,21 @@ bool may_tile_edges(const Variant& variant) {
   return variant.tensor_cores && !variant.deterministic && convolution_tuning("tiles", 1);
 }
 
+std::vector<std::string> likely_convolution_sources(const Program& program, const Variant& variant) {
+  std::vector<std::string> sources;
+  for (const Kernel& each : program.kernels) {
+    const auto* kernel = std::get_if<Convolution>(&each);
+    if (!kernel || (kernel->embedding && may_fold(variant.float64, variant.deterministic))) continue;
+    std::optional<TiledJobs> jobs;
+    if (may_tile_edges(variant)) jobs.emplace(*kernel);
+    for (const bool backward : {false, true}) {
+      if (backward && program.energy < 0) continue;
+      sources.push_back(jobs ? jobs->source(backward) : spline_source(*kernel, variant, backward));
+    }
+  }
+  return sources;
+}
+
 std::vector<std::string> all_convolution_sources(const Program& program, const Variant& variant) {
   std::vector<std::string> sources;
   if (may_tile_edges(variant)) sources.push_back(edge_tiles_source());
@@ -90,7 +106,7 @@ std::vector<std::string> all_convolution_sources(const Program& program, const V
     for (const bool backward : {false, true}) {
       if (convolution_tuning("splines", 1)) sources.push_back(spline_source(*kernel, variant, backward));
       if (may_tile_edges(variant)) sources.push_back(TiledJobs(*kernel).source(backward));
-      if (kernel->embedding && !variant.float64 && !variant.deterministic) {
+      if (kernel->embedding && may_fold(variant.float64, variant.deterministic)) {
         sources.push_back(folded_source({kernel->edge_degree, 2 * kBasisStep, 0, 0, {}}, backward));
       }
     }

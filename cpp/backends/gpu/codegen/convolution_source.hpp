@@ -23,6 +23,8 @@ std::string edge_tiles_source();
 // Whether convolutions may take their weights from tensor cores. Their sums have no fixed order.
 bool may_tile_edges(const Variant& variant);
 
+// Those that are likely to run, whatever the atoms.
+std::vector<std::string> likely_convolution_sources(const Program& program, const Variant& variant);
 // Those of every plan that the variant may use.
 std::vector<std::string> all_convolution_sources(const Program& program, const Variant& variant);
 

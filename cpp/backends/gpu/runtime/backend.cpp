@@ -16,7 +16,8 @@ class CudaBackend final : public Backend, Resident {
         context_(device.device) {
     const Variant variant(options, device.architecture);
     const Compiler compiler(device.architecture, options, driver_major_version());
-    const std::string binary = compiler.compile({emit(program_, variant)})[0];
+    const std::string binary =
+        compiler.compile({emit(program_, variant)}, [&] { return likely_convolution_sources(program_, variant); })[0];
     const Context::Scope scope(context_);
     runner_ = std::make_unique<Runner<T>>(program_, variant, device, binary, compiler, thread_count(options));
   }

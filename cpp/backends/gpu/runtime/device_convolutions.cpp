@@ -32,7 +32,7 @@ DeviceConvolutions<T>::DeviceConvolutions(const Program& program, const Variant&
     const auto* convolution = std::get_if<Convolution>(&program.kernels[kernel]);
     if (!convolution) continue;
     Entry& entry = entries_[kernel] = {convolution, {}};
-    if (may_tile_edges(variant) && !convolution->groups.empty()) entry.jobs.emplace(*convolution);
+    if (may_tile_edges(variant)) entry.jobs.emplace(*convolution);
   }
 }
 
@@ -129,7 +129,8 @@ template <class T>
 template <class... Arguments>
 void DeviceConvolutions<T>::start(const Stream& stream, Handle function, Extent blocks, int threads,
                                   Arguments... arguments) const {
-  if (launches_early_ && convolution_tuning("early", 1)) return stream.launch_early(function, blocks, threads, arguments...);
+  if (launches_early_ && convolution_tuning("early", 1))
+    return stream.launch_early(function, blocks, threads, arguments...);
   stream.launch(function, blocks, threads, arguments...);
 }
 
