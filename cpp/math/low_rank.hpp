@@ -1,7 +1,7 @@
 // Radial weights as a product: on each piece of the distance axis, a few basis functions times that piece's matrix.
 #pragma once
 
-#include "math/spline.hpp"
+#include "math/stepped_spline.hpp"
 
 namespace freshet {
 
@@ -16,7 +16,7 @@ struct PieceSpan {
 };
 
 struct LowRankTable {
-  RadialTable<float> basis;  // one spline for each pair, which jumps where a piece starts
+  RadialTable<float> basis;  // a stepped spline for each pair, which jumps where a piece starts
   const PieceSpan* pieces;   // [receiver's species][sender's species]
   const float* starts;       // of each piece. They fall within a span, and the last is 0
   const unsigned* matrices;  // of each piece

@@ -205,13 +205,14 @@ void FoldedLayer::write_table(Fold& fold) const {
     for (int b = 0; b < sums.parts; ++b) {
       const Basis& basis = basis_of(fold.elements[a], fold.elements[b]);
       const Tensor& own = basis.spline.rows;
-      const auto [span, is_new] = written.emplace(&basis, SplineSpan{int(knots.size()), own.shape[0]});
+      const auto [span, is_new] =
+          written.emplace(&basis, SplineSpan{int(knots.size()), own.shape[0] / 2 - kSplineOrder});
       spans[sums.species[a] * elements + sums.species[b]] = span->second;
       if (!is_new) continue;
       knots.insert(knots.end(), basis.spline.knots.begin(), basis.spline.knots.end());
-      rows.resize(knots.size() * sums.rank);
+      rows.resize(2 * knots.size() * sums.rank);
       for (int row = 0; row < own.shape[0]; ++row) {
-        std::copy_n(own.slice(row), own.shape[1], &rows[size_t(span->second.first + row) * sums.rank]);
+        std::copy_n(own.slice(row), own.shape[1], &rows[size_t(2 * span->second.first + row) * sums.rank]);
       }
     }
   }

@@ -212,7 +212,13 @@ Spline LowRankFit::basis(const Pieces& pieces, const Profile& profile) const {
     if (piece + 1 != pieces.rend() && spline.knots[row] >= piece[1].start) ++piece;
     for (int k = 0; k < rank; ++k) rows.values.push_back(dot(spline.rows.slice(row), piece->axes.slice(k), width));
   }
-  return {std::move(spline.knots), std::move(rows)};
+  Tensor stepped{{2 * int(spline.knots.size()), rank}, std::vector<double>(2 * spline.knots.size() * rank)};
+  for (int row = 0; row < rows.shape[0]; ++row) {
+    const double *own = rows.slice(row), *next = rows.slice(std::min(row + 1, rows.shape[0] - 1));
+    double* to = &stepped.values[2 * size_t(row) * rank];
+    for (int k = 0; k < rank; ++k) to[k] = own[k], to[rank + k] = next[k] - own[k];
+  }
+  return {std::move(spline.knots), std::move(stepped)};
 }
 
 Tensor LowRankFit::matrix(const Piece& piece) const { return product(piece.axes, to_columns_); }

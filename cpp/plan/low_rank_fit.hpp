@@ -40,7 +40,8 @@ class LowRankFit {
   // Whether those pieces hold this pair within the tolerance.
   bool holds(const Pieces& pieces, const Profile& profile, const Poll& poll) const;
 
-  // The pair's basis functions as one spline, which jumps where a piece starts.
+  // The pair's basis functions as one spline, which jumps where a piece starts. It has two rows for each knot, as
+  // math/stepped_spline.hpp reads them.
   Spline basis(const Pieces& pieces, const Profile& profile) const;
   // [function, the table's column]. Each column is yet to be multiplied by its scale.
   Tensor matrix(const Piece& piece) const;

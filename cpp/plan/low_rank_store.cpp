@@ -23,6 +23,9 @@ constexpr int kFewestInRound = 64, kInRoundPerThread = 4;
 constexpr double kDensity = 0.08, kClosest = 1.6;
 // A piece costs as much as so many edges, for its last tile's empty places and for loading its matrix.
 constexpr double kPieceCost = 3;
+// With more different pairs than this, splines of all columns fall out of the cache, and cost so much more.
+constexpr size_t kCachedSplines = 16;
+constexpr double kUncachedSplineCost = 1.15;
 
 // The power of two by which a piece's basis is scaled. Its matrix, whose rows are unit vectors, gets the rest.
 int basis_exponent(const Piece& piece) { return std::clamp(11 - std::ilogb(piece.largest), 2, 10); }
@@ -190,12 +193,11 @@ auto LowRankStore::fit(const Key& key, const Poll& poll) const -> Packed {
   packed.knots.assign(spline.knots.begin(), spline.knots.end());
   for (int row = 0; row < spline.rows.shape[0]; ++row) {
     // Each four entries are two large functions and two small ones, which is what a lane evaluates.
-    const int exponent = basis_exponent(piece_at(spline.knots[row]));
+    const int exponent = basis_exponent(piece_at(spline.knots[row / 2]));
     for (int i = 0; i < kPieceRank; ++i) {
       packed.rows.push_back(float(std::ldexp(spline.rows.slice(row)[i / 4 * 2 + i % 4 / 2 * 8 + i % 2], exponent)));
     }
   }
-  packed.rows.resize(packed.knots.size() * kPieceRank);
   pack_matrices(own, packed);
   return packed;
 }
@@ -297,6 +299,7 @@ void LowRankStore::count_cost(const std::vector<ElementPairPlace>& pairs, const 
     most_pieces_ = std::max(most_pieces_, pieces);
     tiled += edges, splines += edges * use_.speed_up;
   }
+  if (std::set<Key>(keys.begin(), keys.end()).size() > kCachedSplines) splines *= kUncachedSplineCost;
   pays_ = tiled < splines;
   if (convolution_tuning("verbose", 0)) {
     std::fprintf(stderr, "low rank: speed-up %.2f, with padding %.2f, most pieces %d, %zu bytes, starts", use_.speed_up,

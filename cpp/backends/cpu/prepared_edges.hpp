@@ -90,7 +90,7 @@ FRESHET_INLINE Harmonics<L, T, Vector<T>> harmonics_of(const PreparedEdge<T>* ed
   return {u[0], u[1], u[2]};
 }
 
-template <class T>
+template <bool Stepped = false, class T>
 void evaluate_splines(const T* knots, const PreparedEdge<T>* edges, int count, EdgeFactors<T> factors) {
   constexpr int kKnots = 2 * (kSplineOrder - 1);
   for (int first = 0; first < count; first += kLanes<T>) {
@@ -104,6 +104,7 @@ void evaluate_splines(const T* knots, const PreparedEdge<T>* edges, int count, E
     Vector<T> value[kSplineOrder], slope[kSplineOrder];
     const Vector<T>* t = vectors(&around[0][0]);
     spline_factors<T>(t + kSplineOrder - 2, t[kKnots], value, slope);
+    if constexpr (Stepped) to_stepped(value, Vector<T>{} + T(1)), to_stepped(slope, Vector<T>{});
     for (int k = 0; k < kSplineOrder; ++k) {
       *vectors(factors.values() + k * factors.capacity + first) = value[k];
       *vectors(factors.slopes() + k * factors.capacity + first) = slope[k];

@@ -17,7 +17,7 @@ FRESHET_INLINE void sum_basis(const T* table, int rank, const PreparedEdge<T>* e
     factors.read(factors.harmonics(0), e, harmonics);
     Vector<T> rows[kSplineOrder];
     FRESHET_UNROLL
-    for (int k = 0; k < kSplineOrder; ++k) rows[k] = *vectors(table + (edges[e].row + k) * rank);
+    for (int k = 0; k < kSplineOrder; ++k) rows[k] = *vectors(table + stepped_row(edges[e].row, k) * rank);
     const Vector<T> functions = blend(value, rows);
     FRESHET_UNROLL
     for (int b = 0; b < kCount; ++b) totals[b] += harmonics[b] * functions;
@@ -26,10 +26,9 @@ FRESHET_INLINE void sum_basis(const T* table, int rank, const PreparedEdge<T>* e
   for (int b = 0; b < kCount; ++b) *vectors(output + b * width) = totals[b];
 }
 
-// For edge e, whose rows start at `table`.
 template <int L, class T>
-FRESHET_INLINE void pull_back_basis(const T* table, int rank, int e, EdgeFactors<T> factors, const T* output_adjoint,
-                                    int width, Vector<T>* partial) {
+FRESHET_INLINE void pull_back_basis(const T* table, int rank, int e, int row, EdgeFactors<T> factors,
+                                    const T* output_adjoint, int width, Vector<T>* partial) {
   constexpr int kCount = (L + 1) * (L + 1);
   T value[kSplineOrder], slope[kSplineOrder], harmonics[kCount];
   factors.read(factors.values(), e, value);
@@ -39,7 +38,7 @@ FRESHET_INLINE void pull_back_basis(const T* table, int rank, int e, EdgeFactors
   for (int first = 0; first < rank; first += kLanes<T>) {
     Vector<T> rows[kSplineOrder];
     FRESHET_UNROLL
-    for (int k = 0; k < kSplineOrder; ++k) rows[k] = *vectors(table + k * rank + first);
+    for (int k = 0; k < kSplineOrder; ++k) rows[k] = *vectors(table + stepped_row(row, k) * rank + first);
     const Vector<T> functions = blend(value, rows);
     Vector<T> function_adjoints[2] = {*vectors(output_adjoint + first), {}};  // two chains, for the latency
     FRESHET_UNROLL
@@ -68,7 +67,7 @@ void run_radial_sums(const RadialSums& sums, bool backward, const Operands<T>& o
     const EdgeFactors<T> factors{scratch.reals, places.capacity};
     Vector<T>* partial = vectors(scratch.reals + places.edge_adjoints);
     locate_edges(operands, receiver, false, scratch.edges);
-    evaluate_splines(operands.table.knots, edges, count, factors);
+    evaluate_splines<true>(operands.table.knots, edges, count, factors);
     evaluate_harmonics<L>(edges, count, factors);
     if (!backward) clear(operands.output[receiver], kCount * sums.width);
     for (int begin = 0, end = 0; begin < count; begin = end) {
@@ -81,8 +80,8 @@ void run_radial_sums(const RadialSums& sums, bool backward, const Operands<T>& o
                      sums.width);
       }
       for (int e = begin; backward && e < end; ++e) {
-        pull_back_basis<L>(table + edges[e].row * sums.rank, sums.rank, e, factors,
-                           operands.output_adjoint[receiver] + column, sums.width, partial + e * kCount);
+        pull_back_basis<L>(table, sums.rank, e, edges[e].row, factors, operands.output_adjoint[receiver] + column,
+                           sums.width, partial + e * kCount);
       }
     }
     if (backward)

@@ -89,6 +89,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
     const Edge<Real> edge = e < 0 ? Edge<Real>{} : Edge<Real>(edges.vectors[index]);
     SplinePoint<Real> point{};
     if (e >= 0) point = out.table.basis.locate(species, operands.species[sender], edge.length);
+    to_stepped(point.value, Real(e >= 0));
+    to_stepped(point.slope, Real(0));
     if (inside) {
       const int row = out.embedded ? operands.species[sender] : sender;
       BasisTile* own = out.tiles + tile;
@@ -112,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
       Pack4 rows[kSplineOrder];
       FRESHET_UNROLL
       for (int k = 0; k < kSplineOrder; ++k) {
-        rows[k] = Pack4::load(out.table.basis.coefficients + Offset(row + k) * kPieceRank + lane() % 4 * 4);
+        rows[k] = Pack4::load(out.table.basis.coefficients + Offset(stepped_row(row, k)) * kPieceRank + lane() % 4 * 4);
       }
       BasisTile& target = out.tiles[first_tile + done + i];
       write_basis(rows, point.value, owner, target.values);

@@ -49,6 +49,7 @@ FRESHET_INLINE void sum_basis(const Operands<Real>& operands, const RadialSums& 
           operands.table.locate(operands.species[receiver], sums.species[part], edge.length);
       Prepared prepared{point.row, {}, {}};
       for (int k = 0; k < kSplineOrder; ++k) prepared.spline[k] = point.value[k];
+      to_stepped(prepared.spline, Real(1));
       Harmonics<L, Real>(edge.direction[0], edge.direction[1], edge.direction[2]).evaluate(prepared.harmonics);
       slots[warp_in_block()][lane()].edge = prepared;
     }
@@ -58,9 +59,9 @@ FRESHET_INLINE void sum_basis(const Operands<Real>& operands, const RadialSums& 
       const Prepared edge = slots[warp_in_block()][e].edge;
       FRESHET_UNROLL
       for (int slice = 0; slice < kSlices; ++slice) {
-        const Real* table = operands.table.coefficients + edge.row * Rank + min(slice * kWarp + lane(), Rank - 1);
+        const Real* table = operands.table.coefficients + min(slice * kWarp + lane(), Rank - 1);
         Real rows[kSplineOrder];
-        for (int k = 0; k < kSplineOrder; ++k) rows[k] = __ldg(table + k * Rank);
+        for (int k = 0; k < kSplineOrder; ++k) rows[k] = __ldg(table + stepped_row(edge.row, k) * Rank);
         const Real function = blend(edge.spline, rows);
         totals[slice][0] += function;
         FRESHET_UNROLL
@@ -102,7 +103,9 @@ FRESHET_INLINE void pull_back_basis(const Operands<Real>& operands, const Radial
     int part = 0;
     FRESHET_UNROLL
     for (int i = 1; i < kMostFoldedElements; ++i) part = i < sums.parts && sums.species[i] == species ? i : part;
-    const SplinePoint<Real> point = operands.table.locate(operands.species[receiver], species, edge.length);
+    SplinePoint<Real> point = operands.table.locate(operands.species[receiver], species, edge.length);
+    to_stepped(point.value, Real(1));
+    to_stepped(point.slope, Real(0));
     const Harmonics<L, Real> factors(edge.direction[0], edge.direction[1], edge.direction[2]);
     Real harmonics[kHarmonics], adjoints[kHarmonics] = {};
     factors.evaluate(harmonics);
@@ -112,7 +115,7 @@ FRESHET_INLINE void pull_back_basis(const Operands<Real>& operands, const Radial
       Real values[4] = {}, slopes[4] = {}, function_adjoints[4] = {};
       FRESHET_UNROLL
       for (int k = 0; k < kSplineOrder; ++k) {
-        const Pack4 row = Pack4::load(operands.table.coefficients + (point.row + k) * Rank + 4 * pack);
+        const Pack4 row = Pack4::load(operands.table.coefficients + stepped_row(point.row, k) * Rank + 4 * pack);
         for (int v = 0; v < 4; ++v) values[v] += point.value[k] * row.of[v], slopes[v] += point.slope[k] * row.of[v];
       }
       FRESHET_UNROLL
