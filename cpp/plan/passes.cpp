@@ -31,12 +31,23 @@ std::vector<Step> compute_again(const std::vector<Step>& forward, const std::set
   return again;
 }
 
-std::set<int> values_of_first_stage_alone(const Program& program) {
+// It is not stage 0 if the first convolution's input must be computed, as from a charge and spin.
+int stage_of_first_layer(const Program& program) {
+  const auto is_layer = [&](const Step& step) { return step.on_edges || is<Convolution>(program, step); };
+  for (int stage = 0; stage < int(program.stages.size()); ++stage) {
+    const std::vector<Step>& steps = program.stages[stage].forward;
+    if (std::any_of(steps.begin(), steps.end(), is_layer)) return stage;
+  }
+  return 0;
+}
+
+std::set<int> values_of_stage_alone(const Program& program, size_t stage) {
   std::set<int> values;
-  for (const Step& step : program.stages.front().forward) values.insert(step.output.value);
+  for (const Step& step : program.stages[stage].forward) values.insert(step.output.value);
   for (const int output : program.outputs) values.erase(output);
-  for (size_t later = 1; later < program.stages.size(); ++later) {
-    for (const Step& step : program.stages[later].forward) {
+  for (size_t other = 0; other < program.stages.size(); ++other) {
+    if (other == stage) continue;
+    for (const Step& step : program.stages[other].forward) {
       for (const int* buffer : buffers_of(step)) values.erase(*buffer);
     }
   }
@@ -70,10 +81,6 @@ std::set<int> cheap_values(const Program& program, size_t stage) {
   return cheap;
 }
 
-void add_once(std::vector<int>& buffers, int buffer) {
-  if (std::find(buffers.begin(), buffers.end(), buffer) == buffers.end()) buffers.push_back(buffer);
-}
-
 std::set<int> values_of_edges(const Program& program, const Stage& stage) {
   std::set<int> values;
   for (const Step& step : stage.forward) {
@@ -93,7 +100,9 @@ void set_up_edges(const Program& program, Pass& pass) {
   if (backward) pass.steps.push_back({program.edge_setup, true});
 }
 
-void note_work_across_tiles(const Program& program, Pass& pass) {
+// Ghosts' rows are fetched only once, so domains exchange alike whether or not they compute the first layer again.
+void note_work_across_tiles(const Program& program, Pass& pass, std::set<int>& fetched) {
+  std::set<int> returned;
   for (const Step& step : pass.steps) {
     if (sums_over_structures(program.kernels[step.kernel])) {
       step.backward ? pass.summed_adjoints.push_back(step.output.adjoint)
@@ -103,8 +112,9 @@ void note_work_across_tiles(const Program& program, Pass& pass) {
     pass.reads_edges = true;
     pass.writes_edge_adjoints |= step.backward;
     if (step.inputs.empty() || !is<Convolution>(program, step)) continue;
-    add_once(step.backward ? pass.returned : pass.received,
-             step.backward ? step.inputs[0].adjoint : step.inputs[0].value);
+    const Operand& input = step.inputs[0];
+    if (!step.backward && fetched.insert(input.value).second) pass.received.push_back(input.value);
+    if (step.backward && returned.insert(input.adjoint).second) pass.returned.push_back(input.adjoint);
   }
 }
 
@@ -121,7 +131,8 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
     std::vector<Step> steps = program.stages[stage].backward;
     std::set<int> dropped = values_of_edges(program, program.stages[stage]);
     const bool may_split = dropped.empty();
-    if (stage == 0 && recompute.first_stage) dropped.merge(values_of_first_stage_alone(program));
+    if (recompute.first_stage && stage <= stage_of_first_layer(program))
+      dropped.merge(values_of_stage_alone(program, stage));
     const std::vector<Step> own = compute_again(program.stages[stage].forward, dropped, steps, originals);
     steps.insert(steps.begin(), own.begin(), own.end());
     if (stage > 0 && recompute.sent_features) {
@@ -140,9 +151,10 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
     }
     passes.push_back({steps});
   }
+  std::set<int> fetched;
   for (Pass& pass : passes) {
     set_up_edges(program, pass);
-    note_work_across_tiles(program, pass);
+    note_work_across_tiles(program, pass, fetched);
   }
   return passes;
 }

@@ -150,10 +150,16 @@ class Lowering {
   }
 
   // Each input is mapped in its own stage, so that it is the output, usually the narrower, that is carried on.
+  // One that does not depend on the positions waits for the first that does, so that the output starts no earlier.
   void add(const Linear& op) {
     if (op.terms.empty()) facts_[op.output].embedding = &op;
+    std::set<int> moving_stages;
+    for (const Linear::Term& term : op.terms) {
+      if (read(term.input).moves) moving_stages.insert(facts_[term.input].stage);
+    }
+    const int start = moving_stages.empty() ? 0 : *moving_stages.begin();
     std::set<std::pair<int, int>> inputs;
-    for (const Linear::Term& term : op.terms) inputs.emplace(read(term.input).stage, term.input);
+    for (const Linear::Term& term : op.terms) inputs.emplace(std::max(start, facts_[term.input].stage), term.input);
     bool first = true;
     for (const auto& [stage, input] : inputs) {
       add_step(stage, describe_map(op, input, first, layouts_), {input}, op.output, &op).output.accumulate = !first;

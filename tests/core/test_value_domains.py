@@ -6,7 +6,19 @@ from functools import cache
 import numpy as np
 import pytest
 from ase import Atoms
-from backends import ALL, EACH_DEVICE, FAST, ONE_OF_EACH, REFERENCE, Backend, assert_same, disordered, load, model_of
+from backends import (
+    ALL,
+    EACH_DEVICE,
+    FAST,
+    ONE_OF_EACH,
+    REFERENCE,
+    Backend,
+    assert_repeats,
+    assert_same,
+    disordered,
+    load,
+    model_of,
+)
 from synthetic import (
     ELEMENTS,
     PAIR_CUTOFFS,
@@ -88,6 +100,34 @@ def test_values_of_edges_and_sums_in_the_schedule_that_saves_memory():
     expected = compute(roomy, atoms)
     tight = backend.engine(model, megabytes=int(0.95e-6 * roomy.memory))
     assert_same(compute(tight, atoms), expected, 1e-12)
+
+
+def charged_layers():
+    """As in MACE-OMOL, the state reaches every layer, and the first layer's values are the widest."""
+    b, radial = Builder(0), {"envelope": g.PolynomialEnvelope(5), "scale": 0.3}
+    state = b.add(
+        natural(6, 0),
+        g.ChargeAndSpin,
+        g.Response(*b.rng.normal(size=(2, 3)), b.rng.normal(size=(3, 6)), np.zeros(6)),
+        None,
+    )
+    features = b.linear(natural(6, 0), shared=[state], biased=True)
+    for channels in (1500, 8):
+        message = b.convolve(features, 0, natural(0, 0), **radial)
+        wide = b.gated(natural(channels, 0), ["silu"], shared=[message, features])
+        features = b.linear(natural(6, 0), shared=[wide, state])
+    b.graph.energy = b.linear(natural(1, 0), shared=[features])
+    return b.graph
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
+def test_reading_the_state_costs_a_large_structure_little_memory(backend):
+    graph, atoms, state = charged_layers(), disordered(), g.State(-0.7, None)
+    expected = compute(REFERENCE.engine(load(graph)), atoms, state)
+    engines = [backend.engine(load(each)) for each in (graph, fix_state(graph, state))]
+    for engine in engines:
+        assert_repeats(compute(engine, atoms.repeat(13), state), expected, 5 * backend.tolerance)
+    assert engines[0].memory < 1.25 * engines[1].memory
 
 
 @pytest.mark.parametrize("backend", ALL)
