@@ -29,8 +29,9 @@ class Resident {
   virtual void load(const Motion& motion) = 0;
   // Builds the list at the next positions.
   virtual void relist(const std::vector<Grid>& grids) = 0;
-  // A force call and take_step(). Of the host's arrays, it updates only the replicas.
-  virtual void step(const Motion& motion, Offset until, const Interrupt& interrupt) = 0;
+  // A force call and take_step(), from once to `steps` times, but not again once a replica needs the host. Of the
+  // host's arrays, it updates only the replicas.
+  virtual void step(const Motion& motion, Offset until, int steps, const Interrupt& interrupt) = 0;
   virtual void store(const Motion& motion) = 0;
 
  protected:

@@ -85,9 +85,10 @@ struct BinnedAtoms {
 };
 
 // Calls visit(neighbour, squared distance) for the receiver's neighbours in one of its nearby bins, while that
-// returns true.
+// returns true. Several workers may each take a share of the bin's atoms.
 template <class Visit>
-FRESHET_INLINE void search_bin(const Grid& grid, const BinnedAtoms& atoms, int receiver, int nearby, Visit visit) {
+FRESHET_INLINE void search_bin(const Grid& grid, const BinnedAtoms& atoms, int receiver, int nearby, Visit visit,
+                               int share = 0, int shares = 1) {
   Bin bin = atoms.bins[receiver];
   unsigned image = 0;
   for (int k = 2; k >= 0; --k) {
@@ -99,7 +100,7 @@ FRESHET_INLINE void search_bin(const Grid& grid, const BinnedAtoms& atoms, int r
     nearby /= span;
   }
   const int bucket = grid.bucket_of(bin);
-  for (Offset member = atoms.starts[bucket]; member < atoms.starts[bucket + 1]; ++member) {
+  for (Offset member = atoms.starts[bucket] + share; member < atoms.starts[bucket + 1]; member += shares) {
     const Neighbour neighbour{atoms.members[member], image};
     double vector[3];
     const double square = edge_vector(grid.cell, atoms.positions, receiver, neighbour, vector);

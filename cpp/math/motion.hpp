@@ -38,6 +38,11 @@ struct Replica {
   bool failed;       // the latest forces could not be used
   bool too_fast;     // the next step is too long
   bool list_expired;
+  // Only on a device.
+  Offset rounds;       // the calls of take_step(), which are as many for every replica
+  double spare_steps;  // about how many the list will last after the next
+
+  FRESHET_INLINE bool needs_host() const { return failed || too_fast || list_expired; }
 };
 
 struct Motion {

@@ -39,11 +39,16 @@ struct Placement {
     return dot(moved, moved);
   }
 
-  // The deformation shortens no vector by more than the strain's norm. What atoms move on top of it counts twice.
-  FRESHET_INLINE bool keeps_all_pairs(const Grid& grid, double cutoff, double most_moved_squared) const {
+  // No pair that the list lacks is closer than this. The deformation shortens no vector by more than the strain's norm.
+  // What atoms move on top of it counts twice.
+  FRESHET_INLINE double reach(const Grid& grid, double most_moved_squared) const {
     Cell strain = deformation;
     add_scaled(strain, -1, identity());
-    return grid.radius * (1 - sqrt(squared_norm(strain))) - 2 * sqrt(most_moved_squared) >= cutoff;
+    return grid.radius * (1 - sqrt(squared_norm(strain))) - 2 * sqrt(most_moved_squared);
+  }
+
+  FRESHET_INLINE bool keeps_all_pairs(const Grid& grid, double cutoff, double most_moved_squared) const {
+    return reach(grid, most_moved_squared) >= cutoff;
   }
 };
 

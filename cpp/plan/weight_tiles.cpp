@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "support/float16.hpp"
-#include "support/tuning.hpp"
 
 namespace freshet {
 namespace {
@@ -37,7 +36,6 @@ void consider_tiles(Map& map) {
     }
   }
   map.tiled = kTensorCoreSpeedup * products > tiles * kWeightTileSide * kWeightTileSide;
-  map.tiled &= !tuning("plain", 0);
   if (!map.tiled) return;
   map.shared_size = map.species_size = 0;
   for (Map::Target& target : map.targets) {

@@ -47,6 +47,18 @@ bool is_anchored(const freshet_replica& replica, int axis) {
   return false;
 }
 
+// Waiting for the device after every step slows a small system down. But a step that is queued past the list's life
+// costs a whole force call, so this leaves room for atoms to speed up. An interrupt waits for all of the steps.
+int steps_at_once(const std::vector<Replica>& replicas, int64_t until) {
+  constexpr double kMostSteps = 32, kMostAtomSteps = 8192, kMargin = 0.8;
+  double steps = std::min(kMostSteps, kMostAtomSteps / (replicas.back().first + replicas.back().count));
+  for (const Replica& replica : replicas) {
+    if (replica.step < until)
+      steps = std::fmin(std::min(steps, double(until - replica.step)), 1 + kMargin * replica.spare_steps);
+  }
+  return int(std::max(1.0, steps));
+}
+
 }  // namespace
 
 Dynamics::Dynamics(Engine& engine, const freshet_dynamics_options& options)
@@ -158,7 +170,7 @@ void Dynamics::run_on_device(int64_t until, const Interrupt& interrupt) {
         make_grids(boxes_.data(), int(boxes_.size()), engine_.for_structures().model().cutoff, grids_);
         device.relist(grids_);
       }
-      device.step(motion(), until, interrupt);
+      device.step(motion(), until, list_is_due_ ? 1 : steps_at_once(replicas_, until), interrupt);
       list_is_due_ = any(&Replica::list_expired);
     } while (!any(&Replica::failed) && must_step(until));
     if (!any(&Replica::failed)) device_ = &device;

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ase import Atoms, units
 from backends import ONE_OF_EACH, Backend, compute, disordered, model_of, shared_engine
+from synthetic import CUTOFF
 
 from freshet import StructureError, _core
 
@@ -168,6 +169,28 @@ def test_atoms_that_meet_leave_the_step_before(backend):
     assert frame.step == 4
     np.testing.assert_allclose(frame.positions[:, 0], [0.8, 1.2])
     assert_frame(bystander, *by_hand(hot(), 0, 4))
+
+
+@on_each_device
+def test_a_surprise_stops_steps_that_were_queued_ahead(backend):
+    """A heavy atom creeps into the range of a very light one, which then shoots off."""
+    pair = Atoms("O2", [(0, 0, 0), (CUTOFF + 0.0065, 0, 0)], masses=[1e15, 1e-9])
+    pair.set_momenta([(1e12 / TIMESTEP, 0, 0), (0, 0, 0)])
+    slow = hot((1, 1, 2))
+    slow.set_masses([1e6] * 2)
+
+    def run_to(stops):
+        dynamics = start(shared_engine(backend, "gate"), [slow, pair], NVE)
+        with pytest.raises(StructureError, match="Replica 1: The run broke down") as raised:
+            for until in stops:
+                dynamics.run(until)
+        return str(raised.value), dynamics.frames()
+
+    (message, frames), (expected_message, expected_frames) = run_to([300]), run_to(range(301))
+    assert message == expected_message
+    for frame, expected in zip(frames, expected_frames, strict=True):
+        assert frame.step == expected.step > 6
+        np.testing.assert_allclose(frame.positions, expected.positions, rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -41,12 +41,27 @@ SCALES = {
 }
 
 
+@pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize("scale", SCALES)
-def test_the_scale_of_a_channel_costs_no_precision(backend, scale):
+def test_the_scale_of_a_channel_costs_no_precision(backend, scale, deterministic):
+    """So few atoms get a GPU's spread maps, unless they must have the bits of the tiled ones."""
     atoms = disordered((3, 2, 2))
     expected = compute(REFERENCE.engine(wide_model()), atoms)
     assert np.abs(expected.forces).max() > 0.1
-    assert_same(compute(backend.engine(wide_model(SCALES[scale])), atoms), expected, backend.tolerance)
+    engine = backend.engine(wide_model(SCALES[scale]), deterministic=deterministic)
+    assert_same(compute(engine, atoms), expected, backend.tolerance)
+
+
+@pytest.mark.parametrize("repeats", [(2, 1, 1), (3, 2, 2), (5, 4, 3)])
+def test_a_map_with_more_slices_than_a_block_has_warps(backend, repeats):
+    b = Builder(0)
+    features = b.linear(natural(8, 0), biased=True)
+    message = b.convolve(features, 1, natural(0, 1), envelope=g.PolynomialEnvelope(5), scale=0.4)
+    deep = b.linear([(1100, 0, 1), (530, 1, -1)], shared=[message], biased=True)
+    narrow = b.linear([(90, 0, 1), (90, 1, -1)], per_element=[deep], biased=True)
+    b.graph.energy = b.linear(natural(1, 0), shared=[b.contract(narrow, 0)])
+    model, atoms = load(b.graph), disordered(repeats)
+    assert_same(compute(backend.engine(model), atoms), compute(REFERENCE.engine(model), atoms), backend.tolerance)
 
 
 def test_weights_beyond_float32_give_no_finite_result(backend):

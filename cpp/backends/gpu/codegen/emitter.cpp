@@ -57,7 +57,11 @@ class Emitter : Source {
       if (const auto* rows = std::get_if<RowKernel>(&kernel)) line("#include \"", rows->header, "\"");
     }
     line("#include \"backends/gpu/kernels/blocks/dependent_launch.hpp\"");
-    if (!shapes_.empty()) line("constexpr int kTileSide = 64;\n#include \"backends/gpu/kernels/tiled_map.hpp\"");
+    line("#include \"backends/gpu/kernels/transfers.hpp\"");
+    if (!shapes_.empty()) {
+      line("constexpr int kTileSide = 64;\n#include \"backends/gpu/kernels/tiled_map.hpp\"");
+      line("#include \"backends/gpu/kernels/spread_map.hpp\"");
+    }
     line("namespace freshet::cuda {");
     for (const MapShape shape : shapes_) write_tiled_map(shape);
     for (const Kernel& kernel : program_.kernels) {
@@ -70,14 +74,14 @@ class Emitter : Source {
 
  private:
   // `body` may use kBackward, operands and atom.
-  void functions(const std::string& body) {
+  void functions(const std::string& body, const char* find_atom = "own_atom") {
     for (const bool backward : {false, true}) {
       // Four blocks on a multiprocessor hide more latency than the registers of three would.
       line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
            function_name(program_, kernel_, backward), "(const Operands<Real> operands) {");
       line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
       if (waits_for_previous_kernel(program_.kernels[kernel_])) line("  follow_previous_kernel();");
-      line("  const int atom = own_atom(operands);");
+      line("  const int atom = ", find_atom, "(operands);");
       line("  if (atom < 0) return;");
       line("  ", body);
       line("}");
@@ -87,13 +91,14 @@ class Emitter : Source {
   void write_tiled_map(MapShape shape) {
     line("extern \"C\" __global__ void __launch_bounds__(", shape.threads(), ", ", shape.resident, ") ",
          function_name(shape), "(const Operands<Real> operands, const MapTables tables) {");
-    line("  TiledMap<", shape.groups, ", ", shape.tiles, ">(operands, tables).run();\n}");
+    line("  ", shape.is_spread() ? "SpreadMap" : text("TiledMap<", shape.groups, ", ", shape.tiles, ">"),
+         "(operands, tables).run();\n}");
   }
 
   void write(const Map&) {}
   void write(const Convolution&) {}  // see convolution_source.hpp
   void write(const Seed&) { functions("seed(operands, atom);"); }
-  void write(const PairSum&) { functions("sum_pairs<kBackward>(operands, atom);"); }
+  void write(const PairSum&) { functions("sum_pairs<kBackward>(operands, atom);", "atom_of_block"); }
 
   void write(const EdgeSetup& kernel) {
     functions(text("set_up_edges<", kernel.degree, ", kBackward>(operands, atom);"));
@@ -195,25 +200,28 @@ std::string function_name(const Program& program, int kernel, bool backward) {
 
 // A map on edges reads their number before it could wait.
 bool waits_for_previous_kernel(const Kernel& kernel) {
-  if (const auto* map = std::get_if<Map>(&kernel)) return map->tiled && !map->on_edges;
+  if (const auto* map = std::get_if<Map>(&kernel)) return !map->on_edges;
   return std::holds_alternative<RowKernel>(kernel) || std::holds_alternative<Polynomial>(kernel) ||
-         std::holds_alternative<Seed>(kernel);
+         std::holds_alternative<Seed>(kernel) || std::holds_alternative<PairSum>(kernel);
 }
 
 std::vector<MapShape> map_shapes(const Variant& variant) {
   if (!variant.tensor_cores) return {};
   std::vector<MapShape> shapes{{1, 1, 3}, {1, 2, 2}, {2, 2, 1}};
-  // This one needs more shared memory than most GPUs have.
-  if (variant.architecture == 90) shapes.push_back({2, 4, 1});
+  // A spread map adds the slices in another order, which would tie an atom's bits to the size of its batch.
+  if (!variant.deterministic) shapes.insert(shapes.begin(), {0, 0, 2});
   return shapes;
 }
 
-std::string function_name(MapShape shape) { return text("tiled_map_", shape.rows(), "x", shape.columns()); }
+std::string function_name(MapShape shape) {
+  return shape.is_spread() ? "spread_map" : text("tiled_map_", shape.rows(), "x", shape.columns());
+}
 
 int slices(const Kernel& kernel, bool backward) {
   if (const auto* rows = std::get_if<RowKernel>(&kernel))
     return concurrent_parts(*rows) * warps_per_part(*rows, backward);
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return polynomial->channels / kWarp;
+  if (std::holds_alternative<PairSum>(kernel)) return kBlockWarps;
   if (const auto* gathering = std::get_if<Gathering>(&kernel))
     return backward ? kEdgeShares : gathering->channels / kWarp;
   if (std::holds_alternative<Tabulated<Projection>>(kernel)) return backward ? 1 : kEdgeShares;

@@ -41,10 +41,14 @@ struct MapShape {
   int groups, tiles;  // of four warps each, and across the columns
   int resident;       // the blocks whose registers fit a multiprocessor
 
-  int rows() const { return groups * kMapRows; }
+  // With no groups, it is that of kernels/spread_map.hpp, whose columns vary.
+  bool is_spread() const { return groups == 0; }
+  int rows() const { return is_spread() ? kFragmentRows : groups * kMapRows; }
   int columns() const { return tiles * kMapColumns; }
-  int threads() const { return groups * kBlockThreads; }
-  unsigned shared_bytes(int stages) const { return unsigned(stages * tiles * sizeof(WeightTile)); }
+  int threads() const { return is_spread() ? kSpreadWarps * kWarp : groups * kBlockThreads; }
+  unsigned shared_bytes(int stages) const {
+    return unsigned(is_spread() ? kSpreadWarps * sizeof(WeightPanel) : stages * tiles * sizeof(WeightTile));
+  }
 };
 
 // From the smallest to the largest.

@@ -10,7 +10,7 @@ namespace freshet::cuda {
 
 // Most kernels give each atom a warp, whose lanes take channels or edges.
 constexpr int kWarp = 32, kBlockWarps = 4, kBlockThreads = kWarp * kBlockWarps;
-constexpr int kScanThreads = 1024, kMotionThreads = 256, kSumWarps = 16;
+constexpr int kScanThreads = 1024, kMotionThreads = 256, kSumWarps = 16, kCopyThreads = 512;
 
 // The rows of a tile that one warp holds. See blocks/tile.hpp.
 constexpr int kFragmentRows = 16;
@@ -19,6 +19,22 @@ constexpr int kFragmentRows = 16;
 constexpr int kMapRows = 64, kMapColumns = 64;
 // The slices of a tiled map's weights that a block holds in shared memory at once.
 constexpr int kMapStages = 3;
+
+// The warps of a spread map's block. See spread_map.hpp.
+constexpr int kSpreadWarps = 8;
+
+// How many of them share the slices of the same columns.
+FRESHET_INLINE int spread_ways(int slices) {
+  int ways = 1;
+  while (ways < slices && ways < kSpreadWarps) ways *= 2;
+  return ways;
+}
+
+// The left or the right half of a WeightTile.
+struct alignas(16) WeightPanel {
+  unsigned short parts[8][2][4][8][8];
+  float row_scales[kWeightTileSide], column_scales[kWarp];
+};
 
 // The warps among which a kernel on values of edges divides a receiver's edges, if it can.
 constexpr int kEdgeShares = 4;
@@ -39,6 +55,7 @@ struct alignas(16) MapSource {
 struct alignas(16) MapJob {
   int offset, columns, channels, components, part;
   int first_source, sources, biases;  // the biases are the first sources
+  int column;                         // its first, within the output block
 };
 
 struct MapTables {
@@ -95,9 +112,15 @@ struct Sums {
   Offset fine_parts;                    // if deterministic, how far on those of the forces and virials are
 };
 
+// Steps are queued ahead of the host. Those after one that needs the host must change nothing.
+struct StepLimits {
+  Offset until;
+  Offset last_round;  // see Replica::rounds
+};
+
 struct ResidentMotion {
   Motion motion;
-  const Offset* until;
+  StepLimits* limits;
   const Grid* grids;
   Listing* listings;
   // As the list's kernels read them.

@@ -2,6 +2,7 @@
 // panel of channels.
 #pragma once
 
+#include "backends/gpu/kernels/blocks/dependent_launch.hpp"
 #include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
@@ -22,6 +23,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
   if (run.count <= 0) return;
   MapJob job = tables.jobs[blockIdx.y];
   job.offset += job.part * job.channels;
+  follow_previous_kernel();
   const int panel = warp_in_block() % kPanels, pack = lane() % 8,
             first_row = warp_in_block() / kPanels * 32 + lane() / 8;
   const bool active = panel * kWarp < job.columns && first_row < run.count;

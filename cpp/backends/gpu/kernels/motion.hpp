@@ -1,6 +1,7 @@
 // Molecular dynamics between two force calls. Each replica has a block.
 #pragma once
 
+#include "backends/gpu/kernels/blocks/dependent_launch.hpp"
 #include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
@@ -55,23 +56,33 @@ extern "C" __global__ void wrap_replicas(const ResidentMotion resident) {
 
 extern "C" __global__ void __launch_bounds__(kMotionThreads)
     move_replicas(const ResidentMotion resident, NextForces next, const Word* overlap, double cutoff) {
+  follow_previous_kernel();
   const Motion& motion = resident.motion;
   const int index = blockIdx.x;
   const BlockTeam team;
   Replica replica = motion.replicas[index];
+  // Another block may set the limit to this very round, which does not stop this one.
+  if (++replica.rounds > resident.limits->last_round) return;
   next.usable = *overlap == 0;
-  take_step(team, motion, index, next, *resident.until, replica);
+  take_step(team, motion, index, next, resident.limits->until, replica);
 
   const Grid& grid = resident.grids[index];
   const Placement placement = Placement::of(grid, replica.next_cell);
-  double most_moved = 0;
+  double most_moved = 0, longest_step = 0;
   for (int i = replica.first + team.rank(); i < replica.first + replica.count; i += team.size()) {
     double* position = resident.positions + 3 * Offset(motion.particles[i].slot);
+    double step[3] = {position[0], position[1], position[2]};
     most_moved =
         fmax(most_moved, placement.place(resident.listings[i], motion.next_positions + 3 * Offset(i), position));
+    add_scaled(step, -1, position);
+    longest_step = fmax(longest_step, dot(step, step));
   }
-  replica.list_expired = !placement.keeps_all_pairs(grid, cutoff, team.most(most_moved));
+  most_moved = team.most(most_moved);
+  longest_step = team.most(longest_step);
   if (team.rank() != 0) return;
+  replica.list_expired = !placement.keeps_all_pairs(grid, cutoff, most_moved);
+  replica.spare_steps = (placement.reach(grid, most_moved) - cutoff) / (2 * sqrt(longest_step));
+  if (replica.needs_host()) resident.limits->last_round = replica.rounds;
   resident.cells[index] = placement.cell;
   motion.replicas[index] = replica;
 }

@@ -1,6 +1,7 @@
 // Building the neighbour list, and finding each step's edges in it.
 #pragma once
 
+#include "backends/gpu/kernels/blocks/dependent_launch.hpp"
 #include "backends/gpu/kernels/counting.hpp"
 
 namespace freshet::cuda {
@@ -22,45 +23,44 @@ extern "C" __global__ void fill_bins(const ListBuild build) {
   build.members[add_to_count(build.bucket_starts + bucket, -1) - 1] = atom;
 }
 
+// A receiver has a block. Neighbouring lanes share a bin's atoms.
 template <class Visit>
-FRESHET_INLINE void search_by_lanes(const ListBuild& build, int receiver, Visit visit) {
+FRESHET_INLINE void search_by_block(const ListBuild& build, int receiver, Visit visit) {
   const BinnedAtoms atoms{build.positions, build.bins, build.bucket_starts, build.members};
   const Grid grid = build.grids[build.structure_of[receiver]];
-  for (int nearby = lane(); nearby < grid.nearby_bins(); nearby += kWarp) {
-    search_bin(grid, atoms, receiver, nearby, visit);
+  constexpr int kShares = kBlockThreads / kWarp;
+  for (int nearby = threadIdx.x / kShares; nearby < grid.nearby_bins(); nearby += kWarp) {
+    search_bin(grid, atoms, receiver, nearby, visit, threadIdx.x % kShares, kShares);
   }
 }
 
 extern "C" __global__ void count_neighbours(const ListBuild build) {
-  const int receiver = warp_in_grid();
-  if (receiver >= build.receivers) return;
+  const int receiver = blockIdx.x;
   Offset *longest = build.starts + build.receivers + 1, *crowded = longest + 1;
   int count = 0;
-  if (*crowded == 0) search_by_lanes(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
-  count = warp_sum(count);
-  if (lane() != 0) return;
+  if (*crowded == 0) search_by_block(build, receiver, [&](Neighbour, double) { return ++count <= kMaxNeighbours; });
+  count = block_sum(count);
+  if (threadIdx.x != 0) return;
   build.starts[receiver + 1] = count;
   if (count > *longest) atomicMax(longest, Offset(count));
   if (count > kMaxNeighbours) *crowded = receiver + 1;
 }
 
 extern "C" __global__ void list_neighbours(const ListBuild build, const ListTile tile, RankedNeighbour* scratch) {
-  __shared__ int filled[kBlockWarps];
-  if (warp_in_grid() >= tile.count) return;
-  const int receiver = tile.first + warp_in_grid();
+  __shared__ int filled;
+  const int receiver = tile.first + blockIdx.x;
   const Offset start = build.starts[receiver];
   const int count = int(build.starts[receiver + 1] - start);
   const double radius = build.grids[0].radius;
-  RankedNeighbour* unsorted = scratch + Offset(warp_in_grid()) * tile.stride;
-  if (lane() == 0) filled[warp_in_block()] = 0;
-  __syncwarp();
-  search_by_lanes(build, receiver, [&](Neighbour neighbour, double square) {
-    unsorted[atomicAdd(filled + warp_in_block(), 1)] =
-        RankedNeighbour::of(neighbour, build.species[neighbour.atom], square, radius);
+  RankedNeighbour* unsorted = scratch + Offset(blockIdx.x) * tile.stride;
+  if (threadIdx.x == 0) filled = 0;
+  __syncthreads();
+  search_by_block(build, receiver, [&](Neighbour neighbour, double square) {
+    unsorted[atomicAdd(&filled, 1)] = RankedNeighbour::of(neighbour, build.species[neighbour.atom], square, radius);
     return true;
   });
-  __syncwarp();
-  for (int n = lane(); n < count; n += kWarp) {
+  __syncthreads();
+  for (int n = threadIdx.x; n < count; n += kBlockThreads) {
     const RankedNeighbour own = unsorted[n];
     int place = 0;
     for (int other = 0; other < count; ++other) place += RankedNeighbour(unsorted[other]) < own;
@@ -71,29 +71,40 @@ extern "C" __global__ void list_neighbours(const ListBuild build, const ListTile
 extern "C" __global__ void find_edges(const ListTile tile, const Cell* cells, const int* structure_of,
                                       const double* positions, double cutoff, const int* originals,
                                       const Edges<Real> edges, Word* overlap) {
+  follow_previous_kernel();
   if (warp_in_grid() >= tile.count) return;
   const int receiver = tile.first + warp_in_grid();
   const Cell cell = cells[structure_of[receiver]];
   const Offset start = tile.starts[receiver], end = tile.starts[receiver + 1],
                place = Offset(warp_in_grid()) * tile.stride;
   int count = 0;
-  for (Offset first = start; first < end; first += kWarp) {
-    Neighbour neighbour{};
-    double vector[3], square = cutoff * cutoff;
-    if (first + lane() < end) {
-      neighbour = tile.neighbours[first + lane()];
-      square = edge_vector(cell, positions, receiver, neighbour, vector);
+  // The loads of several rounds are in flight together. A lane past the end reads the last neighbour again.
+  constexpr int kRounds = 2;
+  for (Offset first = start + lane(); first - lane() < end; first += kRounds * kWarp) {
+    int atoms[kRounds], senders[kRounds];
+    double vectors[kRounds][3], squares[kRounds];
+    FRESHET_UNROLL
+    for (int r = 0; r < kRounds; ++r) {
+      const Neighbour neighbour = tile.neighbours[first + r * kWarp < end ? first + r * kWarp : end - 1];
+      atoms[r] = neighbour.atom;
+      senders[r] = originals[neighbour.atom];
+      squares[r] = edge_vector(cell, positions, receiver, neighbour, vectors[r]);
     }
-    const bool overlaps = square < kOverlapDistance * kOverlapDistance, inside = square < cutoff * cutoff && !overlaps;
-    if (overlaps) *overlap = Word(receiver + 1) << 32 | unsigned(neighbour.atom);
-    const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
-    if (inside) {
-      const Offset e = place + count + lanes_before(lanes_inside);
-      edges.senders[e] = originals[neighbour.atom];
-      edges.vectors[e] = make_edge<Real>(vector, square);
-      edges.adjoints[e] = {};
+    FRESHET_UNROLL
+    for (int r = 0; r < kRounds; ++r) {
+      const double square = first + r * kWarp < end ? squares[r] : cutoff * cutoff;
+      const bool overlaps = square < kOverlapDistance * kOverlapDistance,
+                 inside = square < cutoff * cutoff && !overlaps;
+      if (overlaps) *overlap = Word(receiver + 1) << 32 | unsigned(atoms[r]);
+      const unsigned lanes_inside = __ballot_sync(kAllLanes, inside);
+      if (inside) {
+        const Offset e = place + count + lanes_before(lanes_inside);
+        edges.senders[e] = senders[r];
+        edges.vectors[e] = make_edge<Real>(vectors[r], square);
+        edges.adjoints[e] = {};
+      }
+      count += __popc(lanes_inside);
     }
-    count += __popc(lanes_inside);
   }
   if (lane() != 0) return;
   tile.edge_starts[receiver] = place;

@@ -20,18 +20,19 @@ FRESHET_INLINE void seed(const Operands<Real>& operands, int atom) {
   operands.output[atom][lane()] = lane() > 0 ? 0 : operands.seeds ? Real(operands.seeds[atom]) : 1;
 }
 
+// By a whole block.
 template <bool Backward>
 FRESHET_INLINE void sum_pairs(const Operands<Real>& operands, int atom) {
   const Edges<Real>& edges = operands.edges;
   Real sum = 0;
-  for (Offset e = edges.starts[atom] + lane(); e < edges.starts[atom] + edges.counts[atom]; e += kWarp) {
+  for (Offset e = edges.starts[atom] + threadIdx.x; e < edges.starts[atom] + edges.counts[atom]; e += kBlockThreads) {
     const Sloped<Real> term = pair_term(operands, atom, e);
     sum += term.value;
     if constexpr (Backward) edges.adjoints[e].length += *operands.output_adjoint[atom] * term.slope;
   }
   if constexpr (!Backward) {
-    sum = warp_sum(sum);
-    operands.output[atom][lane()] = lane() == 0 ? sum : 0;
+    sum = block_sum(sum);
+    if (warp_in_block() == 0) operands.output[atom][lane()] = lane() == 0 ? sum : 0;
   }
 }
 

@@ -1,12 +1,15 @@
 // Turns the edges' adjoints into forces and virials.
 #pragma once
 
+#include "backends/gpu/kernels/blocks/dependent_launch.hpp"
 #include "backends/gpu/kernels/blocks/warp.hpp"
 
 namespace freshet::cuda {
 
-// In the deterministic variant, the host sums the atoms' virials for the totals.
+// Warps that differ in blockIdx.y share a receiver's edges. In the deterministic variant, the host sums the atoms'
+// virials for the totals.
 extern "C" __global__ void collect_forces(const Operands<Real> operands, const int* structure_of, const Sums sums) {
+  follow_previous_kernel();
   double *forces = sums.forces, *virials = sums.virials;
   const int receiver = own_atom(operands);
   if (receiver < 0) return;
@@ -19,8 +22,10 @@ extern "C" __global__ void collect_forces(const Operands<Real> operands, const i
   };
   const Edges<Real>& edges = operands.edges;
   double force[3] = {}, virial[6] = {};
-  const Offset start = edges.starts[receiver];
-  for (Offset e = start + lane(); e < start + edges.counts[receiver]; e += kWarp) {
+  const Offset start = edges.starts[receiver] + blockIdx.y * kWarp,
+               end = edges.starts[receiver] + edges.counts[receiver];
+  if (start >= end) return;
+  for (Offset e = start + lane(); e < end; e += gridDim.y * kWarp) {
     const EdgeForce edge(Edge<Real>(edges.vectors[e]), Edge<Real>(edges.adjoints[e]));
     const Offset sender = edges.senders[e];
     for (int a = 0; a < 3; ++a) {
@@ -44,6 +49,7 @@ extern "C" __global__ void collect_forces(const Operands<Real> operands, const i
 }
 
 extern "C" __global__ void collect_energies(int atoms, const Rows<Real> site_energies, double* energies) {
+  follow_previous_kernel();
   const int atom = blockIdx.x * kBlockThreads + threadIdx.x;
   if (atom < atoms) energies[atom] = *site_energies[atom];
 }

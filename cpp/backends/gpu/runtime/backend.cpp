@@ -39,8 +39,8 @@ class CudaBackend final : public Backend, Resident {
   Resident* resident() override { return this; }
   void load(const Motion& motion) override { runner()->load(motion); }
   void relist(const std::vector<Grid>& grids) override { runner()->relist(grids); }
-  void step(const Motion& motion, Offset until, const Interrupt& interrupt) override {
-    runner()->step(motion, until, interrupt);
+  void step(const Motion& motion, Offset until, int steps, const Interrupt& interrupt) override {
+    runner()->step(motion, until, steps, interrupt);
   }
   void store(const Motion& motion) override { runner()->store(motion); }
 

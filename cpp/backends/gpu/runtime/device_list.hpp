@@ -47,7 +47,7 @@ class DeviceList {
     stream.launch(module["count_bins"], by_thread, kBlockThreads, build_);
     stream.launch(module["running_sum"], {1}, kScanThreads, build_.bucket_starts, buckets_ + 1);
     stream.launch(module["fill_bins"], by_thread, kBlockThreads, build_);
-    stream.launch(module["count_neighbours"], {blocks_for(atoms, kBlockWarps)}, kBlockThreads, build_);
+    stream.launch(module["count_neighbours"], {size_t(atoms)}, kBlockThreads, build_);
     stream.launch(module["running_sum"], {1}, kScanThreads, build_.starts, atoms + 1);
     Offset tail[3];
     stream.download(tail, build_.starts + atoms, 3);
@@ -91,8 +91,8 @@ class DeviceList {
     static_assert(sizeof(RankedNeighbour) <= sizeof(Edge<T>), "the adjoints' array serves for sorting");
     for (int first = 0; first < build_.receivers; first += tile_rows_) {
       const int count = std::min(tile_rows_, build_.receivers - first);
-      stream.launch(module["list_neighbours"], {blocks_for(count, kBlockWarps)}, kBlockThreads, build_,
-                    tile(first, count), adjoints_.data());
+      stream.launch(module["list_neighbours"], {size_t(count)}, kBlockThreads, build_, tile(first, count),
+                    adjoints_.data());
     }
   }
 

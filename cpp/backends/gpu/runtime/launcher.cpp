@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "plan/weight_tiles.hpp"
-#include "support/tuning.hpp"
 
 namespace freshet::cuda {
 namespace {
@@ -29,17 +28,26 @@ void add_sources(const Map& map, const Map::Target& target, int column, std::vec
   }
 }
 
+int slices_of(const Map::Target& target) {
+  int slices = 0;
+  for (const Map::Source& source : target.sources) slices += int(weight_tiles(source.channels));
+  return slices;
+}
+
 // The longest come first, which evens out the kernel's end and leaves those with no sources last.
 std::vector<MapJob> cut_into_jobs(const Map& map, MapShape shape, std::vector<MapSource>& sources) {
   std::vector<MapJob> jobs;
   for (const Map::Target& target : map.targets) {
-    const int parts = goes_by_runs(map) ? int(blocks_for(target.components, shape.groups)) : target.components;
-    for (int column = 0; column < target.channels; column += shape.columns()) {
+    const int parts =
+        goes_by_runs(map) ? int(blocks_for(target.components * kMapRows, shape.rows())) : target.components;
+    const int columns = shape.is_spread() ? kSpreadWarps / spread_ways(slices_of(target)) * kWarp : shape.columns();
+    for (int column = 0; column < target.channels; column += columns) {
       const int first = int(sources.size());
       add_sources(map, target, column, sources);
       for (int part = 0; part < parts; ++part) {
-        jobs.push_back({target.offset + column, std::min(shape.columns(), target.channels - column), target.channels,
-                        target.components, part, first, int(sources.size()) - first, int(target.biases.size())});
+        jobs.push_back({target.offset + column, std::min(columns, target.channels - column), target.channels,
+                        target.components, part, first, int(sources.size()) - first, int(target.biases.size()),
+                        column});
       }
     }
   }
@@ -54,7 +62,6 @@ std::vector<MapJob> cut_into_jobs(const Map& map, MapShape shape, std::vector<Ma
 
 // Larger blocks read less, if the map has the columns and the rows to fill them.
 bool suits(const Map& map, MapShape shape) {
-  if (tuning("all", 0)) return true;
   size_t tiles = 0, slots = 0, jobs = 0, slices = 0;
   for (const Map::Target& target : map.targets) {
     const size_t across = weight_tiles(target.channels), blocks = blocks_for(across, shape.tiles);
@@ -71,11 +78,27 @@ bool suits(const Map& map, MapShape shape) {
   return 4 * tiles >= 3 * slots && (shape.groups == 1 || (!goes_by_runs(map) && slices >= kFewestSlices * jobs));
 }
 
+// A spread map reads all weights for every 16 rows. That pays until its waves of blocks take as long as a tiled map's
+// slowest block. Times are in units of one slice of that block.
+size_t most_spread_rows(const Map& map, size_t resident_blocks) {
+  constexpr size_t kTiledStart = 3, kSpreadStart = 3, kSpreadRound = 3;
+  size_t slowest = 0, time = 1;
+  for (const Map::Target& target : map.targets) {
+    const size_t slices = slices_of(target), ways = spread_ways(int(slices));
+    const size_t blocks = target.components * blocks_for(target.channels * ways, kSpreadWarps * kWarp);
+    slowest = std::max(slowest, kTiledStart + slices);
+    time += blocks * (kSpreadStart + kSpreadRound * blocks_for(slices, ways));
+  }
+  return kFragmentRows * std::max<size_t>(1, resident_blocks * slowest / time);
+}
+
 }  // namespace
 
 Launcher::Launcher(const Program& program, const Variant& variant, const DeviceInfo& device, const Module& module,
                    const Stream& stream)
-    : multiprocessors_(device.multiprocessors) {
+    : multiprocessors_(device.multiprocessors),
+      can_launch_early_(can_launch_early(device)),
+      copy_words_(module["copy_words"]) {
   std::vector<MapJob> jobs;
   std::vector<MapSource> sources;
   for (const Kernel& kernel : program.kernels) {
@@ -91,7 +114,7 @@ Launcher::Launcher(const Program& program, const Variant& variant, const DeviceI
       }
       continue;
     }
-    const auto add_launch = [&](Handle function, MapShape shape) {
+    const auto make_launch = [&](Handle function, MapShape shape) {
       const std::vector<MapJob> own = cut_into_jobs(*entry.map, shape, sources);
       int stages = 0;
       size_t with_sources = 0;
@@ -99,16 +122,22 @@ Launcher::Launcher(const Program& program, const Variant& variant, const DeviceI
         with_sources += job.sources > 0;
         if (entry.map->tiled) stages = std::clamp(job.sources - job.biases, stages, kMapStages);
       }
-      entry.launches.push_back({function, shape, shape.shared_bytes(stages), jobs.size(), {own.size(), with_sources}});
       jobs.insert(jobs.end(), own.begin(), own.end());
+      return MapLaunch{
+          function, shape, shape.shared_bytes(stages), jobs.size() - own.size(), {own.size(), with_sources}};
     };
     if (!entry.map->tiled) {
-      add_launch(module["linear_map"], {1, 1, 1});
+      entry.launches.push_back(make_launch(module["linear_map"], {1, 1, 1}));
       continue;
     }
     for (const MapShape shape : map_shapes(variant)) {
-      if (suits(*entry.map, shape))
-        add_launch(module.function(function_name(shape).c_str(), shape.shared_bytes(kMapStages)), shape);
+      const Handle function = module.function(function_name(shape).c_str(), shape.shared_bytes(kMapStages));
+      if (!shape.is_spread()) {
+        if (suits(*entry.map, shape)) entry.launches.push_back(make_launch(function, shape));
+      } else if (!entry.map->on_edges) {
+        entry.spread = make_launch(function, shape);
+        entry.most_spread_rows = most_spread_rows(*entry.map, multiprocessors_ * shape.resident);
+      }
     }
   }
   stream.assign(jobs_, jobs);
@@ -117,27 +146,34 @@ Launcher::Launcher(const Program& program, const Variant& variant, const DeviceI
 
 // The largest blocks that still fill the GPU. A small system waits for its slowest block, so it gets the smallest.
 const Launcher::MapLaunch& Launcher::choose(const Entry& entry, size_t rows) const {
-  if (const int shape = tuning("shape", -1); shape >= 0)
-    return entry.launches[std::min<size_t>(shape, entry.launches.size() - 1)];
+  if (entry.spread && rows <= entry.most_spread_rows) return *entry.spread;
   const auto fills = [&](const MapLaunch& launch) {
     return rows * launch.jobs[1] >= multiprocessors_ * launch.shape.resident * launch.shape.rows();
   };
   return *std::find_if(entry.launches.rbegin(), entry.launches.rend() - 1, fills);
 }
 
+bool Launcher::copy_by_kernel(const Stream& stream, void* to, const void* from, size_t bytes) const {
+  constexpr size_t kMostBytes = size_t(1) << 20;
+  if (bytes == 0 || bytes > kMostBytes || bytes % sizeof(Word) != 0) return false;
+  const size_t words = bytes / sizeof(Word);
+  start(stream, copy_words_, {blocks_for(words, kCopyThreads)}, kCopyThreads, to, from, int(words));
+  return true;
+}
+
 template <class T>
 void Launcher::launch(const Stream& stream, const Step& step, const Operands<T>& operands, const Run* runs,
                       int run_count) const {
   const Entry& entry = entries_[step.kernel];
-  const auto start = [&](Handle function, Extent blocks, int threads, auto... tables) {
-    if (entry.launches_early && tuning("early", 1)) {
+  const auto begin = [&](Handle function, Extent blocks, int threads, auto... tables) {
+    if (entry.launches_early) {
       stream.launch_early(function, blocks, threads, operands, tables...);
     } else {
       stream.launch(function, blocks, threads, operands, tables...);
     }
   };
   if (!entry.map) {
-    return start(entry.functions[step.backward], {blocks_for(operands.count, kBlockWarps), entry.slices[step.backward]},
+    return begin(entry.functions[step.backward], {blocks_for(operands.count, kBlockWarps), entry.slices[step.backward]},
                  kBlockThreads);
   }
   const Map& map = *entry.map;
@@ -147,7 +183,7 @@ void Launcher::launch(const Stream& stream, const Step& step, const Operands<T>&
   const size_t ranges = goes_by_runs(map) ? run_count : blocks_for(rows, launch.shape.rows());
   const MapTables tables{goes_by_runs(map) ? runs : nullptr, jobs_.data() + launch.first_job, sources_.data(),
                          int(jobs), map.on_edges};
-  start(launch.function, map.tiled ? Extent{ranges * jobs, 1, launch.shared_bytes} : Extent{ranges, jobs},
+  begin(launch.function, map.tiled ? Extent{ranges * jobs, 1, launch.shared_bytes} : Extent{ranges, jobs},
         launch.shape.threads(), tables);
 }
 

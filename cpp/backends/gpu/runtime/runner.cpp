@@ -13,6 +13,8 @@ constexpr size_t kEdgeTileBytes = size_t(1) << 30;
 // The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
 constexpr int kTilesBetweenPolls = 16;
 constexpr int kVirialCopies = 32;
+// Up to this many atoms leave most of a GPU idle with a warp each.
+constexpr int kFewAtoms = 1024;
 
 size_t usable_device_memory() {
   // The driver rounds allocations up, and needs room of its own.
@@ -244,27 +246,28 @@ void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Outpu
   arrays_.staged_results.grow(result_size(with_virials));
   if (dispersion_ && sites_are_due_) arrange_sites(geometry.positions(), geometry.grids());
   stage(geometry);
-  run(call_replay_, !request.seeds && !request.exchange, [&] {
+  run(call_replay_, !request.seeds && !request.exchange, 1, [&] {
     upload_geometry();
     enqueue_forces(request);
-    stream_.download(arrays_.staged_results.data(), arrays_.results.data(), result_size(with_virials));
+    launcher_.download(stream_, arrays_.staged_results, arrays_.results.data(), result_size(with_virials));
   });
+  stream_.wait();
   deliver(output);
   if (request.output) deliver(*request.output, output);
 }
 
 // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
+// Only a recording is queued more than once.
 template <class T>
 template <class Enqueue>
-void Runner<T>::run(Replay& replay, bool repeatable, Enqueue enqueue) {
+void Runner<T>::run(Replay& replay, bool repeatable, int times, Enqueue enqueue) {
   if (repeated_ && repeatable && runs_.size() <= tile_runs_) {
     if (!replay) replay = stream_.record(enqueue);
-    stream_.play(replay);
+    while (times-- > 0) stream_.play(replay);
   } else {
     enqueue();
   }
   repeated_ = true;
-  stream_.wait();
 }
 
 template <class T>
@@ -285,17 +288,19 @@ void Runner<T>::relist(const std::vector<Grid>& grids) {
 }
 
 template <class T>
-void Runner<T>::step(const Motion& motion, Offset until, const Interrupt& interrupt) {
+void Runner<T>::step(const Motion& motion, Offset until, int steps, const Interrupt& interrupt) {
   arrays_.results.grow(result_size(with_virials_));
-  arrays_.motion.aim_at(stream_, until);
-  run(step_replay_, true, [&] {
+  arrays_.motion.aim_at(stream_, motion, until);
+  // D3's search is not bounded by the list, so it must not see the positions of a run that has blown up.
+  run(step_replay_, true, dispersion_ ? 1 : steps, [&] {
     enqueue_forces({interrupt, nullptr, nullptr});
     const Sums all = sums(arrays_.results.data());
     const NextForces next{all.energies, all.forces, all.total_virials, all.virial_copies, true};
-    stream_.launch(module_["move_replicas"], {size_t(composition_->structures)}, kMotionThreads, resident_motion(),
-                   next, all.overlap, program_.model->cutoff);
-    arrays_.motion.fetch_replicas(stream_);
+    launcher_.start(stream_, module_["move_replicas"], {size_t(composition_->structures)}, kMotionThreads,
+                    resident_motion(), next, all.overlap, program_.model->cutoff);
   });
+  arrays_.motion.fetch_replicas(launcher_, stream_);
+  stream_.wait();
   arrays_.motion.copy_replicas(motion);
 }
 
@@ -308,7 +313,7 @@ void Runner<T>::stage(const Geometry& geometry) {
 
 template <class T>
 void Runner<T>::upload_geometry() {
-  stream_.upload_pinned(arrays_.geometry.data(), arrays_.staged_geometry, 0, geometry_size_);
+  launcher_.upload(stream_, arrays_.geometry.data(), arrays_.staged_geometry, geometry_size_);
 }
 
 template <class T>
@@ -325,11 +330,11 @@ void Runner<T>::enqueue_forces(const Request& request) {
     arrays_.seeds.grow(owned);
     stream_.upload(arrays_.seeds.data(), request.seeds, owned);
   }
-  stream_.clear(arrays_.results.data(), result_size(with_virials_));
+  launcher_.clear(stream_, arrays_.results.data(), result_size(with_virials_));
   for (const Pass& pass : schedule_->passes) enqueue_pass(pass, request);
   if (program_.energy < 0) return;
-  stream_.launch(module_["collect_energies"], {blocks_for(owned, kBlockThreads)}, kBlockThreads, owned,
-                 whole_rows(program_.energy), sums(arrays_.results.data()).energies);
+  launcher_.start(stream_, module_["collect_energies"], {blocks_for(owned, kBlockThreads)}, kBlockThreads, owned,
+                  whole_rows(program_.energy), sums(arrays_.results.data()).energies);
   if (dispersion_) {
     arrays_.dispersion.add(module_, stream_, *dispersion_, cells(), positions(), sums(arrays_.results.data()));
   }
@@ -337,8 +342,9 @@ void Runner<T>::enqueue_forces(const Request& request) {
 
 template <class T>
 void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
-  for (const int buffer : pass.cleared) stream_.clear(whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
-  if (deterministic_ && !pass.returned.empty()) stream_.clear(arrays_.exact.data(), exact_size(*schedule_));
+  for (const int buffer : pass.cleared)
+    launcher_.clear(stream_, whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
+  if (deterministic_ && !pass.returned.empty()) launcher_.clear(stream_, arrays_.exact.data(), exact_size(*schedule_));
   exchange(pass.received, FRESHET_FEATURES, request);
   for (const int buffer : pass.summed_adjoints) arrays_.structures.sum(module_, stream_, whole_rows(buffer));
   for (size_t first = 0, left = blocks_for(runs_.size(), tile_runs_); left > 0; --left) {
@@ -379,9 +385,9 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   const bool alone = run_count == runs_.size();
   const bool is_first = &pass == &schedule_->passes.front(), is_last = &pass == &schedule_->passes.back();
   if (is_first || (!alone && pass.reads_edges)) {
-    stream_.launch(module_["find_edges"], by_warp, kBlockThreads, arrays_.list.tile(operands.first, operands.count),
-                   cells(), structure_of, positions(), program_.model->cutoff, arrays_.originals.data(), operands.edges,
-                   results.overlap);
+    launcher_.start(stream_, module_["find_edges"], by_warp, kBlockThreads,
+                    arrays_.list.tile(operands.first, operands.count), cells(), structure_of, positions(),
+                    program_.model->cutoff, arrays_.originals.data(), operands.edges, results.overlap);
     convolutions_.prepare_edges(stream_, operands);
   }
   for (const Step& step : pass.steps) {
@@ -395,7 +401,10 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
     }
   }
   if (alone ? is_last : pass.writes_edge_adjoints) {
-    stream_.launch(module_["collect_forces"], by_warp, kBlockThreads, operands, structure_of, results);
+    // The order of deterministic sums must not depend on the size.
+    const size_t shares = deterministic_ || operands.count > kFewAtoms ? 1 : kEdgeShares;
+    launcher_.start(stream_, module_["collect_forces"], {by_warp.x, shares}, kBlockThreads, operands, structure_of,
+                    results);
   }
 }
 

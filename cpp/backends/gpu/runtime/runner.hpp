@@ -33,7 +33,7 @@ class Runner {
 
   void load(const Motion& motion);
   void relist(const std::vector<Grid>& grids);
-  void step(const Motion& motion, Offset until, const Interrupt& interrupt);
+  void step(const Motion& motion, Offset until, int steps, const Interrupt& interrupt);
   void store(const Motion& motion) { arrays_.motion.store(stream_, motion); }
 
  private:
@@ -75,7 +75,7 @@ class Runner {
   Arenas<T> arenas() const;
   Rows<T> whole_rows(int buffer) const { return arenas().rows(schedule_->buffers[buffer], 0); }
   template <class Enqueue>
-  void run(Replay& replay, bool repeatable, Enqueue enqueue);
+  void run(Replay& replay, bool repeatable, int times, Enqueue enqueue);
   void enqueue_forces(const Request& request);
   void enqueue_pass(const Pass& pass, const Request& request);
   void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);

@@ -129,6 +129,35 @@ FRESHET_INLINE Factor transposed(const Tile& tile, const float* weights, RowScal
   return factor;
 }
 
+// The products of a factor with N groups of 8 columns in shared memory, by one warp. Strides are in bytes.
+template <bool kTransposed, int N>
+FRESHET_INLINE void multiply_parts(float (&sums)[N][4], const Factor& factor, const void* parts, int next_part,
+                                   int deeper, int further) {
+  const unsigned address = shared_address(parts) + lane() / 16 * next_part + lane() / 8 % 2 * deeper + lane() % 8 * 16;
+  FRESHET_UNROLL
+  for (int n = 0; n < N; ++n) {
+    unsigned right[kTileSteps][4];
+    FRESHET_UNROLL
+    for (int step = 0; step < kTileSteps; ++step)
+      load_matrices<kTransposed>(right[step], address + n * further + 2 * step * deeper);
+    for (float& each : sums[n]) each = 0;
+    FRESHET_UNROLL
+    for (int i = 0; i < 3 * kTileSteps; ++i) {
+      const int term = i / kTileSteps, step = i % kTileSteps;
+      multiply_in_warp(sums + n, factor.parts[term == 1][step], right[step] + (term == 0 ? 2 : 0));
+    }
+  }
+}
+
+template <int N>
+FRESHET_INLINE void add_scaled_sums(Fragment& sum, const float (&sums)[N][4], RowScales scales) {
+  FRESHET_UNROLL
+  for (int i = 0; i < 4 * N; ++i) {
+    const int n = i / 4, half = i / 2 % 2;
+    sum.of[half][n / 2].of[n % 2 * 2 + i % 2] += scales.of[half] * sums[n][i % 4];
+  }
+}
+
 // sum += scales * factor * tile, in all warps at once. Tensor cores round towards zero, so their sums start afresh,
 // and take the small terms first. On Hopper they run asynchronously, while the warp calls overlapped().
 template <Over kOver, class Overlapped = NoWork>
@@ -153,27 +182,9 @@ FRESHET_INLINE void add_product(Fragment& sum, const Factor& factor, const Tile&
   await_group(sums);
 #else
   overlapped();
-  const unsigned address =
-      shared_address(tile.entries) + lane() / 16 * kNextPart + lane() / 8 % 2 * kDeeper + lane() % 8 * 16;
-  FRESHET_UNROLL
-  for (int n = 0; n < 8; ++n) {
-    unsigned right[kTileSteps][4];
-    FRESHET_UNROLL
-    for (int step = 0; step < kTileSteps; ++step)
-      load_matrices<kRows>(right[step], address + n * kFurther + 2 * step * kDeeper);
-    for (float& each : sums[n]) each = 0;
-    FRESHET_UNROLL
-    for (int i = 0; i < 3 * kTileSteps; ++i) {
-      const int term = i / kTileSteps, step = i % kTileSteps;
-      multiply_in_warp(sums + n, factor.parts[term == 1][step], right[step] + (term == 0 ? 2 : 0));
-    }
-  }
+  multiply_parts<kRows>(sums, factor, tile.entries, kNextPart, kDeeper, kFurther);
 #endif
-  FRESHET_UNROLL
-  for (int i = 0; i < 32; ++i) {
-    const int n = i / 4, half = i / 2 % 2;
-    sum.of[half][n / 2].of[n % 2 * 2 + i % 2] += scales.of[half] * sums[n][i % 4];
-  }
+  add_scaled_sums(sum, sums, scales);
 }
 
 }  // namespace freshet::cuda

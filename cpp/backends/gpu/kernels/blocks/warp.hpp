@@ -18,11 +18,29 @@ FRESHET_INLINE int own_atom(const Operands<Real>& operands) {
   return warp_in_grid() < operands.count ? operands.first + warp_in_grid() : -1;
 }
 
+// The same where each atom has a whole block, and blockIdx.y counts to kBlockWarps.
+FRESHET_INLINE int atom_of_block(const Operands<Real>& operands) {
+  const int index = blockIdx.x * kBlockWarps + blockIdx.y;
+  return index < operands.count ? operands.first + index : -1;
+}
+
 template <class T>
 FRESHET_INLINE T warp_sum(T value) {
   FRESHET_UNROLL
   for (int distance = kWarp / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
+}
+
+// Over a block of kBlockThreads, once in a kernel.
+template <class T>
+FRESHET_INLINE T block_sum(T value) {
+  __shared__ T of_warp[kBlockWarps];
+  value = warp_sum(value);
+  if (lane() == 0) of_warp[warp_in_block()] = value;
+  __syncthreads();
+  T sum = 0;
+  for (const T part : of_warp) sum += part;
+  return sum;
 }
 
 // Sums each of N <= 32 values over the warp, in about N shuffles, not 5 N: at each step a lane keeps half of its
