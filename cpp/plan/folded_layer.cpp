@@ -7,7 +7,6 @@
 
 #include "plan/kernels.hpp"
 #include "plan/principal_axes.hpp"
-#include "plan/tuning.hpp"
 #include "plan/weight_tiles.hpp"
 #include "support/host_memory.hpp"
 
@@ -68,7 +67,7 @@ Tensor selected(const Tensor& tensor, const std::vector<int>& elements) {
 
 }  // namespace
 
-bool may_fold(bool float64, bool deterministic) { return !float64 && !deterministic && convolution_tuning("fold", 1); }
+bool may_fold(bool float64, bool deterministic) { return !float64 && !deterministic; }
 
 std::optional<FoldSite> find_fold_site(const Program& program) {
   for (int kernel = 0; kernel < int(program.kernels.size()); ++kernel) {

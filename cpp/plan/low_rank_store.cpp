@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "plan/tuning.hpp"
 #include "support/float16.hpp"
 #include "support/host_memory.hpp"
 
@@ -112,7 +111,7 @@ bool LowRankStore::cover(const std::vector<ElementPairPlace>& pairs, int senders
 auto LowRankStore::keys_of(const std::vector<ElementPairPlace>& pairs, int senders) const -> std::vector<Key> {
   std::vector<Key> keys;
   for (const ElementPairPlace& pair : pairs) keys.push_back({fit_.functions().pair_of(pair.receiver, pair.sender), {}});
-  if (senders < convolution_tuning("many", kManySenders) || !fit_.functions().varies_with_length_only()) return keys;
+  if (senders < kManySenders || !fit_.functions().varies_with_length_only()) return keys;
   for (size_t first = 0, end; first < pairs.size(); first = end) {
     end = end_of_receiver(pairs, first);
     std::set<double> lengths;
@@ -301,13 +300,6 @@ void LowRankStore::count_cost(const std::vector<ElementPairPlace>& pairs, const 
   }
   if (std::set<Key>(keys.begin(), keys.end()).size() > kCachedSplines) splines *= kUncachedSplineCost;
   pays_ = tiled < splines;
-  if (convolution_tuning("verbose", 0)) {
-    std::fprintf(stderr, "low rank: speed-up %.2f, with padding %.2f, most pieces %d, %zu bytes, starts", use_.speed_up,
-                 splines / tiled, most_pieces_, bytes());
-    for (size_t i = 0; i < std::min<size_t>(host_starts_.size(), 16); ++i)
-      std::fprintf(stderr, " %.2f", host_starts_[i]);
-    std::fprintf(stderr, "\n");
-  }
 }
 
 }  // namespace freshet

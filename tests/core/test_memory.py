@@ -30,14 +30,19 @@ def test_a_large_system_recomputes_to_save_memory_and_gets_the_same(backend):
 @on_fast_devices
 @pytest.mark.parametrize("style", ["contract", "gate"])
 def test_an_edge_costs_less_than_64_bytes(backend, style):
+    def memory_for(atoms):
+        engine = backend.engine(model_of(style), threads=1)
+        compute(engine, atoms)
+        return engine.memory
+
     def edges_and_memory(scale):
         atoms = disordered((12, 12, 12))
         atoms.set_cell(atoms.cell * scale, scale_atoms=True)
-        engine = backend.engine(model_of(style), threads=1)
-        compute(engine, atoms)
-        # A GPU keeps as many places for each atom of its tile as the most crowded one needs.
-        most = len(atoms) / atoms.get_volume() * 4 / 3 * np.pi * 4.5**3 * (1.5 if backend.device == "cuda" else 1)
-        return len(atoms) * most, engine.memory
+        edges = len(atoms) ** 2 / atoms.get_volume() * 4 / 3 * np.pi * 4.5**3
+        if backend.device != "cuda":
+            return edges, memory_for(atoms)
+        # A GPU holds more for the edges of its one tile, 8,192 atoms, so this counts the edges beyond a full tile.
+        return 6 * edges, memory_for(atoms.repeat((12, 1, 1))) - memory_for(atoms.repeat((6, 1, 1)))
 
     more_edges, more_memory = np.subtract(edges_and_memory(0.8), edges_and_memory(1.2))
     assert 0 < more_memory / more_edges < 64

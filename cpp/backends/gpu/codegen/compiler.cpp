@@ -14,7 +14,6 @@
 #include <random>
 #include <utility>
 
-#include "plan/tuning.hpp"
 #include "support/checksum.hpp"
 #include "support/library.hpp"
 #include "support/thread_pool.hpp"
@@ -202,7 +201,6 @@ std::vector<std::string> Compiler::compile(const std::vector<std::string>& sourc
   const auto compile_missing = [&] {
     ThreadPool(std::min(int(missing.size()), setup.threads)).run(int(missing.size()), {}, [&](int, int) {
       const std::string& source = *missing[next++];
-      if (convolution_tuning("dump", 0)) std::ofstream(text("dump_", source.size(), ".cu")) << source;
       entry(source).write(binaries.at(source) = run_nvrtc(setup.nvrtc, source, setup.flags));
     });
   };

@@ -3,7 +3,6 @@
 #include "backends/gpu/codegen/source.hpp"
 #include "backends/gpu/codegen/tiled_jobs.hpp"
 #include "plan/folded_layer.hpp"
-#include "plan/tuning.hpp"
 
 namespace freshet::cuda {
 namespace {
@@ -78,9 +77,7 @@ std::string edge_tiles_source() {
   return preamble(false, false) + "#include \"backends/gpu/kernels/make_edge_tiles.hpp\"\n";
 }
 
-bool may_tile_edges(const Variant& variant) {
-  return variant.tensor_cores && !variant.deterministic && convolution_tuning("tiles", 1);
-}
+bool may_tile_edges(const Variant& variant) { return variant.tensor_cores && !variant.deterministic; }
 
 std::vector<std::string> likely_convolution_sources(const Program& program, const Variant& variant) {
   std::vector<std::string> sources;
@@ -104,7 +101,7 @@ std::vector<std::string> all_convolution_sources(const Program& program, const V
     const auto* kernel = std::get_if<Convolution>(&each);
     if (!kernel) continue;
     for (const bool backward : {false, true}) {
-      if (convolution_tuning("splines", 1)) sources.push_back(spline_source(*kernel, variant, backward));
+      sources.push_back(spline_source(*kernel, variant, backward));
       if (may_tile_edges(variant)) sources.push_back(TiledJobs(*kernel).source(backward));
       if (kernel->embedding && may_fold(variant.float64, variant.deterministic)) {
         sources.push_back(folded_source({kernel->edge_degree, 2 * kBasisStep, 0, 0, {}}, backward));

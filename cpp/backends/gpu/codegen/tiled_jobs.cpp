@@ -6,10 +6,12 @@
 
 #include "backends/gpu/codegen/source.hpp"
 #include "backends/gpu/kernels/edge_tiles.hpp"
-#include "plan/tuning.hpp"
 
 namespace freshet::cuda {
 namespace {
+
+// Blocks that share a multiprocessor. On an H200, two and four are no faster.
+constexpr int kResidentBlocks = 3;
 
 // Three stages of them must fit into a block's 48 KB of shared memory.
 constexpr int kMostFeatures = 14;
@@ -104,7 +106,7 @@ void TiledJobs::pack(const std::vector<Item>& blocks, int budget) {
   }
 }
 
-TiledJobs::TiledJobs(const Convolution& kernel) : kernel_(&kernel), blocks_(convolution_tuning("blocks", 3)) {
+TiledJobs::TiledJobs(const Convolution& kernel) : kernel_(&kernel) {
   std::vector<Item> blocks;
   for (const Convolution::Group& group : kernel.groups) {
     if (blocks.empty() || blocks.back().block->input_offset != group.input_offset)
@@ -113,7 +115,7 @@ TiledJobs::TiledJobs(const Convolution& kernel) : kernel_(&kernel), blocks_(conv
       blocks.back().paths.push_back({&group.paths[p], group.first_column + int(p) * group.channels});
     }
   }
-  pack(blocks, convolution_tuning("budget", register_budget(blocks_)));
+  pack(blocks, register_budget(kResidentBlocks));
 }
 
 LowRankUse TiledJobs::use(double spline_cost) const {
@@ -205,8 +207,7 @@ std::string TiledJobs::source(bool backward) const {
   }
   // As blockIdx.y varies slowest, a multiprocessor stays on one job's code and matrices.
   source +=
-      text("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ",
-           backward ? blocks_ : convolution_tuning("forward_blocks", blocks_),
+      text("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", kResidentBlocks,
            ")\n    convolve(const Operands<Real> operands, const BasisTiles tiles, int run) {\n",
            "  __shared__ BasisTile stages[kStages * ", 1 + most_features, "];\n", "  static const int kJobs[][3] = {",
            join(places, ", "), "};\n  const int* job = kJobs[blockIdx.y];\n");

@@ -41,7 +41,6 @@ class TiledJobs {
 
   const Convolution* kernel_;
   std::vector<Job> jobs_;
-  int blocks_;  // that share a multiprocessor
 };
 
 }  // namespace freshet::cuda

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "plan/tuning.hpp"
-
 namespace freshet::cuda {
 namespace {
 
@@ -45,7 +43,7 @@ Shortcuts DeviceConvolutions<T>::shortcuts() const {
   for (const auto& [kernel, entry] : entries_) {
     if (entry.jobs) shortcuts.low_rank[kernel] = entry.jobs->use(spline_cost(*entry.kernel, variant_));
   }
-  shortcuts.few_atoms = convolution_tuning("few", kFewAtoms * int(multiprocessors_));
+  shortcuts.few_atoms = kFewAtoms * int(multiprocessors_);
   return shortcuts;
 }
 
@@ -60,8 +58,7 @@ auto DeviceConvolutions<T>::layout_for(const Weights<T>& weights, Load load) con
     const int pieces = std::min(load.edges, weights.low_rank(kernel).most_pieces());
     layout.per_atom = std::max(layout.per_atom, pieces + (load.edges - pieces) / kTileEdges);
   }
-  const size_t most_bytes = size_t(convolution_tuning("kept_mb", kKeptTileBytes >> 20)) << 20;
-  layout.kept = load.is_whole_system && layout.convolutions * layout.tiles() * sizeof(BasisTile) <= most_bytes;
+  layout.kept = load.is_whole_system && layout.convolutions * layout.tiles() * sizeof(BasisTile) <= kKeptTileBytes;
   return layout;
 }
 
@@ -129,8 +126,7 @@ template <class T>
 template <class... Arguments>
 void DeviceConvolutions<T>::start(const Stream& stream, Handle function, Extent blocks, int threads,
                                   Arguments... arguments) const {
-  if (launches_early_ && convolution_tuning("early", 1))
-    return stream.launch_early(function, blocks, threads, arguments...);
+  if (launches_early_) return stream.launch_early(function, blocks, threads, arguments...);
   stream.launch(function, blocks, threads, arguments...);
 }
 
@@ -157,7 +153,7 @@ void DeviceConvolutions<T>::launch(const Stream& stream, const Step& step, const
   } else if (entry.plan == ConvolutionPlan::low_rank) {
     if (!layout_.kept) make_tiles(stream, operands, entry.tiles, 1, step.backward);
     const size_t jobs = entry.jobs->count();
-    int run = convolution_tuning("run", kBlockWarps);
+    int run = kBlockWarps;
     while (run > 1 && atoms * jobs < run * kBlocksToFill * multiprocessors_) run /= 2;
     start(stream, function, {blocks_for(atoms, run), jobs}, kBlockThreads, operands, tiles_[entry.tiles], run);
   } else if (step.backward) {
