@@ -84,6 +84,8 @@ class _Move:
     def is_flat(self, slope: Results) -> bool:
         """Whether the energy changes by less than float32 resolves, as near a minimum."""
         work = np.abs(self.energy_terms(slope)).sum()
+        if work >= _UNRESOLVED_WORK * len(self.displacements):  # the usual case, which must be quick
+            return False
         return bool(work < _UNRESOLVED_WORK * self.moved_atoms()) and not self.is_sparse()
 
 
