@@ -1,8 +1,10 @@
 """The benchmarks run. Their figures are not judged here."""
 
 import importlib
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -108,3 +110,13 @@ def test_real_structures_reach_the_minima_of_ase_and_lbfgs_needs_fewer_calls():
     assert ours < theirs
     assert lines[2].endswith("; 0 ended elsewhere")
     assert lines[5].strip() == "0 took more steps than in ASE, and 9 as many; 0 ended elsewhere"
+
+
+def test_against_release_runs_the_package_in_the_given_folder(small_model, tmp_path):
+    package = shutil.copytree(Path(freshet.__file__).parent, tmp_path / "freshet")
+    with (package / "__init__.py").open("a") as file:
+        file.write(f"open({str(tmp_path / 'imports')!r}, 'a').write('x')\n")
+    case = f"{small_model}=call:5,md:5:0.01"
+    _, *rows = run("against_release.py", tmp_path, case, "--device", "cpu", "--calls", 3)
+    assert [row.split()[1] for row in rows] == ["call:5", "md:5:0.01"]
+    assert (tmp_path / "imports").read_text() == "xx"  # to compile, and to be timed; never for this side

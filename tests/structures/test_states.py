@@ -243,3 +243,11 @@ def test_a_graph_is_read_back_as_it_was_written(style):
     graph = deserialise(content)
     assert serialise(graph) == content
     assert all(layer.ndim == 2 for op in graph.operators if hasattr(op, "radial") for layer in op.radial.layers)
+
+
+def test_replicas_that_differ_only_in_their_spin_are_not_identical(model):
+    starts = [water_with(0, spin) for spin in (1, 3)]
+    for atoms in starts:
+        atoms.set_momenta([[0, 0, 0], [0.1, 0, 0], [-0.1, 0, 0]])
+    singlet, triplet = freshet.md(starts, model, 2, **EXACT)
+    assert np.abs(singlet.positions - triplet.positions).max() > 1e-8

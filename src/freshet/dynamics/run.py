@@ -57,7 +57,7 @@ class Run:
         states = _charges_and_spins(potential.state_read_from if saved else potential.state_of, replicas)
         self._reads_state = potential.reads_state
         models = potential.fingerprints(states) if output else []
-        self._start = self._resumed(saved, given, models) if saved else self._new(models)
+        self._start = self._resumed(saved, given, models) if saved else self._new(models, states)
         self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
         self._loan = contextlib.ExitStack()
         self._engine = self._loan.enter_context(
@@ -130,12 +130,12 @@ class Run:
             seconds_a_step = max(time.perf_counter() - started, 1e-6) / (stop - step)
             step, stride = stop, max(1, int(_SECONDS_A_STRETCH / seconds_a_step))
 
-    def _new(self, models: list[str]) -> Restart:
+    def _new(self, models: list[str], charges_and_spins: Sequence[State | None]) -> Restart:
         settings = self.settings
         states = [
             starting_state(replica, index, settings, self._drawn[index]) for index, replica in enumerate(self._replicas)
         ]
-        refuse_identical(self._replicas, states, settings)
+        refuse_identical(self._replicas, states, charges_and_spins, settings)
         origins = [replica.origin for replica in self._replicas]
         return Restart(models, settings, 0, -1, origins, states, [Written()] * len(states))
 

@@ -41,14 +41,17 @@ def starting_state(replica: Replica, index: int, settings: Settings, drawn: bool
     return state._replace(momenta=momenta) if np.isfinite(momenta).all() else state
 
 
-def refuse_identical(replicas: Sequence[Replica], states: Sequence[State], settings: Settings) -> None:
+def refuse_identical(
+    replicas: Sequence[Replica], states: Sequence[State], charges_and_spins: Sequence[object], settings: Settings
+) -> None:
     """Replicas with one start and no noise would pass for independent samples. Raises ValueError."""
     first_with: dict[tuple[object, ...], int] = {}
     for index, (replica, state) in enumerate(zip(replicas, states, strict=True)):
         if settings.ensemble != "nve" and settings.temperature[index] > 0:
             continue
         # Adding zero makes -0.0 and 0.0 the same bytes.
-        start = (settings.pressure[index], *((array + 0).tobytes() for array in (*replica.origin, state.momenta)))
+        arrays = ((array + 0).tobytes() for array in (*replica.origin, state.momenta))
+        start = (settings.pressure[index], charges_and_spins[index], *arrays)
         if (first := first_with.setdefault(start, index)) != index:
             raise ValueError(
                 f"Replicas {first} and {index} would be identical: they start alike, and no random number enters. "
