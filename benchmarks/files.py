@@ -52,7 +52,8 @@ def _fastest(works: list[Callable[[], object]], repeats: int, clock: Callable[[]
         work()
         return clock() - started
 
-    return np.min([[seconds(work) for work in works] for _ in range(repeats)], axis=0).tolist()
+    rounds = [[seconds(work) for work in works] for _ in range(repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def _against_ase(source: Path, structures: list[Atoms], repeats: int) -> None:
@@ -62,13 +63,13 @@ def _against_ase(source: Path, structures: list[Atoms], repeats: int) -> None:
         with target.open("w") as file:
             file.writelines(frame_text(atoms, {}) for atoms in results)
 
-    works = [
+    works: list[Callable[[], object]] = [
         lambda: sum(len(read()) for read in structures_in(source)),
         lambda: sum(map(len, ase.io.iread(source))),
         write,
         lambda: ase.io.write(target, results),
     ]
-    times = np.reshape(_fastest(works, repeats, time.process_time), (2, 2)) / len(structures) * 1e6
+    times = np.array(_fastest(works, repeats, time.process_time)).reshape(2, 2) / len(structures) * 1e6
     for name, (ours, theirs) in zip(("read", "write", "both"), [*times, times.sum(axis=0)], strict=True):
         print(f"{name:<6}{ours:7.0f} us of CPU time a structure, {theirs:7.0f} in ASE: {ours / theirs:.2f} of ASE's")
 

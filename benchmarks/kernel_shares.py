@@ -43,7 +43,7 @@ def main() -> None:
 
     by_kind = defaultdict(list)
     for launch in launches:
-        kind = re.sub(r"_\d+", "", launch["Kernel Name"])
+        kind = re.sub(r"_\d+(x\d+)?", "", launch["Kernel Name"])
         by_kind[kind].append([float(launch[metric].replace(",", "")) for metric in metrics])
     tables = sorted(((np.array(rows), kind) for kind, rows in by_kind.items()), key=lambda item: -item[0][:, 0].sum())
     total = sum(table[:, 0].sum() for table, _ in tables)
