@@ -36,7 +36,8 @@ def training_set(count: int, size: int) -> Iterator[Atoms]:
 
 
 def _with_results(atoms: Atoms) -> Atoms:
-    copy, forces = atoms.copy(), atoms.arrays["REF_forces"] / 3
+    copy: Atoms = atoms.copy()
+    forces = atoms.arrays["REF_forces"] / 3
     energy, stress = atoms.info["REF_energy"] / 3, atoms.info["REF_stress"] / 3
     copy.calc = SinglePointCalculator(
         copy, energy=energy, free_energy=energy, energies=forces[:, 0], forces=forces, stress=stress

@@ -1,4 +1,4 @@
-// The standalone convolution. Arrays come as addresses, so that nothing here links against torch.
+// The convolution for training. Arrays come as addresses, so that nothing here links against torch.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// D3's three passes. A block takes one huddle. Each of its threads keeps one atom's sums in registers, and takes its
+// D3's three passes. A block takes one cluster. Each of its threads keeps one atom's sums in registers, and takes its
 // share of the sites that its warp finds. The generated source defines kZeroDamping first.
 #pragma once
 
@@ -20,7 +20,7 @@ struct LaneMath {
 };
 
 template <PairPass Pass>
-class HuddleSums {
+class ClusterSums {
  public:
   static constexpr int kValues = Pass == PairPass::energy ? kShares : Pass == PairPass::chain;
   // An atom's sums, in this order. `kTotal` is its coordination number or twice its energy.
@@ -29,37 +29,37 @@ class HuddleSums {
 
   // A position and then the values.
   template <int Values>
-  using Find = Pack<4>[(3 + Values + 3) / 4];
+  using Partner = Pack<4>[(3 + Values + 3) / 4];
 
   struct Scratch {
     FarSearchScratch search;
     union {
-      Find<kValues> finds[kBlockWarps][kWarp];
+      Partner<kValues> partners[kBlockWarps][kWarp];
       double sums[kBlockWarps][kSums][kWarp];
     };
   };
 
-  FRESHET_INLINE HuddleSums(const DispersionWork<Real>& work, double range, Scratch& scratch)
-      : work_(work), huddle_(work.search.huddles[blockIdx.x]), scratch_(scratch), range_(range) {
-    width_bits_ = 32 - __clz(huddle_.count - 1);
-    site_ = work.search.huddled[huddle_.first + min(lane() & (width() - 1), huddle_.count - 1)];
+  FRESHET_INLINE ClusterSums(const DispersionWork<Real>& work, double range, Scratch& scratch)
+      : work_(work), cluster_(work.search.clusters[blockIdx.x]), scratch_(scratch), range_(range) {
+    width_bits_ = 32 - __clz(cluster_.count - 1);
+    site_ = work.search.clustered[cluster_.first + min(lane() & (width() - 1), cluster_.count - 1)];
   }
 
   FRESHET_INLINE void run() {
     const FarSearch& sites = work_.search;
     double position[3];
     for (int a = 0; a < 3; ++a) position[a] = sites.positions[a * sites.sites + site_];
-    const BlockSearch search(sites, huddle_, position, range_, scratch_.search);
+    const BlockSearch search(sites, cluster_, position, range_, scratch_.search);
     for (int a = 0; a < 3; ++a) centre_[a] = Real(position[a] - search.middle()[a]);
     if constexpr (Pass == PairPass::chain) by_coordination_ = work_.by_coordination[site_];
-    for (int e = 0; e < huddle_.elements; ++e) {
-      const ElementSites element = sites.elements[huddle_.first_element + e];
+    for (int e = 0; e < cluster_.elements; ++e) {
+      const ElementSites element = sites.elements[cluster_.first_element + e];
       meet(element.element);
       // Few elements have more reference systems than fit into two packs.
       constexpr int kUsual = kValues < 5 ? kValues : 5;
       const bool usual = kUsual == kValues || work_.references[element.element * kShares + kUsual] < 0;
       search.for_each_site(element, [&](bool found, int site, const Real* where) {
-        usual ? take_finds<kUsual>(found, site, where) : take_finds<kValues>(found, site, where);
+        usual ? take_partners<kUsual>(found, site, where) : take_partners<kValues>(found, site, where);
       });
     }
     finish();
@@ -83,23 +83,23 @@ class HuddleSums {
   }
 
   template <int Values>
-  FRESHET_INLINE void take_finds(bool found, int site, const Real* position) {
-    constexpr int kPacks = sizeof(Find<Values>) / sizeof(Pack<4>);
-    Find<kValues>* finds = scratch_.finds[warp_in_block()];
+  FRESHET_INLINE void take_partners(bool found, int site, const Real* position) {
+    constexpr int kPacks = sizeof(Partner<Values>) / sizeof(Pack<4>);
+    Partner<kValues>* partners = scratch_.partners[warp_in_block()];
     const unsigned lanes = __ballot_sync(kAllLanes, found);
-    Find<Values> find = {};
+    Partner<Values> partner = {};
     if (found) {
       const Real* values = (Pass == PairPass::energy ? work_.shares : work_.by_coordination) + site;
       FRESHET_UNROLL
       for (int i = 0; i < 3 + Values; ++i)
-        find[i / 4].of[i % 4] = i < 3 ? position[i] : values[(i - 3) * work_.search.sites];
-      for (int p = 0; p < kPacks; ++p) finds[lanes_before(lanes)][p] = find[p];
+        partner[i / 4].of[i % 4] = i < 3 ? position[i] : values[(i - 3) * work_.search.sites];
+      for (int p = 0; p < kPacks; ++p) partners[lanes_before(lanes)][p] = partner[p];
     }
     __syncwarp();
 #pragma unroll 2
     for (int f = lane() >> width_bits_; f < __popc(lanes); f += kWarp >> width_bits_) {
-      for (int p = 0; p < kPacks; ++p) find[p] = finds[f][p];
-      add_pair<Values>(find);
+      for (int p = 0; p < kPacks; ++p) partner[p] = partners[f][p];
+      add_pair<Values>(partner);
     }
     __syncwarp();
     if constexpr (Pass == PairPass::coordination) {
@@ -110,8 +110,8 @@ class HuddleSums {
   }
 
   template <int Values>
-  FRESHET_INLINE void add_pair(const Find<Values>& find) {
-    const Real to[3] = {find[0].of[0] - centre_[0], find[0].of[1] - centre_[1], find[0].of[2] - centre_[2]};
+  FRESHET_INLINE void add_pair(const Partner<Values>& partner) {
+    const Real to[3] = {partner[0].of[0] - centre_[0], partner[0].of[1] - centre_[1], partner[0].of[2] - centre_[2]};
     const Real square = to[0] * to[0] + to[1] * to[1] + to[2] * to[2];
     if (!(square < Real(range_ * range_) && square > 0)) return;
     Real value, slope;
@@ -119,7 +119,7 @@ class HuddleSums {
       Real c6 = 0, c6_slope = 0;
       FRESHET_UNROLL
       for (int b = 0; b < Values; ++b) {
-        const Real share = find[(3 + b) / 4].of[(3 + b) % 4];
+        const Real share = partner[(3 + b) / 4].of[(3 + b) % 4];
         c6 += c6_.value[b] * share;
         c6_slope += c6_.slope[b] * share;
       }
@@ -132,7 +132,7 @@ class HuddleSums {
       if constexpr (Pass == PairPass::coordination) {
         sums_[kTotal] += value;
       } else {
-        add_pull((by_coordination_ + find[0].of[3]) * slope, to, sums_ + kForce, sums_ + kVirial);
+        add_pull((by_coordination_ + partner[0].of[3]) * slope, to, sums_ + kForce, sums_ + kVirial);
       }
     }
   }
@@ -147,7 +147,7 @@ class HuddleSums {
       scratch_.sums[warp_in_block()][s][lane()] = sum;
     }
     __syncthreads();
-    if (threadIdx.x >= huddle_.count) return;
+    if (threadIdx.x >= cluster_.count) return;
     double sums[kSums] = {};
     for (int warp = 0; warp < kBlockWarps; ++warp) {
       for (int s = 0; s < kSums; ++s) sums[s] += scratch_.sums[warp][s][lane()];
@@ -176,7 +176,7 @@ class HuddleSums {
       work_.by_coordination[site_] = Real(own[kByCoordination]);
     }
     for (int a = 0; a < 3; ++a) all.forces[3 * atom + a] += own[kForce + a];
-    const Offset copy = Offset(huddle_.structure) * all.virial_copies + atom % all.virial_copies;
+    const Offset copy = Offset(cluster_.structure) * all.virial_copies + atom % all.virial_copies;
     for (int v = 0; v < 6; ++v) {
       if (!kDeterministic) atomicAdd(all.total_virials + 6 * copy + v, own[kVirial + v] / 2);
       if (all.virials) all.virials[6 * atom + v] += own[kVirial + v] / 2;
@@ -184,7 +184,7 @@ class HuddleSums {
   }
 
   const DispersionWork<Real>& work_;
-  const Huddle& huddle_;
+  const Cluster& cluster_;
   Scratch& scratch_;
   double range_, coordination_ = 0;
   int width_bits_, site_;
@@ -194,26 +194,26 @@ class HuddleSums {
 };
 
 template <PairPass Pass>
-FRESHET_INLINE void sum_huddle(const DispersionWork<Real>& work, double range) {
-  __shared__ typename HuddleSums<Pass>::Scratch scratch;
-  HuddleSums<Pass>(work, range, scratch).run();
+FRESHET_INLINE void sum_cluster(const DispersionWork<Real>& work, double range) {
+  __shared__ typename ClusterSums<Pass>::Scratch scratch;
+  ClusterSums<Pass>(work, range, scratch).run();
 }
 
 constexpr int kDispersionBlocks = sizeof(Real) == 4 ? 5 : 3;
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, kDispersionBlocks)
     d3_coordination(const DispersionWork<Real> work, double range) {
-  sum_huddle<PairPass::coordination>(work, range);
+  sum_cluster<PairPass::coordination>(work, range);
 }
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, kDispersionBlocks)
     d3_energy(const DispersionWork<Real> work, double range) {
-  sum_huddle<PairPass::energy>(work, range);
+  sum_cluster<PairPass::energy>(work, range);
 }
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, kDispersionBlocks)
     d3_chain(const DispersionWork<Real> work, double range) {
-  sum_huddle<PairPass::chain>(work, range);
+  sum_cluster<PairPass::chain>(work, range);
 }
 
 }  // namespace freshet::cuda

@@ -22,17 +22,17 @@ struct ElementSites {
 };
 
 // Up to kWarp atoms of any elements that lie close together. They share a block, and its search.
-struct Huddle {
-  int first, count;  // in FarSearch::huddled
+struct Cluster {
+  int first, count;  // in FarSearch::clustered
   int structure, periodic[3];
   int first_element, elements;  // in FarSearch::elements
 };
 
 struct FarSearch {
   Offset sites;
-  const int* atoms;    // of each site
-  const int* huddled;  // sites
-  const Huddle* huddles;
+  const int* atoms;      // of each site
+  const int* clustered;  // sites
+  const Cluster* clusters;
   const ElementSites* elements;
   const int* element_of_region;
   const Cell* cells;

@@ -1,5 +1,5 @@
-// Finds the pairs of a huddle's atoms within a range so long that no list of them would fit in memory. Its block goes
-// from images to regions, patches and sites, and keeps what is in range of the huddle's bounds. The order of the finds
+// Finds the pairs of a cluster's atoms within a range so long that no list of them would fit in memory. Its block goes
+// from images to regions, patches and sites, and keeps what is in range of the cluster's bounds. The order of the pairs
 // depends only on the structure.
 #pragma once
 
@@ -43,14 +43,14 @@ extern "C" __global__ void bound_regions(const FarSearch search, const double* p
   if (lane() == 0) search.regions[blockIdx.x] = bounds;
 }
 
-// A region or patch of some image. Adding `shift` to a position in it gives that from the huddle's middle.
+// A region or patch of some image. Adding `shift` to a position in it gives that from the cluster's middle.
 struct Lead {
   double shift[3];
   int index;  // within its element
 };
 
 struct FarSearchScratch {
-  Bounds huddle;
+  Bounds cluster;
   Cell cell;
   int first_image[3], images[3];
   Lead regions[kBlockThreads], patches[kBlockThreads];
@@ -60,18 +60,18 @@ struct FarSearchScratch {
 // All threads of a block make and call it together.
 class BlockSearch {
  public:
-  // `position` is that of any of the huddle's atoms. Each warp has them all.
-  FRESHET_INLINE BlockSearch(const FarSearch& search, const Huddle& huddle, const double* position, double range,
+  // `position` is that of any of the cluster's atoms. Each warp has them all.
+  FRESHET_INLINE BlockSearch(const FarSearch& search, const Cluster& cluster, const double* position, double range,
                              FarSearchScratch& scratch)
       : search_(search), scratch_(scratch), range_(range) {
     if (warp_in_block() == 0) {
       const Bounds bounds = warp_bounds({{position[0], position[1], position[2]}, {}});
-      if (lane() == 0) choose_images(huddle, bounds);
+      if (lane() == 0) choose_images(cluster, bounds);
     }
     __syncthreads();
   }
 
-  FRESHET_INLINE const double* middle() const { return scratch_.huddle.middle; }
+  FRESHET_INLINE const double* middle() const { return scratch_.cluster.middle; }
 
   // Calls visit(found, site, position from the middle) in whole warps. Lanes that have not found a site ignore it.
   template <class Visit>
@@ -101,17 +101,17 @@ class BlockSearch {
     }
   };
 
-  FRESHET_INLINE void choose_images(const Huddle& huddle, const Bounds& bounds) const {
-    scratch_.huddle = bounds;
-    scratch_.cell = search_.cells[huddle.structure];
+  FRESHET_INLINE void choose_images(const Cluster& cluster, const Bounds& bounds) const {
+    scratch_.cluster = bounds;
+    scratch_.cell = search_.cells[cluster.structure];
     const Cell normals = transpose(inverse(scratch_.cell));
     for (int k = 0; k < 3; ++k) {
       const double* normal = normals.row[k];
       double reach = (range_ + search_.overhang) * sqrt(dot(normal, normal));
       for (int a = 0; a < 3; ++a) reach += bounds.half[a] * fabs(normal[a]);
       const double fraction = dot(bounds.middle, normal);
-      scratch_.first_image[k] = huddle.periodic[k] ? int(floor(fraction - reach)) : 0;
-      scratch_.images[k] = huddle.periodic[k] ? int(floor(fraction + reach)) + 1 - scratch_.first_image[k] : 1;
+      scratch_.first_image[k] = cluster.periodic[k] ? int(floor(fraction - reach)) : 0;
+      scratch_.images[k] = cluster.periodic[k] ? int(floor(fraction + reach)) + 1 - scratch_.first_image[k] : 1;
     }
   }
 
@@ -127,7 +127,7 @@ class BlockSearch {
   FRESHET_INLINE bool reaches(const Bounds& bounds, const Lead& lead) const {
     double gap[3];
     for (int a = 0; a < 3; ++a) {
-      gap[a] = fmax(fabs(bounds.middle[a] + lead.shift[a]) - bounds.half[a] - scratch_.huddle.half[a], 0.0);
+      gap[a] = fmax(fabs(bounds.middle[a] + lead.shift[a]) - bounds.half[a] - scratch_.cluster.half[a], 0.0);
     }
     return dot(gap, gap) <= range_ * range_;
   }
@@ -164,7 +164,7 @@ class BlockSearch {
   FRESHET_INLINE void search_patches(const ElementSites& element, int count, Visit visit) const {
     const Children sites(element.sites);
     const int total = count * sites.each;
-    const double* half = scratch_.huddle.half;
+    const double* half = scratch_.cluster.half;
     const Real own[3] = {Real(half[0]), Real(half[1]), Real(half[2])}, limit = Real(range_ * range_);
     for (int first = warp_in_block() * kWarp; first < total; first += kBlockThreads) {
       const int index = first + lane();

@@ -27,7 +27,7 @@ class DeviceDispersion {
  public:
   // Takes nearly all the memory that will be needed, so that the model's plan can allow for it.
   void set_atoms(size_t atoms) {
-    for (DeviceArray<int>* array : {&atoms_, &huddled_, &element_of_site_}) array->grow(atoms);
+    for (DeviceArray<int>* array : {&atoms_, &clustered_, &element_of_site_}) array->grow(atoms);
     positions_.grow(3 * atoms);
     values_.grow((2 * kShares + 1) * atoms);
     sites_ = atoms;
@@ -35,16 +35,16 @@ class DeviceDispersion {
 
   // Is due with each neighbour list. Returns whether that outdates a recording of add().
   bool arrange(const Stream& stream, const SiteOrder& order) {
-    bool outdated = std::exchange(huddle_count_, order.huddles.size()) != order.huddles.size();
-    outdated |= huddles_.grow(huddle_count_);
+    bool outdated = std::exchange(cluster_count_, order.clusters.size()) != order.clusters.size();
+    outdated |= clusters_.grow(cluster_count_);
     region_count_ = order.element_of_region.size();
     patches_.grow(order.patches);
     regions_.grow(region_count_);
     stream.assign(atoms_, order.atoms);
-    stream.assign(huddled_, order.huddled);
+    stream.assign(clustered_, order.clustered);
     stream.assign(element_of_site_, order.element_of_site);
     stream.assign(element_of_region_, order.element_of_region);
-    stream.assign(huddles_, order.huddles);
+    stream.assign(clusters_, order.clusters);
     stream.assign(elements_, order.elements);
     return outdated;
   }
@@ -54,8 +54,8 @@ class DeviceDispersion {
            const double* positions, const Sums& sums) const {
     // While a list holds, no atom is further than its skin from where it was wrapped into the cell.
     const FarSearch search{
-        Offset(sites_), atoms_.data(), huddled_.data(),   huddles_.data(), elements_.data(), element_of_region_.data(),
-        cells,          kSkin,         positions_.data(), patches_.data(), regions_.data()};
+        Offset(sites_), atoms_.data(), clustered_.data(), clusters_.data(), elements_.data(), element_of_region_.data(),
+        cells,          kSkin,         positions_.data(), patches_.data(),  regions_.data()};
     T* values = values_.data();
     const DispersionWork<T> work{search,
                                  element_of_site_.data(),
@@ -68,21 +68,21 @@ class DeviceDispersion {
                                  values + 2 * kShares * sites_,
                                  sums};
     stream.launch(module["bound_regions"], {region_count_}, kBlockThreads, search, positions);
-    stream.launch(module["d3_coordination"], {huddle_count_}, kBlockThreads, work, tables.host.coordination_cutoff);
-    stream.launch(module["d3_energy"], {huddle_count_}, kBlockThreads, work, tables.host.cutoff);
-    stream.launch(module["d3_chain"], {huddle_count_}, kBlockThreads, work, tables.host.coordination_cutoff);
+    stream.launch(module["d3_coordination"], {cluster_count_}, kBlockThreads, work, tables.host.coordination_cutoff);
+    stream.launch(module["d3_energy"], {cluster_count_}, kBlockThreads, work, tables.host.cutoff);
+    stream.launch(module["d3_chain"], {cluster_count_}, kBlockThreads, work, tables.host.coordination_cutoff);
   }
 
   size_t memory() const {
-    return atoms_.bytes() + huddled_.bytes() + element_of_site_.bytes() + element_of_region_.bytes() +
-           huddles_.bytes() + elements_.bytes() + positions_.bytes() + patches_.bytes() + regions_.bytes() +
+    return atoms_.bytes() + clustered_.bytes() + element_of_site_.bytes() + element_of_region_.bytes() +
+           clusters_.bytes() + elements_.bytes() + positions_.bytes() + patches_.bytes() + regions_.bytes() +
            values_.bytes();
   }
 
  private:
-  size_t sites_ = 0, huddle_count_ = 0, region_count_ = 0;
-  DeviceArray<int> atoms_, huddled_, element_of_site_, element_of_region_;
-  DeviceArray<Huddle> huddles_;
+  size_t sites_ = 0, cluster_count_ = 0, region_count_ = 0;
+  DeviceArray<int> atoms_, clustered_, element_of_site_, element_of_region_;
+  DeviceArray<Cluster> clusters_;
   DeviceArray<ElementSites> elements_;
   DeviceArray<double> positions_;
   DeviceArray<Bounds> patches_, regions_;

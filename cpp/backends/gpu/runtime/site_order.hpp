@@ -9,12 +9,12 @@
 
 namespace freshet::cuda {
 
-// Puts atoms that lie close together into the same patches, regions and huddles; see FarSearch. Moving the atoms
+// Puts atoms that lie close together into the same patches, regions and clusters; see FarSearch. Moving the atoms
 // afterwards can slow the search, but never makes it miss a pair. A structure's order does not depend on the others.
 class SiteOrder {
  public:
-  std::vector<int> atoms, huddled, element_of_site, element_of_region;
-  std::vector<Huddle> huddles;
+  std::vector<int> atoms, clustered, element_of_site, element_of_region;
+  std::vector<Cluster> clusters;
   std::vector<ElementSites> elements;
   int patches = 0;
 
@@ -32,16 +32,16 @@ class SiteOrder {
       const int first_element = int(elements.size());
       while (int(atoms.size()) < ends[s]) add_element(composition, ends[s]);
       const auto& [a, b, c] = grids[s].periodic;
-      add_huddles({begin, ends[s] - begin, s, {a, b, c}, first_element, int(elements.size()) - first_element});
+      add_clusters({begin, ends[s] - begin, s, {a, b, c}, first_element, int(elements.size()) - first_element});
     }
-    for (const Point& point : points_) huddled.push_back(point.index);
+    for (const Point& point : points_) clustered.push_back(point.index);
   }
 
  private:
   // More atoms share the cost of searching, but find more that is out of their own range.
-  static constexpr int kHuddleAtoms = 8;
-  // In Angstrom. It also keeps positions from a huddle's middle precise in float32.
-  static constexpr double kLongestHuddle = 16;
+  static constexpr int kClusterAtoms = 8;
+  // In Angstrom. It also keeps positions from a cluster's middle precise in float32.
+  static constexpr double kLongestCluster = 16;
 
   struct Point {
     double position[3];
@@ -95,15 +95,15 @@ class SiteOrder {
     elements.push_back(element);
   }
 
-  void add_huddles(Huddle all) {
+  void add_clusters(Cluster all) {
     const Side side = longest_side(all.first, all.count);
-    if (all.count <= kHuddleAtoms && !(side.length > kLongestHuddle)) return huddles.push_back(all);
-    Huddle lower = all;
-    lower.count = cut(all.first, all.count, all.count > kHuddleAtoms ? kHuddleAtoms : 1, side.axis);
+    if (all.count <= kClusterAtoms && !(side.length > kLongestCluster)) return clusters.push_back(all);
+    Cluster lower = all;
+    lower.count = cut(all.first, all.count, all.count > kClusterAtoms ? kClusterAtoms : 1, side.axis);
     all.first += lower.count;
     all.count -= lower.count;
-    add_huddles(lower);
-    add_huddles(all);
+    add_clusters(lower);
+    add_clusters(all);
   }
 
   std::vector<Point> points_;
