@@ -98,11 +98,18 @@ def files(folder):
     return [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
 
 
-def assert_serves(use, entry):
+def assert_whole(use, entries):
+    """A model's kernels are several programs, each with an entry."""
+    assert len(entries) > 1 if use is compile_kernels else len(entries) == 1
+    assert ".partial" not in {entry.suffix for entry in entries}
+
+
+def assert_serve(use, entries):
     """An entry that was not sound would be replaced."""
-    before = entry.stat().st_ino, entry.stat().st_mtime_ns
+    assert_whole(use, entries)
+    before = [(entry.stat().st_ino, entry.stat().st_mtime_ns) for entry in entries]
     use()
-    assert (entry.stat().st_ino, entry.stat().st_mtime_ns) == before
+    assert [(entry.stat().st_ino, entry.stat().st_mtime_ns) for entry in entries] == before
 
 
 def on_mount(folder, read_only, action):
@@ -146,8 +153,7 @@ def assert_does_without_the_cache(use):
 @each_cache
 def test_sixteen_processes_start_at_once(use, home):
     assert exit_codes(use, length(2, 16) if use is compile_kernels else 16) == {0}
-    (entry,) = files(home)
-    assert_serves(use, entry)
+    assert_serve(use, files(home))
 
 
 @each_cache
@@ -162,11 +168,13 @@ def test_a_kill_in_mid_write_and_then_a_corrupt_entry(use, home):
         use()
 
     assert exit_codes(killed_after_a_kilobyte) == {-signal.SIGXFSZ}
-    (half,) = files(home)
-    assert (half.suffix, half.stat().st_size) == (".partial", 1000)
+    halves = files(home)  # one for each thread that was writing
+    assert {half.suffix for half in halves} == {".partial"}
+    assert max(half.stat().st_size for half in halves) == 1000
     use()
-    (entry,) = set(files(home)) - {half}
-    assert_serves(use, entry)
+    entries = sorted(set(files(home)) - set(halves))
+    assert_serve(use, entries)
+    entry = entries[0]
     sound = entry.read_bytes()
     entry.write_bytes(sound[:-200] + bytes(byte ^ 1 for byte in sound[-200:]))
     use()
@@ -190,7 +198,7 @@ def test_a_read_only_home_until_freshet_cache_moves_the_cache(use, home, tmp_pat
         use()
 
     on_mount(home, True, action)
-    assert len(files(tmp_path / "scratch é")) == 1
+    assert_whole(use, files(tmp_path / "scratch é"))
 
 
 @pytest.mark.parametrize("model", ["toy", "upstream.model", "toy.freshet"])

@@ -126,5 +126,5 @@ def test_no_text_of_a_file_reaches_the_gpus_source(tmp_path):
     content = parts.joined()
     assert content.count(b"SMUGGLED") > 20
     _core.compile_kernels(_core.Model(content), 90, nvrtc=nvrtc_libraries(), kernel_cache=str(tmp_path))
-    (entry,) = (path.read_bytes() for path in tmp_path.iterdir())  # it holds the source
-    assert b"__global__" in entry and b"SMUGGLED" not in entry
+    entries = b"".join(path.read_bytes() for path in tmp_path.iterdir())  # they hold the sources
+    assert b"__global__" in entries and b"SMUGGLED" not in entries
