@@ -157,7 +157,7 @@ def test_one_download_serves_all_models_of_a_wheel(index, capfd):
     assert importlib.util.find_spec("toy_potentials") is None
     printed = capfd.readouterr()
     assert not printed.out
-    assert WHEEL_NAME in printed.err
+    assert printed.err == "Downloading toy-a from the wheel of toy-potentials==1.0. Licence: MIT.\n"
 
 
 def test_an_installed_package_spares_the_download_and_is_not_imported(index, monkeypatch, tmp_path):

@@ -52,10 +52,10 @@ def _run_pip(wheel: Wheel, folder: Path) -> None:
     options = ["--no-deps", "--only-binary=:all:", "--disable-pip-version-check", "--dest", str(folder)]
     try:
         result = subprocess.run(
-            [*_pip(), "download", *options, wheel.requirement],
+            [*_pip(), "download", "--quiet", *options, wheel.requirement],
             env=_environment(),
             stdin=subprocess.DEVNULL,
-            stdout=_STANDARD_ERROR,  # pip's progress bar must stay out of the program's output
+            stdout=_STANDARD_ERROR,  # whatever pip prints must stay out of the program's output
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
