@@ -31,8 +31,11 @@ def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
     others = [constraint for constraint in atoms.constraints if constraint not in symmetries]
     if len(symmetries) > 1:
         raise StructureError("The structure has more than one FixSymmetry. Keep one.")
-    if symmetries:
-        _need_volume(atoms, "FixSymmetry can't be applied")
+    if symmetries and cell_volume(atoms.cell.array.tobytes()) is None:
+        raise StructureError(
+            "FixSymmetry can't be applied, because the cell has no volume. Give the structure three finite, "
+            "independent cell vectors; for a slab, use atoms.center(vacuum=10, axis=2)."
+        )
     symmetry = Symmetry.of(symmetries[0], atoms) if symmetries else None
     strains = _free_strains(atoms, task, symmetry) if job.relax_cell else None
     fixed = fixed_coordinates(others, atoms, "FixAtoms, FixCartesian, FixScaled and FixSymmetry", strains)
@@ -49,14 +52,6 @@ def _free_strains(atoms: Atoms, task: Relaxation, symmetry: Symmetry | None) -> 
     axes = (np.abs(atoms.cell.array[atoms.pbc]) > _ROUNDING).any(axis=0)  # those that the periodic vectors reach
     strains: NDArray[np.bool_] = np.outer(axes, axes) & (True if task.mask is None else np.array(task.mask))
     return strains if symmetry is None else strains & symmetry.strains()
-
-
-def _need_volume(atoms: Atoms, consequence: str) -> None:
-    if cell_volume(atoms.cell.array.tobytes()) is None:
-        raise StructureError(
-            f"{consequence}, because the cell has no volume. Give the structure three finite, independent cell "
-            "vectors; for a slab, use atoms.center(vacuum=10, axis=2)."
-        )
 
 
 def _refuse_added_energy(atoms: Atoms) -> None:
