@@ -1,7 +1,8 @@
 """Time Freshet beside its peers: whole, warmed ASE calls (energy, forces and stress) in float32 on hot SrTiO3.
 
 Each engine runs in a process of its own. A peer that is not installed is reported, and Freshet is timed alone.
-A speed-up is over the fastest peer in the rows above it.
+A speed-up is over the fastest peer in the rows above it. "No list" is the median of a peer's calls without the time
+in which it builds its neighbour list and other input on the host. Freshet's time always includes its own list.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import numpy as np
 from engines import (
     FRESHET,
     MACE,
+    MACE_COMPILED,
     MACE_CUEQ,
     MACE_HYBRID,
     MACE_OEQ,
@@ -41,6 +43,7 @@ from freshet.cache import cache_folder
 
 _HERE = Path(__file__).parent
 _MACE, _NEQUIP, _SEVENNET, _ALLEGRO = "mace-medium", "nequip-m", "7net-0", "allegro"
+_MACE_LARGE, _NEQUIP_LARGE, _SEVENNET_LARGE = "mace-large", "nequip-l", "7net-omat"
 # What nequip-compile is told for each peer that it makes.
 _NEQUIP_MODIFIERS = {
     NEQUIP: None,
@@ -51,7 +54,16 @@ _NEQUIP_MODIFIERS = {
 _ALLEGRO_MODIFIERS = _NEQUIP_MODIFIERS | {NEQUIP_CUEQ: "enable_CuEquivarianceContracter"}
 # Large enough that the atoms' memory exceeds the allocator's granularity.
 _MEMORY_SIZES = {"cpu": [8640, 20480], "cuda": [20480, 69120]}
-_ROW = "{:<6} {:<11} {:>8} {:<29} {:>5} {:>9} {:>9} {:>8} {:>8} {:>9}"
+_ROW = "{:<6} {:<11} {:>8} {:<29} {:>5} {:>9} {:>9} {:>9} {:>8} {:>8} {:>8} {:>9}"
+_MACE_PEERS = (MACE_CUEQ, MACE_OEQ, MACE_HYBRID, MACE_COMPILED)
+# How a model with seeded weights is made: the file's name, the engines whose environments can, and the command.
+_RECIPES = {
+    _MACE: ("mace-medium.model", (MACE, SYMMETRIX), ["make_mace.py"]),
+    _MACE_LARGE: ("mace-large.model", (MACE,), ["make_mace.py", "--large"]),
+    _NEQUIP: ("medium.nequip.zip", (NEQUIP,), ["make_nequip.py"]),
+    _NEQUIP_LARGE: ("large.nequip.zip", (NEQUIP,), ["make_nequip.py", "--preset", "L"]),
+    _ALLEGRO: ("allegro.nequip.zip", (NEQUIP,), ["make_nequip.py", "--allegro"]),
+}
 
 
 @dataclass(frozen=True)
@@ -65,8 +77,11 @@ class Case:
 
 _CASES = [
     Case("cuda", _MACE, (40, 320, 1080, 5000, 20480, 320000), (SYMMETRIX,)),
-    Case("cuda", _MACE, (5000,), (MACE_CUEQ, MACE_OEQ, MACE_HYBRID), with_memory=False),
+    Case("cuda", _MACE, (5000,), _MACE_PEERS, with_memory=False),
+    Case("cuda", _MACE_LARGE, (5000,), _MACE_PEERS),
     Case("cuda", _SEVENNET, (40, 320, 1080, 5000, 20480), (SEVENN_OEQ,)),
+    Case("cuda", _SEVENNET_LARGE, (5000,), (SEVENN_OEQ,)),
+    Case("cuda", _NEQUIP_LARGE, (5000,), (NEQUIP_OEQ,)),
     Case("cuda", _NEQUIP, (5000,), (NEQUIP_OEQ, NEQUIP_CUEQ)),
     Case("cuda", _ALLEGRO, (5000,), (NEQUIP, NEQUIP_CUEQ, NEQUIP_TRITON)),
     Case("cpu", _MACE, (1080,), (SYMMETRIX,)),
@@ -85,7 +100,7 @@ class Runner:
         self._homes: dict[str, tuple[str, str | None]] = {
             FRESHET: (sys.executable, None),
             SYMMETRIX: (options.symmetrix_python, options.symmetrix_path),
-            **dict.fromkeys([MACE, MACE_CUEQ, MACE_OEQ, MACE_HYBRID], (options.mace_python, options.mace_path)),
+            **dict.fromkeys([MACE, *_MACE_PEERS], (options.mace_python, options.mace_path)),
             **dict.fromkeys([SEVENN, SEVENN_OEQ, *_NEQUIP_MODIFIERS], (options.sevenn_python, options.sevenn_path)),
         }
 
@@ -116,19 +131,10 @@ def _cached(name: str, make: Callable[[Path], bool]) -> Path | None:
 
 
 def _model_file(model: str, runner: Runner, options: argparse.Namespace) -> Path | None:
-    def made(name: str, script: str, *engines: str) -> Path | None:
-        return _cached(name, lambda path: any(runner.run(engine, _HERE / script, path) for engine in engines))
-
-    if model == _MACE:
-        return options.mace_medium or made("mace-medium.model", "make_mace_medium.py", MACE, SYMMETRIX)
-    if model == _NEQUIP:
-        return options.nequip or made("medium.nequip.zip", "make_nequip_medium.py", NEQUIP)
-    if model == _ALLEGRO:
-        script = _HERE / "make_nequip_medium.py"
-        return options.allegro or _cached(
-            "allegro.nequip.zip", lambda path: runner.run(NEQUIP, script, "--allegro", path)
-        )
-    return Path(options.sevennet)
+    if options.file or model not in _RECIPES:
+        return options.file or Path(model)
+    name, engines, (script, *arguments) = _RECIPES[model]
+    return _cached(name, lambda path: any(runner.run(engine, _HERE / script, *arguments, path) for engine in engines))
 
 
 def _file_for_peer(peer: str, case: Case, model: Path, runner: Runner, options: argparse.Namespace) -> Path | None:
@@ -148,13 +154,22 @@ def _file_for_peer(peer: str, case: Case, model: Path, runner: Runner, options: 
     return model
 
 
-def _print_row(case: Case, engine: str, measured: Measurement, peer: Measurement | None = None) -> None:
-    averages = (statistics.median, statistics.mean)
-    times = [f"{average(measured.call_seconds) / measured.atoms * 1e6:.2f}" for average in averages]
-    comparison = ["", "", ""]
-    if peer:
-        comparison = [f"{average(peer.call_seconds) / average(measured.call_seconds):.2f}" for average in averages]
-        comparison.append(f"{np.abs(np.subtract(measured.forces, peer.forces)).max():.1e}")
+def _without_list(measured: Measurement) -> float:
+    return float(np.median(np.subtract(measured.call_seconds, measured.list_seconds or 0)))
+
+
+def _print_row(case: Case, engine: str, measured: Measurement, peers: Collection[Measurement] = ()) -> None:
+    def figures(each: Measurement) -> list[float]:
+        return [statistics.median(each.call_seconds), statistics.mean(each.call_seconds), _without_list(each)]
+
+    times = [f"{seconds / measured.atoms * 1e6:.2f}" for seconds in figures(measured)]
+    comparison = [""] * 4
+    if peers:
+        ratios = np.min([figures(peer) for peer in peers], axis=0) / figures(measured)
+        deviation = max(np.abs(np.subtract(measured.forces, peer.forces)).max() for peer in peers)
+        comparison = [*(f"{ratio:.2f}" for ratio in ratios), f"{deviation:.1e}"]
+    if not measured.list_seconds:
+        times[2] = ""
     cells = (case.device, case.model, measured.atoms, engine, len(measured.call_seconds), *times, *comparison)
     print(_ROW.format(*cells).rstrip(), flush=True)
 
@@ -191,8 +206,7 @@ def _compare(case: Case, runner: Runner, options: argparse.Namespace) -> bool:
         for peer, measured in rows.items():
             _print_row(case, peer, measured)
         if size in ours:
-            fastest = min(rows.values(), key=lambda row: statistics.median(row.call_seconds), default=None)
-            _print_row(case, FRESHET, ours[size], fastest)
+            _print_row(case, FRESHET, ours[size], rows.values())
     memory_sizes = options.memory_atoms or _MEMORY_SIZES[case.device]
     skip_memory = options.no_memory or not case.with_memory
     return len(ours) == len(sizes) and (skip_memory or _print_memory(case, str(model), runner, memory_sizes))
@@ -217,15 +231,14 @@ def _parse_options() -> argparse.Namespace:
     add("--no-memory", action="store_true", help="do not measure memory")
     add("--cpu-time", action="store_true", help="count the process's CPU time, which other programs disturb less")
     add("--no-peers", action="store_true", help="time Freshet alone")
-    add("--mace-medium", type=Path, metavar="FILE", help="default: made by make_mace_medium.py, and cached")
-    add("--symmetrix-json", type=Path, metavar="FILE", help="default: extracted from that model, and cached")
-    add("--nequip", type=Path, metavar="FILE", help="a package (default: made by make_nequip_medium.py, and cached)")
-    add("--allegro", type=Path, metavar="FILE", help="a package (default: made by the same script, and cached)")
-    add("--sevennet", default=_SEVENNET, metavar="FILE", help="SevenNet-0's checkpoint (default: found by name)")
+    add("--file", type=Path, help="the file of --model (default: found by name, or made with seeded weights)")
+    add("--symmetrix-json", type=Path, metavar="FILE", help="default: extracted from MACE medium, and cached")
     for peer in ("symmetrix", "mace", "sevenn"):  # nequip shares sevenn's environment
         add(f"--{peer}-python", default=sys.executable, metavar="PYTHON", help="its interpreter (default: this one)")
         add(f"--{peer}-path", metavar="FOLDERS", help="put first on its PYTHONPATH")
     options = parser.parse_args()
+    if options.file and not options.model:
+        parser.error("--file needs --model")
     if options.cpu_time and (options.device, options.threads) != ("cpu", 1):
         parser.error("--cpu-time needs --device cpu and --threads 1")
     if options.calls < 1 or options.threads < 1:
@@ -240,8 +253,8 @@ def main() -> int:
     gpus = [] if options.device == "cpu" else _core.gpus()
     devices = [options.device] if options.device else ["cpu", "cuda"] if gpus else ["cpu"]
     print(f"CPU: {options.threads} threads, {_core.instruction_sets()[0]}", *(f"GPU: {gpu}" for gpu in gpus), sep="; ")
-    print(_ROW.format("", "", "", "", "", "us/atom", "us/atom", "speed-up", "speed-up", "max dF"))
-    print(_ROW.format("device", "model", "atoms", "engine", "calls", "median", "mean", "median", "mean", "eV/A"))
+    print(_ROW.format("", "", "", "", "", *["us/atom"] * 3, *["speed-up"] * 3, "max dF"))
+    print(_ROW.format("device", "model", "atoms", "engine", "calls", *["median", "mean", "no list"] * 2, "eV/A"))
     sys.stdout.flush()
     runner = Runner(options)
     cases = [case for case in _CASES if case.device in devices and options.model in (None, case.model)]

@@ -1,6 +1,6 @@
-"""Times freshet.torch.Convolution beside e3nn, OpenEquivariance (OEQ) and cuEquivariance (cuEq), at three orders.
+"""Times freshet.torch.Convolution beside e3nn, OpenEquivariance (OEQ), cuEquivariance (cuEq) and LunaTP.
 
-A time is that of one order's own pass. Memory is the peak of all passes up to that order, without the arguments.
+A time is that of one of the three orders' own pass. Memory is the peak up to that order, without the arguments.
 Each engine and layer has a process. They compile side by side, and are then measured one at a time.
 """
 
@@ -22,7 +22,7 @@ from torch import Tensor
 ORDERS = "forward", "backward", "double"
 _SAMPLES, _SAMPLE_SECONDS = 5, 0.005
 _LONG_SECONDS = 0.03  # such a pass is timed once, after one to warm up
-_COMPILE_TIMEOUT_SECONDS = 200  # for all to compile; those that take longer are measured last
+_COMPILE_TIMEOUT_SECONDS = 400  # for all to compile; those that take longer are measured last
 _CAPACITY_FACTOR = 100
 
 

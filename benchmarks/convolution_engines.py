@@ -52,6 +52,12 @@ class Graph:
     def by_sender(self) -> Tensor:
         return self.senders.argsort(stable=True)
 
+    @functools.cached_property
+    def for_lunatp(self) -> Any:
+        from LunaEquivariance import TensorProductConv
+
+        return TensorProductConv.create_graph(self.senders, self.receivers, self.nodes)
+
     def total(self, messages: Tensor) -> Tensor:
         return messages.new_zeros(self.nodes, messages.shape[1]).index_add_(0, self.receivers, messages)
 
@@ -112,10 +118,19 @@ def _cuequivariance(layer: Layer, device: str) -> Engine:
     return lambda x, y, h, w, graph: product([h @ w, x, y], {1: graph.senders}, {0: x}, {0: graph.receivers})[0]
 
 
+def _lunatp(layer: Layer, device: str) -> Engine:
+    """Its tables of the graph are made once, and not timed."""
+    from LunaEquivariance import TensorProductConv
+
+    product = TensorProductConv(*layer.description, shared_weights=False, internal_weights=False).to(device)
+    return lambda x, y, h, w, graph: product(x, y, h @ w, graph=graph.for_lunatp)
+
+
 ENGINES: dict[str, Callable[[Layer, str], Engine]] = {
     "Freshet": _freshet,
     "e3nn": _e3nn,
     "OEQ": _openequivariance,
     "OEQ-sorted": functools.partial(_openequivariance, needs_order=True),
     "cuEq": _cuequivariance,
+    "LunaTP": _lunatp,
 }

@@ -14,6 +14,7 @@ MACE = "mace-torch"
 MACE_CUEQ = "mace-torch + cuEquivariance"
 MACE_OEQ = "mace-torch + OpenEquivariance"
 MACE_HYBRID = "mace-torch + both"
+MACE_COMPILED = "mace-torch + cuEq, compiled"
 NEQUIP = "nequip, compiled"
 NEQUIP_OEQ = "nequip + OpenEquivariance"
 NEQUIP_CUEQ = "nequip + cuEquivariance"
@@ -45,7 +46,7 @@ def _symmetrix(model: str, device: str) -> Any:
     return symmetrix.Symmetrix(model, dtype="float32", execution_profile="speed")
 
 
-def _mace(model: str, device: str, **kernels: bool) -> Any:
+def _mace(model: str, device: str, **kernels: object) -> Any:
     if kernels.get("enable_cueq"):
         import_module("cuequivariance_ops_torch")  # without which it would fall back to slow kernels
     return import_module("mace.calculators").MACECalculator(model, device=device, default_dtype="float32", **kernels)
@@ -74,6 +75,12 @@ def _sevenn_oeq(model: str, device: str) -> Any:
     return calculator
 
 
+# The method in which a peer's calculator builds its neighbour list on the host, and copies its input to the device.
+PREPARATIONS = {
+    **dict.fromkeys([MACE, MACE_CUEQ, MACE_OEQ, MACE_HYBRID, MACE_COMPILED], "_atoms_to_batch"),
+    **dict.fromkeys([NEQUIP, NEQUIP_OEQ, NEQUIP_CUEQ, NEQUIP_TRITON], "atoms_to_data"),
+}
+
 # From a model file and a device to a calculator.
 CALCULATORS: dict[str, Callable[[str, str], Any]] = {
     FRESHET: _freshet,
@@ -82,6 +89,7 @@ CALCULATORS: dict[str, Callable[[str, str], Any]] = {
     MACE_CUEQ: partial(_mace, enable_cueq=True),
     MACE_OEQ: partial(_mace, enable_oeq=True),
     MACE_HYBRID: partial(_mace, enable_cueq=True, enable_oeq=True),
+    MACE_COMPILED: partial(_mace, enable_cueq=True, compile_mode="default"),
     NEQUIP: _nequip,
     NEQUIP_OEQ: _nequip,
     NEQUIP_CUEQ: _nequip_cueq,

@@ -7,11 +7,12 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engines import CALCULATORS
+from engines import CALCULATORS, PREPARATIONS
 from hot_crystal import HotCrystal
 
 _WARMUP_CALLS = 3  # TorchScript optimises during the first two
@@ -35,6 +36,7 @@ class Measurement:
     call_seconds: list[float]
     forces: list[list[float]]  # after the warming calls, when every engine has the same positions
     used_bytes: int
+    list_seconds: list[float] = field(default_factory=list)  # the part of each call that is in PREPARATIONS
 
 
 def used_bytes(device: str) -> int:
@@ -51,6 +53,16 @@ def median_seconds(crystal: HotCrystal, calculator: Any, calls: int) -> float:
     return statistics.median([crystal.timed_call(step) for step in range(_WARMUP_CALLS + calls)][_WARMUP_CALLS:])
 
 
+def _clocked(method: Callable[..., Any], clock: Callable[[], float], seconds: list[float]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        started = clock()
+        result = method(*arguments)
+        seconds.append(clock() - started)
+        return result
+
+    return call
+
+
 def _measure(job: Job, calculator: Any, size: int) -> Measurement:
     crystal = HotCrystal(size)
     crystal.atoms.calc = calculator
@@ -61,9 +73,12 @@ def _measure(job: Job, calculator: Any, size: int) -> Measurement:
     forces = crystal.atoms.get_forces()
     clock = time.process_time if job.cpu_time else time.perf_counter
     seconds: list[float] = []
+    list_seconds: list[float] = []
+    if name := PREPARATIONS.get(job.engine):
+        setattr(calculator, name, _clocked(getattr(calculator, name), clock, list_seconds))
     while len(seconds) < job.calls and (len(seconds) < _FEWEST_CALLS or sum(seconds) < job.seconds):
         seconds.append(crystal.timed_call(_WARMUP_CALLS + len(seconds), clock))
-    return Measurement(len(crystal.atoms), seconds, forces.tolist(), 0)
+    return Measurement(len(crystal.atoms), seconds, forces.tolist(), 0, list(list_seconds))
 
 
 def main(job: Job, output: Path) -> None:

@@ -1,6 +1,6 @@
 """Time an edge in other materials and settings, as a ratio to one in SrTiO3 in the same run.
 
-The model needs H, O, Sr and the alloy's elements: "7net-0", or `make_mace_medium.py --elements all`.
+The model needs H, O, Sr and the alloy's elements: "7net-0", or `make_mace.py --elements all`.
 """
 
 import argparse

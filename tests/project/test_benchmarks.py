@@ -21,7 +21,7 @@ def test_compare_times_freshet_when_the_peer_fails(small_model, tmp_path):
     options = "--device cpu --model 7net-0 --atoms 42 --threads 1 --cpu-time --calls 4 --memory-atoms 40 5000"
     command = [sys.executable, BENCHMARKS / "compare.py", *options.split()]
     done = subprocess.run(
-        [*command, "--sevennet", small_model, "--sevenn-path", tmp_path], capture_output=True, text=True
+        [*command, "--file", small_model, "--sevenn-path", tmp_path], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert "no peer here" in done.stderr

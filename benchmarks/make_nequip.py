@@ -34,10 +34,11 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the *.nequip.zip file to write")
-    parser.add_argument("--allegro", action="store_true", help="Allegro with l = 2, in place of NequIP's preset M")
+    parser.add_argument("--allegro", action="store_true", help="Allegro with l = 2, in place of NequIP")
+    parser.add_argument("--preset", default="M", help="NequIP's size (default: M)")
     options = parser.parse_args()
     set_global_state()
-    model = (_allegro() if options.allegro else PresetNequIPGNNModel(preset="M", **_COMMON)).eval()
+    model = (_allegro() if options.allegro else PresetNequIPGNNModel(preset=options.preset, **_COMMON)).eval()
     mapper = {"model_type_names": _ELEMENTS, "chemical_species_to_atom_type_map": {name: name for name in _ELEMENTS}}
     transforms = [ChemicalSpeciesToAtomTypeMapper(**mapper), NeighborListTransform(r_max=_CUTOFF)]
     calculator, crystal = NequIPCalculator(model, device="cpu", transforms=transforms), HotCrystal(40)

@@ -1,4 +1,4 @@
-"""Write a model with MACE-MPA-0's architecture and seeded weights, for timing. Runs where mace-torch is installed."""
+"""Write a model of MACE-MPA-0's or MH-1's size with seeded weights, for timing. Runs where mace-torch is installed."""
 
 import argparse
 import sys
@@ -30,22 +30,37 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the *.model file to write")
     parser.add_argument("--elements", nargs="+", default=["O", "Ti", "Sr"], metavar="SYMBOL", help="or all, for 89")
+    parser.add_argument("--large", action="store_true", help="MH-1's blocks and widths")
     arguments = parser.parse_args()
     if arguments.elements == ["all"]:
         elements = [*range(1, 84), *range(89, 95)]  # those of the Materials Project
     else:
         elements = sorted({atomic_numbers[symbol] for symbol in arguments.elements})
     torch.set_default_dtype(torch.float64)
+    layers = {
+        "interaction_cls_first": modules.RealAgnosticDensityInteractionBlock,
+        "interaction_cls": modules.RealAgnosticDensityResidualInteractionBlock,
+        "hidden_irreps": o3.Irreps("128x0e+128x1o"),
+    }
+    if arguments.large:
+        layers = {
+            "interaction_cls_first": modules.RealAgnosticResidualNonLinearInteractionBlock,
+            "interaction_cls": modules.RealAgnosticResidualNonLinearInteractionBlock,
+            "hidden_irreps": o3.Irreps("512x0e+512x1o"),
+            "edge_irreps": o3.Irreps("128x0e+128x1o"),
+            "use_edge_irreps_first": True,
+            "use_agnostic_product": True,
+            "apply_cutoff": False,
+            "radial_MLP": [128, 128, 128],
+        }
     model = modules.ScaleShiftMACE(
+        **layers,
         r_max=6.0,
         num_bessel=10,
         num_polynomial_cutoff=5,
         max_ell=3,
-        interaction_cls_first=modules.RealAgnosticDensityInteractionBlock,
-        interaction_cls=modules.RealAgnosticDensityResidualInteractionBlock,
         num_interactions=2,
         num_elements=len(elements),
-        hidden_irreps=o3.Irreps("128x0e+128x1o"),
         MLP_irreps=o3.Irreps("16x0e"),
         atomic_energies=-np.sqrt(elements),
         avg_num_neighbors=62.0,
