@@ -23,6 +23,17 @@ REQUIREMENTS = {
     ],
     # All that nequix's calculator imports. This JAX needs Python 3.11.
     "nequix": ["jax==0.10.2", "e3nn-jax==0.21.0", "equinox==0.13.8", "jraph", "ase", "matscipy", "pyyaml", "tqdm"],
+    # Programs that drive a calculator, for the long tests. They need Python 3.11.
+    "programs": [
+        "matcalc==0.8.0",
+        "janus-core==0.9.8",
+        "atomate2==0.1.5",
+        "quacc==1.8.2",
+        "ipi==3.3.1",
+        "plumed==2.10.0",
+        "openmm==8.6.1",
+        "openmmml==1.8",
+    ],
 }
 # Installed with --no-deps: nequix asks for several gigabytes of CUDA libraries.
 WITHOUT_DEPENDENCIES = {"nequix": ["nequix==0.4.5"]}
