@@ -9,12 +9,6 @@
 namespace freshet_lammps {
 namespace {
 
-Engine create(const freshet_model* model, const freshet_options& options) {
-  freshet_engine* engine;
-  if (freshet_engine_create(model, &options, &engine) != FRESHET_OK) refuse(freshet_error());
-  return Engine(engine);
-}
-
 // The libraries that pip has installed beside Freshet or on PYTHONPATH, as in freshet/core/devices.py.
 std::vector<std::string> nvrtc_in_wheels() {
   std::vector<std::string> sites{library_folder(freshet_error) + "/.."}, found;
@@ -28,17 +22,10 @@ std::vector<std::string> nvrtc_in_wheels() {
   return found;
 }
 
-Engine create_on_gpu(const freshet_model* model, freshet_options options, int gpu) {
-  const std::vector<std::string> libraries = nvrtc_in_wheels();
-  std::vector<const char*> names;
-  for (const std::string& library : libraries) names.push_back(library.c_str());
-  names.push_back(nullptr);
-  const std::string cache = cache_folder("kernels");
+Engine create_on_gpu(const freshet_model* model, freshet_options& options, int gpu) {
   options.backend = FRESHET_CUDA;
   options.gpu = gpu;
-  options.nvrtc = names.data();
-  options.kernel_cache = cache.c_str();
-  return create(model, options);
+  return create_engine(model, options);
 }
 
 int count_gpus() {
@@ -53,7 +40,7 @@ int count_gpus() {
 bool gpu_lacks_driver() { return !std::getenv("CUDA_VISIBLE_DEVICES") && access("/dev/nvidia0", R_OK | W_OK) == 0; }
 
 // Starts at this rank's own GPU. `trouble` is why the first one that was passed over can't be used.
-Engine first_working_gpu(const freshet_model* model, const freshet_options& options, int place, std::string& trouble) {
+Engine first_working_gpu(const freshet_model* model, freshet_options& options, int place, std::string& trouble) {
   int count = 0;
   try {
     count = std::max(count_gpus(), int(gpu_lacks_driver()));
@@ -73,10 +60,27 @@ Engine first_working_gpu(const freshet_model* model, const freshet_options& opti
 
 }  // namespace
 
+void create_with(freshet_options options, const std::function<freshet_status(const freshet_options*)>& create) {
+  const std::vector<std::string> libraries = nvrtc_in_wheels();
+  std::vector<const char*> names;
+  for (const std::string& library : libraries) names.push_back(library.c_str());
+  names.push_back(nullptr);
+  const std::string cache = cache_folder("kernels");
+  options.nvrtc = names.data();
+  options.kernel_cache = cache.c_str();
+  if (create(&options) != FRESHET_OK) refuse(freshet_error());
+}
+
+Engine create_engine(const freshet_model* model, const freshet_options& options) {
+  freshet_engine* engine;
+  create_with(options, [&](const freshet_options* all) { return freshet_engine_create(model, all, &engine); });
+  return Engine(engine);
+}
+
 Engine make_engine(const freshet_model* model, const EngineSettings& settings, bool float64, const Ranks& ranks,
-                   std::vector<std::string>& warnings) {
+                   std::vector<std::string>& warnings, freshet_options& options) {
   const NodeShare share = share_node(ranks);
-  freshet_options options{};
+  options = {};
   options.float64 = float64;
   // Zero leaves the count to the core, which reads this variable.
   options.threads = settings.threads.value_or(std::atoi(environment("OMP_NUM_THREADS").c_str()) > 0 ? 0 : share.cores);
@@ -94,11 +98,12 @@ Engine make_engine(const freshet_model* model, const EngineSettings& settings, b
     if (!trouble.empty()) warnings.push_back(trouble + " To run on the CPU without this warning, add `device cpu`.");
     if (without == 0) return engine;
     engine.reset();
+    options.backend = FRESHET_CPU;
   }
   ranks.all_or_none([&] {
     engine = settings.device == Device::kCuda
                  ? create_on_gpu(model, options, settings.gpu.value_or(share.place % std::max(count_gpus(), 1)))
-                 : create(model, options);
+                 : create_engine(model, options);
   });
   return engine;
 }

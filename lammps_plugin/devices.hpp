@@ -14,7 +14,13 @@ struct FreeEngine {
 using Engine = std::unique_ptr<freshet_engine, FreeEngine>;
 
 // Collective. All ranks get the same kind of device, or the same Refusal. A GPU passed over adds to `warnings`.
+// `options` is set to those that the engine was made with, for others on its device.
 Engine make_engine(const freshet_model* model, const EngineSettings& settings, bool float64, const Ranks& ranks,
-                   std::vector<std::string>& warnings);
+                   std::vector<std::string>& warnings, freshet_options& options);
+
+Engine create_engine(const freshet_model* model, const freshet_options& options);
+// Calls one of the core's functions that take options, after adding where a GPU's compiler and kernels are. Refuses if
+// it fails.
+void create_with(freshet_options options, const std::function<freshet_status(const freshet_options*)>& create);
 
 }  // namespace freshet_lammps

@@ -70,7 +70,8 @@ std::vector<std::string> symbols_from_labels(LAMMPS_NS::LAMMPS& lammps) {
   return {labels.begin() + 1, labels.end()};
 }
 
-TypeElements parse_elements(const std::vector<std::string>& symbols, const freshet_model* model) {
+TypeElements parse_elements(const std::vector<std::string>& symbols, const freshet_model* model,
+                            const std::string& name) {
   const int32_t* known;
   const int32_t count = freshet_model_elements(model, &known);
   TypeElements elements{FRESHET_NO_ATOM};
@@ -79,8 +80,8 @@ TypeElements parse_elements(const std::vector<std::string>& symbols, const fresh
     if (found == known + count && symbol != "NULL") {
       std::string list;
       for (int32_t i = 0; i < count; ++i) list += text(i ? ", " : "", kElements[known[i]].symbol);
-      refuse("pair_coeff gives atom type ", elements.size(), " the element '", symbol,
-             "', which the model lacks. It has ", list, ". Correct the name, or use a model that covers this element.");
+      refuse("pair_coeff gives atom type ", elements.size(), " the element '", symbol, "', which ", name,
+             " lacks. It has ", list, ". Correct the name, or use a model that covers this element.");
     }
     elements.push_back(symbol == "NULL" ? FRESHET_NO_ATOM : *found);
   }

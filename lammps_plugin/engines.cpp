@@ -10,7 +10,7 @@ constexpr int64_t kBytesWorthFreeing = int64_t(64) << 20;
 
 // An engine frees its arrays when it evaluates a domain with no points.
 void free_arrays(freshet_engine* engine) {
-  if (!engine || freshet_engine_inspect(engine).memory < kBytesWorthFreeing) return;
+  if (freshet_engine_inspect(engine).memory < kBytesWorthFreeing) return;
   const freshet_domain nothing{};
   freshet_domain_results results{};
   if (freshet_engine_set_domain(engine, &nothing) != FRESHET_OK ||
@@ -21,13 +21,21 @@ void free_arrays(freshet_engine* engine) {
 
 }  // namespace
 
-bool Engines::select(bool float64, const freshet_model* model, const EngineSettings& settings, const Ranks& ranks,
+bool Engines::select(bool float64, const Committee& committee, const EngineSettings& settings, const Ranks& ranks,
                      std::vector<std::string>& warnings) {
-  if (float64 == float64_ && in_use()) return false;
-  ranks.all_or_none([&] { free_arrays(in_use()); });
-  if (!engines_[float64]) {
+  if (float64 == float64_ && !sets_[float64].members.empty()) return false;
+  ranks.all_or_none([&] {
+    for (const Engine& engine : sets_[float64_].members) free_arrays(engine.get());
+  });
+  if (sets_[float64].members.empty()) {
     std::vector<std::string> doubts;
-    engines_[float64] = make_engine(model, settings, float64, ranks, doubts);
+    freshet_options options;
+    Set made;
+    made.members.push_back(make_engine(committee[0], settings, float64, ranks, doubts, options));
+    ranks.all_or_none([&] {
+      for (size_t m = 1; m < committee.size(); ++m) made.members.push_back(create_engine(committee[m], options));
+    });
+    sets_[float64] = std::move(made);
     if (!has_warned_) warnings.insert(warnings.end(), doubts.begin(), doubts.end());
     has_warned_ |= !doubts.empty();
   }
@@ -37,7 +45,9 @@ bool Engines::select(bool float64, const freshet_model* model, const EngineSetti
 
 double Engines::memory() const {
   double bytes = 0;
-  for (const Engine& engine : engines_) bytes += engine ? double(freshet_engine_inspect(engine.get()).memory) : 0;
+  for (const Set& set : sets_) {
+    for (const Engine& engine : set.members) bytes += double(freshet_engine_inspect(engine.get()).memory);
+  }
   return bytes;
 }
 

@@ -1,25 +1,33 @@
 #pragma once
 
+#include "committee.hpp"
 #include "devices.hpp"
 
 namespace freshet_lammps {
 
-// A model's engines in the two precisions. Each is made on first use and then kept, so that a deck may change between
-// them often. Only the one in use holds large arrays.
+// A committee's engines in the two precisions. Those of one precision are made on first use and then kept, so that a
+// deck may change between them often. Only those in use hold large arrays.
 class Engines {
  public:
-  // Collective. True if the engine in use has changed, and so needs its domain. See make_engine.
-  bool select(bool float64, const freshet_model* model, const EngineSettings& settings, const Ranks& ranks,
+  // Collective. True if the engines in use have changed, and so need their domain. See make_engine.
+  bool select(bool float64, const Committee& committee, const EngineSettings& settings, const Ranks& ranks,
               std::vector<std::string>& warnings);
-  void drop(bool float64) { engines_[float64].reset(); }
+  void drop(bool float64) { sets_[float64] = {}; }
 
-  freshet_engine* in_use() const { return engines_[float64_].get(); }
+  freshet_engine* in_use(size_t member) const { return sets_[float64_].members[member].get(); }
   bool float64() const { return float64_; }
-  const char* description(bool float64) const { return freshet_engine_inspect(engines_[float64].get()).description; }
+  const char* description(bool float64) const {
+    return freshet_engine_inspect(sets_[float64].members[0].get()).description;
+  }
   double memory() const;
 
  private:
-  Engine engines_[2];
+  // All on one device.
+  struct Set {
+    std::vector<Engine> members;
+  };
+
+  Set sets_[2];
   bool float64_ = false, has_warned_ = false;
 };
 

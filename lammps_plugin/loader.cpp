@@ -10,7 +10,7 @@ namespace {
 // What LAMMPS reads to register a style. Its wheels lack the header that declares it.
 struct Registration {
   const char *lammps_version, *kind, *name, *description, *author;
-  void* (*create)(void* lammps);
+  void* create;  // takes LAMMPS, and for a compute also the count and the words of its command
   void* library;
 };
 
@@ -34,8 +34,8 @@ std::string built_pair_style(int version) {
   return cache_folder("lammps") + "/" + pair_style_name(version) + "-" FRESHET_FINGERPRINT ".so";
 }
 
-void* create_pair_style(void* lammps) {
-  static const std::string package = library_folder(create_pair_style);
+void* open_pair_style(void* lammps) {
+  static const std::string package = library_folder(open_pair_style);
   auto* version_of = find<int(void*)>(RTLD_DEFAULT, "lammps_version");
   if (!version_of) {
     stop(lammps, "Freshet can't tell this LAMMPS's version. Build LAMMPS with -DBUILD_SHARED_LIBS=on.");
@@ -55,13 +55,21 @@ void* create_pair_style(void* lammps) {
     } else if (const char* misfit = find<const char*(void*)>(library, "freshet_misfit")(lammps)) {
       misfits += " " + path + " " + misfit + ".";
     } else {
-      return find<void*(void*)>(library, "freshet_create_pair_style")(lammps);
+      return library;
     }
   }
   stop(lammps, "Freshet has no pair style compiled for this LAMMPS, version " + std::to_string(version) + ", in " +
                    package + " or " + cache_folder("lammps") + "." + misfits +
                    " Run `freshet lammps-plugin --build LAMMPS_SOURCE` with the folder of this LAMMPS's source or "
                    "installation, then start again.");
+}
+
+void* create_pair_style(void* lammps) {
+  return find<void*(void*)>(open_pair_style(lammps), "freshet_create_pair_style")(lammps);
+}
+
+void* create_deviation(void* lammps, int count, char** words) {
+  return find<void*(void*, int, char**)>(open_pair_style(lammps), "freshet_create_deviation")(lammps, count, words);
 }
 
 }  // namespace
@@ -72,9 +80,13 @@ void* create_pair_style(void* lammps) {
 // Only `pair_style freshet` reports an incompatible LAMMPS, since this file is also loaded for decks that don't use it.
 extern "C" void lammpsplugin_init(void* lammps, void* library, void* register_style) {
   using namespace freshet_lammps;
-  Registration style{nullptr,           "pair", "freshet", "pair style freshet", "the Freshet developers",
-                     create_pair_style, library};
-  reinterpret_cast<void (*)(Registration*, void*)>(register_style)(&style, lammps);
+  const char* author = "the Freshet developers";
+  for (Registration style : {Registration{nullptr, "pair", "freshet", "pair style freshet", author,
+                                          reinterpret_cast<void*>(create_pair_style), library},
+                             Registration{nullptr, "compute", "freshet/deviation", "compute freshet/deviation", author,
+                                          reinterpret_cast<void*>(create_deviation), library}}) {
+    reinterpret_cast<void (*)(Registration*, void*)>(register_style)(&style, lammps);
+  }
 }
 
 // Where `freshet lammps-plugin --build` must put its result. Valid until the next call.

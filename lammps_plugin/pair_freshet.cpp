@@ -12,7 +12,6 @@
 #include "force.h"
 #include "heat_flux.hpp"
 #include "memory.h"
-#include "model_source.hpp"
 #include "neighbor.h"
 #include "refusal.hpp"
 #include "requirements.hpp"
@@ -30,27 +29,6 @@ constexpr int kVoigtIndex[6] = {0, 1, 2, 5, 4, 3};
 constexpr int kMatrixIndex[9] = {0, 4, 8, 1, 2, 5, 3, 6, 7};
 
 double seconds() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-double* room_if(bool wanted, std::vector<double>& values, size_t count) {
-  if (!wanted) return nullptr;
-  // Never null, because the core reads that as "not wanted", and all ranks must want the same.
-  values.resize(std::max<size_t>(count, 1));
-  return values.data();
-}
-
-void check_coeff_form(const std::vector<std::string>& words, int types) {
-  const auto is_all = [&](const std::string& word) { return word == "*" || word == text("1*", types); };
-  if (words.size() < 3 || !is_all(words[0]) || !is_all(words[1])) {
-    refuse("Write `pair_coeff * * MODEL` and then an element for each atom type.");
-  }
-  if (words.size() == 3 || int(words.size()) - 3 == types) return;
-  if (whole_number(words[2])) {
-    refuse("This pair_coeff line is for e3gnn/parallel. Replace the count and the parallel files with SevenNet's ",
-           "checkpoint or serial export, which Freshet runs on any number of ranks.");
-  }
-  refuse("pair_coeff needs one element for each of the ", types, " atom types, but has ", words.size() - 3,
-         ". List them after the model, in the order of the types.");
-}
 
 }  // namespace
 
@@ -114,17 +92,17 @@ void PairFreshet::settings(int count, char** words) {
 void PairFreshet::coeff(int count, char** words) {
   const int types = atom->ntypes;
   elements_.clear();
+  deviations_ = {};
   on_all_ranks([&] {
     const Ranks ranks(comm);
     const std::vector<std::string> arguments(words, words + count);
     std::string line;
     for (const std::string& argument : arguments) line += argument + '\n';
     if (!ranks.agree_on(line)) refuse("The ranks have different pair_coeff lines. Give all the same.");
-    check_coeff_form(arguments, types);
-    std::vector<std::string> symbols(arguments.begin() + 3, arguments.end());
+    auto [models, symbols] = parse_coefficients(arguments, types);
     if (symbols.empty()) symbols = symbols_from_labels(*lmp);
-    load_model(arguments[2]);
-    elements_ = parse_elements(symbols, model_.get());
+    if (committee_.load(models, settings_, *lmp, warnings_)) drop_engines();
+    elements_ = committee_.elements_of(symbols);
     for (const std::string& doubt : label_warnings(elements_, *lmp)) warnings_.push_back(doubt);
   });
   masses_checked_ = surveyed_ = false;
@@ -144,33 +122,6 @@ void PairFreshet::coeff(int count, char** words) {
   }
 }
 
-// Rank 0 reads the model for all, so they agree even if the file changes or they can't see it.
-void PairFreshet::load_model(const std::string& source) {
-  const Ranks ranks(comm);
-  const std::string content = ranks.from_first([&] {
-    const std::string found = utils::get_potential_file_path(source);
-    std::string remarks, bytes = read_model(found.empty() ? source : found, settings_.head, remarks);
-    utils::logmesg(lmp, remarks);
-    return bytes;
-  });
-  const size_t hash = std::hash<std::string>()(content);
-  if (model_ && hash == model_hash_) return;
-  drop_engines();
-  model_.reset();
-  decltype(model_) loaded;
-  ranks.all_or_none([&] {
-    freshet_model* model;
-    if (freshet_model_load(content.data(), content.size(), &model) != FRESHET_OK) refuse(source, ": ", freshet_error());
-    loaded.reset(model);
-    if (freshet_model_reads_state(model)) {
-      refuse(source, ": The model depends on the total charge and spin. State them with ",
-             "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
-    }
-  });
-  model_ = std::move(loaded);
-  model_hash_ = hash;
-}
-
 void PairFreshet::drop_engines() {
   engines_ = {};
   precision_ = {};
@@ -184,12 +135,12 @@ void PairFreshet::init_style() {
     if (elements_.empty()) refuse("There is no model. Give `pair_coeff * * MODEL` and the elements after pair_style.");
     electron_volt_ = electron_volt(*lmp);
     // pair_style nequip converts nothing, so its decks in these units have models in kcal/mol.
-    if (electron_volt_ != 1 && freshet_model_unit_is_assumed(model_.get())) {
+    if (electron_volt_ != 1 && committee_.unit_is_assumed()) {
       refuse(
           "The model's file does not say whether it is in eV or kcal/mol, which `units real` needs to know. Run "
           "`freshet convert MODEL --energy-unit UNIT -o model.freshet`, and use that file.");
     }
-    check_box(*lmp, freshet_model_cutoff(model_.get()));
+    check_box(*lmp, committee_.cutoff());
     if (atom->mass && !masses_checked_) {
       masses_checked_ =
           std::all_of(atom->mass_setflag + 1, atom->mass_setflag + 1 + atom->ntypes, [](int set) { return set; });
@@ -209,7 +160,7 @@ double PairFreshet::init_one(int i, int j) {
                                      "Give it an element, or add a style with pair_style hybrid."));
   }
   pair_is_ours_[std::min(i, j)][std::max(i, j)] = true;
-  return freshet_model_cutoff(model_.get());
+  return committee_.cutoff();
 }
 
 void PairFreshet::check_type_pairs() const {
@@ -261,23 +212,22 @@ void PairFreshet::compute(int eflag, int vflag) {
     scale = common_scale();
     follow_atoms();
     Precision::Choice choice = precision_.choose(*lmp, settings_.dtype);
-    freshet_domain_results results{};
-    if (!evaluate(choice, results)) {
+    if (!evaluate(choice)) {
       warnings_.push_back(
           "float64 does not fit, so float32 stands in. Finite differences and tight minimisations will "
           "be noisy; more ranks or memory would avoid that. The cause: " +
-          memory_error_);
+          failure_);
       engines_.drop(true);
       precision_.give_up_float64(atom->natoms);
       choice = precision_.choose(*lmp, settings_.dtype);
-      evaluate(choice, results);
+      evaluate(choice);
     }
     // Later in a run, the line would break the thermo table. finish() names the precision of such steps.
     if (logged_precision_ != choice.reason && update->setupflag) {
       logged_precision_ = choice.reason;
       if (comm->me == 0) utils::logmesg(lmp, text("Freshet precision: ", choice.reason, "\n"));
     }
-    tally(results, scale * electron_volt_);
+    tally_committee(scale);
   });
 }
 
@@ -290,7 +240,7 @@ void PairFreshet::follow_atoms() {
     exclusions_ = Exclusions(*lmp, elements_);
     exclusions_.check(*lmp);
     check_heat_flux(*lmp, exclusions_);
-    points_ = classify_points(*atom, *domain, freshet_model_cutoff(model_.get()) + neighbor->skin);
+    points_ = classify_points(*atom, *domain, committee_.cutoff() + neighbor->skin);
     halo_.find_routes(comm, points_);
     surveyed_ = true;
   } else if (atom->nlocal != points_.owned || atom->nlocal + atom->nghost != points_.count()) {
@@ -301,31 +251,24 @@ void PairFreshet::follow_atoms() {
 }
 
 // Returns false on all ranks if float64 was optional and some rank ran out of memory.
-bool PairFreshet::evaluate(const Precision::Choice& choice, freshet_domain_results& results) {
+bool PairFreshet::evaluate(const Precision::Choice& choice) {
   may_fall_back_ = choice.optional;
-  memory_error_.clear();
-  if (engines_.select(choice.float64, model_.get(), settings_.engine, Ranks(comm), warnings_)) domain_is_set_ = false;
+  failure_.clear();
+  if (engines_.select(choice.float64, committee_, settings_.engine, Ranks(comm), warnings_)) domain_is_set_ = false;
 
+  const Wanted wanted{eflag_atom != 0, vflag_atom != 0, cvflag_atom != 0};
   const size_t count = points_.count();
-  results.common.forces = room_if(true, forces_, 3 * count);
-  results.common.energies = room_if(eflag_atom, energies_, count);
-  results.common.virials = room_if(vflag_atom, virials_, 6 * count);
-  results.centroid_virials = room_if(cvflag_atom, centroid_virials_, 9 * count);
-
-  const double start = seconds();
-  freshet_status status = domain_is_set_ ? FRESHET_OK : set_domain();
-  if (status == FRESHET_OK) {
-    status = freshet_engine_compute_domain(engines_.in_use(), count ? atom->x[0] : nullptr, &results);
+  results_.resize(committee_.size());
+  for (size_t m = 0; m < results_.size(); ++m) {
+    freshet_domain_results* results = results_[m].prepare(count, wanted);
+    const double start = seconds();
+    freshet_status status = domain_is_set_ ? FRESHET_OK : set_domain();
+    if (status == FRESHET_OK) {
+      status = freshet_engine_compute_domain(engines_.in_use(m), count ? atom->x[0] : nullptr, results);
+    }
+    costs_.core_seconds += seconds() - start;
+    if (!went_well(status)) return false;
   }
-  costs_.core_seconds += seconds() - start;
-  if (exchange_failure_) {
-    surveyed_ = false;
-    std::rethrow_exception(std::exchange(exchange_failure_, nullptr));
-  }
-  if (!memory_error_.empty()) return false;
-  if (status == FRESHET_OUT_OF_MEMORY && any_rank_out_of_memory(freshet_error())) return false;
-  if (status != FRESHET_OK) fail_on_this_rank(freshet_error());
-  if (any_rank_out_of_memory("")) return false;
 
   ++costs_.evaluations;
   costs_.all_float64 &= choice.float64;
@@ -333,10 +276,31 @@ bool PairFreshet::evaluate(const Precision::Choice& choice, freshet_domain_resul
   return true;
 }
 
-// Collective. Called before each exchange and at the end, so that a rank that runs out of memory causes no deadlock.
-bool PairFreshet::any_rank_out_of_memory(const std::string& own_error) {
-  if (may_fall_back_) memory_error_ = Ranks(comm).first_message(own_error);
-  return !memory_error_.empty();
+// Follows a computation of the core on every rank. False on all if float32 is to stand in. Other failures stop the run.
+bool PairFreshet::went_well(freshet_status status) {
+  if (exchange_failure_) {
+    surveyed_ = false;
+    std::rethrow_exception(std::exchange(exchange_failure_, nullptr));
+  }
+  if (failure_.empty() && !any_rank_failed(status)) {
+    if (status != FRESHET_OK) fail_on_this_rank(freshet_error());
+    return true;
+  }
+  if (fatal_failure_.empty()) return false;
+  surveyed_ = false;
+  refuse(fatal_failure_);
+}
+
+// Collective. Called before each exchange and at the end, so that a rank that fails causes no deadlock. It costs a
+// reduction, so ordinary steps do without, and there a rank that fails aborts the job.
+bool PairFreshet::any_rank_failed(freshet_status status) {
+  if (!may_fall_back_ && !update->setupflag) return false;
+  const Ranks ranks(comm);
+  const std::string own = status == FRESHET_OK ? "" : freshet_error();
+  failure_ = ranks.first_message(own);
+  if (failure_.empty()) return false;
+  fatal_failure_ = ranks.first_message(may_fall_back_ && status == FRESHET_OUT_OF_MEMORY ? "" : own);
+  return true;
 }
 
 freshet_status PairFreshet::set_domain() {
@@ -363,7 +327,10 @@ freshet_status PairFreshet::set_domain() {
   part.exports = exports.data();
   part.exchange = comm->nprocs > 1 ? exchange : nullptr;
   part.context = this;
-  const freshet_status status = freshet_engine_set_domain(engines_.in_use(), &part);
+  freshet_status status = FRESHET_OK;
+  for (size_t m = 0; m < committee_.size() && status == FRESHET_OK; ++m) {
+    status = freshet_engine_set_domain(engines_.in_use(m), &part);
+  }
   domain_is_set_ = status == FRESHET_OK;
   return status;
 }
@@ -372,7 +339,7 @@ int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, i
   PairFreshet& self = *static_cast<PairFreshet*>(pair);
   try {
     const double start = seconds();
-    if (self.any_rank_out_of_memory("")) return 1;
+    if (self.any_rank_failed(FRESHET_OK)) return 1;
     self.costs_.bytes_sent += self.halo_.exchange(direction, rows, width, self.engines_.float64());
     self.costs_.core_seconds -= seconds() - start;
     return 0;
@@ -382,24 +349,36 @@ int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, i
   }
 }
 
-// LAMMPS's virials have the opposite sign. With `newton on`, it sums the ghosts' values into their owners by itself.
-void PairFreshet::tally(const freshet_domain_results& results, double factor) {
-  if (!force->newton_pair) {
-    halo_.sum_into_owners(forces_.data(), 3);
-    if (vflag_atom) halo_.sum_into_owners(virials_.data(), 6);
-    if (cvflag_atom) halo_.sum_into_owners(centroid_virials_.data(), 9);
+// With `newton on`, LAMMPS sums the ghosts' values into their owners by itself, but only the mean's.
+void PairFreshet::tally_committee(double scale) {
+  const double factor = scale * electron_volt_ / double(results_.size());
+  for (const Results& member : results_) {
+    if (!force->newton_pair) sum_into_owners(member.view());
+    tally(member.view(), force->newton_pair ? points_.count() : points_.owned, factor);
+    if (force->newton_pair && is_committee()) halo_.sum_into_owners(member.forces(), 3);
   }
-  const size_t count = force->newton_pair ? points_.count() : points_.owned;
+  if (is_committee()) deviations_.measure(*lmp, results_, electron_volt_);
+}
+
+void PairFreshet::sum_into_owners(const freshet_domain_results& results) {
+  halo_.sum_into_owners(results.common.forces, 3);
+  if (vflag_atom) halo_.sum_into_owners(results.common.virials, 6);
+  if (cvflag_atom) halo_.sum_into_owners(results.centroid_virials, 9);
+}
+
+// Adds the totals, and the values of the first `count` points. LAMMPS's virials have the opposite sign.
+void PairFreshet::tally(const freshet_domain_results& results, size_t count, double factor) {
+  const freshet_results& common = results.common;
   double* total_forces = count ? atom->f[0] : nullptr;
-  for (size_t k = 0; k < 3 * count; ++k) total_forces[k] += factor * forces_[k];
-  if (eflag_global) eng_vdwl += factor * results.common.energy;
-  for (int k = 0; vflag_global && k < 6; ++k) virial[k] -= factor * results.common.virial[kVoigtIndex[k]];
-  for (size_t p = 0; eflag_atom && p < count; ++p) eatom[p] += factor * energies_[p];
+  for (size_t k = 0; k < 3 * count; ++k) total_forces[k] += factor * common.forces[k];
+  if (eflag_global) eng_vdwl += factor * common.energy;
+  for (int k = 0; vflag_global && k < 6; ++k) virial[k] -= factor * common.virial[kVoigtIndex[k]];
+  for (size_t p = 0; eflag_atom && p < count; ++p) eatom[p] += factor * common.energies[p];
   for (size_t p = 0; vflag_atom && p < count; ++p) {
-    for (int k = 0; k < 6; ++k) vatom[p][k] -= factor * virials_[6 * p + kVoigtIndex[k]];
+    for (int k = 0; k < 6; ++k) vatom[p][k] -= factor * common.virials[6 * p + kVoigtIndex[k]];
   }
   for (size_t p = 0; cvflag_atom && p < count; ++p) {
-    for (int k = 0; k < 9; ++k) cvatom[p][k] -= factor * centroid_virials_[9 * p + kMatrixIndex[k]];
+    for (int k = 0; k < 9; ++k) cvatom[p][k] -= factor * results.centroid_virials[9 * p + kMatrixIndex[k]];
   }
 }
 

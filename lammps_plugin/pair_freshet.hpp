@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "deviations.hpp"
 #include "engines.hpp"
 #include "exclusions.hpp"
 #include "halo.hpp"
@@ -38,10 +39,10 @@ class PairFreshet : public LAMMPS_NS::Pair {
   }
   void unpack_reverse_comm(int count, int* list, double* buffer) override { halo_.unpack_reverse(count, list, buffer); }
 
+  bool is_committee() const { return committee_.size() > 1; }
+  const Deviations& deviations() const { return deviations_; }
+
  private:
-  struct FreeModel {
-    void operator()(freshet_model* model) const { freshet_model_free(model); }
-  };
   // What this rank has spent in the steps of a run.
   struct Costs {
     double evaluations = 0, core_seconds = 0, bytes_sent = 0;
@@ -50,20 +51,21 @@ class PairFreshet : public LAMMPS_NS::Pair {
 
   void on_all_ranks(const std::function<void()>& action);
   [[noreturn]] void fail_on_this_rank(const std::string& message);
-  void load_model(const std::string& source);
   void drop_engines();
   void check_type_pairs() const;
   double common_scale() const;
   void follow_atoms();
-  bool evaluate(const Precision::Choice& choice, freshet_domain_results& results);
+  bool evaluate(const Precision::Choice& choice);
   freshet_status set_domain();
-  bool any_rank_out_of_memory(const std::string& own_error);
-  void tally(const freshet_domain_results& results, double factor);
+  bool went_well(freshet_status status);
+  bool any_rank_failed(freshet_status status);
+  void tally_committee(double scale);
+  void sum_into_owners(const freshet_domain_results& results);
+  void tally(const freshet_domain_results& results, size_t count, double factor);
   static int exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept;
 
   Settings settings_;
-  std::unique_ptr<freshet_model, FreeModel> model_;
-  size_t model_hash_ = 0;
+  Committee committee_;
   TypeElements elements_;
   Engines engines_;
   Precision precision_;
@@ -81,8 +83,10 @@ class PairFreshet : public LAMMPS_NS::Pair {
   Halo halo_{this};
   std::exception_ptr exchange_failure_;
   bool may_fall_back_ = false;  // from this evaluation to one in float32
-  std::string memory_error_;    // why; the same on all ranks
-  std::vector<double> forces_, energies_, virials_, centroid_virials_;
+  // The same on all ranks: why this evaluation failed on some, and the cause among those that float32 is no cure for.
+  std::string failure_, fatal_failure_;
+  std::vector<Results> results_;  // of each member
+  Deviations deviations_;
   Costs costs_;
 };
 

@@ -1,5 +1,7 @@
 #include "settings.hpp"
 
+#include <algorithm>
+
 #include "refusal.hpp"
 
 namespace freshet_lammps {
@@ -61,6 +63,27 @@ Settings parse_settings(const std::vector<std::string>& words) {
     }
   }
   return settings;
+}
+
+Coefficients parse_coefficients(const std::vector<std::string>& words, int types) {
+  const auto is_all = [&](const std::string& word) { return word == "*" || word == text("1*", types); };
+  if (words.size() < 3 || !is_all(words[0]) || !is_all(words[1])) {
+    refuse("Write `pair_coeff * * MODEL` and then an element for each atom type.");
+  }
+  if (whole_number(words[2]) && words.size() > 3 && int(words.size()) - 3 != types) {
+    refuse("This pair_coeff line is for e3gnn/parallel. Replace the count and the parallel files with SevenNet's ",
+           "checkpoint or serial export, which Freshet runs on any number of ranks.");
+  }
+  // The spelling decides, so that a misspelt or surplus element is not reported as a missing file.
+  const auto is_model = [](const std::string& word) { return word.find_first_of("./-") != word.npos; };
+  const auto first_symbol = std::find_if_not(words.begin() + 3, words.end(), is_model);
+  const Coefficients parts{{words.begin() + 2, first_symbol}, {first_symbol, words.end()}};
+  if (parts.symbols.empty() || int(parts.symbols.size()) == types) return parts;
+  refuse("pair_coeff needs one element for each of the ", types, " atom types, but has ", parts.symbols.size(),
+         ". List them after the model, in the order of the types.",
+         int(parts.symbols.size()) > types
+             ? text(" If '", *first_symbol, "' is a committee's model, write ./", *first_symbol, ".")
+             : "");
 }
 
 }  // namespace freshet_lammps

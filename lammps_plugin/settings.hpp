@@ -28,6 +28,14 @@ struct Settings {
 
 Settings parse_settings(const std::vector<std::string>& words);
 
+// The arguments of `pair_coeff`.
+struct Coefficients {
+  std::vector<std::string> models;
+  std::vector<std::string> symbols;  // one for each atom type, or none
+};
+
+Coefficients parse_coefficients(const std::vector<std::string>& words, int types);
+
 // Empty unless `word` is a few digits.
 std::optional<int> whole_number(const std::string& word);
 

@@ -36,7 +36,7 @@ class Recording:
     path: Path
     elements: tuple
     units: str
-    model: Path | str
+    model: Path | str | tuple  # a committee
     head: str | None
     dtype: str
 
@@ -91,7 +91,8 @@ class Deck:
 
     @property
     def coefficients(self):
-        return f'"{self.model}" {" ".join(self.elements)}'
+        models = self.model if isinstance(self.model, tuple) else [self.model]
+        return " ".join([*(f'"{model}"' for model in models), *self.elements])
 
     def use_freshet(self):
         self.add(f"pair_style {self.style}\npair_coeff * * {self.coefficients}")
@@ -100,9 +101,9 @@ class Deck:
         self.read(atoms, **options)
         self.use_freshet()
 
-    def record(self, commands="run 0", level=PER_ATOM, every=1, check=True):
+    def record(self, commands="run 0", level=PER_ATOM, every=1, check=True, columns=()):
         """Dumps the steps of these commands. With `check`, `run` compares each of them with the calculator."""
-        computes, columns, variables = {}, [], {}
+        computes, columns, variables = {}, list(columns), {}
         for more_computes, more_columns, more_variables in _LEVELS[: level + 1]:
             computes |= more_computes
             columns += [more_columns, *(f"v_{name}" for name in more_variables)]

@@ -93,6 +93,16 @@ def test_a_bad_file(deck, damage, message):
     deck.launch(3).assert_one_error(f"(?=.*bad.freshet).*({message})")
 
 
+@pytest.mark.parametrize("dtype", ["auto", "float32"])
+def test_faults_on_several_ranks_give_one_message(deck, dtype):
+    atoms = crystal()
+    atoms.positions[[1, -1]] = atoms.positions[[0, -2]]
+    deck.dtype = dtype
+    deck.start(atoms, settings="processors * 1 1")
+    deck.add("run 0")
+    deck.launch(3).assert_one_error("Atoms 1 and 2 are at the same place")
+
+
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_coincident_atoms_on_one_rank_end_the_others_too(deck, ranks):
     atoms = slab()

@@ -47,6 +47,14 @@ def test_green_kubo(lammps, tmp_path):
     assert math.isclose(printed(output, "Thermal conductivity"), expected, rel_tol=0.01)
 
 
+def test_active_learning_stops_and_saves_the_structure(lammps, tmp_path):
+    output = run_example(lammps, tmp_path, "active_learning.lmp", cells=1, limit=0.03, steps=100)
+    assert 1 < printed(output, "Last step") < 100
+    deviations = np.loadtxt(tmp_path / "uncertain.dump", skiprows=9, usecols=5)
+    assert deviations.max() > 0.03
+    assert deviations.max() == pytest.approx(printed(output, "Largest deviation"), abs=1e-4)
+
+
 def test_d3_binds_graphite(lammps, tmp_path):
     output = run_example(lammps, tmp_path, "d3_overlay.lmp", cells=1, d3_cutoff=15)
     assert 3.2 < printed(output, "Layer spacing") < 3.6

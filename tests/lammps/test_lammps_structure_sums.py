@@ -24,10 +24,7 @@ def test_one_rank_gives_the_calculators_results(started):
 
 def test_several_ranks_are_refused(started):
     started.add("run 0")
-    output = started.launch(ranks=2)
-    assert output.status != 0
-    assert output.lines_with("^ERROR.*sums over the whole structure.*one process")
-    assert not output.lines_with("^Loop time")
+    started.launch(ranks=2).assert_one_error("sums over the whole structure.*one process")
 
 
 def test_the_centroid_virial_is_refused(started):

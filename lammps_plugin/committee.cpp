@@ -1,0 +1,79 @@
+#include "committee.hpp"
+
+#include <algorithm>
+
+#include "model_source.hpp"
+#include "pointers.h"
+#include "refusal.hpp"
+
+namespace freshet_lammps {
+namespace {
+
+using namespace LAMMPS_NS;
+
+Model parse_model(const std::string& source, const std::string& content) {
+  freshet_model* loaded;
+  if (freshet_model_load(content.data(), content.size(), &loaded) != FRESHET_OK) refuse(source, ": ", freshet_error());
+  Model model(loaded);
+  if (freshet_model_reads_state(loaded)) {
+    refuse(source, ": The model depends on the total charge and spin. State them with ",
+           "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
+  }
+  return model;
+}
+
+}  // namespace
+
+// Rank 0 reads the models for all, so they agree even if a file changes or they can't see it.
+bool Committee::load(const std::vector<std::string>& sources, const Settings& settings, LAMMPS& lammps,
+                     std::vector<std::string>& warnings) {
+  const Ranks ranks(lammps.comm);
+  std::vector<std::string> contents;
+  std::vector<size_t> hashes;
+  for (const std::string& source : sources) {
+    contents.push_back(ranks.from_first([&] {
+      const std::string found = utils::get_potential_file_path(source);
+      std::string remarks, bytes = read_model(found.empty() ? source : found, settings.head, remarks);
+      utils::logmesg(&lammps, remarks);
+      return bytes;
+    }));
+    const size_t hash = std::hash<std::string>()(contents.back());
+    if (const auto twin = std::find(hashes.begin(), hashes.end(), hash); twin != hashes.end()) {
+      warnings.push_back(text(sources[twin - hashes.begin()], " and ", source, " are the same model, which makes ",
+                              "the committee's deviation too small."));
+    }
+    hashes.push_back(hash);
+  }
+  const bool changed = hashes != hashes_;
+  if (changed) {
+    std::vector<Model> members;
+    ranks.all_or_none([&] {
+      for (size_t m = 0; m < sources.size(); ++m) members.push_back(parse_model(sources[m], contents[m]));
+    });
+    members_ = std::move(members);
+    hashes_ = hashes;
+  }
+  sources_ = sources;
+  return changed;
+}
+
+double Committee::cutoff() const {
+  double longest = 0;
+  for (const Model& member : members_) longest = std::max(longest, freshet_model_cutoff(member.get()));
+  return longest;
+}
+
+bool Committee::unit_is_assumed() const {
+  return std::any_of(members_.begin(), members_.end(),
+                     [](const Model& member) { return freshet_model_unit_is_assumed(member.get()); });
+}
+
+TypeElements Committee::elements_of(const std::vector<std::string>& symbols) const {
+  TypeElements elements;
+  for (size_t m = 0; m < size(); ++m) {
+    elements = parse_elements(symbols, members_[m].get(), size() > 1 ? sources_[m] : "the model");
+  }
+  return elements;
+}
+
+}  // namespace freshet_lammps

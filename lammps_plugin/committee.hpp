@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "elements.hpp"
+#include "ranks.hpp"
+#include "settings.hpp"
+
+namespace freshet_lammps {
+
+struct FreeModel {
+  void operator()(freshet_model* model) const { freshet_model_free(model); }
+};
+using Model = std::unique_ptr<freshet_model, FreeModel>;
+
+// The models that pair_coeff names, whose mean is the potential. Usually there is one.
+class Committee {
+ public:
+  // Collective. False if the sources hold the models that are loaded already.
+  bool load(const std::vector<std::string>& sources, const Settings& settings, LAMMPS_NS::LAMMPS& lammps,
+            std::vector<std::string>& warnings);
+
+  size_t size() const { return members_.size(); }
+  const freshet_model* operator[](size_t member) const { return members_[member].get(); }
+  // The longest.
+  double cutoff() const;
+  bool unit_is_assumed() const;
+  // Refuses an element that any member lacks.
+  TypeElements elements_of(const std::vector<std::string>& symbols) const;
+
+ private:
+  std::vector<std::string> sources_;
+  std::vector<size_t> hashes_;
+  std::vector<Model> members_;
+};
+
+}  // namespace freshet_lammps
