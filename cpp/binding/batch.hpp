@@ -13,6 +13,7 @@ struct Outcome {
         cell(matrix(3, 3, raw.structure.cell[0])) {
     if (raw.error) error = raw.error;
     if (raw.evaluations == 0) return;
+    for (int64_t i = 0; raw.trajectory && i < raw.evaluations; ++i) trajectory.emplace_back(raw.trajectory[i]);
     results.emplace(raw.structure.atoms, false).take_totals(raw.results);
     std::copy_n(raw.results.energies, raw.structure.atoms, results->energies.mutable_data());
     std::copy_n(raw.results.forces, 3 * raw.structure.atoms, results->forces.mutable_data());
@@ -23,15 +24,26 @@ struct Outcome {
   std::optional<std::string> error;
   py::array_t<double> positions, cell;
   std::optional<Results> results;
+  std::vector<Outcome> trajectory;
 };
 
 class Batch {
  public:
   Batch(Engine& engine, const std::string& optimizer, int64_t steps, double fmax, double pressure,
-        const std::optional<Array<bool>>& mask, int64_t atoms)
+        const std::optional<Array<bool>>& mask, int64_t atoms, bool constant_volume, bool constant_shape,
+        bool trajectories)
       : engine_(engine) {
     if (optimizer != "lbfgs" && optimizer != "fire") throw py::value_error("The optimizer must be 'lbfgs' or 'fire'.");
-    freshet_batch_options options{optimizer == "fire" ? FRESHET_FIRE : FRESHET_LBFGS, steps, fmax, pressure, {}, atoms};
+    if (constant_volume && constant_shape) throw py::value_error("A cell can keep its volume or its shape, not both.");
+    freshet_batch_options options{};
+    options.optimizer = optimizer == "fire" ? FRESHET_FIRE : FRESHET_LBFGS;
+    options.steps = steps;
+    options.fmax = fmax;
+    options.pressure = pressure;
+    options.atoms = atoms;
+    if (constant_volume) options.cell_constraint = FRESHET_CONSTANT_VOLUME;
+    if (constant_shape) options.cell_constraint = FRESHET_CONSTANT_SHAPE;
+    options.keep_trajectories = trajectories;
     const bool* free = checked_data(mask, {3, 3}, "mask");
     for (int i = 0; free && i < 9; ++i) options.fixed_strains[i / 3][i % 3] = !free[i];
     freshet_batch* batch = nullptr;
@@ -42,7 +54,7 @@ class Batch {
   void add(int64_t label, const Array<int32_t>& numbers, const Array<double>& positions, const Array<double>& cell,
            const Array<bool>& pbc, bool relax_cell, const std::optional<Array<uint8_t>>& fixed,
            const std::optional<Array<double>>& rotations, const std::optional<Array<int32_t>>& images,
-           const py::object& state) {
+           const py::object& state, double pressure, bool single_point) {
     if (rotations.has_value() != images.has_value()) throw py::value_error("Give both rotations and images.");
     const py::ssize_t atoms = numbers.size(), operations = rotations ? rotations->size() / 9 : 0;
     const freshet_job job{label,
@@ -51,7 +63,9 @@ class Batch {
                           checked_data(fixed, {atoms, 3}, "fixed"),
                           operations,
                           checked_data(rotations, {operations, 3, 3}, "rotations"),
-                          checked_data(images, {operations, atoms}, "images")};
+                          checked_data(images, {operations, atoms}, "images"),
+                          pressure,
+                          single_point};
     call_core([&] { return freshet_batch_add(handle_.get(), &job); });
   }
 

@@ -125,6 +125,13 @@ freshet_status freshet_engine_compute_features(freshet_engine* engine, const fre
 
 typedef enum freshet_optimizer { FRESHET_LBFGS = 0, FRESHET_FIRE = 1 } freshet_optimizer;
 
+/* What a cell that relaxes must keep. The volume of a slab is its area. */
+typedef enum freshet_cell_constraint {
+  FRESHET_FREE_CELL = 0,
+  FRESHET_CONSTANT_VOLUME = 1,
+  FRESHET_CONSTANT_SHAPE = 2
+} freshet_cell_constraint;
+
 typedef struct freshet_batch_options {
   freshet_optimizer optimizer;
   int64_t steps;               /* the most for a structure; with none, each is only evaluated */
@@ -132,6 +139,8 @@ typedef struct freshet_batch_options {
   double pressure;             /* on cells that relax, in eV/A^3 */
   int32_t fixed_strains[3][3]; /* of cells that relax */
   int64_t atoms;               /* the most in one force call; 0: enough to fill the device, as far as memory allows */
+  freshet_cell_constraint cell_constraint;
+  int32_t keep_trajectories; /* give each outcome its `trajectory` */
 } freshet_batch_options;
 
 typedef struct freshet_job {
@@ -142,6 +151,8 @@ typedef struct freshet_job {
   int64_t operations;      /* of the symmetry to keep, which must be a group; or 0 */
   const double* rotations; /* [operations][3][3], acting on Cartesian columns */
   const int32_t* images;   /* [operations][atoms]: the atom to which each operation takes each atom */
+  double pressure;         /* added to the batch's */
+  int32_t single_point;    /* only evaluate it, whatever the batch's steps */
 } freshet_job;
 
 typedef struct freshet_outcome {
@@ -151,6 +162,8 @@ typedef struct freshet_outcome {
   int64_t evaluations;         /* one more than the steps; 0 if the first one failed, and there are no results */
   freshet_structure structure; /* as at the last of them */
   freshet_results results;     /* with no constraint applied, and no `virials` */
+  /* NULL, or [evaluations]: the structure and results before the first step and after each */
+  const struct freshet_outcome* trajectory;
 } freshet_outcome;
 
 typedef struct freshet_batch_state {

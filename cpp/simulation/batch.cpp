@@ -19,16 +19,19 @@ Batch::Batch(Engine& engine, const freshet_batch_options& options)
       options_(options),
       pool_(std::min(engine.host_threads(), kMaxThreads)),
       most_atoms_(options.atoms > 0 ? options.atoms : engine.for_structures().backend().atoms_to_fill()) {
-  const bool known = options.optimizer == FRESHET_LBFGS || options.optimizer == FRESHET_FIRE;
+  const bool known = (options.optimizer == FRESHET_LBFGS || options.optimizer == FRESHET_FIRE) &&
+                     options.cell_constraint >= FRESHET_FREE_CELL && options.cell_constraint <= FRESHET_CONSTANT_SHAPE;
   if (!known || options.steps < 0 || options.atoms < 0 || !(options.fmax >= 0) || !std::isfinite(options.pressure)) {
     fail(FRESHET_BAD_ARGUMENT,
-         "A batch needs a known optimizer, a finite pressure, and no negative steps, atoms or fmax.");
+         "A batch needs a known optimizer and cell constraint, a finite pressure, and no negative steps, atoms or "
+         "fmax.");
   }
 }
 
 void Batch::add(const freshet_job& job) {
   check_size(job.structure.atoms);
   if (job.operations < 0) fail(FRESHET_BAD_ARGUMENT, "The number of symmetry operations is negative.");
+  if (!std::isfinite(job.pressure)) fail(FRESHET_BAD_ARGUMENT, "A job's pressure must be finite.");
   auto relaxation = std::make_unique<Relaxation>(job, options_);
   if (relaxation->has_ended()) return ended_.push_back(std::move(relaxation));
   queue_.push_back(std::move(relaxation));

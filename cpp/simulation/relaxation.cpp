@@ -22,6 +22,8 @@ void append(Vector& rows, const Cell& matrix) {
 
 Relaxation::Relaxation(const freshet_job& job, const freshet_batch_options& options)
     : label_(job.label),
+      most_steps_(job.single_point ? 0 : options.steps),
+      pressure_(options.pressure + job.pressure),
       numbers_(job.structure.numbers, job.structure.numbers + job.structure.atoms),
       images_(job.images, job.images + job.operations * job.structure.atoms),
       rotations_(job.operations),
@@ -41,11 +43,14 @@ Relaxation::Relaxation(const freshet_job& job, const freshet_batch_options& opti
   }
   const auto periodic = std::count(box_.periodic, box_.periodic + 3, 1);
   if (!job.relax_cell || numbers_.empty() || periodic == 0) return;
-  if (options.pressure != 0 && periodic < 3) {
+  if (pressure_ != 0 && periodic < 3) {
     fail(text("A pressure can't act on a ", periodic == 2 ? "slab" : "wire", ", which is not periodic in all three ",
               "directions: its volume counts the vacuum. Relax it with no pressure, or check its pbc."));
   }
-  filter_.emplace(box_, options);
+  filter_.emplace(box_, options, pressure_);
+  if (options.cell_constraint != FRESHET_FREE_CELL && !filter_->can_dilate()) {
+    fail("A constant volume or shape needs a cell that can stretch along a periodic direction. Free one in the mask.");
+  }
 }
 
 void Relaxation::fail(const std::string& reason) {
@@ -73,6 +78,7 @@ void Relaxation::advance(const freshet_results& results, const freshet_batch_opt
   results_ = results;
   positions_ = next_positions_;
   box_ = next_box_;
+  if (options.keep_trajectories) frames_.push_back({box_, positions_, energies_, forces_, results});
   Vector forces = constrained_forces();
   if (filter_) {
     forces = times(forces, transpose(filter_->deformation()));
@@ -81,17 +87,17 @@ void Relaxation::advance(const freshet_results& results, const freshet_batch_opt
   const double largest = longest_row(forces);
   converged_ = largest < options.fmax;
   // With no force at all there is no direction, whatever fmax is.
-  if (evaluations_++ < options.steps && !converged_ && largest > 0) {
+  if (evaluations_++ < most_steps_ && !converged_ && largest > 0) {
     Vector point = coordinates();
     optimizer_->step(point, forces);
     return move_to(std::move(point));
   }
-  ended_ = options.steps == 0 || numbers_.empty();
+  ended_ = most_steps_ == 0 || numbers_.empty();
   if (ended_) return;
   double binding = results.energy;
   for (const int number : numbers_) binding -= evaluator.energy_offset(number);
   const CollapseCheck::Arrangement start{start_positions_, start_box_}, end{positions_, box_};
-  collapse_check_.emplace(numbers_, start, end, converged_, filter_ ? options.pressure : 0, results.energy,
+  collapse_check_.emplace(numbers_, start, end, converged_, filter_ ? pressure_ : 0, results.energy,
                           binding / box_.atoms);
   go_on_checking();
 }
@@ -160,6 +166,14 @@ freshet_outcome Relaxation::outcome() {
   outcome.evaluations = evaluations_;
   outcome.structure = box_.with_atoms(numbers_.data(), positions_.data());
   outcome.results = results_;
+  trajectory_.clear();
+  for (Frame& frame : frames_) {
+    frame.results.energies = frame.energies.data();
+    frame.results.forces = frame.forces.data();
+    const freshet_structure structure = frame.box.with_atoms(numbers_.data(), frame.positions.data());
+    trajectory_.push_back({label_, nullptr, false, int64_t(trajectory_.size()) + 1, structure, frame.results, nullptr});
+  }
+  if (!trajectory_.empty()) outcome.trajectory = trajectory_.data();
   return outcome;
 }
 

@@ -30,6 +30,12 @@ class Relaxation {
   freshet_outcome outcome();
 
  private:
+  struct Frame {
+    Box box;
+    Vector positions, energies, forces;
+    freshet_results results;
+  };
+
   Vector constrained_forces() const;
   Cell symmetric_virial() const;
   Vector coordinates() const;
@@ -37,7 +43,8 @@ class Relaxation {
   void go_on_checking();
   void end_with(std::string error);
 
-  int64_t label_;
+  int64_t label_, most_steps_;
+  double pressure_;
   std::vector<int32_t> numbers_, images_;
   std::vector<Cell> rotations_;
   std::vector<uint8_t> fixed_;
@@ -47,6 +54,8 @@ class Relaxation {
   Box box_, next_box_, start_box_;
   Vector positions_, next_positions_, start_positions_, energies_, forces_;
   freshet_results results_{};
+  std::vector<Frame> frames_;                // if trajectories are kept
+  std::vector<freshet_outcome> trajectory_;  // points into them
   int64_t evaluations_ = 0;
   bool ended_ = false, converged_ = false;
   std::string error_;

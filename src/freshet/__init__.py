@@ -10,6 +10,7 @@ __version__ = "0.1.0"  # pyproject.toml and CMakeLists.txt read this line
 if TYPE_CHECKING:
     from freshet.batches.functions import evaluate, relax
     from freshet.batches.result import Result
+    from freshet.batches.writing import write_results
     from freshet.calculator import FreshetCalculator
     from freshet.dynamics import md
 else:
@@ -20,6 +21,7 @@ else:
         "evaluate": "batches.functions",
         "md": "dynamics",
         "relax": "batches.functions",
+        "write_results": "batches.writing",
     }
 
     def __getattr__(name: str) -> object:
@@ -38,4 +40,5 @@ __all__ = [
     "evaluate",
     "md",
     "relax",
+    "write_results",
 ]

@@ -97,6 +97,7 @@ class Outcome:
     positions: NDArray[np.float64]
     cell: NDArray[np.float64]
     results: Results | None  # at these positions, with no constraint applied
+    trajectory: list[Outcome]  # before the first step and after each, if the batch keeps them
 
 class Batch:
     """Structures that relax together. With no steps, each is evaluated once. One thread uses it at a time."""
@@ -111,6 +112,9 @@ class Batch:
         pressure: float = 0.0,  # eV/A^3
         mask: ArrayLike | None = None,  # [3, 3]: the strains that may change
         atoms: int = 0,  # the most in one launch; 0: enough to fill the device, as far as memory allows
+        constant_volume: bool = False,
+        constant_shape: bool = False,
+        trajectories: bool = False,
     ) -> None: ...
     @property
     def has_room(self) -> bool:
@@ -128,6 +132,8 @@ class Batch:
         rotations: ArrayLike | None = None,  # [operations, 3, 3]: the symmetry to keep, acting on Cartesian columns
         images: ArrayLike | None = None,  # [operations, atoms]: where each operation takes each atom
         state: _State | None = None,
+        pressure: float = 0.0,  # added to the batch's
+        single_point: bool = False,  # whatever the batch's steps
     ) -> None:
         """Copies the arrays. A bad structure raises nothing here: its outcome has the error."""
     def advance(self) -> list[Outcome]:

@@ -15,12 +15,12 @@ from pathlib import Path
 import ase.io
 import pytest
 from ase.calculators.singlepoint import SinglePointCalculator
-from batch_helpers import numbered
+from batch_helpers import interrupt, numbered
 from calculator_helpers import environment_with
 from synthetic import write_model
 
 from freshet.batches import stream
-from freshet.cli import batch_command, main
+from freshet.cli import main, structure_work
 from freshet.errors import FreshetError
 from freshet.io import inputs
 from freshet.io.journal import Journal, Record
@@ -58,18 +58,6 @@ def changed(arguments, *options):
     """With these options in place of their namesakes."""
     flags = {option.partition("=")[0] for option in options}
     return [*(word for word in arguments if word.partition("=")[0] not in flags), *options]
-
-
-def interrupt(arguments, after):
-    def append(journal, record):
-        if not next(turns, False):
-            raise KeyboardInterrupt
-        honest(journal, record)
-
-    turns, honest = iter([True] * after), Journal.append
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Journal, "append", append)
-        assert main(arguments) == 130
 
 
 def in_a_process(arguments, preparation):
@@ -306,8 +294,8 @@ def test_an_output_that_appears_during_the_run_is_kept(relax, started, capsys, m
 
 
 def test_a_run_that_is_slow_to_start_leaves_the_winner_alone(relax, started, monkeypatch, capsys):
-    make_runner = batch_command.make_runner
-    monkeypatch.setattr(batch_command, "make_runner", lambda *given: OUTPUT.write_text("won") and make_runner(*given))
+    make_runner = structure_work.make_runner
+    monkeypatch.setattr(structure_work, "make_runner", lambda *given: OUTPUT.write_text("won") and make_runner(*given))
     assert main(relax) == 1
     assert "exists already" in capsys.readouterr().err
     assert (started, OUTPUT.read_text(), sorted(os.listdir())) == ([], "won", ["out.xyz", "set"])

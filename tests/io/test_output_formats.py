@@ -15,7 +15,7 @@ from ase.io.formats import ioformats
 from batch_helpers import assert_same_frame, numbered, sheared, slab, with_defaults
 from calculator_helpers import perovskite, water
 
-from freshet.cli import batch_command, main
+from freshet.cli import main, structure_work
 from freshet.io import output_formats
 from freshet.io.output_formats import OutputFormat
 from freshet.structures.constraints import fixed_coordinates
@@ -167,7 +167,7 @@ def mirrored():
 )
 def test_a_loss_is_refused_before_anything_is_computed(command, monkeypatch, capsys, structures, name, cause):
     monkeypatch.setattr(output_formats, "_CHECKED_AT_ONCE", 2)
-    monkeypatch.setattr(batch_command, "make_runner", None)
+    monkeypatch.setattr(structure_work, "make_runner", None)
     ase.io.write("in.traj", structures)
     assert command(f"relax in.traj -o {name}") == 1
     assert cause in capsys.readouterr().err

@@ -1,8 +1,12 @@
 """Shared by the tests of batches."""
 
 import numpy as np
+import pytest
 from ase import Atoms
 from calculator_helpers import perovskite, water
+
+from freshet.cli import main
+from freshet.io.journal import Journal
 
 EXACT = {"device": "cpu", "dtype": "float64", "threads": 1}
 
@@ -11,6 +15,20 @@ def with_defaults(words, defaults):
     """A command line, with those of the options `defaults` that it lacks."""
     given = {word.partition("=")[0] for word in words}
     return [*words, *(f"{flag}={value}" for flag, value in defaults.items() if flag not in given)]
+
+
+def interrupt(arguments, after):
+    """Runs a command until its journal has taken this many records."""
+
+    def append(journal, record):
+        if not next(turns, False):
+            raise KeyboardInterrupt
+        honest(journal, record)
+
+    turns, honest = iter([True] * after), Journal.append
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Journal, "append", append)
+        assert main(arguments) == 130
 
 
 def slab(seed=0):

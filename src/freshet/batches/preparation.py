@@ -1,10 +1,13 @@
 """From ASE's structure to a job."""
 
+import math
+
 import numpy as np
-from ase import Atoms
+from ase import Atoms, units
 from ase.constraints import FixSymmetry
 from numpy.typing import NDArray
 
+from freshet.batches.space_group import symmetrise
 from freshet.batches.symmetry import Symmetry
 from freshet.batches.task import Relaxation, Task
 from freshet.core.jobs import Job
@@ -18,12 +21,37 @@ _ROUNDING = 1e-6  # A
 def make_job(label: int, atoms: Atoms, task: Task) -> Job:
     """The job shares the structure's arrays. Raises StructureError for what can't be honoured."""
     geometry = (atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
-    if task is None:
+    if not isinstance(task, Relaxation):
         _refuse_added_energy(atoms)
         return Job(label, *geometry)
     relax_cell = bool(task.cell) and any(atoms.pbc)
-    job = Job(label, *geometry, relax_cell)
-    return _constrained(job, atoms, task) if atoms.constraints else job
+    job = Job(label, *geometry, relax_cell, pressure=_pressure(label, atoms, task) * units.GPa if relax_cell else 0.0)
+    if atoms.constraints:
+        job = _constrained(job, atoms, task)
+    # A structure's own FixSymmetry comes first.
+    if task.symprec is not None and job.rotations is None and len(atoms):
+        mask, adjust_cell = (task.mask, not task.constant_shape) if relax_cell else (None, False)
+        positions, cell, symmetry = symmetrise(atoms, task.symprec, job.fixed, mask, adjust_cell)
+        job = job._replace(positions=positions, cell=cell, rotations=symmetry.rotations, images=symmetry.images)
+    return job
+
+
+def _pressure(label: int, atoms: Atoms, task: Relaxation) -> float:
+    if isinstance(task.pressure, tuple):
+        if label >= len(task.pressure):
+            raise StructureError(f"There are only {len(task.pressure)} pressures. Give one for each structure.")
+        return task.pressure[label]
+    if not isinstance(task.pressure, str):
+        return float(task.pressure)
+    if (given := atoms.info.get(task.pressure)) is None:
+        raise StructureError(f"The structure has no key {task.pressure!r} for its pressure. Add it, in GPa.")
+    try:
+        pressure = math.nan if isinstance(given, bool | np.bool_) or np.ndim(given) else float(given)
+    except (TypeError, ValueError):
+        pressure = math.nan
+    if not math.isfinite(pressure):
+        raise StructureError(f"The pressure {task.pressure!r} must be one number in GPa, not {given!r}.")
+    return pressure
 
 
 def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
@@ -51,6 +79,8 @@ def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
 def _free_strains(atoms: Atoms, task: Relaxation, symmetry: Symmetry | None) -> NDArray[np.bool_]:
     axes = (np.abs(atoms.cell.array[atoms.pbc]) > _ROUNDING).any(axis=0)  # those that the periodic vectors reach
     strains: NDArray[np.bool_] = np.outer(axes, axes) & (True if task.mask is None else np.array(task.mask))
+    if task.constant_shape and atoms.pbc.all():
+        strains &= np.eye(3, dtype=bool)
     return strains if symmetry is None else strains & symmetry.strains()
 
 

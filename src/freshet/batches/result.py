@@ -1,14 +1,16 @@
 """From a job's ending back to ASE's terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from ase import Atoms
+from numpy.typing import NDArray
 
-from freshet.batches.task import Task
+from freshet.batches.task import Relaxation, Task
 from freshet.core.jobs import Ending, Values
-from freshet.structures.copies import attach_results
-from freshet.structures.input_values import set_labels_aside
+from freshet.structures.copies import attach_results, full_copy
+from freshet.structures.input_values import set_aside, set_labels_aside
 from freshet.structures.snapshot import cell_volume
 
 
@@ -22,6 +24,8 @@ class Result:
         converged: Whether the forces fell below `fmax`. A single point is converged unless it failed.
         steps: The optimiser's steps.
         error: Why the structure failed, or None.
+        trajectory: If it was asked for, the structure with its results before the first step and after each.
+        descriptors: If they were asked for, a row for each atom, or their mean.
     """
 
     atoms: Atoms
@@ -29,18 +33,42 @@ class Result:
     converged: bool
     steps: int
     error: str | None
+    trajectory: list[Atoms] | None = field(default=None, repr=False)
+    descriptors: NDArray[np.float64] | None = field(default=None, repr=False)
 
 
 def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
     """`atoms` is our own copy of the input, and becomes the result's."""
-    if task is not None and ending.geometry is not None:
-        if ending.steps:
-            set_labels_aside(atoms)
-        atoms.arrays["positions"], atoms.cell.array[:] = ending.geometry
+    trajectory = None
+    if isinstance(task, Relaxation):
+        if task.trajectory:
+            trajectory = [fill_in(full_copy(atoms), step) for step in ending.trajectory]
+        fill_in(atoms, ending)
+    elif ending.values is not None:
+        attach_results(atoms, _results(atoms, ending.values))
     if ending.values is None:
-        return Result(atoms, None, False, ending.steps, ending.error)
-    attach_results(atoms, _results(atoms, ending.values))
-    return Result(atoms, ending.values.energy, task is None or ending.converged, ending.steps, None)
+        return Result(atoms, None, False, ending.steps, ending.error, trajectory)
+    if ending.descriptors is not None:
+        for values in (atoms.info, atoms.arrays):
+            set_aside(values, ["descriptors"])
+        (atoms.info if ending.descriptors.ndim == 1 else atoms.arrays)["descriptors"] = ending.descriptors
+    converged = ending.converged or not isinstance(task, Relaxation)
+    return Result(atoms, ending.values.energy, converged, ending.steps, None, trajectory, ending.descriptors)
+
+
+def fill_in(atoms: Atoms, ending: Ending) -> Atoms:
+    """Gives our own copy of a structure the geometry and results of the ending, as far as it has them."""
+    if ending.geometry is not None:
+        positions, cell = ending.geometry
+        if (
+            ending.steps
+            or positions.tobytes() + cell.tobytes() != atoms.positions.tobytes() + atoms.cell.array.tobytes()
+        ):
+            set_labels_aside(atoms)
+        atoms.arrays["positions"], atoms.cell.array[:] = positions, cell
+    if ending.values is not None:
+        attach_results(atoms, _results(atoms, ending.values))
+    return atoms
 
 
 def _results(atoms: Atoms, values: Values) -> dict[str, Any]:

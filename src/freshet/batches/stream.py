@@ -1,18 +1,23 @@
 """Structures in, results out as they end. The functions and the commands are both built on this."""
 
+import dataclasses
 import functools
 from collections.abc import Generator, Iterable, Iterator
 
 from ase import Atoms
 
+from freshet import _core
+from freshet.batches.descriptors import run_describing
 from freshet.batches.preparation import make_job
 from freshet.batches.result import Result, make_result
-from freshet.batches.task import Task, run_jobs, settings_for
-from freshet.core.devices import EngineSettings
+from freshet.batches.task import Description, Task, run_jobs, settings_for
+from freshet.core.devices import EngineSettings, make_engine
 from freshet.core.jobs import Ending, Job, Runner
 from freshet.errors import StructureError
+from freshet.graph import State
 from freshet.models.potential import Potential
 from freshet.structures.copies import full_copy
+from freshet.structures.from_pymatgen import from_pymatgen, is_pymatgen
 from freshet.structures.input_values import keep_input_values
 
 
@@ -23,11 +28,16 @@ def make_runner(potential: Potential, settings: EngineSettings, task: Task, exec
         from freshet.batches.pools import pool_for
 
         contents = tuple(member.content for member in potential.members)
+        if isinstance(task, Description):  # it travels once, with the other models
+            contents, task = (*contents, task.model), dataclasses.replace(task, model=b"")
         return functools.partial(dispatch, pool_for(executor, contents, settings, task))
 
     def run(jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
         with potential.engine(settings) as engine:
-            yield from run_jobs(engine, task, jobs)
+            if isinstance(task, Description):
+                yield from run_describing(engine, make_engine(_core.Model(task.model), settings), task, jobs)
+            else:
+                yield from run_jobs(engine, task, jobs)
 
     with potential.engine(settings):  # a device that can't be used fails now
         return run
@@ -43,8 +53,8 @@ def stream(
         for label, structure in structures:
             try:
                 # Copied at once, because a generator may change one object and yield it again.
-                atoms = running[label] = _own_copy(structure)
-                job: Job | Ending = make_job(label, atoms, task)._replace(state=potential.state_of(atoms))
+                atoms = running[label] = own_copy(structure, potential)
+                job: Job | Ending = make_job(label, atoms, task)._replace(state=state_of(atoms, structure, potential))
             except StructureError as error:
                 job = Ending(label, str(error))
             yield job
@@ -54,11 +64,31 @@ def stream(
         yield ending.label, make_result(atoms, ending, task)
 
 
-def _own_copy(structure: object) -> Atoms:
+def is_structure(item: object) -> bool:
+    return isinstance(item, Atoms) or is_pymatgen(item)
+
+
+def state_of(atoms: Atoms, given: object, potential: Potential) -> State | None:
+    """The charge and spin of `atoms`, which is our copy of `given`."""
+    try:
+        return potential.state_of(atoms)
+    except StructureError as error:
+        if not is_pymatgen(given):
+            raise
+        raise StructureError(
+            f"{error} From pymatgen, these are the structure's charge, which is the sum of its oxidation states unless "
+            "it was set, and a molecule's spin_multiplicity. Change them with set_charge or set_charge_and_spin."
+        ) from None
+
+
+def own_copy(structure: object, potential: Potential) -> Atoms:
+    """With the results that came with it set aside. Raises StructureError if it is no structure."""
     if isinstance(structure, StructureError):
         raise structure
     if not isinstance(structure, Atoms):
-        raise StructureError(f"This is a {type(structure).__name__}, not an ase.Atoms.")
+        if not is_pymatgen(structure):
+            raise StructureError(f"This is a {type(structure).__name__}, not an ase.Atoms or a pymatgen structure.")
+        structure = from_pymatgen(structure, potential.reads_state)
     try:
         copy = full_copy(structure)
         keep_input_values(structure, copy)

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from ase import units
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from freshet import _core
 from freshet.core import jobs
 from freshet.core.devices import EngineSettings
 
 OPTIMIZERS = ("lbfgs", "fire")
+SYMPREC = 0.01  # A, as in ASE and pymatgen
 _MOST_STEPS = 10**9
 _FLOAT32_FMAX = 1e-3  # eV/A; below it, the rounding of float32 forces is a noticeable part of fmax
 _VOIGT_PLACES = [[0, 5, 4], [5, 1, 3], [4, 3, 2]]
@@ -27,32 +27,70 @@ class Relaxation:
     cell: bool
     steps: int
     optimizer: str
-    pressure: float  # GPa
+    pressure: float | str | tuple[float, ...]  # in GPa: for all, under that key of each one's info, or by label
     mask: Mask | None
+    constant_volume: bool = False
+    constant_shape: bool = False
+    symprec: float | None = None  # if the symmetry is to be found and kept
+    trajectory: bool = False
 
     def __post_init__(self) -> None:
         if not (_is_finite(self.fmax) and self.fmax >= 0):
             raise ValueError(f"fmax must be a force in eV/A that is not negative, not {self.fmax!r}.")
-        if not isinstance(self.cell, bool | np.bool_):
-            raise ValueError(f"cell must be True or False, not {self.cell!r}.")
+        for name in ("cell", "constant_volume", "constant_shape", "trajectory"):
+            check_flag(name, getattr(self, name))
         if not (_is_finite(self.steps) and 0 <= self.steps <= _MOST_STEPS and self.steps == int(self.steps)):
             raise ValueError(f"steps must be a whole number from 0 to {_MOST_STEPS:,}, not {self.steps!r}.")
         if self.optimizer not in OPTIMIZERS:
             raise ValueError(f"optimizer must be 'lbfgs' or 'fire', not {self.optimizer!r}.")
-        if not _is_finite(self.pressure):
-            raise ValueError(f"pressure must be a number in GPa, not {self.pressure!r}.")
-        if not self.cell and (self.pressure or self.mask is not None):
+        if self.symprec is not None:
+            check_positive("symprec", self.symprec, "A")
+        self._check_cell_options()
+
+    def _check_cell_options(self) -> None:
+        pressures = self.pressure if isinstance(self.pressure, tuple) else [self.pressure]
+        for pressure in () if isinstance(self.pressure, str) else pressures:
+            if not _is_finite(pressure):
+                raise ValueError(f"pressure must be a number in GPa, not {pressure!r}.")
+        has_pressure = isinstance(self.pressure, str) or any(pressures)
+        if not self.cell and (has_pressure or self.mask is not None):
             raise ValueError("pressure and mask act only on a cell that relaxes. Add cell=True, or leave them out.")
+        if not self.cell and (self.constant_volume or self.constant_shape):
+            raise ValueError("constant_volume and constant_shape act only on a cell that relaxes. Add cell=True.")
+        if self.constant_volume and self.constant_shape:
+            raise ValueError("constant_volume and constant_shape together fix the cell. Use cell=False for that.")
+        if self.constant_volume and has_pressure:
+            raise ValueError("pressure does nothing at a constant volume. Leave one of them out.")
 
 
-Task = Relaxation | None  # None for single points
+@dataclass(frozen=True, eq=False)
+class Description:
+    """Single points with descriptors."""
+
+    model: bytes  # the .freshet file that gives the features
+    columns: NDArray[np.int64]  # of the features
+    mean: bool  # over each structure's atoms
+
+
+Task = Relaxation | Description | None  # None for single points
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+
+
+def check_positive(name: str, value: float, unit: str) -> None:
+    if not (_is_finite(value) and value > 0):
+        raise ValueError(f"{name} must be a positive number{f' in {unit}' * bool(unit)}, not {value!r}.")
 
 
 def settings_for(task: Task, settings: EngineSettings) -> EngineSettings:
     """With the dtype "auto" replaced by the one that the task needs."""
     if settings.dtype != "auto":
         return settings
-    return replace(settings, dtype="float64" if task and task.fmax < _FLOAT32_FMAX else "float32")
+    is_tight = isinstance(task, Relaxation) and task.fmax < _FLOAT32_FMAX
+    return replace(settings, dtype="float64" if is_tight else "float32")
 
 
 def strain_mask(mask: ArrayLike | None) -> Mask | None:
@@ -72,15 +110,17 @@ def run_jobs(engine: _core.Engine, task: Task, queue: Iterable[jobs.Job | jobs.E
 
 
 def make_batch(engine: _core.Engine, task: Task) -> _core.Batch:
-    if task is None:
+    if not isinstance(task, Relaxation):
         return _core.Batch(engine)
     return _core.Batch(
         engine,
         optimizer=task.optimizer,
         steps=int(task.steps),
         fmax=float(task.fmax),
-        pressure=float(task.pressure) * units.GPa,
         mask=None if task.mask is None else np.array(task.mask, float),
+        constant_volume=bool(task.constant_volume),
+        constant_shape=bool(task.constant_shape),
+        trajectories=bool(task.trajectory),
     )
 
 

@@ -9,13 +9,14 @@ import weakref
 from typing import NamedTuple
 
 from freshet import _core
+from freshet.batches.descriptors import run_describing
 from freshet.batches.gpu_claims import GpuClaim
-from freshet.batches.task import Task, run_jobs
+from freshet.batches.task import Description, Task, run_jobs
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.core.jobs import Ending, Job
 from freshet.errors import DeviceError
 
-Contents = tuple[bytes, ...]  # the .freshet file of each model in a mean
+Contents = tuple[bytes, ...]  # the .freshet file of each model in a mean, and then that of any descriptors
 
 
 class Order(NamedTuple):
@@ -31,9 +32,16 @@ class Reply(NamedTuple):
 
 
 class _Station:
-    def __init__(self, engine: _core.Engine) -> None:
-        self.engine = engine
+    def __init__(self, contents: Contents, task: Task, settings: EngineSettings, gpu: int) -> None:
+        models = list(map(_core.Model, contents))
+        self._features = make_engine(models.pop(), settings, gpu) if isinstance(task, Description) else None
+        self._engine = make_engine(models, settings, gpu)
         self.lock = threading.Lock()
+
+    def run(self, task: Task, jobs: list[Job]) -> list[Ending]:
+        if isinstance(task, Description) and self._features is not None:
+            return list(run_describing(self._engine, self._features, task, jobs))
+        return list(run_jobs(self._engine, task, jobs))
 
 
 delivered_models: dict[str, Contents] = {}  # by digest; a Dask plugin fills this
@@ -52,7 +60,7 @@ def run_chunk(pickled_order: bytes, contents: Contents | None) -> Reply | None:
         return None
     with station.lock:
         started = time.perf_counter()
-        endings = list(run_jobs(station.engine, order.task, order.jobs))
+        endings = station.run(order.task, order.jobs)
         return Reply(endings, time.perf_counter() - started)
 
 
@@ -64,7 +72,7 @@ def _station(order: Order, contents: Contents | None) -> _Station | None:
         station = _stations.get(key)
         if station is None and contents is not None:
             _thread.station = None  # frees the last model's memory first
-            station = _stations[key] = _Station(make_engine(list(map(_core.Model, contents)), settings, gpu))
+            station = _stations[key] = _Station(contents, order.task, settings, gpu)
     _thread.station = station
     return station
 

@@ -2,8 +2,6 @@
 
 import numbers
 
-import numpy as np
-
 from freshet import _core
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.graph import Floats, Graph
@@ -24,12 +22,7 @@ class Describer:
         self._engine = make_engine(_core.Model(serialise(feature_graph(graph))), settings)
 
     def describe(self, structure: Snapshot, invariants_only: bool, layers: int) -> Floats:
+        from freshet.graph.features import feature_columns
+
         rows = self._engine.compute_output("features", *structure.arrays(), state=structure.state)
-        columns, start = [], 0
-        for block in (each for layer in self._layers[: None if layers == -1 else layers] for each in layer.values()):
-            size = block.channels * (2 * block.degree + 1)
-            if block.degree == 0 or not invariants_only:
-                # The core goes by component, and e3nn by channel.
-                columns.append(start + np.arange(size).reshape(-1, block.channels).T.ravel())
-            start += size
-        return rows.take(np.concatenate(columns), axis=1)
+        return rows.take(feature_columns(self._layers[: None if layers == -1 else layers], invariants_only), axis=1)

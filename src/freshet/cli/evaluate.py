@@ -6,23 +6,33 @@ from freshet.cli.batch_options import add_batch_options
 from freshet.cli.comparison import QUANTITIES, Comparison
 from freshet.cli.parity_plot import draw_parity
 from freshet.cli.plots import plot_path
+from freshet.cli.scheduler import add_scheduler
 from freshet.errors import FreshetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_batch_options(parser)
+    add_batch_options(parser, "float32", "a parity plot")
+    add_scheduler(parser)
     add = parser.add_argument
     for name in QUANTITIES:
         add(f"--{name}-key", metavar="KEY", help=f"of the reference {name} (default: REF_{name}, or else {name})")
-    add("--plot", metavar="FILE", nargs="?", const="", help="draw a parity plot (default: the output's name, as .png)")
+    add(
+        "--descriptors",
+        nargs="?",
+        const="atoms",
+        choices=["atoms", "mean"],
+        help="also write the invariant features: of all atoms (default), or their mean",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     from freshet.cli import batch_command  # slow to import
+    from freshet.cli.structure_work import StructureWork
 
     plot = plot_path(options.plot, options.output, options.overwrite)
     comparison = Comparison({name: getattr(options, f"{name}_key") for name in QUANTITIES})
-    status = batch_command.run(options, None, comparison, also_written=[plot] if plot else [])
+    work = StructureWork(options, None, options.descriptors)
+    status, _ = batch_command.run(options, work, comparison, also_written=[plot] if plot else [])
     print(comparison.report(), flush=True)
     if plot is not None:
         if not comparison.found():

@@ -17,7 +17,8 @@ _STATUS_WORDS = {"converged": "converged", "unconverged": "not converged", "eval
 
 
 class Tally:
-    def __init__(self, comparison: Comparison | None) -> None:
+    def __init__(self, comparison: Comparison | None, noun: str) -> None:
+        self.noun = noun
         self.statuses: Counter[str] = Counter()
         self._failures: list[Record] = []  # the first in input order
         self._comparison = comparison
@@ -38,10 +39,11 @@ class Tally:
     def counts(self) -> str:
         return ", ".join(f"{count:,} {words}" for key, words in _STATUS_WORDS.items() if (count := self.statuses[key]))
 
-    def report(self, output: BatchOutput, converted: bool) -> None:
-        """`converted` says whether a file in another format was written beside the results."""
+    def report(self, output: BatchOutput, refused: bool) -> None:
+        """`refused` says whether a file in another format could not be written beside the results."""
+        converted = output.is_converted and not refused
         name = output.path if converted else output.results
-        print(f"Wrote {self.total:,} structure{'s' * (self.total != 1)} to {name}: {self.counts()}.", flush=True)
+        print(f"Wrote {self.total:,} {self.noun}{'s' * (self.total != 1)} to {name}: {self.counts()}.", flush=True)
         if converted:
             print(f"Wrote the energies, forces, statuses and all else to {output.results}.", flush=True)
             if (count := self.statuses["unconverged"]) and not output.format.has_status:
@@ -53,6 +55,8 @@ class Tally:
         else:
             for caveat in sorted(self._caveats):
                 warnings.warn(f"{name} {caveat}", stacklevel=1)
+        for path in () if refused else output.extras:
+            print(f"Wrote {path}.", flush=True)
         for record in self._failures:
             info = _read_back(record).info
             print(f"freshet: failed: {info['freshet_source']}: {info['freshet_error']}", file=sys.stderr)

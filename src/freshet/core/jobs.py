@@ -23,6 +23,8 @@ class Job(NamedTuple):
     rotations: NDArray[np.float64] | None = None
     images: NDArray[Any] | None = None
     state: State | None = None
+    pressure: float = 0.0  # eV/A^3
+    single_point: bool = False
 
 
 class Values(NamedTuple):
@@ -41,6 +43,8 @@ class Ending(NamedTuple):
     steps: int = 0
     geometry: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None  # positions and cell
     values: Values | None = None
+    trajectory: tuple["Ending", ...] = ()  # before the first step and after each, if the batch keeps them
+    descriptors: NDArray[np.float64] | None = None
 
 
 # Gives one ending for each job, in any order. An ending among the jobs is a refusal, and is passed on at once.
@@ -55,14 +59,20 @@ def feed(batch: _core.Batch, jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
             continue
         batch.add(**job._asdict())
         while not batch.has_room:
-            yield from map(_ending, batch.advance())
-    while outcomes := batch.advance():
-        yield from map(_ending, outcomes)
+            yield from advance(batch)
+    while endings := advance(batch):
+        yield from endings
+
+
+def advance(batch: _core.Batch) -> list[Ending]:
+    """Steps until some jobs end. There are none if the batch is empty."""
+    return list(map(_ending, batch.advance()))
 
 
 def _ending(outcome: _core.Outcome) -> Ending:
     error, results, geometry = outcome.error, outcome.results, (outcome.positions, outcome.cell)
+    trajectory = tuple(map(_ending, outcome.trajectory))
     if error is not None or results is None:
-        return Ending(outcome.label, error, False, outcome.steps, geometry)
+        return Ending(outcome.label, error, False, outcome.steps, geometry, None, trajectory)
     values = Values(results.energy, results.energies, results.forces, results.virial)
-    return Ending(outcome.label, None, outcome.converged, outcome.steps, geometry, values)
+    return Ending(outcome.label, None, outcome.converged, outcome.steps, geometry, values, trajectory)

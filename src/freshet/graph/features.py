@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from freshet.errors import ModelError
 from freshet.graph import Block, Graph, Linear, Term
@@ -18,6 +19,18 @@ def layer_blocks(graph: Graph) -> list[dict[int, Block]]:
         {index: block for index, block in enumerate(graph.values[value]) if block.degree == 0 or value != last}
         for value in graph.layers
     ]
+
+
+def feature_columns(layers: list[dict[int, Block]], invariants_only: bool = True) -> NDArray[np.int64]:
+    """Where the descriptors of these first layers lie in the output "features"."""
+    columns, start = [], 0
+    for block in (each for layer in layers for each in layer.values()):
+        size = block.channels * (2 * block.degree + 1)
+        if block.degree == 0 or not invariants_only:
+            # The core goes by component, and e3nn by channel.
+            columns.append(start + np.arange(size).reshape(-1, block.channels).T.ravel())
+        start += size
+    return np.concatenate(columns)
 
 
 def feature_graph(graph: Graph) -> Graph:

@@ -11,15 +11,14 @@ import sys
 import time
 import zlib
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from freshet.errors import FreshetError
-from freshet.io.batch_output import BatchOutput
 
 _FORMAT, _VERSION = "freshet-run", 1
-_MARK = re.compile(rb"freshet_record=([0-9]{1,12}):([a-z]+):([0-9a-f]{8}) ")
+_MARK = re.compile(rb"freshet_record=([0-9]{1,12}):([a-z]+):([0-9a-f]{8})(?::([0-9]{1,12}))? ")
 _SYNC_SECONDS = 30.0  # the most that a crash of the whole machine can cost
 _MISSING = -1
 _OTHER = {
@@ -33,9 +32,16 @@ class Record(NamedTuple):
     label: int
     status: str
     frame: bytes  # as it will appear in the output
+    path: tuple[bytes, ...] = ()  # more frames: the steps of a relaxation, or the images of a band
 
     def checksum(self) -> int:
-        return zlib.crc32(self.frame, zlib.crc32(f"{self.label}:{self.status}:".encode()))
+        checksum = zlib.crc32(f"{self.label}:{self.status}:".encode())
+        for frame in (self.frame, *self.path):
+            checksum = zlib.crc32(frame, checksum)
+        return checksum
+
+
+Records = Callable[[], Iterable[Record]]  # may be called for several passes
 
 
 def journal_paths(output: Path) -> tuple[Path, Path, Path]:
@@ -91,8 +97,9 @@ class Journal:
 
     def append(self, record: Record) -> None:
         count, rest = record.frame.split(b"\n", 1)
-        mark = f"freshet_record={record.label}:{record.status}:{record.checksum():08x} ".encode()
-        content = b"".join([count, b"\n", mark, rest])
+        more = f":{len(record.path)}" if record.path else ""
+        mark = f"freshet_record={record.label}:{record.status}:{record.checksum():08x}{more} ".encode()
+        content = b"".join([count, b"\n", mark, rest, *record.path])
         with self._writing():
             # On a file system with no locks, this detects a second run.
             if os.fstat(self._file.fileno()).st_size != self._end or (
@@ -107,10 +114,10 @@ class Journal:
                 self._synced = time.monotonic()
         self._note(record.label, self._end + len(content))
 
-    def finish(self, output: BatchOutput) -> str | None:
-        """Write the output, and remove the journal. Returns what `output.write` does."""
+    def finish(self, write: Callable[[Records, Path], str | None]) -> str | None:
+        """Calls `write` with the records and a temporary path, removes the journal, and returns what `write` did."""
         with self._writing():
-            refusal = output.write(self._frames, self._sorted)
+            refusal = write(self._records, self._sorted)
         self._remove()
         return refusal
 
@@ -150,7 +157,7 @@ class Journal:
             self._description.unlink(missing_ok=True)
             self.path.unlink()
 
-    def _frames(self) -> Iterator[bytes]:
+    def _records(self) -> Iterator[Record]:
         """In input order."""
         for label, (offset, size) in enumerate(zip(self._offsets, self._sizes, strict=True)):
             # With pread, two passes don't share a file position.
@@ -159,7 +166,7 @@ class Journal:
                 raise FreshetError(
                     f"{self.path} was changed or damaged during the run. Repeat the command to repair it."
                 )
-            yield record.frame
+            yield record
 
     def _bytes_at(self, offset: int, size: int) -> bytes:
         content = b""
@@ -222,6 +229,14 @@ def _read_record(file: BinaryIO) -> Record | None:
     mark = _MARK.match(comment)
     if mark is None or not count.rstrip().isdigit():
         return None
-    lines = itertools.islice(file, min(int(count), sys.maxsize))
-    record = Record(int(mark[1]), mark[2].decode(), b"".join([count, comment[mark.end() :], *lines]))
+    frames = [_with_rows(count, comment[mark.end() :], file)]
+    for _ in range(int(mark[4] or 0)):
+        if not (count := file.readline()).rstrip().isdigit():
+            return None
+        frames.append(_with_rows(count, file.readline(), file))
+    record = Record(int(mark[1]), mark[2].decode(), frames[0], tuple(frames[1:]))
     return record if record.checksum() == int(mark[3], 16) else None
+
+
+def _with_rows(count: bytes, comment: bytes, file: BinaryIO) -> bytes:
+    return b"".join([count, comment, *itertools.islice(file, min(int(count), sys.maxsize))])

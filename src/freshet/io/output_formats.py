@@ -21,12 +21,13 @@ from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 from numpy.typing import NDArray
 
 from freshet.errors import FreshetError, StructureError
+from freshet.io.result_tables import write_csv, write_database
 from freshet.structures.constraints import fixed_coordinates
 
 _COMPRESSIONS = (".gz", ".bz2", ".xz")
 _OTHER_ARCHIVES = (".zst", ".zip", ".lz4", ".7z", ".tar", ".tgz")
 _NOT_FILES = ("bundletrajectory", "mysql", "postgresql")
-_TAKE_ITERATORS = ("traj", "db", "cif")  # the other writers need all frames in memory
+_TAKE_ITERATORS = ("traj", "cif")  # the other writers need all frames in memory
 _WRITER_OPTIONS: dict[str, dict[str, Any]] = {"lammps-data": {"masses": True}}  # only masses show the elements
 _ROUNDING = 0.01  # in A; the coarsest format, .gro, rounds to this
 _CHECKED_AT_ONCE = 100  # frames
@@ -38,7 +39,7 @@ class UnfitFormatError(FreshetError):
 
 @dataclass(frozen=True)
 class OutputFormat:
-    name: str  # ASE's
+    name: str  # ASE's, or "csv"
     compression: str | None  # as xopen names it
 
     @classmethod
@@ -51,17 +52,17 @@ class OutputFormat:
             raise FreshetError(
                 f"{path} could be for LAMMPS or for RuNNer. Let --output end in .lammps-data or .runnerdata."
             )
-        name = _format_name(plain)
+        name = "csv" if plain.suffix.lower() == ".csv" else _format_name(plain)
         if name is None:
             raise FreshetError(
                 f"The name {path} shows no format that ASE can write and read back. Give --output a name such as "
-                "out.extxyz, out.cif, out.traj or CONTCAR."
+                "out.extxyz, out.csv, out.db, out.cif, out.traj or CONTCAR."
             )
         return cls(name, path.suffix[1:].lower() if compressed else None)
 
     @property
     def has_status(self) -> bool:
-        return self.name in ("extxyz", "traj")
+        return self.name in ("extxyz", "traj", "db", "csv")
 
     def check_format(self, frames: Iterator[Atoms]) -> None:
         """Raises UnfitFormatError if these frames would not survive. Memory use is constant."""
@@ -76,11 +77,12 @@ class OutputFormat:
     def write(self, frames: Callable[[], Iterable[Atoms]], folder: Path) -> Path:
         """Returns the uncompressed file, which is made in this empty folder. Raises UnfitFormatError."""
         path = folder.absolute() / f"structures.{self.name}"
+        if self.name == "csv":  # it is not meant to hold the structures
+            write_csv(path, frames)
+            return path
         with _ase_errors("ASE can't write these structures in it"):
             self._check_capacity(frames())
-            images: Any = map(_with_selective_dynamics, frames()) if self.name == "vasp" else frames()
-            images = images if self.name in _TAKE_ITERATORS else list(images)
-            ase.io.write(path, images, self.name, parallel=False, **_WRITER_OPTIONS.get(self.name, {}))
+            self._write_structures(path, frames())
         if os.listdir(folder) != [path.name]:
             raise UnfitFormatError("it is not a single file")
         with _ase_errors("ASE can't read these structures back from it"):
@@ -91,6 +93,14 @@ class OutputFormat:
                 if lost := _difference(atoms, copy):
                     raise UnfitFormatError(f"it would not keep the {lost} of {_source(atoms)}")
         return path
+
+    def _write_structures(self, path: Path, frames: Iterable[Atoms]) -> None:
+        if self.name == "db":
+            write_database(path, frames)
+            return
+        images: Any = map(_with_selective_dynamics, frames) if self.name == "vasp" else frames
+        images = images if self.name in _TAKE_ITERATORS else list(images)
+        ase.io.write(path, images, self.name, parallel=False, **_WRITER_OPTIONS.get(self.name, {}))
 
     def _check_capacity(self, frames: Iterable[Atoms]) -> None:
         for number, atoms in enumerate(frames):

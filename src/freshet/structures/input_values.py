@@ -16,7 +16,7 @@ _TRAJECTORY_ARRAYS = {"numbers", "positions", "masses", "tags", "momenta", "init
 _LABEL = re.compile(
     r"energ|force|stress|virial|enthalp|dipol|quadrupol|polari[sz]a|hessian|gradient|band_?gap|e_?fermi|e_?above_?hull"
     r"|(^|[\W_])(e_?(tot|pot|form|coh|0)|pe|toten|ener|f[xyz]|fmax|gap|homo|lumo|becs?|born|magmoms?|charges)($|[\W_])"
-    r"|^(ref|dft)[\W_]|[\W_](ref|dft)$|^[ef]$|^freshet_(status|steps|error)$",
+    r"|^(ref|dft)[\W_]|[\W_](ref|dft)$|^[ef]$|^freshet_(?!source$)|^descriptors$",
     re.IGNORECASE,
 )
 # Settings and inputs that hold at any positions, such as config_energy_weight and initial_magmoms.

@@ -1,0 +1,50 @@
+"""The work of `freshet relax` and `freshet eval`, in which a structure is one job."""
+
+import argparse
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from freshet.batches.descriptors import description_task
+from freshet.batches.result import Result
+from freshet.batches.stream import make_runner, stream
+from freshet.batches.task import Relaxation
+from freshet.cli.batch_command import Computation, Work
+from freshet.cli.scheduler import connect
+from freshet.core.devices import EngineSettings
+from freshet.io.journal import Record
+from freshet.io.result_frames import result_frame, status_of
+from freshet.models.potential import Potential
+
+
+@dataclasses.dataclass
+class StructureWork(Work):
+    options: argparse.Namespace
+    relaxation: Relaxation | None
+    descriptors: str | None = None  # "atoms" or "mean"
+
+    def description(self) -> dict[str, Any]:
+        if self.relaxation is None:
+            return {"command": "eval", "descriptors": self.descriptors}
+        settings = dataclasses.asdict(self.relaxation)
+        # Journals from before these flags have None for them.
+        settings |= {name: settings[name] or None for name in ("constant_volume", "constant_shape", "trajectory")}
+        return {"command": "relax", **settings}
+
+    @contextlib.contextmanager
+    def start(self, model: Potential, settings: EngineSettings) -> Iterator[Computation]:
+        task = self.relaxation or description_task(model, self.descriptors == "atoms" or self.descriptors or False)
+        with connect(self.options) as client:
+            runner = make_runner(model, settings, task, client)
+            yield lambda structures: stream(structures, task, runner, model)
+
+    def record(self, label: int, source: str, result: Result) -> Record:
+        if self.relaxation is None:
+            status, steps = "evaluated" if result.error is None else "failed", None
+        else:
+            status, steps = status_of(result.error, result.converged), result.steps
+        path = (result_frame(atoms, source, None, steps=step) for step, atoms in enumerate(result.trajectory or ()))
+        return Record(
+            label, status, result_frame(result.atoms, source, status, steps=steps, error=result.error), (*path,)
+        )
