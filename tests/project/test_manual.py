@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from ase import Atoms
-from manual import FENCED, PAGES, ROOT, blocks, name_of, provide_files
+from manual import FENCED, OTHER_PROGRAMS, PAGES, ROOT, blocks, name_of, provide_files
 from upstream import environments
 
 import freshet
@@ -73,7 +73,7 @@ def family_for(code):
 
 
 def python_scripts():
-    for page in PAGES:
+    for page in sorted({*PAGES} - {OTHER_PROGRAMS}):
         scripts = {}
         for block in blocks("python", [page]):
             scripts.setdefault(family_for(block.code), []).append(block.code)

@@ -16,6 +16,7 @@ from upstream import environments
 from freshet import _core
 
 PAGES = [page for pattern in ("*.md", "[!.]*/README.md", "docs/**/*.md") for page in sorted(ROOT.glob(pattern))]
+OTHER_PROGRAMS = ROOT / "docs/guide/other-programs.md"  # which tests/long/programs runs
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

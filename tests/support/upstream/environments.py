@@ -28,6 +28,7 @@ REQUIREMENTS = {
         "matcalc==0.8.0",
         "janus-core==0.9.8",
         "atomate2==0.1.5",
+        "torch==2.13.0",
         "quacc==1.8.2",
         "ipi==3.3.1",
         "plumed==2.10.0",
