@@ -14,6 +14,7 @@ from pathlib import Path
 
 import ase.io
 import pytest
+from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from batch_helpers import interrupt, numbered
 from calculator_helpers import environment_with
@@ -350,3 +351,35 @@ def test_version_1_as_documented_is_resumed(relax, small_model):
     PARTIAL.write_text(frame.replace("\n", f"\nfreshet_record=7:converged:{checksum:08x} ", 1))
     assert main(relax) == 3
     assert [atoms.info["number"] for atoms in ase.io.read(OUTPUT, "6:9")] == [6, -7, 8]
+
+
+def test_what_the_first_release_may_have_got_wrong_is_computed_again_but_only_once(
+    small_model, tmp_path, monkeypatch, started
+):
+    monkeypatch.chdir(tmp_path)
+    crystal = Atoms("TiO", [(0, 0, 0), (0, 0, 2)], cell=[4, 4, 4], pbc=True)
+    slab = crystal.copy()
+    slab.pbc[2] = False
+    ase.io.write("a.cif", crystal)
+    ase.io.write("b.xyz", [slab, crystal])
+    arguments = [
+        "relax",
+        "a.cif",
+        "b.xyz",
+        "-o=out.xyz",
+        f"--model={small_model}",
+        "--device=cpu",
+        "--cell",
+        "--steps=1",
+    ]
+
+    def labels_computed():
+        started.clear()
+        assert main(arguments) == 0
+        return sorted(started)
+
+    monkeypatch.setattr(Journal, "finish", lambda *_: None)
+    assert labels_computed() == [0, 1, 2]
+    rewrite("out.xyz.partial.json", '"types": null, ', "")
+    assert labels_computed() == [0, 1]
+    assert labels_computed() == []

@@ -94,7 +94,8 @@ def run(
     with work.start(model, settings) as computation, contextlib.closing(Journal(output.path)) as journal:
         _check_names(output, [], options.overwrite)  # another run may have finished before this one took the lock
         description = _description(options, model_digest, inputs, work)
-        for record in journal.start(description, options.overwrite, validity_check(inputs)):
+        is_still_valid = validity_check(inputs, relaxes_cells=bool(description.get("cell")))
+        for record in journal.start(description, options.overwrite, is_still_valid):
             tally.add(record)
         if tally.total:
             print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)

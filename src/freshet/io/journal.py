@@ -69,7 +69,7 @@ class Journal:
     def start(self, run: dict[str, Any], overwrite: bool, is_still_valid: Callable[[Record], bool]) -> Iterator[Record]:
         """Yield what an earlier attempt at the same run has left. Exhaust this before appending.
 
-        If the first release began the run, only the records that `is_still_valid` accepts are kept.
+        If the first release began the run, only those of its records are kept that `is_still_valid` accepts.
         """
         self._run = run
         obstacle = self._why_not_resumable(run)
@@ -78,10 +78,13 @@ class Journal:
                 f"{self.path} can't be resumed, because {obstacle}. Repeat the first command exactly, choose another "
                 "--output, or add --overwrite to start again."
             )
-        is_of_first_release = not obstacle and "types" not in json.loads(self._description.read_bytes())["run"]
+        stored = {"format": _FORMAT, "version": _VERSION, "run": run}
+        if not obstacle:
+            stored = json.loads(self._description.read_bytes())
+        doubtful = 0 if "types" in stored["run"] else stored.get("first_release_bytes", sys.maxsize)
         with self._reading() as file:
             while not obstacle and (record := _read_record(file)) is not None:
-                if is_of_first_release and not is_still_valid(record):
+                if self._end < doubtful and not is_still_valid(record):
                     self._end = file.tell()
                     continue
                 if record.label not in self:
@@ -89,11 +92,14 @@ class Journal:
                 self._note(record.label, file.tell())
         with self._writing():
             self._file.truncate(self._end)
-            if obstacle:
+            if doubtful > self._end:
+                stored["first_release_bytes"] = self._end  # or each attempt would compute the same records again
+            if obstacle or doubtful > self._end:
                 # In this order, a crash can't leave old records with a new description.
                 os.fsync(self._file.fileno())
-                with _synced(self._description) as description:
-                    description.write(json.dumps({"format": _FORMAT, "version": _VERSION, "run": run}).encode())
+                with _synced(self._sorted) as description:
+                    description.write(json.dumps(stored).encode())
+                self._sorted.replace(self._description)
 
     def append(self, record: Record) -> None:
         count, rest = record.frame.split(b"\n", 1)
