@@ -25,6 +25,7 @@ add_library(freshet_core SHARED
   neighbours/box.cpp
   neighbours/geometry.cpp
   neighbours/host_list.cpp
+  plan/direct_networks.cpp
   plan/folded_layer.cpp
   plan/kernel_weights.cpp
   plan/kernels.cpp
@@ -38,6 +39,7 @@ add_library(freshet_core SHARED
   plan/radial_functions.cpp
   plan/schedule.cpp
   plan/spline_fit.cpp
+  plan/table_budget.cpp
   plan/table_store.cpp
   plan/weight_tiles.cpp
   plan/weights.cpp

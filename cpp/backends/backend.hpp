@@ -52,6 +52,8 @@ class Backend {
   virtual void borrow_list(const Backend& owner) = 0;
   virtual void evaluate(const Geometry& geometry, const Request& request, Output& output) = 0;
 
+  // Whether set_atoms() would now give the same atoms faster weights.
+  virtual bool tables_are_due() const { return false; }
   // Frees the arrays that grow with the atoms.
   virtual void release() = 0;
   virtual std::string description() const = 0;

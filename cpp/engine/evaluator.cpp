@@ -159,7 +159,7 @@ void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, bool
   ++uses_;
   backend_ready_ = false;
   Stamps held = std::exchange(borrowed_, {});
-  if (model_->charge_and_spin() && states_ != leader.states_) held = {};
+  if ((model_->charge_and_spin() && states_ != leader.states_) || backend_->tables_are_due()) held = {};
   states_ = leader.states_;
   explain_failures([&] {
     if (held.order != leader.own_.order) take_order(leader);
@@ -278,7 +278,7 @@ void Evaluator::clear_output(bool virials, const NamedOutput* named) {
 }
 
 void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
-  const bool ready = std::exchange(backend_ready_, false);
+  const bool ready = std::exchange(backend_ready_, false) && !backend_->tables_are_due();
   if (!ready) order_points(configuration);
   clear_output(virials, request.output);
   if (composition_.owned == 0) {

@@ -48,7 +48,7 @@ struct EdgeSetup {
   FRESHET_INLINE static void forward(const Operands<T>& operands, int receiver, Offset edge, EdgeRow<T>& row) {
     const Edge<T> vector = operands.edges.vectors[edge];
     const int sender_species = operands.species[operands.edges.senders[edge]];
-    row.point = operands.table.locate(operands.species[receiver], sender_species, vector.length);
+    row.point = operands.locate(receiver, edge, sender_species, vector.length);
     row.place = int(edge - operands.edges.starts[receiver]);
     Harmonics<L, T>(vector.direction[0], vector.direction[1], vector.direction[2]).evaluate(row.harmonics);
     FRESHET_UNROLL

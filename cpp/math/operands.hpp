@@ -60,6 +60,12 @@ struct StateRows {
   const T* rows;
 };
 
+// A table that has no splines, but an edge's values in one row and their slopes in the next.
+struct DirectRows {
+  const int* firsts;  // of each of the tile's atoms; null with splines
+  int per_edge;
+};
+
 constexpr int kMostInputs = 3;
 
 template <class T>
@@ -79,8 +85,22 @@ struct Operands {
 
   const T* weights;
   RadialTable<T> table;
+  DirectRows direct;
 
   FRESHET_INLINE Span rows_of(int receiver) const { return edge_rows.spans[receiver - first]; }
+
+  FRESHET_INLINE int direct_row(int receiver, int index) const {
+    return direct.firsts[receiver - first] + direct.per_edge * index;
+  }
+
+  // Where an edge of length r is in the table.
+  FRESHET_INLINE SplinePoint<T> locate(int receiver, Offset edge, int sender_species, T r) const {
+    if (!direct.firsts) return table.locate(species[receiver], sender_species, r);
+    SplinePoint<T> point{};
+    point.row = direct_row(receiver, int(edge - edges.starts[receiver]));
+    point.value[0] = point.slope[1] = 1;
+    return point;
+  }
 };
 
 // V is one channel or a vector of them.

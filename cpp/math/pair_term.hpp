@@ -9,7 +9,11 @@ template <class T>
 FRESHET_INLINE Sloped<T> pair_term(const Operands<T>& operands, int receiver, Offset edge) {
   const int own = operands.species[receiver], other = operands.species[operands.edges.senders[edge]];
   const T r = operands.edges.vectors[edge].length;
-  if (!operands.weights) return operands.table.scalar(own, other, r);
+  if (!operands.weights) {
+    const SplinePoint<T> point = operands.locate(receiver, edge, other, r);
+    const T* rows = operands.table.coefficients + point.row;
+    return {blend(point.value, rows), blend(point.slope, rows)};
+  }
   return reinterpret_cast<const PairRepulsion<T>*>(operands.weights)[own * operands.table.species + other](r);
 }
 

@@ -77,12 +77,6 @@ struct RadialTable {
   FRESHET_INLINE SplinePoint<T> locate(int receiver_species, int sender_species, T r) const {
     return SplinePoint<T>(knots, spans[receiver_species * species + sender_species], r);
   }
-
-  // For a table of one column.
-  FRESHET_INLINE Sloped<T> scalar(int receiver_species, int sender_species, T r) const {
-    const SplinePoint<T> point = locate(receiver_species, sender_species, r);
-    return {blend(point.value, coefficients + point.row), blend(point.slope, coefficients + point.row)};
-  }
 };
 
 }  // namespace freshet

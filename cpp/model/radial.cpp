@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "math/distance_functions.hpp"
 #include "math/repulsion.hpp"
 
 namespace freshet {
@@ -13,28 +14,13 @@ Sloped<double> envelope(const Radial& radial, const RadialPair& pair, double r) 
   if (radial.envelope == Radial::Envelope::polynomial) {
     return polynomial_envelope(r, pair_cutoff(radial, pair), radial.power);
   }
-  if (r < radial.onset) return {1, 0};
-  const double end = radial.cutoff * radial.cutoff, start = radial.onset * radial.onset, square = r * r;
-  const double scale = std::pow(end - start, -3);
-  return {scale * (end - square) * (end - square) * (end + 2 * square - 3 * start),
-          scale * 12 * r * (end - square) * (start - square)};
+  return xplor_envelope(r, radial.onset, radial.cutoff);
 }
 
 Sloped<double> transformed(const Radial& radial, const RadialPair& pair, double r) {
   if (!radial.transform) return {r, 1};
   if (radial.transform->kind == PairTransform::Kind::cutoffs) return {r / pair.length, 1 / pair.length};
-  const PairTransform& agnesi = *radial.transform;
-  const double x = r / pair.length, low = std::pow(x, -agnesi.q), high = std::pow(x, -agnesi.p);
-  const double ratio = agnesi.a / (low + high), t = 1 / (1 + ratio);
-  return {t, -t * t * ratio * (agnesi.q * low + agnesi.p * high) / ((low + high) * r)};
-}
-
-// sin(z) / z. The series avoids the slope's cancellation near zero.
-Sloped<double> sinc(double z) {
-  const double square = z * z;
-  if (square < 1e-4) return {1 - square / 6 * (1 - square / 20), -z / 3 * (1 - square / 10 * (1 - square / 28))};
-  const double value = std::sin(z) / z;
-  return {value, (std::cos(z) - value) / z};
+  return agnesi(r, pair.length, radial.transform->a, radial.transform->q, radial.transform->p);
 }
 
 void scale(Jet& jet, size_t begin, size_t end, Sloped<double> factor) {
@@ -42,6 +28,11 @@ void scale(Jet& jet, size_t begin, size_t end, Sloped<double> factor) {
     jet.slope[i] = jet.slope[i] * factor.value + jet.value[i] * factor.slope;
     jet.value[i] *= factor.value;
   }
+}
+
+void append(Jet& jet, Sloped<double> function) {
+  jet.value.push_back(function.value);
+  jet.slope.push_back(function.slope);
 }
 
 void add(Jet& jet, const double* constants) {
@@ -77,11 +68,7 @@ void activate_all(Jet& jet, Activation activation) {
 
 Jet bessel_functions(const Tensor& frequencies, Sloped<double> t) {
   Jet jet;
-  for (const double frequency : frequencies.values) {
-    const Sloped<double> wave = sinc(frequency * t.value);
-    jet.value.push_back(frequency * wave.value);
-    jet.slope.push_back(frequency * frequency * wave.slope * t.slope);
-  }
+  for (const double frequency : frequencies.values) append(jet, bessel(frequency, t));
   return jet;
 }
 
@@ -124,12 +111,7 @@ Jet embed(const PairBasis::Bessels& bessels, int, const RadialPair& pair, double
 
 Jet embed(const PairBasis::Bumps& bumps, int elements, const RadialPair& pair, double r) {
   Jet jet;
-  for (const double start : bumps.starts.values) {
-    const double phase = M_PI * (r / pair.length - start) / bumps.width;
-    const double sine = phase > 0 && phase < M_PI ? std::sin(phase) : 0, cube = sine * sine * sine;
-    jet.value.push_back(cube * sine);
-    jet.slope.push_back(4 * cube * std::cos(phase) * M_PI / (pair.length * bumps.width));
-  }
+  for (const double start : bumps.starts.values) append(jet, bump(r, pair.length, start, bumps.width));
   Jet result = zeros(bumps.weights.shape[2]);
   add_product(result, jet, bumps.weights.slice(pair.receiver * elements + pair.sender));
   return result;
@@ -148,10 +130,7 @@ Jet hidden_before_last_envelope(const Radial& radial, const RadialPair& pair, do
     if (network) normalise(jet, network->norms[layer]);
     activate_all(jet, radial.activation);
   }
-  if (network) {  // for the last layer's bias
-    jet.value.push_back(1);
-    jet.slope.push_back(0);
-  }
+  if (network) append(jet, {1, 0});  // for the last layer's bias
   return jet;
 }
 

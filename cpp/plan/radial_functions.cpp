@@ -8,6 +8,8 @@
 namespace freshet {
 namespace {
 
+bool reads_elements(const Radial& radial) { return radial.transform || radial.pair_network; }
+
 // With solid harmonics, paths of degree l read a copy of the hidden vector times r^l.
 int hidden_copies(const Convolution& kernel) { return kernel.op->solid_harmonics ? kernel.edge_degree + 1 : 1; }
 
@@ -93,7 +95,8 @@ RadialFunctions::RadialFunctions(const Model& model, const Convolution& kernel)
       network_(&kernel.op->radial),
       hidden_([&kernel](const RadialPair& pair, double r) { return hidden_vector(kernel, pair, r); }),
       layer_(last_layer(kernel, model)),
-      metric_(times_transpose(layer_)) {
+      metric_(times_transpose(layer_)),
+      may_run_directly_(reads_elements(kernel.op->radial) && !kernel.op->solid_harmonics) {
   for (const Convolution::Group& group : kernel.groups) groups_.push_back(group.columns());
 }
 
@@ -103,7 +106,9 @@ RadialFunctions::RadialFunctions(const Model& model, const Density& density)
       hidden_([&density](const RadialPair& pair, double r) { return edge_density(density, pair, r); }),
       layer_{{1, 1}, {1}},
       metric_(layer_),
-      groups_{1} {}
+      groups_{1},
+      density_(&density),
+      may_run_directly_(reads_elements(density.radial)) {}
 
 RadialFunctions::RadialFunctions(const Program& program) : cutoff_(program.model->cutoff) {
   const PairBasis& basis = *program.model->pair_basis;
@@ -128,6 +133,14 @@ bool RadialFunctions::varies_with_length_only() const {
   const auto* radial = std::get_if<const Radial*>(&network_);
   return radial && !(*radial)->pair_network && (*radial)->transform &&
          (*radial)->transform->kind == PairTransform::Kind::agnesi;
+}
+
+double RadialFunctions::hidden_cost() const {
+  const std::vector<Tensor>& layers = std::visit([](const auto* each) -> auto& { return each->layers; }, network_);
+  const bool ends_with_columns = std::holds_alternative<const Radial*>(network_) && !density_;
+  double cost = 0;
+  for (size_t i = 0; i + ends_with_columns < layers.size(); ++i) cost += layers[i].values.size();
+  return cost;
 }
 
 Curve RadialFunctions::curve(const RadialPair& pair, bool float64, const Poll& poll) const {

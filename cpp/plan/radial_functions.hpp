@@ -26,6 +26,12 @@ class RadialFunctions {
   RadialPair pair_of(int receiver, int sender) const;
   // Whether pairs differ only in an Agnesi length, on which the functions depend smoothly.
   bool varies_with_length_only() const;
+  // Whether pairs differ at all, and DirectNetworks can stand in for their tables.
+  bool may_run_directly() const { return may_run_directly_; }
+  // The multiply-adds of the hidden functions' values at one distance.
+  double hidden_cost() const;
+  const std::variant<const Radial*, const PairBasis*>& network() const { return network_; }
+  const Density* density() const { return density_; }
   const Tensor& layer() const { return layer_; }
   void divide_columns(const std::vector<double>& divisors);
   // The hidden functions. It refers to `poll`.
@@ -42,6 +48,8 @@ class RadialFunctions {
   std::function<Jet(const RadialPair&, double)> hidden_;
   Tensor layer_, metric_;
   std::vector<int> groups_;
+  const Density* density_ = nullptr;
+  bool may_run_directly_ = true;
 };
 
 }  // namespace freshet

@@ -44,6 +44,7 @@ class TableStore {
     return {spans_.data(), knots_.data(), coefficients_.data() + rows * first_column, elements_, int(rows)};
   }
 
+  const RadialFunctions& functions() const { return functions_; }
   size_t row_bytes() const { return sizeof(T) * (functions_.columns() + 1); }
   WeightBytes bytes() const;
 

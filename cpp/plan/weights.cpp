@@ -10,6 +10,10 @@
 namespace freshet {
 namespace {
 
+// The most work memory for direct networks, in bytes and as a share of what is available.
+constexpr size_t kMostChunkBytes = size_t(256) << 20;
+constexpr double kMostChunkShare = 1.0 / 8;
+
 template <class T>
 std::vector<T> zeros(size_t size) {
   require_host_memory(size * sizeof(T));
@@ -33,13 +37,16 @@ void Weights<T>::prepare(const Composition& composition, std::function<size_t()>
     find_pairs(composition);
     TableRoom room{std::move(available), 0};
     for (const TableStore<T>& table : tables_) room.row_bytes += table.row_bytes();
-    choose_plans(composition, room, pool, interrupt);
-    std::vector<bool> is_read(tables_.size());
-    for (const Entry& entry : entries_) {
-      if (entry.table >= 0 && entry.plan == ConvolutionPlan::splines) is_read[entry.table] = true;
+    is_direct_ = false;
+    if (budget_ && !budget_->buy(pairs_, composition, room, pool.size())) start_direct(room);
+    try {
+      cover(composition, room, pool, interrupt);
+    } catch (const TableShortage&) {
+      if (!budget_ || is_direct_) throw;
+      budget_->give_up();
+      start_direct(room);
+      cover(composition, room, pool, interrupt);
     }
-    const std::vector<ElementPairPlace> none;
-    for (size_t t = 0; t < tables_.size(); ++t) tables_[t].cover(is_read[t] ? pairs_ : none, room, pool, interrupt);
   } catch (const std::bad_alloc&) {
     // An array that moves is held twice for a moment, so a fresh start may fit where this did not.
     clear();
@@ -52,16 +59,45 @@ void Weights<T>::prepare(const Composition& composition, std::function<size_t()>
 }
 
 template <class T>
+void Weights<T>::start_direct(const TableRoom& room) {
+  if (!direct_) {
+    std::vector<const RadialFunctions*> networks;
+    for (const TableStore<T>& table : tables_) {
+      networks.push_back(table.functions().may_run_directly() ? &table.functions() : nullptr);
+    }
+    direct_.emplace(program_, networks, std::vector<TableReader>(entries_.begin(), entries_.end()),
+                    shortcuts_.direct->tensor_cores, memory_);
+    ++direct_version_;
+  }
+  direct_->set_species(element_of_slot_);
+  chunk_bytes_ = std::min(kMostChunkBytes, size_t(kMostChunkShare * room.available()));
+  is_direct_ = true;
+}
+
+template <class T>
+void Weights<T>::cover(const Composition& composition, const TableRoom& room, ThreadPool& pool,
+                       const Interrupt& interrupt) {
+  choose_plans(composition, room, pool, interrupt);
+  std::vector<bool> is_read(tables_.size());
+  for (const Entry& entry : entries_) {
+    if (entry.table >= 0 && entry.plan == ConvolutionPlan::splines) is_read[entry.table] = !runs_directly(entry.table);
+  }
+  const std::vector<ElementPairPlace> none;
+  for (size_t t = 0; t < tables_.size(); ++t) tables_[t].cover(is_read[t] ? pairs_ : none, room, pool, interrupt);
+}
+
+template <class T>
 void Weights<T>::choose_plans(const Composition& composition, const TableRoom& room, ThreadPool& pool,
                               const Interrupt& interrupt) {
   is_folded_ = false;
   for (Entry& entry : entries_) entry.plan = ConvolutionPlan::splines;
   if (composition.owned > most_atoms_with_shortcuts_) return;
-  is_folded_ = fold_ && fold_->prepare(composition.elements, slot_of_element_, composition.owned, pool, interrupt);
+  is_folded_ = fold_ && !runs_directly(entries_[fold_->site().convolution].table) &&
+               fold_->prepare(composition.elements, slot_of_element_, composition.owned, pool, interrupt);
   if (is_folded_) entries_[fold_->site().convolution].plan = ConvolutionPlan::folded;
   for (const auto& [kernel, use] : shortcuts_.low_rank) {
     Entry& entry = entries_[kernel];
-    if (entry.plan == ConvolutionPlan::folded) continue;
+    if (entry.plan == ConvolutionPlan::folded || runs_directly(entry.table)) continue;
     if (!entry.low_rank) {
       RadialFunctions functions(*program_.model, std::get<Convolution>(program_.kernels[kernel]));
       entry.low_rank = std::make_unique<LowRankStore>(std::move(functions), use, *program_.model, memory_);
@@ -96,6 +132,7 @@ WeightBytes Weights<T>::bytes() const {
   for (const Entry& entry : entries_)
     sum.needed += entry.weights.bytes() + (entry.low_rank ? entry.low_rank->bytes() : 0);
   if (fold_) sum.needed += fold_->bytes();
+  if (direct_) sum.needed += direct_->bytes();
   for (const TableStore<T>& table : tables_) {
     sum.needed += table.bytes().needed;
     sum.spare += table.bytes().spare;
@@ -105,8 +142,10 @@ WeightBytes Weights<T>::bytes() const {
 
 template <class T>
 void Weights<T>::clear() {
-  is_folded_ = false;
+  is_folded_ = is_direct_ = false;
   if (fold_) fold_->clear();
+  budget_.reset();
+  direct_.reset();
   entries_.clear();
   tables_.clear();
   element_of_slot_.clear();
@@ -146,6 +185,11 @@ void Weights<T>::start() {
   if (const auto site = find_fold_site(program_); site && shortcuts_.fold && !fold_) {
     fold_.emplace(program_, *site, *shortcuts_.fold, memory_);
   }
+  std::vector<const RadialFunctions*> by_pair;
+  for (const TableStore<T>& table : tables_) {
+    if (table.functions().may_run_directly()) by_pair.push_back(&table.functions());
+  }
+  if (shortcuts_.direct && !by_pair.empty()) budget_.emplace(model, by_pair, sizeof(T) == 8, shortcuts_.direct->speed);
   slot_of_element_.assign(elements, -1);
 }
 

@@ -4,18 +4,26 @@
 #include <functional>
 
 #include "model/composition.hpp"
+#include "plan/direct_networks.hpp"
 #include "plan/folded_layer.hpp"
 #include "plan/kernel_weights.hpp"
 #include "plan/low_rank_store.hpp"
-#include "plan/table_store.hpp"
+#include "plan/table_budget.hpp"
 
 namespace freshet {
 
 // How a convolution gets its radial weights.
 enum class ConvolutionPlan { splines, low_rank, folded };
 
-// The plans that a back end can run besides splines. They are for float32.
+// How a back end runs radial networks for each edge.
+struct DirectUse {
+  double speed;  // in multiply-adds a second
+  bool tensor_cores;
+};
+
+// The plans that a back end can run besides splines. All but the first are for float32.
 struct Shortcuts {
+  std::optional<DirectUse> direct;
   std::optional<FoldUse> fold;
   std::map<int, LowRankUse> low_rank;  // by kernel
   int few_atoms = 0;                   // with fewer, a low rank pays whatever the count of instructions
@@ -49,6 +57,18 @@ class Weights {
   // Its kernels are the ones to run. Only the shapes of a folded layer's maps differ from the given program's.
   const Program& program() const { return is_folded_ ? fold_->program() : program_; }
 
+  // The networks that stand in for tables, for the atoms of the last prepare(); or null.
+  const DirectNetworks<T>* direct() const { return is_direct_ ? &*direct_ : nullptr; }
+  // Changes whenever their maps do.
+  int direct_version() const { return direct_version_; }
+  // The work memory that they may take.
+  size_t chunk_bytes() const { return chunk_bytes_; }
+  void count_calls(int calls) {
+    if (is_direct_) budget_->count_calls(calls);
+  }
+  // Whether prepare() would now fit tables in their place.
+  bool tables_are_due() const { return is_direct_ && budget_->has_saved_enough(); }
+
   // Of each row of the composition. This is what kernels get as the species.
   const std::vector<int>& slots() const { return slot_of_row_; }
 
@@ -66,10 +86,9 @@ class Weights {
 
  private:
   // One for each kernel.
-  struct Entry {
+  struct Entry : TableReader {
     WeightLayout layout;
     WeightArray<T> weights;
-    int table = -1, first_column = 0;
     ConvolutionPlan plan = ConvolutionPlan::splines;
     std::unique_ptr<LowRankStore> low_rank;  // made at first use
   };
@@ -78,6 +97,9 @@ class Weights {
   void add_elements(const std::vector<int>& elements, const Interrupt& interrupt);
   void add_blocks(size_t kernel, const std::vector<int>& elements, const Interrupt& interrupt);
   void find_pairs(const Composition& composition);
+  void start_direct(const TableRoom& room);
+  bool runs_directly(int table) const { return is_direct_ && tables_[table].functions().may_run_directly(); }
+  void cover(const Composition& composition, const TableRoom& room, ThreadPool& pool, const Interrupt& interrupt);
   void choose_plans(const Composition& composition, const TableRoom& room, ThreadPool& pool,
                     const Interrupt& interrupt);
   void clear();
@@ -90,6 +112,11 @@ class Weights {
   bool is_folded_ = false;
   std::vector<Entry> entries_;
   std::vector<TableStore<T>> tables_;
+  std::optional<TableBudget> budget_;  // if there is a choice
+  std::optional<DirectNetworks<T>> direct_;
+  bool is_direct_ = false;
+  int direct_version_ = 0;
+  size_t chunk_bytes_ = 0;
   std::vector<int> element_of_slot_;
   std::vector<int> slot_of_element_;  // -1 if it has none; empty before the start
   std::vector<int> slot_of_row_;

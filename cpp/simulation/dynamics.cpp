@@ -102,7 +102,7 @@ void Dynamics::add(const freshet_replica& given) {
 
 void Dynamics::run(int64_t until, const Interrupt& interrupt) {
   Evaluator& evaluator = engine_.for_structures();
-  if (uses_ != evaluator.uses()) device_ = nullptr;
+  if (uses_ != evaluator.uses() || evaluator.backend().tables_are_due()) device_ = nullptr;
   while (must_step(until)) {
     if (device_) {
       run_on_device(until, interrupt);

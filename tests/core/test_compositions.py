@@ -194,7 +194,7 @@ def test_kept_tables_give_way_to_a_structure_that_only_just_fits(backend):
 
 @on_fast_devices
 def test_too_many_pairs_are_named_as_the_cause_and_a_batch_shrinks(backend):
-    engine, everything = backend.engine(model_of(512), megabytes=70), disordered((3, 3, 3))
+    engine, everything = backend.engine(model_of(512), deterministic=True, megabytes=70), disordered((3, 3, 3))
     everything.numbers = np.resize(MANY, 27)
     with pytest.raises(MemoryError, match="radial tables for 576 pairs of elements need at least"):
         compute(engine, everything)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/halo.hpp"
+#include "backends/cpu/host_networks.hpp"
 #include "backends/cpu/host_weights.hpp"
 #include "backends/cpu/instruction_sets.hpp"
 #include "neighbours/host_list.hpp"
@@ -32,8 +33,9 @@ std::vector<Run> cut_into_tiles(const Composition& composition, int threads, int
   return tiles;
 }
 
-Shortcuts shortcuts(bool float64, bool deterministic) {
+Shortcuts shortcuts(bool float64, bool deterministic, int threads) {
   Shortcuts shortcuts;
+  if (!deterministic) shortcuts.direct = {threads * (float64 ? 2e10 : 4e10), false};
   if (may_fold(float64, deterministic)) shortcuts.fold = FoldUse{1.5, 100};
   return shortcuts;
 }
@@ -51,7 +53,7 @@ class CpuBackend : public Backend {
         pool_(threads),
         tile_atoms_(program_.has_edge_values() ? kTileAtomsWithEdgeValues : kTileAtoms),
         deterministic_(deterministic),
-        weights_(program_, weight_memory_, shortcuts(sizeof(T) == 8, deterministic)) {}
+        weights_(program_, weight_memory_, shortcuts(sizeof(T) == 8, deterministic, pool_.size())) {}
 
   void set_atoms(const Composition& composition, const Interrupt& interrupt) override {
     composition_ = &composition;
@@ -78,6 +80,7 @@ class CpuBackend : public Backend {
     const Interrupt& interrupt = request.interrupt;
     const Edges<T> edges{list_->starts(), arrays_.counts.data(), arrays_.senders.data(), arrays_.vectors.data(),
                          arrays_.adjoints.data()};
+    weights_.count_calls(1);
     for (const Pass& pass : schedule_->passes) {
       for (const int buffer : pass.cleared) clear(whole_rows(buffer), interrupt);
       if (deterministic_ && !pass.returned.empty())
@@ -107,6 +110,7 @@ class CpuBackend : public Backend {
     }
   }
 
+  bool tables_are_due() const override { return weights_.tables_are_due(); }
   void release() override { arrays_ = Arrays(); }
 
   std::string description() const override {
@@ -121,15 +125,15 @@ class CpuBackend : public Backend {
                    bytes_of(arrays_.counts) + bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) +
                    bytes_of(arrays_.adjoints) + bytes_of(arrays_.exact);
     for (const Worker& worker : arrays_.workers) {
-      bytes +=
-          bytes_of(worker.tile) + bytes_of(worker.scratch) + bytes_of(worker.edge_values) + bytes_of(worker.edge_rows);
+      bytes += bytes_of(worker.tile) + bytes_of(worker.scratch) + bytes_of(worker.edge_values) +
+               bytes_of(worker.edge_rows) + bytes_of(worker.networks);
     }
     return bytes;
   }
 
  private:
   struct Worker {
-    AlignedVector<T> tile, edge_values, scratch;
+    AlignedVector<T> tile, edge_values, scratch, networks;
     std::vector<EdgeRow<T>> edge_rows;
     std::vector<cpu::PreparedEdge<T>> edges;
   };
@@ -167,6 +171,18 @@ class CpuBackend : public Backend {
     return size;
   }
 
+  // Direct networks take one receiver at a time, so that its table stays in cache.
+  size_t networks_size() const {
+    const DirectNetworks<T>* networks = weights_.direct();
+    const size_t edges = list_->most_neighbours();
+    return networks ? networks->chunk_size(1, edges) + networks->tile_size(tile_atoms_, edges) : 0;
+  }
+
+  DirectWork<T> networks_work(Worker& worker) const {
+    const size_t edges = list_->most_neighbours(), chunk = weights_.direct()->chunk_size(1, edges);
+    return {size_t(tile_atoms_), edges, worker.networks.data() + chunk, worker.networks.data(), chunk};
+  }
+
   size_t exact_size(const Schedule& schedule) const { return deterministic_ ? rows_ * schedule.exact_width : 0; }
 
   void prepare_weights(const Interrupt& interrupt) {
@@ -188,6 +204,7 @@ class CpuBackend : public Backend {
       grow(worker.edge_values, most_edge_rows() * schedule_->edge_width);
       grow(worker.edge_rows, most_edge_rows());
       grow(worker.scratch, scratch_size());
+      grow(worker.networks, networks_size());
       grow(worker.edges, list.most_neighbours());
     }
   }
@@ -198,7 +215,7 @@ class CpuBackend : public Backend {
     const MemoryPlan::Choice choice =
         plan_.choose(*composition_, memory(), weights, free_host_memory, [&](const Schedule& schedule) {
           const size_t worker = sizeof(T) * with_headroom(tile_atoms_ * schedule.tile_width + scratch_size() +
-                                                          most_edge_rows() * schedule.edge_width) +
+                                                          networks_size() + most_edge_rows() * schedule.edge_width) +
                                 sizeof(EdgeRow<T>) * with_headroom(most_edge_rows());
           constexpr size_t kEdgeBytes = sizeof(Neighbour) + sizeof(int) + 2 * sizeof(Edge<T>);
           return Footprint{weights.needed + pool_.size() * worker,
@@ -280,14 +297,20 @@ class CpuBackend : public Backend {
     operands.edge_rows = {worker.edge_rows.data(), spans, &edge_count, int(most_edge_rows())};
     const cpu::Scratch<T> scratch{worker.edges.data(), worker.scratch.data(),
                                   pool_.size() > 1 || deterministic_ ? arrays_.locks.data() : nullptr};
+    const DirectNetworks<T>* networks = weights_.direct();
+    const DirectWork<T> work = networks ? networks_work(worker) : DirectWork<T>{};
     for (const Step& step : pass.steps) {
       arenas(worker.tile.data(), worker.edge_values.data()).bind(*schedule_, step, operands);
       weights_.bind(step.kernel, operands);
-      if (weights_.plan_of(step.kernel) == ConvolutionPlan::folded) {
-        kernels_.run_radial_sums(weights_.folded()->sums(), step.backward, operands, scratch);
-      } else {
-        kernels_.run(weights_.program().kernels[step.kernel], step.backward, operands, scratch);
-      }
+      const auto run = [&](const Operands<T>& part) {
+        if (weights_.plan_of(step.kernel) == ConvolutionPlan::folded) {
+          kernels_.run_radial_sums(weights_.folded()->sums(), step.backward, part, scratch);
+        } else {
+          kernels_.run(weights_.program().kernels[step.kernel], step.backward, part, scratch);
+        }
+      };
+      networks ? networks->run(step, operands, work, cpu::HostNetworks<T>{kernels_, networks->maps()}, run)
+               : run(operands);
     }
   }
 

@@ -227,7 +227,7 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
   Vector<T>*moments = vectors(scratch.reals + places.moments), *partial = vectors(scratch.reals + places.edge_adjoints);
   const bool uses_shares = Backward && scratch.locks && !kernel.embedding;
 
-  locate_edges(operands, receiver, true, edges);
+  find_rows(operands, receiver, true, edges, factors);
   for (int e = 0; e < count; ++e) {
     PreparedEdge<T>& edge = edges[e];
     edge.feature =
@@ -238,7 +238,6 @@ void convolve_receiver(const Convolution& kernel, const Operands<T>& operands, c
                            : uses_shares    ? shares + Offset(e) * width
                                             : operands.input_adjoints[0][edge.sender];
   }
-  evaluate_splines(operands.table.knots, edges, count, factors);
   evaluate_harmonics<L>(edges, count, factors);
   if (Backward && count > 0) {
     clear(partial, count * kCount);

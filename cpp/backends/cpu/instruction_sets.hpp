@@ -6,6 +6,7 @@
 
 #include "backends/cpu/dispersion_work.hpp"
 #include "backends/cpu/training_work.hpp"
+#include "math/direct_network.hpp"
 #include "math/harmonics.hpp"
 #include "math/radial_sums.hpp"
 #include "plan/program.hpp"
@@ -38,6 +39,7 @@ struct Kernels {
   void (*run)(const Kernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch);
   void (*run_radial_sums)(const RadialSums& sums, bool backward, const Operands<T>& operands,
                           const Scratch<T>& scratch);
+  void (*apply_layer)(const DirectLayer<T>& layer, const Operands<T>& operands, const Samples<T>& samples);
   void (*sum_pairs)(const PairWork<T>& work, PairSums& sums);
   void (*multiply)(const training::PanelProduct<T>& product);
   void (*sweep)(const training::PanelSweep<T>& sweep);

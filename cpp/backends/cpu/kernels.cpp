@@ -27,13 +27,19 @@ void run_any(const Kernel& kernel, bool backward, const Operands<T>& operands, c
 
 }  // namespace
 
-const Kernels<float> kFloat32{kPanel<float>,          scratch_size_of_any<float>,   run_any<float>,
-                              run_radial_sums<float>, sum_pairs_of_any_pass<float>, multiply_panel_rows<float>,
+const Kernels<float> kFloat32{kPanel<float>,
+                              scratch_size_of_any<float>,
+                              run_any<float>,
+                              run_radial_sums<float>,
+                              apply_layer<float>,
+                              sum_pairs_of_any_pass<float>,
+                              multiply_panel_rows<float>,
                               sweep_panel<float>};
 const Kernels<double> kFloat64{kPanel<double>,
                                scratch_size_of_any<double>,
                                run_any<double>,
                                nullptr,
+                               apply_layer<double>,
                                sum_pairs_of_any_pass<double>,
                                multiply_panel_rows<double>,
                                sweep_panel<double>};

@@ -31,6 +31,14 @@ void run(const Copy& kernel, bool backward, const Operands<T>& operands, const S
 }
 
 template <class T>
+void apply_layer(const DirectLayer<T>& given, const Operands<T>& operands, const Samples<T>& samples) {
+  const DirectLayer<T> layer = given;
+  for (int index = 0; index < *samples.rows / samples.rows_per_sample; ++index) {
+    layer.template apply<Lanes<T>>(operands, samples, index);
+  }
+}
+
+template <class T>
 void run(const Seed&, bool, const Operands<T>& operands, const Scratch<T>&) {
   for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
     Lanes<T>::write_scalar(operands.output[atom], operands.seeds ? T(operands.seeds[atom]) : 1, false);
@@ -44,10 +52,7 @@ void run(const PairSum& kernel, bool backward, const Operands<T>& operands, cons
     double sum = 0;
     const int count = edges.counts[atom];
     const EdgeFactors<T> factors{scratch.reals, EdgeFactors<T>::capacity_for(count)};
-    if (kernel.density) {
-      locate_edges(operands, atom, false, scratch.edges);
-      evaluate_splines(operands.table.knots, scratch.edges, count, factors);
-    }
+    if (kernel.density) find_rows(operands, atom, false, scratch.edges, factors);
     for (int i = 0; i < count; ++i) {
       const Offset e = edges.starts[atom] + i;
       const Sloped<T> term = kernel.density ? factors.blend(i, operands.table.coefficients + scratch.edges[i].row)

@@ -112,6 +112,25 @@ void evaluate_splines(const T* knots, const PreparedEdge<T>* edges, int count, E
   }
 }
 
+// Finds a receiver's edges in the table, and the factors of their rows.
+template <class T>
+void find_rows(const Operands<T>& operands, int receiver, bool by_distance, PreparedEdge<T>* prepared,
+               EdgeFactors<T> factors) {
+  const int count = operands.edges.counts[receiver];
+  if (!operands.direct.firsts) {
+    locate_edges(operands, receiver, by_distance, prepared);
+    return evaluate_splines(operands.table.knots, prepared, count, factors);
+  }
+  clear(factors.values(), 2 * kSplineOrder * factors.capacity);
+  for (int e = 0; e < count; ++e) {
+    const Offset listed = operands.edges.starts[receiver] + e;
+    PreparedEdge<T>& edge = prepared[e];
+    edge.vector = operands.edges.vectors[listed], edge.sender = operands.edges.senders[listed];
+    edge.index = e, edge.row = operands.direct_row(receiver, e);
+    factors.values()[e] = factors.slopes()[factors.capacity + e] = 1;
+  }
+}
+
 template <int L, class T>
 void evaluate_harmonics(const PreparedEdge<T>* edges, int count, EdgeFactors<T> factors) {
   constexpr int kCount = (L + 1) * (L + 1);

@@ -77,6 +77,10 @@ std::string edge_tiles_source() {
   return preamble(false, false) + "#include \"backends/gpu/kernels/make_edge_tiles.hpp\"\n";
 }
 
+std::string direct_network_source(const Variant& variant) {
+  return preamble(variant.float64, false) + "#include \"backends/gpu/kernels/direct_network.hpp\"\n";
+}
+
 bool may_tile_edges(const Variant& variant) { return variant.tensor_cores && !variant.deterministic; }
 
 std::vector<std::string> likely_convolution_sources(const Program& program, const Variant& variant) {
@@ -97,6 +101,7 @@ std::vector<std::string> likely_convolution_sources(const Program& program, cons
 std::vector<std::string> all_convolution_sources(const Program& program, const Variant& variant) {
   std::vector<std::string> sources;
   if (may_tile_edges(variant)) sources.push_back(edge_tiles_source());
+  if (!variant.deterministic) sources.push_back(direct_network_source(variant));
   for (const Kernel& each : program.kernels) {
     const auto* kernel = std::get_if<Convolution>(&each);
     if (!kernel) continue;

@@ -20,6 +20,9 @@ double spline_cost(const Convolution& kernel, const Variant& variant);
 // Defines `make_edge_tiles`, which serves all models.
 std::string edge_tiles_source();
 
+// Defines `sample_edges` and `apply_layer`, which serve all models.
+std::string direct_network_source(const Variant& variant);
+
 // Whether convolutions may take their weights from tensor cores. Their sums have no fixed order.
 bool may_tile_edges(const Variant& variant);
 

@@ -87,7 +87,7 @@ class Sweep {
   FRESHET_INLINE void prepare(Offset e) const {
     const Edge<Real> edge = operands_.edges.vectors[e];
     const int sender = operands_.edges.senders[e], species = operands_.species[sender];
-    const SplinePoint<Real> point = operands_.table.locate(operands_.species[receiver_], species, edge.length);
+    const SplinePoint<Real> point = operands_.locate(receiver_, e, species, edge.length);
     Prepared prepared{point.row, Group::kEmbedded ? species : sender, {}, {}};
     FRESHET_UNROLL
     for (int k = 0; k < kSplineOrder; ++k) {

@@ -34,6 +34,7 @@ class CudaBackend final : public Backend, Resident {
   void evaluate(const Geometry& geometry, const Request& request, Output& output) override {
     runner()->evaluate(geometry, request, output);
   }
+  bool tables_are_due() const override { return runner_->tables_are_due(); }
   void release() override { runner()->release(); }
 
   Resident* resident() override { return this; }

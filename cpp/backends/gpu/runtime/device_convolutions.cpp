@@ -15,6 +15,8 @@ constexpr size_t kBlocksToFill = 12;
 constexpr int kFewAtoms = 4;
 // Maps have tensor cores or run near the peak, and folding takes the host as long as a call on very many atoms.
 constexpr FoldUse kFoldWithTensorCores{4, 30'000}, kPlainFold{1.5, 10'000};
+// Of direct networks, in multiply-adds a second on one multiprocessor.
+constexpr double kDirectSpeedWithTensorCores = 1e11, kPlainDirectSpeed = 3e10;
 
 }  // namespace
 
@@ -37,6 +39,10 @@ DeviceConvolutions<T>::DeviceConvolutions(const Program& program, const Variant&
 template <class T>
 Shortcuts DeviceConvolutions<T>::shortcuts() const {
   Shortcuts shortcuts;
+  if (!variant_.deterministic) {
+    const double speed = variant_.tensor_cores ? kDirectSpeedWithTensorCores : kPlainDirectSpeed;
+    shortcuts.direct = {speed * multiprocessors_, variant_.tensor_cores};
+  }
   if (may_fold(variant_.float64, variant_.deterministic)) {
     shortcuts.fold = variant_.tensor_cores ? kFoldWithTensorCores : kPlainFold;
   }

@@ -12,6 +12,7 @@ struct EdgeTile {
   int width = 0;
 
   size_t bytes() const {
+    if (rows == 0) return 0;
     return with_headroom(atoms) * sizeof(Span) + with_headroom(rows) * sizeof(EdgeRow<T>) +
            with_headroom(rows * width) * sizeof(T);
   }

@@ -37,6 +37,7 @@ Runner<T>::Runner(const Program& program, const Variant& variant, const DeviceIn
       module_(binary),
       launcher_(program, variant, device, module_, stream_),
       convolutions_(program, variant, device, compiler),
+      networks_(variant, device, compiler, module_, stream_),
       weight_memory_(stream_),
       weights_(program, weight_memory_, convolutions_.shortcuts()) {
   if (program.model->dispersion) dispersion_.emplace(*program.model->dispersion, stream_);
@@ -116,9 +117,10 @@ void Runner<T>::arrange_sites(const double* positions, const std::vector<Grid>& 
 // Without values of edges it has no rows, and leaves the tile as large as it can be.
 template <class T>
 EdgeTile<T> Runner<T>::edge_tile(const Schedule& schedule, size_t most_bytes) const {
-  if (!program_.has_edge_values()) return {kTileRuns};
+  if (!program_.has_edge_values()) return {kTileRuns, tile_rows_};
   const size_t places = arrays_.list.places_per_atom();
-  const size_t run_bytes = kMapRows * places * (sizeof(EdgeRow<T>) + schedule.edge_width * sizeof(T));
+  const size_t run_bytes = kMapRows * (places * (sizeof(EdgeRow<T>) + schedule.edge_width * sizeof(T)) +
+                                       networks_.bytes_per_atom(weights_, places));
   const size_t runs = std::clamp<size_t>(most_bytes / run_bytes, 1, kTileRuns),
                atoms = std::min(tile_rows_, runs * kMapRows);
   return {runs, atoms, atoms * places, schedule.edge_width};
@@ -137,6 +139,7 @@ MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T
                            with_headroom(rows_ * schedule.whole_width) * sizeof(T) + doubles * sizeof(double),
                        arrays_.list.tile_bytes() + tile.bytes() +
                            convolutions_.bytes_for(weights_, convolution_load()) +
+                           networks_.bytes_for(weights_, tile.atoms, arrays_.list.places_per_atom()) +
                            with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
                        double(tile_rows_) / composition_->owned};
     });
@@ -165,6 +168,7 @@ void Runner<T>::allocate() {
   if (choice.tight) {
     arrays_.list.deallocate();
     convolutions_.release();
+    networks_.release();
     free_arrays(arrays_.whole, arrays_.tile, arrays_.edge_values, arrays_.exact, arrays_.results);
   }
   if (choice.trims_weights) weights_.trim();
@@ -174,6 +178,7 @@ void Runner<T>::allocate() {
   if (tile.rows > 0) arrays_.edge_values.allocate(tile);
   arrays_.exact.grow(exact_size(*schedule_));
   convolutions_.allocate(stream_, weights_, convolution_load());
+  networks_.allocate(weights_, tile.atoms, arrays_.list.places_per_atom());
 }
 
 template <class T>
@@ -218,7 +223,7 @@ template <class T>
 size_t Runner<T>::memory() const {
   return weights_.bytes().total() + per_atom_bytes() + arrays_.list.memory() + arrays_.whole.bytes() +
          arrays_.tile.bytes() + arrays_.edge_values.memory() + arrays_.exact.bytes() + arrays_.results.bytes() +
-         convolutions_.memory();
+         convolutions_.memory() + networks_.memory();
 }
 
 template <class T>
@@ -228,6 +233,7 @@ void Runner<T>::release() {
   forget_replay();
   arrays_ = Arrays();
   convolutions_.release();
+  networks_.release();
 }
 
 template <class T>
@@ -263,8 +269,10 @@ template <class Enqueue>
 void Runner<T>::run(Replay& replay, bool repeatable, int times, Enqueue enqueue) {
   if (repeated_ && repeatable && runs_.size() <= tile_runs_) {
     if (!replay) replay = stream_.record(enqueue);
+    weights_.count_calls(times);
     while (times-- > 0) stream_.play(replay);
   } else {
+    weights_.count_calls(1);
     enqueue();
   }
   repeated_ = true;
@@ -393,12 +401,7 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   for (const Step& step : pass.steps) {
     arenas().bind(*schedule_, step, operands);
     weights_.bind(step.kernel, operands);
-    if (std::holds_alternative<Convolution>(program_.kernels[step.kernel])) {
-      convolutions_.launch(stream_, step, operands);
-    } else {
-      const Launcher& launcher = weights_.folded() ? *folded_launcher_ : launcher_;
-      launcher.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
-    }
+    networks_.run(step, operands, [&](const Operands<T>& part) { enqueue_step(step, part, first_run, run_count); });
   }
   if (alone ? is_last : pass.writes_edge_adjoints) {
     // The order of deterministic sums must not depend on the size.
@@ -406,6 +409,15 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
     launcher_.start(stream_, module_["collect_forces"], {by_warp.x, shares}, kBlockThreads, operands, structure_of,
                     results);
   }
+}
+
+template <class T>
+void Runner<T>::enqueue_step(const Step& step, const Operands<T>& operands, size_t first_run, size_t run_count) {
+  if (std::holds_alternative<Convolution>(program_.kernels[step.kernel])) {
+    return convolutions_.launch(stream_, step, operands);
+  }
+  const Launcher& launcher = weights_.folded() ? *folded_launcher_ : launcher_;
+  launcher.launch(stream_, step, operands, arrays_.runs.data() + first_run, int(run_count));
 }
 
 template <class T>

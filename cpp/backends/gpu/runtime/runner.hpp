@@ -7,6 +7,7 @@
 #include "backends/gpu/runtime/device_halo.hpp"
 #include "backends/gpu/runtime/device_list.hpp"
 #include "backends/gpu/runtime/device_motion.hpp"
+#include "backends/gpu/runtime/device_networks.hpp"
 #include "backends/gpu/runtime/device_structures.hpp"
 #include "backends/gpu/runtime/device_weights.hpp"
 #include "backends/gpu/runtime/launcher.hpp"
@@ -28,6 +29,7 @@ class Runner {
   void build_list(const Geometry& geometry);
   void borrow_list(const Runner& owner);
   void evaluate(const Geometry& geometry, const Request& request, Output& output);
+  bool tables_are_due() const { return weights_.tables_are_due(); }
   void release();
   size_t memory() const;
 
@@ -79,6 +81,7 @@ class Runner {
   void enqueue_forces(const Request& request);
   void enqueue_pass(const Pass& pass, const Request& request);
   void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);
+  void enqueue_step(const Step& step, const Operands<T>& operands, size_t first_run, size_t run_count);
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request);
   void deliver(Output& output) const;
   void deliver(const NamedOutput& named, Output& output) const;
@@ -95,6 +98,7 @@ class Runner {
   std::optional<Launcher> folded_launcher_;
   int launchers_fold_ = 0;
   DeviceConvolutions<T> convolutions_;
+  DeviceNetworks<T> networks_;
   std::optional<DispersionTables<T>> dispersion_;
   DeviceWeightMemory weight_memory_;
   Weights<T> weights_;
