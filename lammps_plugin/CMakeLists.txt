@@ -8,7 +8,8 @@ file(GLOB headers CONFIGURE_DEPENDS *.hpp)
 install(FILES ${sources} ${headers} README.md DESTINATION freshet/lammps_source)
 install(DIRECTORY stand_ins DESTINATION freshet/lammps_source)
 
-foreach(file IN LISTS sources headers ITEMS ${PROJECT_SOURCE_DIR}/cpp/include/freshet.h)
+foreach(file IN LISTS sources headers ITEMS ${PROJECT_SOURCE_DIR}/cpp/include/freshet.h
+    ${PROJECT_SOURCE_DIR}/cpp/include/freshet_dispersion.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(SHA256 ${file} hash)
   string(SHA256 fingerprint "${fingerprint}${hash}")

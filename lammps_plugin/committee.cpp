@@ -22,10 +22,26 @@ Model parse_model(const std::string& source, const std::string& content) {
   return model;
 }
 
+DispersionTerm take_dispersion(const std::vector<std::string>& sources, const std::vector<Model>& members) {
+  DispersionTerm common;
+  for (size_t m = 0; m < members.size(); ++m) {
+    freshet_dispersion* taken;
+    if (freshet_model_take_dispersion(members[m].get(), &taken) != FRESHET_OK) refuse(freshet_error());
+    DispersionTerm own(taken);
+    if (m == 0) {
+      common = std::move(own);
+    } else if (common && own ? !freshet_dispersion_equal(common.get(), taken) : common || own) {
+      refuse(sources[0], " and ", sources[m], " do not hold the same dispersion. Convert all of a committee's models ",
+             "with the same --dispersion and --xc.");
+    }
+  }
+  return common;
+}
+
 }  // namespace
 
 // Rank 0 reads the models for all, so they agree even if a file changes or they can't see it.
-bool Committee::load(const std::vector<std::string>& sources, const Settings& settings, LAMMPS& lammps,
+bool Committee::load(const std::vector<std::string>& sources, const ModelSettings& settings, LAMMPS& lammps,
                      std::vector<std::string>& warnings) {
   const Ranks ranks(lammps.comm);
   std::vector<std::string> contents;
@@ -33,7 +49,7 @@ bool Committee::load(const std::vector<std::string>& sources, const Settings& se
   for (const std::string& source : sources) {
     contents.push_back(ranks.from_first([&] {
       const std::string found = utils::get_potential_file_path(source);
-      std::string remarks, bytes = read_model(found.empty() ? source : found, settings.head, remarks);
+      std::string remarks, bytes = read_model(found.empty() ? source : found, settings, remarks);
       utils::logmesg(&lammps, remarks);
       return bytes;
     }));
@@ -47,10 +63,13 @@ bool Committee::load(const std::vector<std::string>& sources, const Settings& se
   const bool changed = hashes != hashes_;
   if (changed) {
     std::vector<Model> members;
+    DispersionTerm dispersion;
     ranks.all_or_none([&] {
       for (size_t m = 0; m < sources.size(); ++m) members.push_back(parse_model(sources[m], contents[m]));
+      dispersion = take_dispersion(sources, members);
     });
     members_ = std::move(members);
+    dispersion_ = std::move(dispersion);
     hashes_ = hashes;
   }
   sources_ = sources;

@@ -65,19 +65,28 @@ bool Exclusions::is_seen(const LAMMPS& lammps, int point) const {
   return element(point, lammps.atom->type[point]) != FRESHET_NO_ATOM;
 }
 
-void Exclusions::check(const LAMMPS& lammps) const {
+void Exclusions::check(const LAMMPS& lammps, bool dispersion) const {
   const Force& force = *lammps.force;
   const bool scales = lammps.atom->nbonds > 0 && (is_scaled(force, 1) || is_scaled(force, 2) || is_scaled(force, 3));
   const Neighbor& neighbor = *lammps.neighbor;
   const bool excludes = neighbor.nex_type || neighbor.nex_group || neighbor.nex_mol;
   if (!scales && !excludes) return;
+  const int groups = excludes ? seen_groups(lammps, dispersion) : 0;
   Ranks(lammps.comm).all_or_none([&] {
-    if (excludes) check_excluded_pairs(lammps);
+    if (excludes) check_excluded_pairs(lammps, groups);
     if (scales) check_bonded_pairs(lammps);
   });
 }
 
-void Exclusions::check_excluded_pairs(const LAMMPS& lammps) const {
+int Exclusions::seen_groups(const LAMMPS& lammps, bool on_all_ranks) const {
+  int groups = 0;
+  for (int p = 0; p < int(hidden_.size()); ++p) groups |= is_seen(lammps, p) ? lammps.atom->mask[p] : 0;
+  if (!on_all_ranks) return groups;
+  for (const std::string& theirs : Ranks(lammps.comm).gather(std::to_string(groups))) groups |= std::stoi(theirs);
+  return groups;
+}
+
+void Exclusions::check_excluded_pairs(const LAMMPS& lammps, int groups) const {
   const Neighbor& neighbor = *lammps.neighbor;
   for (int rule = 0; rule < neighbor.nex_type; ++rule) {
     if (elements_[neighbor.ex1_type[rule]] != FRESHET_NO_ATOM &&
@@ -85,8 +94,6 @@ void Exclusions::check_excluded_pairs(const LAMMPS& lammps) const {
       refuse_exclusion("type");
     }
   }
-  int groups = 0;
-  for (int p = 0; p < int(hidden_.size()); ++p) groups |= is_seen(lammps, p) ? lammps.atom->mask[p] : 0;
   for (int rule = 0; rule < neighbor.nex_group; ++rule) {
     if ((groups & bit_of(neighbor.ex1_group[rule])) && (groups & bit_of(neighbor.ex2_group[rule]))) {
       refuse_exclusion("group");

@@ -21,12 +21,14 @@ class Exclusions {
 
   // FRESHET_NO_ATOM if the point is hidden or of a NULL type. Types may change while the list lasts.
   int32_t element(int point, int type) const { return hidden_[point] ? FRESHET_NO_ATOM : elements_[type]; }
-  // Collective: refuses whatever excludes or scales a pair of atoms that the model sees.
-  void check(const LAMMPS_NS::LAMMPS& lammps) const;
+  // Collective: refuses whatever excludes or scales a pair of atoms that the model sees. With dispersion, atoms on any
+  // two ranks may be such a pair.
+  void check(const LAMMPS_NS::LAMMPS& lammps, bool dispersion) const;
 
  private:
   bool is_seen(const LAMMPS_NS::LAMMPS& lammps, int point) const;
-  void check_excluded_pairs(const LAMMPS_NS::LAMMPS& lammps) const;
+  int seen_groups(const LAMMPS_NS::LAMMPS& lammps, bool on_all_ranks) const;
+  void check_excluded_pairs(const LAMMPS_NS::LAMMPS& lammps, int groups) const;
   void check_bonded_pairs(const LAMMPS_NS::LAMMPS& lammps) const;
 
   TypeElements elements_;     // with the hidden types made NULL

@@ -94,10 +94,10 @@ int run(std::vector<std::string> words, const std::string& messages) {
   return failure;
 }
 
-std::string convert(const std::string& source, const std::optional<std::string>& head, std::string& remarks) {
+std::string convert(const std::string& source, const ModelSettings& settings, std::string& remarks) {
   const ScratchFolder scratch;
   std::vector<std::string> command{freshet_command(), "convert", "--output=" + scratch.file("model.freshet")};
-  if (head) command.push_back("--head=" + *head);
+  for (const std::string& option : settings.options()) command.push_back(option);
   command.insert(command.end(), {"--", source});
   const int start_error = run(command, scratch.file("messages"));
 
@@ -106,8 +106,9 @@ std::string convert(const std::string& source, const std::optional<std::string>&
   std::string messages = read_file(scratch.file("messages"));
   messages.erase(messages.find_last_not_of('\n') + 1);
   if (start_error) {
-    refuse("There is no .freshet file ", source, ", and the command that converts models, ", command[0],
-           ", can't be started (", std::strerror(start_error), ").");
+    refuse(is_model_file(expand_home(source)) ? "Dispersion is to be added to " : "There is no .freshet file ", source,
+           ", and the command that converts models, ", command[0], ", can't be started (", std::strerror(start_error),
+           ").");
   }
   if (content.empty()) refuse(command[0], " could not convert ", source, ".\n", messages);
   if (!messages.empty()) remarks = messages + '\n';
@@ -132,9 +133,10 @@ bool has_mangled_letter(const std::string& word) {
 
 }  // namespace
 
-std::string read_model(const std::string& source, const std::optional<std::string>& head, std::string& remarks) {
+std::string read_model(const std::string& source, const ModelSettings& settings, std::string& remarks) {
   const std::string path = expand_home(source);
-  if (is_model_file(path)) {
+  const std::optional<std::string>& head = settings.head;
+  if (is_model_file(path) && !settings.dispersion) {
     if (std::error_code error; fs::file_size(path, error) > kMaxBytes && !error) {
       refuse(source, " is larger than the 2 GiB that a model may have in LAMMPS. Check that it is the right file.");
     }
@@ -150,10 +152,16 @@ std::string read_model(const std::string& source, const std::optional<std::strin
            "`-var model PATH`, and write ${model} in pair_coeff.");
   }
   try {
-    return convert(source, head, remarks);
+    return convert(source, settings, remarks);
   } catch (const Refusal& refusal) {
-    refuse(refusal.what(), "\nTo convert a model beforehand, run `freshet convert ", shell_word(source),
-           head ? " --head " + shell_word(*head) : "", " -o model.freshet` and give pair_coeff that file.");
+    std::string options;
+    for (const std::string& option : settings.options()) {
+      const size_t equals = option.find('=');
+      options += text(" ", option.substr(0, equals), " ", shell_word(option.substr(equals + 1)));
+    }
+    refuse(refusal.what(), "\nTo convert a model beforehand, run `freshet convert ", shell_word(source), options,
+           " -o model.freshet` and give pair_coeff that file",
+           settings.dispersion ? ", with no dispersion in pair_style." : ".");
   }
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "atom.h"
+#include "clock.hpp"
 #include "comm.h"
 #include "error.h"
 #include "force.h"
@@ -28,8 +29,6 @@ const std::string kPrefix = "Pair style freshet: ";
 constexpr int kVoigtIndex[6] = {0, 1, 2, 5, 4, 3};
 constexpr int kMatrixIndex[9] = {0, 4, 8, 1, 2, 5, 3, 6, 7};
 
-double seconds() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
 }  // namespace
 
 PairFreshet::PairFreshet(LAMMPS* lammps) : Pair(lammps) {
@@ -39,6 +38,8 @@ PairFreshet::PairFreshet(LAMMPS* lammps) : Pair(lammps) {
   manybody_flag = 1;
   no_virial_fdotr_compute = 1;  // the force on a periodic image is given to its original
   centroidstressflag = CENTROID_AVAIL;
+  nextra = 1;
+  pvector = &dispersion_energy_;
   // pair_style hybrid reads these before any other call.
   if (comm->nprocs > 1) comm_forward = Halo::kDoublesPerGhost;
   comm_reverse = comm_reverse_off = std::max(comm_forward, Halo::kDoublesPerResult);
@@ -79,10 +80,12 @@ void PairFreshet::settings(int count, char** words) {
     const Ranks ranks(comm);
     Settings chosen;
     ranks.all_or_none([&] { chosen = parse_settings({words, words + count}); });
-    if (!ranks.agree_on(text(int(chosen.engine.device), int(chosen.dtype), chosen.head ? "=" + *chosen.head : ""))) {
-      refuse("The ranks have different values of device, dtype or head. Give all the same.");
+    std::string shared = text(int(chosen.engine.device), int(chosen.dtype));
+    for (const std::string& option : chosen.model.options()) shared += option;
+    if (!ranks.agree_on(shared)) {
+      refuse("The ranks have different values of device, dtype, head, dispersion or xc. Give all the same.");
     }
-    if (chosen.head != settings_.head) elements_.clear();
+    if (chosen.model.options() != settings_.model.options()) elements_.clear();
     // Ranks may differ in threads and GPU, but they make their engines together.
     if (!ranks.first_message(chosen.engine == settings_.engine ? "" : "changed").empty()) drop_engines();
     settings_ = chosen;
@@ -101,7 +104,7 @@ void PairFreshet::coeff(int count, char** words) {
     if (!ranks.agree_on(line)) refuse("The ranks have different pair_coeff lines. Give all the same.");
     auto [models, symbols] = parse_coefficients(arguments, types);
     if (symbols.empty()) symbols = symbols_from_labels(*lmp);
-    if (committee_.load(models, settings_, *lmp, warnings_)) drop_engines();
+    if (committee_.load(models, settings_.model, *lmp, warnings_)) drop_engines();
     elements_ = committee_.elements_of(symbols);
     for (const std::string& doubt : label_warnings(elements_, *lmp)) warnings_.push_back(doubt);
   });
@@ -145,6 +148,9 @@ void PairFreshet::init_style() {
       masses_checked_ =
           std::all_of(atom->mass_setflag + 1, atom->mass_setflag + 1 + atom->ntypes, [](int set) { return set; });
       if (masses_checked_) warnings_ = mass_warnings(elements_, atom->mass);
+    }
+    if (committee_.dispersion() && force->pair_match("^dispersion/d3", 0, 1)) {
+      warnings_.push_back("The model has its own dispersion, so with dispersion/d3 it is counted twice. Remove one.");
     }
   });
   pair_is_ours_.assign(elements_.size(), std::vector<char>(elements_.size(), false));
@@ -227,7 +233,7 @@ void PairFreshet::compute(int eflag, int vflag) {
       logged_precision_ = choice.reason;
       if (comm->me == 0) utils::logmesg(lmp, text("Freshet precision: ", choice.reason, "\n"));
     }
-    tally_committee(scale);
+    tally_all(scale);
   });
 }
 
@@ -238,10 +244,11 @@ void PairFreshet::follow_atoms() {
     check_requirements(*lmp);
     check_type_pairs();
     exclusions_ = Exclusions(*lmp, elements_);
-    exclusions_.check(*lmp);
+    exclusions_.check(*lmp, committee_.dispersion());
     check_heat_flux(*lmp, exclusions_);
     points_ = classify_points(*atom, *domain, committee_.cutoff() + neighbor->skin);
     halo_.find_routes(comm, points_);
+    if (committee_.dispersion()) dispersion_.follow_atoms(*lmp, committee_.dispersion());
     surveyed_ = true;
   } else if (atom->nlocal != points_.owned || atom->nlocal + atom->nghost != points_.count()) {
     fail_on_this_rank("Atoms were added or removed without rebuilding the neighbour lists. Run without `pre no`.");
@@ -268,6 +275,13 @@ bool PairFreshet::evaluate(const Precision::Choice& choice) {
     }
     costs_.core_seconds += seconds() - start;
     if (!went_well(status)) return false;
+  }
+  if (committee_.dispersion()) {
+    const auto another_rank_failed = [this] { return any_rank_failed(FRESHET_OK); };
+    if (!went_well(dispersion_.compute(engines_.dispersion(), *lmp, exclusions_, wanted, another_rank_failed)))
+      return false;
+    costs_.core_seconds += dispersion_.core_seconds();
+    costs_.dispersion_bytes_sent += double(dispersion_.bytes_sent());
   }
 
   ++costs_.evaluations;
@@ -350,7 +364,7 @@ int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, i
 }
 
 // With `newton on`, LAMMPS sums the ghosts' values into their owners by itself, but only the mean's.
-void PairFreshet::tally_committee(double scale) {
+void PairFreshet::tally_all(double scale) {
   const double factor = scale * electron_volt_ / double(results_.size());
   for (const Results& member : results_) {
     if (!force->newton_pair) sum_into_owners(member.view());
@@ -358,6 +372,10 @@ void PairFreshet::tally_committee(double scale) {
     if (force->newton_pair && is_committee()) halo_.sum_into_owners(member.forces(), 3);
   }
   if (is_committee()) deviations_.measure(*lmp, results_, electron_volt_);
+  dispersion_energy_ = 0;
+  if (!committee_.dispersion()) return;
+  tally(dispersion_.results(), points_.owned, scale * electron_volt_);
+  dispersion_energy_ = scale * electron_volt_ * dispersion_.results().common.energy;
 }
 
 void PairFreshet::sum_into_owners(const freshet_domain_results& results) {
@@ -385,17 +403,21 @@ void PairFreshet::tally(const freshet_domain_results& results, size_t count, dou
 void PairFreshet::finish() {
   const Costs own = std::exchange(costs_, {});
   if (own.evaluations == 0) return;
-  double slowest = 0, bytes_sent = 0;
+  double slowest = 0, bytes_sent = 0, dispersion_bytes_sent = 0;
   for (const std::string& message : Ranks(comm).gather({reinterpret_cast<const char*>(&own), sizeof own})) {
     Costs theirs;
     std::memcpy(&theirs, message.data(), sizeof theirs);
     slowest = std::max(slowest, theirs.core_seconds);
     bytes_sent += theirs.bytes_sent;
+    dispersion_bytes_sent += theirs.dispersion_bytes_sent;
   }
   if (comm->me != 0) return;
+  const std::string for_dispersion =
+      committee_.dispersion() ? text(", and ", int64_t(dispersion_bytes_sent / own.evaluations), " for dispersion")
+                              : "";
   utils::logmesg(lmp, text("Freshet on ", engines_.description(own.all_float64), ": ", slowest, " s in the core for ",
                            int64_t(own.evaluations), " evaluations, ", int64_t(bytes_sent / own.evaluations),
-                           " halo bytes a step\n"));
+                           " halo bytes a step", for_dispersion, "\n"));
 }
 
 double PairFreshet::memory_usage() { return Pair::memory_usage() + engines_.memory(); }

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "deviations.hpp"
+#include "dispersion.hpp"
 #include "engines.hpp"
 #include "exclusions.hpp"
 #include "halo.hpp"
@@ -45,7 +46,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
  private:
   // What this rank has spent in the steps of a run.
   struct Costs {
-    double evaluations = 0, core_seconds = 0, bytes_sent = 0;
+    double evaluations = 0, core_seconds = 0, bytes_sent = 0, dispersion_bytes_sent = 0;
     bool all_float64 = true;
   };
 
@@ -59,7 +60,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
   freshet_status set_domain();
   bool went_well(freshet_status status);
   bool any_rank_failed(freshet_status status);
-  void tally_committee(double scale);
+  void tally_all(double scale);
   void sum_into_owners(const freshet_domain_results& results);
   void tally(const freshet_domain_results& results, size_t count, double factor);
   static int exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept;
@@ -87,6 +88,8 @@ class PairFreshet : public LAMMPS_NS::Pair {
   std::string failure_, fatal_failure_;
   std::vector<Results> results_;  // of each member
   Deviations deviations_;
+  Dispersion dispersion_;
+  double dispersion_energy_ = 0;  // for compute pair
   Costs costs_;
 };
 

@@ -1,6 +1,7 @@
 #include "settings.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 #include "refusal.hpp"
 
@@ -29,7 +30,22 @@ Dtype parse_dtype(const std::string& value) {
   refuse("dtype must be auto, float32 or float64, not '", value, "'.");
 }
 
+std::string parse_dispersion(const std::string& value) {
+  std::string lower = value;
+  for (char& letter : lower) letter = char(std::tolower(static_cast<unsigned char>(letter)));
+  if (lower != "d3bj" && lower != "d3zero") refuse("dispersion must be d3bj or d3zero, not '", value, "'.");
+  return lower;
+}
+
 }  // namespace
+
+std::vector<std::string> ModelSettings::options() const {
+  std::vector<std::string> words;
+  if (head) words.push_back("--head=" + *head);
+  if (dispersion) words.push_back("--dispersion=" + *dispersion);
+  if (xc) words.push_back("--xc=" + *xc);
+  return words;
+}
 
 std::optional<int> whole_number(const std::string& word) {
   if (word.empty() || word.size() > 9 || word.find_first_not_of("0123456789") != word.npos) return std::nullopt;
@@ -49,7 +65,11 @@ Settings parse_settings(const std::vector<std::string>& words) {
     } else if (keyword == "dtype") {
       settings.dtype = parse_dtype(take_value());
     } else if (keyword == "head") {
-      settings.head = take_value();
+      settings.model.head = take_value();
+    } else if (keyword == "dispersion") {
+      settings.model.dispersion = parse_dispersion(take_value());
+    } else if (keyword == "xc") {
+      settings.model.xc = take_value();
     } else if (keyword == "threads") {
       const std::string value = take_value();
       const int threads = whole_number(value).value_or(0);
@@ -59,8 +79,14 @@ Settings parse_settings(const std::vector<std::string>& words) {
       settings.engine.threads = threads;
     } else if (keyword != "no_domain_decomposition") {  // a hint for pair_style mace that changes no result
       refuse("There is no keyword '", keyword,
-             "'. The keywords are device, dtype, head and threads; the model belongs in pair_coeff.");
+             "'. The keywords are device, dtype, head, dispersion, xc and threads; the model belongs in pair_coeff.");
     }
+  }
+  if (settings.model.dispersion && !settings.model.xc) {
+    refuse("dispersion needs xc, the functional of the model's training. Add it, as in `dispersion d3bj xc pbe`.");
+  }
+  if (settings.model.xc && !settings.model.dispersion) {
+    refuse("xc only chooses the parameters of a dispersion. Add `dispersion d3bj`, or leave xc out.");
   }
   return settings;
 }

@@ -19,11 +19,19 @@ struct EngineSettings {
   }
 };
 
+// What, besides its source, decides a model's content.
+struct ModelSettings {
+  std::optional<std::string> head, dispersion, xc;
+
+  // As `freshet convert` takes them: --head=NAME, and so on.
+  std::vector<std::string> options() const;
+};
+
 // The arguments of `pair_style freshet`.
 struct Settings {
   EngineSettings engine;
   Dtype dtype = Dtype::kAuto;
-  std::optional<std::string> head;
+  ModelSettings model;
 };
 
 Settings parse_settings(const std::vector<std::string>& words);

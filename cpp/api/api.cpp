@@ -1,17 +1,15 @@
 #include "api/guarded.hpp"
+#include "api/model_handle.hpp"
 #include "backends/cpu/instruction_sets.hpp"
 #include "backends/gpu/codegen/compiler.hpp"
 #include "backends/gpu/codegen/convolution_source.hpp"
+#include "backends/gpu/codegen/dispersion_source.hpp"
 #include "backends/gpu/runtime/driver.hpp"
 #include "engine/engine.hpp"
 #include "freshet.h"
 #include "plan/plan_text.hpp"
 #include "simulation/batch.hpp"
 #include "simulation/dynamics.hpp"
-
-struct freshet_model {
-  std::shared_ptr<const freshet::Model> model;
-};
 
 struct freshet_engine : freshet::Engine {
   using Engine::Engine;
@@ -193,6 +191,8 @@ freshet_status freshet_compile_kernels(const freshet_model* model, const freshet
     const freshet::Program program = freshet::lower(*model->model, freshet::cuda::machine(variant));
     std::vector<std::string> sources = freshet::cuda::all_convolution_sources(program, variant);
     sources.push_back(freshet::cuda::emit(program, variant));
+    if (const auto& tables = model->model->dispersion)
+      sources.push_back(freshet::cuda::dispersion_source(*tables, variant.float64));
     *size = 0;
     for (const std::string& binary : freshet::cuda::Compiler(architecture, *options).compile(sources))
       *size += binary.size();

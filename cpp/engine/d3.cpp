@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backends/cpu/instruction_sets.hpp"
 #include "engine/far_pairs.hpp"
@@ -26,13 +27,10 @@ class VectorD3 : public D3 {
 
   void add(const Geometry& geometry, const Composition& composition, const Interrupt& interrupt,
            Output& output) override {
-    sites_.resize(composition.owned);
-    for (int atom = 0; atom < composition.owned; ++atom)
-      sites_[atom] = {composition.elements[composition.species[atom]], {}, 0, {}};
-    pairs_.sort_atoms(geometry, composition);
-    for (const PairPass pass : {PairPass::coordination, PairPass::energy, PairPass::chain}) {
-      pool_.run(pairs_.bins(), interrupt, [&](int bin, int worker) { sum_bin(pass, bin, workers_[worker]); });
-    }
+    cells_.resize(composition.structures);
+    for (int s = 0; s < composition.structures; ++s) cells_[s] = geometry.cell(s);
+    start(composition, geometry.grids().data(), cells_.data(), geometry.positions());
+    for (const PairPass pass : {PairPass::coordination, PairPass::energy, PairPass::chain}) sum_bins(pass, interrupt);
     for (size_t atom = 0; atom < sites_.size(); ++atom) {
       const PairSums& sums = sites_[atom].sums;
       output.energies[atom] += sums.energy;
@@ -43,6 +41,39 @@ class VectorD3 : public D3 {
       }
     }
   }
+
+  void set_atoms(const Composition& composition, const Grid& grid, const double*) override {
+    composition_ = &composition;
+    grid_ = grid;
+  }
+
+  void move(const Cell& cell, const double* positions) override { start(*composition_, &grid_, &cell, positions); }
+
+  void run(PairPass pass, double* values) override {
+    for (size_t atom = 0; atom < sites_.size(); ++atom) {
+      Site& site = sites_[atom];
+      if (pass == PairPass::energy)
+        site.shares = weigh_references(values[atom], tables_.references.slice(site.element));
+      if (pass == PairPass::chain) site.by_coordination = values[atom];
+    }
+    sum_bins(pass, {});
+    for (int atom = 0; atom < composition_->owned; ++atom) {
+      if (pass == PairPass::coordination) values[atom] = sites_[atom].sums.coordination;
+      if (pass == PairPass::energy) values[atom] = sites_[atom].sums.by_coordination;
+    }
+  }
+
+  void take_sums(Output& output) override {
+    for (std::vector<double>* array : {&output.energies, &output.forces, &output.virials}) array->clear();
+    for (int atom = 0; atom < composition_->owned; ++atom) {
+      const PairSums sums = std::exchange(sites_[atom].sums, {});
+      output.energies.push_back(sums.energy);
+      output.forces.insert(output.forces.end(), sums.force, sums.force + 3);
+      output.virials.insert(output.virials.end(), sums.virial, sums.virial + 6);
+    }
+  }
+
+  size_t memory() const override { return sites_.capacity() * sizeof(Site); }
 
  private:
   // Each pass reads of other atoms only what an earlier one wrote.
@@ -64,10 +95,21 @@ class VectorD3 : public D3 {
     AlignedVector<T> blocks;
   };
 
+  void start(const Composition& composition, const Grid* grids, const Cell* cells, const double* positions) {
+    sites_.resize(composition.rows);
+    for (int atom = 0; atom < composition.rows; ++atom)
+      sites_[atom] = {composition.elements[composition.species[atom]], {}, 0, {}};
+    pairs_.sort_atoms(composition, grids, cells, positions);
+  }
+
+  void sum_bins(PairPass pass, const Interrupt& interrupt) {
+    pool_.run(pairs_.bins(), interrupt, [&](int bin, int worker) { sum_bin(pass, bin, workers_[worker]); });
+  }
+
   void sum_bin(PairPass pass, int bin, Worker& worker) {
     PairWork<T> work{};
     work.pass = pass;
-    const double range = pass == PairPass::energy ? tables_.cutoff : tables_.coordination_cutoff;
+    const double range = reads_shares(pass) ? tables_.cutoff : tables_.coordination_cutoff;
     work.range = T(range);
     work.zero_damping = tables_.zero_damping;
     pairs_.gather(bin, range, worker.own, worker.near);
@@ -81,7 +123,7 @@ class VectorD3 : public D3 {
         if (group.count == 0) continue;
         const size_t pair = size_t(site.element) * elements_ + element;
         ReferenceShares<double> c6{};
-        if (pass == PairPass::energy)
+        if (reads_shares(pass))
           c6 = c6_with_references(site.shares, &tables_.c6.values[pair * kReferences * kReferences]);
         work.neighbours = group.block;
         work.blocks = group.blocks;
@@ -104,7 +146,7 @@ class VectorD3 : public D3 {
     size_t size = 0;
     for (int element = 0; element < elements_; ++element) {
       Group& group = worker.groups[element];
-      group.values = pass == PairPass::energy ? tables_.reference_count(element) : pass == PairPass::chain;
+      group.values = reads_shares(pass) ? tables_.reference_count(element) : pass == PairPass::chain;
       group.blocks = group.count / lanes_ + (group.count > 0);
       size += size_of(group);
     }
@@ -115,7 +157,7 @@ class VectorD3 : public D3 {
     for (const FarPairs::Point& point : worker.near) {
       const Site& site = sites_[point.atom];
       Group& group = worker.groups[site.element];
-      const double* values = pass == PairPass::energy ? site.shares.value : &site.by_coordination;
+      const double* values = reads_shares(pass) ? site.shares.value : &site.by_coordination;
       T* entry = group.block + group.lane;
       for (int a = 0; a < 3; ++a) entry[a * lanes_] = T(point.position[a]);
       for (int b = 0; b < group.values; ++b) entry[(3 + b) * lanes_] = T(values[b]);
@@ -140,6 +182,9 @@ class VectorD3 : public D3 {
   std::vector<Worker> workers_;
   std::vector<ElementPair<T>> element_pairs_;
   FarPairs pairs_;
+  std::vector<Cell> cells_;
+  const Composition* composition_ = nullptr;  // a domain's
+  Grid grid_{};
   std::vector<Site> sites_;
 };
 

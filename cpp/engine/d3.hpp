@@ -1,15 +1,14 @@
 // The two-body D3 dispersion of Grimme et al., J. Chem. Phys. 132, 154104 and J. Comput. Chem. 32, 1456.
 #pragma once
 
-#include "backends/backend.hpp"
+#include "backends/dispersion_passes.hpp"
 
 namespace freshet {
 
 // Adds a model's dispersion to a back end's output, on the host. Each atom sums its own pairs, so the bits do not
 // depend on the threads. The CUDA back end adds its own.
-class D3 {
+class D3 : public DispersionPasses {
  public:
-  virtual ~D3() = default;
   virtual void add(const Geometry& geometry, const Composition& composition, const Interrupt& interrupt,
                    Output& output) = 0;
 };

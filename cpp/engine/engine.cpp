@@ -92,7 +92,8 @@ void Engine::set_domain(const freshet_domain& domain) {
     fail(FRESHET_BAD_ARGUMENT, "The reference back end can't run a domain. Use 'cpu' or 'cuda'.");
   if (evaluator_.is_mean()) fail(FRESHET_BAD_ARGUMENT, "A mean of several models can't run a domain.");
   if (evaluator_.model().dispersion) {
-    fail(FRESHET_BAD_MODEL, "Dispersion reaches beyond a domain's ghosts. Leave it out, and overlay LAMMPS's own.");
+    fail(FRESHET_BAD_MODEL,
+         "Dispersion reaches beyond a domain's ghosts. Take it out with freshet_model_take_dispersion.");
   }
   if (evaluator_.model().charge_and_spin()) {
     fail(FRESHET_BAD_MODEL,

@@ -12,19 +12,21 @@ constexpr double kBinHeight = 6;
 
 }  // namespace
 
-void FarPairs::sort_atoms(const Geometry& geometry, const Composition& composition) {
+void FarPairs::sort_atoms(const Composition& composition, const Grid* grids, const Cell* cells,
+                          const double* positions) {
+  owned_ = composition.owned;
   lattices_.resize(composition.structures);
   for (int s = 0; s < composition.structures; ++s) {
-    Grid grid = geometry.grids()[s];
-    grid.cell = geometry.cell(s);
+    Grid grid = grids[s];
+    grid.cell = cells[s];
     grid.inverse = inverse(grid.cell);
     for (int k = 0; k < 3; ++k) grid.bins[k] = int(std::clamp(grid.height(k) / kBinHeight, 1.0, 1e6));
     lattices_[s] = {grid, {{INT_MAX, INT_MAX, INT_MAX}}, {{INT_MIN, INT_MIN, INT_MIN}}};
   }
-  keyed_.resize(composition.owned);
-  for (int atom = 0; atom < composition.owned; ++atom) {
+  keyed_.resize(composition.rows);
+  for (int atom = 0; atom < composition.rows; ++atom) {
     Lattice& lattice = lattices_[composition.structure_of[atom]];
-    const Listing wrapped = Listing::of(lattice.grid, geometry.positions() + 3 * size_t(atom));
+    const Listing wrapped = Listing::of(lattice.grid, positions + 3 * size_t(atom));
     const Bin bin = lattice.grid.bin_of(wrapped.position);
     for (int k = 0; k < 3; ++k) {
       lattice.lowest.along[k] = std::min(lattice.lowest.along[k], bin.along[k]);
@@ -50,7 +52,10 @@ void FarPairs::gather(int index, double range, std::vector<Point>& own, std::vec
   const Lattice& lattice = lattices_[bin.key[0]];
   const Grid& grid = lattice.grid;
   double to_middle[3] = {}, reach = 0;
-  own.assign(points_.begin() + bin.begin, points_.begin() + bin.end);
+  own.clear();
+  near.clear();
+  for (int p = bin.begin; p < bin.end && points_[p].atom < owned_; ++p) own.push_back(points_[p]);
+  if (own.empty()) return;
   for (const Point& point : own) add_scaled(to_middle, -1.0 / double(own.size()), point.position);
   for (Point& point : own) {
     add_scaled(point.position, 1, to_middle);
@@ -63,7 +68,6 @@ void FarPairs::gather(int index, double range, std::vector<Point>& own, std::vec
     high[k] = std::min(bin.key[k + 1] + span, grid.periodic[k] ? INT_MAX : lattice.highest.along[k]);
   }
 
-  near.clear();
   const auto take = [&](Bin image) {
     Key key{bin.key[0]};
     double shift[3] = {to_middle[0], to_middle[1], to_middle[2]};

@@ -14,11 +14,12 @@ class FarPairs {
     int atom;
   };
 
-  void sort_atoms(const Geometry& geometry, const Composition& composition);
+  // Takes all of the composition's rows. `cells` are the grids' own, as they have been deformed since.
+  void sort_atoms(const Composition& composition, const Grid* grids, const Cell* cells, const double* positions);
   int bins() const { return int(bins_.size()); }
 
-  // Sets `own` to a bin's atoms, and `near` to all images that can be within range of them, in an order that only the
-  // structure decides. Positions are from the middle of the bin.
+  // Sets `own` to a bin's owned atoms, and `near` to all images that can be within range of them, in an order that only
+  // the structure decides. Positions are from the middle of the bin.
   void gather(int bin, double range, std::vector<Point>& own, std::vector<Point>& near) const;
 
  private:
@@ -32,6 +33,7 @@ class FarPairs {
     Bin lowest, highest;  // of those that are occupied
   };
 
+  int owned_ = 0;
   std::vector<Lattice> lattices_;
   std::vector<std::pair<Key, Point>> keyed_;
   std::vector<Point> points_;

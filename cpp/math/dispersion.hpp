@@ -11,7 +11,12 @@ enum class PairPass {
   coordination,  // neighbours have no values
   energy,        // their values are their ReferenceShares'
   chain,         // their value is the energy's slope by their coordination number
+  moment,        // as for the energy; the "force" sums each pair's vector times its slope by the atom's coordination
 };
+
+FRESHET_INLINE constexpr bool reads_shares(PairPass pass) {
+  return pass == PairPass::energy || pass == PairPass::moment;
+}
 
 // The share of each reference system in an atom's C6, and its slope by the coordination number.
 template <class T>

@@ -266,7 +266,10 @@ def test_the_gpus_kernels_compile(no_model, tmp_path, dispersion, float64):
     model = ModelChoice(no_model, dispersion=dispersion, xc="pbe").load().core
     options = {"float64": float64, "deterministic": float64, "kernel_cache": str(tmp_path)}
     _core.compile_kernels(model, 90, nvrtc=nvrtc_libraries(), **options)
-    assert sum(b".text.d3_energy" in entry.read_bytes() for entry in tmp_path.iterdir()) == 1
+    binaries = [entry.read_bytes() for entry in tmp_path.iterdir()]
+    # Within the model's kernels, and alone for a domain.
+    assert sum(b".text.d3_energy" in binary for binary in binaries) == 2
+    assert sum(b".text.d3_moment" in binary for binary in binaries) == 1
 
 
 def test_the_commands(small_model, tmp_path, monkeypatch):

@@ -39,6 +39,7 @@ class Recording:
     model: Path | str | tuple  # a committee
     head: str | None
     dtype: str
+    dispersion: tuple = ()
 
     @property
     def frames(self):
@@ -48,7 +49,7 @@ class Recording:
 
     def assert_equals_calculator(self):
         for frame in self.frames:
-            expected = calculated(frame.atoms, self.model, self.head)
+            expected = calculated(frame.atoms, self.model, self.head, self.dispersion)
             assert_results(frame, expected, TOLERANCES[self.dtype.replace("auto", "float64")], f"in {self.path}")
 
 
@@ -57,6 +58,7 @@ class Deck:
         self.lammps, self.folder = lammps, folder
         self.model, self.head, self.device, self.dtype = model, None, "cpu", "float64"
         self.elements, self.units = (), "metal"
+        self.dispersion = ()  # a damping and a functional
         self._lines, self._recordings = [], []
 
     def add(self, commands):
@@ -87,7 +89,8 @@ class Deck:
 
     @property
     def style(self):
-        return f"freshet device {self.device} dtype {self.dtype}" + (f" head {self.head}" if self.head else "")
+        d3 = " dispersion {} xc {}".format(*self.dispersion) if self.dispersion else ""
+        return f"freshet device {self.device} dtype {self.dtype}{d3}" + (f" head {self.head}" if self.head else "")
 
     @property
     def coefficients(self):
@@ -116,7 +119,7 @@ class Deck:
         self.add("dump_modify recording sort id format float %.17g first yes")
         self.add(commands)
         self._lines += ["undump recording", *(f"uncompute {name}" for name in reversed(computes))]
-        recording = Recording(path, self.elements, self.units, self.model, self.head, self.dtype)
+        recording = Recording(path, self.elements, self.units, self.model, self.head, self.dtype, self.dispersion)
         if check:
             self._recordings.append(recording)
         return recording

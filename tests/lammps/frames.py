@@ -99,14 +99,16 @@ def _cell(lines):
 
 
 @functools.cache
-def calculator_of(model, head=None):
-    return FreshetCalculator(model, device="cpu", dtype="float64", head=head, threads=1)
+def calculator_of(model, head=None, dispersion=()):
+    """`dispersion` is a damping and a functional."""
+    d3 = dict(zip(("dispersion", "xc"), dispersion, strict=False))
+    return FreshetCalculator(model, device="cpu", dtype="float64", head=head, threads=1, **d3)
 
 
-def calculated(atoms, model, head=None):
+def calculated(atoms, model, head=None, dispersion=()):
     """The calculator's results, named as a frame's. Each X is left out, and gets zeros."""
     present = atoms.numbers > 0
-    calculator, seen, volume = calculator_of(model, head), atoms[present], atoms.get_volume()
+    calculator, seen, volume = calculator_of(model, head, dispersion), atoms[present], atoms.get_volume()
     results = {}
     for name, source, factor in [("virials", "stresses", volume), ("energies", "energies", 1), ("forces", "forces", 1)]:
         values = calculator.get_property(source, seen) * factor

@@ -55,7 +55,8 @@ def test_active_learning_stops_and_saves_the_structure(lammps, tmp_path):
     assert deviations.max() == pytest.approx(printed(output, "Largest deviation"), abs=1e-4)
 
 
-def test_d3_binds_graphite(lammps, tmp_path):
-    output = run_example(lammps, tmp_path, "d3_overlay.lmp", cells=1, d3_cutoff=15)
+@pytest.mark.parametrize("name", ["d3_graphite.lmp", "d3_overlay.lmp"])
+def test_d3_binds_graphite(lammps, tmp_path, name):
+    output = run_example(lammps, tmp_path, name, cells=1, d3_cutoff=15)
     assert 3.2 < printed(output, "Layer spacing") < 3.6
     assert -0.2 < printed(output, "Dispersion energy") < -0.05

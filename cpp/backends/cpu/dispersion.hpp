@@ -27,7 +27,7 @@ void sum_pairs(const PairWork<T>& work, PairSums& sums) {
   const Vector<T> zero{}, limit = zero + work.range * work.range;
   Vector<T> total{}, by_coordination{}, force[3] = {}, virial[6] = {};
   T c6_with[kReferences] = {}, c6_slope_with[kReferences] = {};
-  for (int b = 0; Pass == PairPass::energy && b < work.values; ++b) {
+  for (int b = 0; reads_shares(Pass) && b < work.values; ++b) {
     c6_with[b] = T(work.c6->value[b]);
     c6_slope_with[b] = T(work.c6->slope[b]);
   }
@@ -37,7 +37,7 @@ void sum_pairs(const PairWork<T>& work, PairSums& sums) {
     Vector<T> square = to[0] * to[0] + to[1] * to[1] + to[2] * to[2], value, slope;
     const auto inside = (square < limit) & (square > 0);
     square = inside ? square : limit;
-    if constexpr (Pass == PairPass::energy) {
+    if constexpr (reads_shares(Pass)) {
       Vector<T> c6{}, c6_slope{};
       for (int b = 0; b < work.values; ++b) {
         c6 += c6_with[b] * block[3 + b];
@@ -45,8 +45,8 @@ void sum_pairs(const PairWork<T>& work, PairSums& sums) {
       }
       damp<VectorMath<T>>(work.pair, work.zero_damping, square, value, slope);
       by_coordination += inside ? c6_slope * value : zero;
+      slope = Pass == PairPass::moment ? c6_slope * value : c6 * slope;
       value *= c6;
-      slope *= c6;
     } else {
       count_bond<VectorMath<T>>(work.pair.bond, square, value, slope);
       if constexpr (Pass == PairPass::chain) slope *= work.by_coordination + block[3];
@@ -66,6 +66,7 @@ void sum_pairs_of_any_pass(const PairWork<T>& work, PairSums& sums) {
   if (work.pass == PairPass::coordination) sum_pairs<T, PairPass::coordination>(work, sums);
   if (work.pass == PairPass::energy) sum_pairs<T, PairPass::energy>(work, sums);
   if (work.pass == PairPass::chain) sum_pairs<T, PairPass::chain>(work, sums);
+  if (work.pass == PairPass::moment) sum_pairs<T, PairPass::moment>(work, sums);
 }
 
 }  // namespace freshet::cpu::FRESHET_ISA

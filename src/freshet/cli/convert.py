@@ -3,9 +3,18 @@
 import argparse
 
 from freshet.cache import write_atomically
-from freshet.cli.options import MODEL_HELP, add_energy_unit, add_head, add_overwrite, add_types, check_output, user_path
+from freshet.cli.options import (
+    MODEL_HELP,
+    add_dispersion,
+    add_energy_unit,
+    add_head,
+    add_overwrite,
+    add_types,
+    check_output,
+    user_path,
+)
 from freshet.errors import FreshetError
-from freshet.models.loading import load_model
+from freshet.models.loading import ModelChoice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_head(parser)
     add_types(parser)
     add_energy_unit(parser)
+    add_dispersion(parser)
     parser.add_argument("--charge", metavar="Q", type=float, help="fix the total charge of a model that reads it")
     parser.add_argument("--spin", metavar="S", type=float, help="fix its spin multiplicity")
     add_overwrite(parser)
@@ -21,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     check_output(options.output, [options.model], options.overwrite)
-    model = load_model(options.model, options.head, options.types, options.energy_unit)
+    choice = ModelChoice(
+        options.model, options.head, options.dispersion, options.xc, options.types, options.energy_unit
+    )
+    model = choice.load()
     content = model.content
     if options.charge is not None or options.spin is not None:
         if model.states is None:

@@ -48,6 +48,10 @@ def add_models(parser: argparse.ArgumentParser) -> None:
     add_head(parser)
     add_types(parser)
     add_energy_unit(parser)
+    add_dispersion(parser)
+
+
+def add_dispersion(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dispersion", choices=["d3bj", "d3zero"], type=str.lower, help="add D3; needs --xc")
     parser.add_argument("--xc", help="the functional that the model was trained on, such as pbe")
 

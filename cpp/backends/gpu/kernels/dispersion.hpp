@@ -19,10 +19,18 @@ struct LaneMath {
   FRESHET_INLINE static double exponential(double x) { return exp(x); }
 };
 
+FRESHET_INLINE void store_shares(const DispersionWork<Real>& work, int site, double coordination) {
+  const auto shares = weigh_references(coordination, work.references + work.element_of_site[site] * kShares);
+  for (int b = 0; b < kShares; ++b) {
+    work.shares[b * work.search.sites + site] = Real(shares.value[b]);
+    work.share_slopes[b * work.search.sites + site] = Real(shares.slope[b]);
+  }
+}
+
 template <PairPass Pass>
 class ClusterSums {
  public:
-  static constexpr int kValues = Pass == PairPass::energy ? kShares : Pass == PairPass::chain;
+  static constexpr int kValues = reads_shares(Pass) ? kShares : Pass == PairPass::chain;
   // An atom's sums, in this order. `kTotal` is its coordination number or twice its energy.
   static constexpr int kTotal = 0, kByCoordination = 1, kForce = 2, kVirial = 5;
   static constexpr int kSums = Pass == PairPass::coordination ? 1 : 11;
@@ -72,7 +80,7 @@ class ClusterSums {
   FRESHET_INLINE void meet(int element) {
     const int pair = work_.element_of_site[site_] * work_.elements + element;
     pair_ = work_.pairs[pair];
-    if constexpr (Pass == PairPass::energy) {
+    if constexpr (reads_shares(Pass)) {
       ReferenceShares<Real> own;
       for (int b = 0; b < kShares; ++b) {
         own.value[b] = work_.shares[b * work_.search.sites + site_];
@@ -89,7 +97,7 @@ class ClusterSums {
     const unsigned lanes = __ballot_sync(kAllLanes, found);
     Partner<Values> partner = {};
     if (found) {
-      const Real* values = (Pass == PairPass::energy ? work_.shares : work_.by_coordination) + site;
+      const Real* values = (reads_shares(Pass) ? work_.shares : work_.by_coordination) + site;
       FRESHET_UNROLL
       for (int i = 0; i < 3 + Values; ++i)
         partner[i / 4].of[i % 4] = i < 3 ? position[i] : values[(i - 3) * work_.search.sites];
@@ -115,7 +123,7 @@ class ClusterSums {
     const Real square = to[0] * to[0] + to[1] * to[1] + to[2] * to[2];
     if (!(square < Real(range_ * range_) && square > 0)) return;
     Real value, slope;
-    if constexpr (Pass == PairPass::energy) {
+    if constexpr (reads_shares(Pass)) {
       Real c6 = 0, c6_slope = 0;
       FRESHET_UNROLL
       for (int b = 0; b < Values; ++b) {
@@ -126,7 +134,7 @@ class ClusterSums {
       damp<LaneMath>(pair_, kZeroDamping, square, value, slope);
       sums_[kTotal] += c6 * value;
       sums_[kByCoordination] += c6_slope * value;
-      add_pull(c6 * slope, to, sums_ + kForce, sums_ + kVirial);
+      add_pull(Pass == PairPass::moment ? c6_slope * value : c6 * slope, to, sums_ + kForce, sums_ + kVirial);
     } else {
       count_bond<LaneMath>(pair_.bond, square, value, slope);
       if constexpr (Pass == PairPass::coordination) {
@@ -153,17 +161,10 @@ class ClusterSums {
       for (int s = 0; s < kSums; ++s) sums[s] += scratch_.sums[warp][s][lane()];
     }
     if constexpr (Pass == PairPass::coordination) {
-      store_shares(sums[kTotal]);
+      store_shares(work_, site_, sums[kTotal]);
+      if (work_.values) work_.values[work_.search.atoms[site_]] = sums[kTotal];
     } else {
       add_results(sums);
-    }
-  }
-
-  FRESHET_INLINE void store_shares(double coordination) const {
-    const auto shares = weigh_references(coordination, work_.references + work_.element_of_site[site_] * kShares);
-    for (int b = 0; b < kShares; ++b) {
-      work_.shares[b * work_.search.sites + site_] = Real(shares.value[b]);
-      work_.share_slopes[b * work_.search.sites + site_] = Real(shares.slope[b]);
     }
   }
 
@@ -174,6 +175,7 @@ class ClusterSums {
     if constexpr (Pass == PairPass::energy) {
       all.energies[atom] += own[kTotal] / 2;
       work_.by_coordination[site_] = Real(own[kByCoordination]);
+      if (work_.values) work_.values[atom] = own[kByCoordination];
     }
     for (int a = 0; a < 3; ++a) all.forces[3 * atom + a] += own[kForce + a];
     const Offset copy = Offset(cluster_.structure) * all.virial_copies + atom % all.virial_copies;

@@ -52,6 +52,7 @@ struct DispersionWork {
   T *shares, *share_slopes;  // [kShares][site]
   T* by_coordination;
   Sums sums;
+  double* values;  // of each atom, if the host takes the passes one at a time; see DispersionPasses::run
 };
 
 }  // namespace freshet::cuda

@@ -53,24 +53,40 @@ class DeviceDispersion {
   void add(const Module& module, const Stream& stream, const DispersionTables<T>& tables, const Cell* cells,
            const double* positions, const Sums& sums) const {
     // While a list holds, no atom is further than its skin from where it was wrapped into the cell.
+    const DispersionWork<T> all = work(tables, cells, kSkin, sums, nullptr);
+    place(module, stream, all, positions);
+    for (const PairPass pass : {PairPass::coordination, PairPass::energy, PairPass::chain}) {
+      run(module, stream, tables, all, pass);
+    }
+  }
+
+  // The parts of add().
+  DispersionWork<T> work(const DispersionTables<T>& tables, const Cell* cells, double overhang, const Sums& sums,
+                         double* atom_values) const {
     const FarSearch search{
         Offset(sites_), atoms_.data(), clustered_.data(), clusters_.data(), elements_.data(), element_of_region_.data(),
-        cells,          kSkin,         positions_.data(), patches_.data(),  regions_.data()};
+        cells,          overhang,      positions_.data(), patches_.data(),  regions_.data()};
     T* values = values_.data();
-    const DispersionWork<T> work{search,
-                                 element_of_site_.data(),
-                                 int(tables.host.bonds.shape[0]),
-                                 tables.pairs.data(),
-                                 tables.c6.data(),
-                                 tables.references.data(),
-                                 values,
-                                 values + kShares * sites_,
-                                 values + 2 * kShares * sites_,
-                                 sums};
-    stream.launch(module["bound_regions"], {region_count_}, kBlockThreads, search, positions);
-    stream.launch(module["d3_coordination"], {cluster_count_}, kBlockThreads, work, tables.host.coordination_cutoff);
-    stream.launch(module["d3_energy"], {cluster_count_}, kBlockThreads, work, tables.host.cutoff);
-    stream.launch(module["d3_chain"], {cluster_count_}, kBlockThreads, work, tables.host.coordination_cutoff);
+    return {search,
+            element_of_site_.data(),
+            int(tables.host.bonds.shape[0]),
+            tables.pairs.data(),
+            tables.c6.data(),
+            tables.references.data(),
+            values,
+            values + kShares * sites_,
+            values + 2 * kShares * sites_,
+            sums,
+            atom_values};
+  }
+  void place(const Module& module, const Stream& stream, const DispersionWork<T>& work, const double* positions) const {
+    stream.launch(module["bound_regions"], {region_count_}, kBlockThreads, work.search, positions);
+  }
+  void run(const Module& module, const Stream& stream, const DispersionTables<T>& tables, const DispersionWork<T>& work,
+           PairPass pass) const {
+    constexpr const char* kKernels[] = {"d3_coordination", "d3_energy", "d3_chain", "d3_moment"};
+    const double range = reads_shares(pass) ? tables.host.cutoff : tables.host.coordination_cutoff;
+    stream.launch(module[kKernels[int(pass)]], {cluster_count_}, kBlockThreads, work, range);
   }
 
   size_t memory() const {

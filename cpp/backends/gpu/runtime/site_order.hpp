@@ -19,11 +19,11 @@ class SiteOrder {
   int patches = 0;
 
   SiteOrder(const Composition& composition, const double* positions, const std::vector<Grid>& grids)
-      : points_(composition.owned) {
+      : points_(composition.rows) {
     std::vector<int> ends(composition.structures + 1);
-    for (int atom = 0; atom < composition.owned; ++atom) ++ends[composition.structure_of[atom] + 1];
+    for (int atom = 0; atom < composition.rows; ++atom) ++ends[composition.structure_of[atom] + 1];
     std::partial_sum(ends.begin(), ends.end(), ends.begin());
-    for (int atom = 0; atom < composition.owned; ++atom) {
+    for (int atom = 0; atom < composition.rows; ++atom) {
       const double* position = positions + 3 * size_t(atom);
       points_[ends[composition.structure_of[atom]]++] = {{position[0], position[1], position[2]}, atom};
     }
@@ -31,8 +31,12 @@ class SiteOrder {
       if (begin == ends[s]) continue;
       const int first_element = int(elements.size());
       while (int(atoms.size()) < ends[s]) add_element(composition, ends[s]);
+      // Other domains' atoms are only partners.
+      const auto is_owned = [&](const Point& point) { return atoms[point.index] < composition.owned; };
+      const auto first = points_.begin() + begin;
+      const int owned = int(std::partition(first, points_.begin() + ends[s], is_owned) - first);
       const auto& [a, b, c] = grids[s].periodic;
-      add_clusters({begin, ends[s] - begin, s, {a, b, c}, first_element, int(elements.size()) - first_element});
+      add_clusters({begin, owned, s, {a, b, c}, first_element, int(elements.size()) - first_element});
     }
     for (const Point& point : points_) clustered.push_back(point.index);
   }
