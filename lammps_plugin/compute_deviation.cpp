@@ -1,6 +1,6 @@
-// `compute ID GROUP freshet/deviation [N]`: each atom's force deviation in a committee.
+#include "compute_deviation.hpp"
+
 #include "atom.h"
-#include "compute.h"
 #include "error.h"
 #include "force.h"
 #include "pair_freshet.hpp"
@@ -8,60 +8,51 @@
 #include "update.h"
 
 namespace freshet_lammps {
-namespace {
 
 using namespace LAMMPS_NS;
 
-class ComputeDeviation : public Compute {
- public:
-  ComputeDeviation(LAMMPS* lammps, int count, char** words) : Compute(lammps, count, words) {
-    peratom_flag = 1;
-    size_peratom_cols = 0;
-    if (count > 3) instance_ = whole_number(words[3]).value_or(0);
-    if (count > 4 || (count == 4 && instance_ == 0)) {
-      stop("Its only argument is N, for the Nth freshet of a hybrid pair style.");
-    }
+ComputeDeviation::ComputeDeviation(LAMMPS* lammps, int count, char** words) : Compute(lammps, count, words) {
+  peratom_flag = 1;
+  size_peratom_cols = 0;
+  if (count > 3) instance_ = whole_number(words[3]).value_or(0);
+  if (count > 4 || (count == 4 && instance_ == 0)) {
+    stop("Its only argument is N, for the Nth freshet of a hybrid pair style.");
   }
+}
 
-  void init() override { pair(); }
+void ComputeDeviation::init() { pair(); }
 
-  // The pair style measures at every evaluation, so fix halt and others may ask on any step without notice.
-  void compute_peratom() override {
-    invoked_peratom = update->ntimestep;
-    const Deviations& deviations = pair().deviations();
-    if (!Ranks(comm).first_message(deviations.are_current(*lmp) ? "" : "stale").empty()) {
-      stop("The forces are not yet known for this step and these atoms. Between runs, add `run 0` first.");
-    }
-    values_.resize(atom->nlocal + 1);  // LAMMPS takes a null vector for an error
-    for (int i = 0; i < atom->nlocal; ++i) values_[i] = atom->mask[i] & groupbit ? deviations[i] : 0;
-    vector_atom = values_.data();
+// The pair style measures at every evaluation, so fix halt and others may ask on any step without notice.
+void ComputeDeviation::compute_peratom() {
+  invoked_peratom = update->ntimestep;
+  const Deviations& deviations = pair().deviations();
+  if (!Ranks(comm).first_message(deviations.are_current(*lmp) ? "" : "stale").empty()) {
+    stop("The forces are not yet known for this step and these atoms. Between runs, add `run 0` first.");
   }
+  values_.resize(atom->nlocal + 1);  // LAMMPS takes a null vector for an error
+  for (int i = 0; i < atom->nlocal; ++i) values_[i] = atom->mask[i] & groupbit ? deviations[i] : 0;
+  vector_atom = values_.data();
+}
 
-  double memory_usage() override { return double(values_.capacity() * sizeof(double)); }
+double ComputeDeviation::memory_usage() { return double(values_.capacity() * sizeof(double)); }
 
- private:
-  [[noreturn]] void stop(const std::string& message) const {
-    error->all(FLERR, "Compute freshet/deviation: " + message);
+void ComputeDeviation::stop(const std::string& message) const {
+  error->all(FLERR, "Compute freshet/deviation: " + message);
+}
+
+// Looked up each time, since pair_style may replace it between runs.
+const PairFreshet& ComputeDeviation::pair() const {
+  constexpr const char* kStyle = "^freshet";
+  const auto* found = dynamic_cast<const PairFreshet*>(force->pair_match(kStyle, 0, instance_));
+  const bool several = force->pair_match(kStyle, 0, 1) != force->pair_match(kStyle, 0, 2);
+  if (instance_ > 1 && !(found && several)) stop(text("The pair style has no freshet number ", instance_, "."));
+  if (!found && several) stop("The hybrid pair style has several of freshet. Add the number of the one to read.");
+  if (!found || !found->is_committee()) {
+    stop("It needs pair_style freshet with a committee. Give pair_coeff two or more models before the elements.");
   }
+  return *found;
+}
 
-  // Looked up each time, since pair_style may replace it between runs.
-  const PairFreshet& pair() const {
-    constexpr const char* kStyle = "^freshet";
-    const auto* found = dynamic_cast<const PairFreshet*>(force->pair_match(kStyle, 0, instance_));
-    const bool several = force->pair_match(kStyle, 0, 1) != force->pair_match(kStyle, 0, 2);
-    if (instance_ > 1 && !(found && several)) stop(text("The pair style has no freshet number ", instance_, "."));
-    if (!found && several) stop("The hybrid pair style has several of freshet. Add the number of the one to read.");
-    if (!found || !found->is_committee()) {
-      stop("It needs pair_style freshet with a committee. Give pair_coeff two or more models before the elements.");
-    }
-    return *found;
-  }
-
-  int instance_ = 0;
-  std::vector<double> values_;
-};
-
-}  // namespace
 }  // namespace freshet_lammps
 
 // For loader.cpp.

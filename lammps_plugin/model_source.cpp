@@ -1,21 +1,15 @@
 #include "model_source.hpp"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-
-#include <cerrno>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <vector>
 
+#include "command.hpp"
 #include "folders.hpp"
 #include "freshet.h"
 #include "refusal.hpp"
-
-extern char** environ;
 
 namespace freshet_lammps {
 namespace {
@@ -23,13 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uintmax_t kMaxBytes = INT32_MAX;  // MPI counts them in an int
-
-// Empty if it can't be read.
-std::string read_file(const fs::path& path) {
-  std::ostringstream content;
-  content << std::ifstream(path, std::ios::binary).rdbuf();
-  return content.str();
-}
 
 bool is_model_file(const std::string& path) {
   constexpr std::string_view kSignature = R"({"__metadata__":{"format":"freshet")";
@@ -43,60 +30,10 @@ bool holds_head(const std::string& content, const std::string& head) {
   return content.find(R"(\"head\":\")" + head + R"(\")") != content.npos;
 }
 
-// The command that pip installed with this library comes first: under a launcher, PATH may lack it or have another.
-std::string freshet_command() {
-  const fs::path site = fs::path(library_folder(freshet_error)).parent_path();
-  for (const fs::path& prefix : {site, site.parent_path().parent_path().parent_path()}) {
-    const fs::path command = prefix / "bin" / "freshet";
-    if (access(command.c_str(), X_OK) == 0) return command;
-  }
-  return "freshet";
-}
-
-class ScratchFolder {
- public:
-  ScratchFolder() {
-    for (const std::string& parent : {environment("TMPDIR"), std::string("/tmp"), std::string(".")}) {
-      std::string pattern = parent + "/freshet-XXXXXX";
-      if (parent.empty() || !mkdtemp(pattern.data())) continue;
-      path_ = pattern;
-      return;
-    }
-    refuse("No temporary folder can be made (", std::strerror(errno), ").");
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  std::string file(const char* name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
-
-// Runs a program without a shell, and writes its standard error to the file `messages`. Returns the errno
-// of a failure to start it.
-int run(std::vector<std::string> words, const std::string& messages) {
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  posix_spawn_file_actions_t streams;
-  posix_spawn_file_actions_init(&streams);
-  // LAMMPS may be reading its deck from standard input.
-  posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&streams, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawn_file_actions_addopen(&streams, STDERR_FILENO, messages.c_str(), O_WRONLY | O_CREAT, 0600);
-  pid_t child;
-  const int failure = posix_spawnp(&child, arguments[0], &streams, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&streams);
-  while (!failure && waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
-  return failure;
-}
-
 std::string convert(const std::string& source, const ModelSettings& settings, std::string& remarks) {
   const ScratchFolder scratch;
-  std::vector<std::string> command{freshet_command(), "convert", "--output=" + scratch.file("model.freshet")};
+  std::vector<std::string> command{freshet_command(library_folder(freshet_error)), "convert",
+                                   "--output=" + scratch.file("model.freshet")};
   for (const std::string& option : settings.options()) command.push_back(option);
   command.insert(command.end(), {"--", source});
   const int start_error = run(command, scratch.file("messages"));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "atom.h"
+#include "fix.h"
 #include "input.h"
 #include "modify.h"
 #include "update.h"
@@ -30,7 +31,10 @@ bool takes_steps(const LAMMPS& lammps) {
 
 void Precision::survey(const LAMMPS& lammps) {
   const Modify& modify = *lammps.modify;
-  integrates_ = modify.n_initial_integrate > 0;
+  integrates_ = false;
+  for (Fix* fix : lammps.modify->get_fix_list()) {
+    integrates_ |= (modify.get_fix_mask(fix) & FixConst::INITIAL_INTEGRATE) != 0;
+  }
   monte_carlo_ = differences_ = false;
   for (const char* style : {"gcmc", "^gemc", "^widom", "/swap", "^charge/regulation"}) {
     monte_carlo_ |= !modify.get_fix_by_style(style).empty();

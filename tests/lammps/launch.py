@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -59,16 +60,19 @@ class Output:
 @dataclass(frozen=True)
 class Lammps:
     program: Path
-    mpirun: Path
+    mpirun: Path | None  # None for a build without MPI
     plugin: Path | None  # None leaves it to LAMMPS to find
     variables: dict = field(default_factory=dict)  # of the environment; None removes one
+    switches: tuple = ()  # for every launch
 
     def run(self, folder, script, ranks=1, arguments=(), wrapper=()):
         """Returns once every rank has closed its output. `wrapper` is a command that starts each rank."""
         path = os.pathsep.join([str(BESIDE_PYTHON), os.environ["PATH"]])
         merged = {**os.environ, "PATH": path, "OMP_NUM_THREADS": "1", **_MPI_SETTINGS, **self.variables}
         environment = {name: str(value) for name, value in merged.items() if value is not None}
-        command = [self.mpirun, "-np", ranks, *wrapper, self.program, "-in", script, "-nonbuf", *arguments]
+        assert self.mpirun or ranks == 1
+        launcher = [self.mpirun, "-np", ranks] if self.mpirun else []
+        command = [*launcher, *wrapper, self.program, "-in", script, "-nonbuf", *self.switches, *arguments]
         with subprocess.Popen(
             [str(word) for word in command],
             cwd=folder,
@@ -94,8 +98,19 @@ def freshet_command(*arguments):
     return done.stdout.strip()
 
 
+def lammps_at(program, switches=()):
+    """With the `mpirun` beside it, or else this environment's."""
+    program = Path(program).absolute()
+    path = os.pathsep.join([str(program.parent), str(BESIDE_PYTHON), os.environ["PATH"]])
+    mpirun = shutil.which("mpirun", path=path)
+    return Lammps(program, mpirun and Path(mpirun), Path(freshet_command("lammps-plugin")), switches=tuple(switches))
+
+
 @functools.cache
 def installed_lammps():
+    """FRESHET_TEST_LMP runs the tests with another LAMMPS. It is the program and any switches, as in a shell."""
+    if words := shlex.split(os.environ.get("FRESHET_TEST_LMP", "")):
+        return lammps_at(words[0], words[1:])
     path = os.pathsep.join([str(BESIDE_PYTHON), os.environ["PATH"]])
     program, mpirun = (shutil.which(name, path=path) for name in ("lmp", "mpirun"))
     if not (program and mpirun):

@@ -1,4 +1,4 @@
-"""Print the folder of the C library's CMake package, for -Dfreshet_DIR."""
+"""Print the folder of the C library's CMake package, for -Dfreshet_DIR, and of lammps.cmake."""
 
 import argparse
 from pathlib import Path

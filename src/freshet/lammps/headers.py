@@ -4,6 +4,7 @@ CMake runs this as a script before Freshet is installed, so it imports only the 
 """
 
 import importlib.util
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # The start of Error::all's symbol where std::string has the layout from before C++11.
 _OLD_STRING_SYMBOL = b"_ZN9LAMMPS_NS5Error3allERKSs"
+_DEEPEST_BINARY = 3  # folders from a prefix, as in lib/x86_64-linux-gnu
 
 
 class HeadersError(Exception):
@@ -25,28 +27,41 @@ class Headers:
     definitions: tuple[str, ...]
 
 
-def find_headers(root: Path) -> Headers:
-    """`root` is a source tree, an installation's prefix, the wheel's package folder, or the headers' own folder."""
-    root = root.absolute()
-    places = (root, root / "src", root / "include" / "lammps", root / "lammps", root / "lammps" / "include" / "lammps")
-    folder = next((place for place in places if (place / "pair.h").is_file()), None)
-    if folder is None:
+def find_headers(place: Path, sizes: str | None = None) -> Headers:
+    """`place` is a source tree, a CMake build folder, an installation's prefix, the wheel's package folder, the
+    headers' own folder, or LAMMPS's library or program in one of those. `sizes` overrules the installation.
+    """
+    binary = place.resolve() if place.is_file() else None
+    roots = list(binary.parents)[:_DEEPEST_BINARY] if binary else [place.absolute()]
+    root, folder = next(((root, folder) for root in roots if (folder := _header_folder(root))), (None, None))
+    if root is None or folder is None:
         raise HeadersError(
-            f"There are no LAMMPS headers in {root}: neither src/pair.h nor include/lammps/pair.h. "
-            "Give the folder of LAMMPS's source or installation."
+            f"There are no LAMMPS headers {'near' if binary else 'in'} {place.absolute()}: "
+            "neither src/pair.h nor include/lammps/pair.h."
+            + ("" if binary else " Give the folder of LAMMPS's source or installation.")
         )
     prefix = folder.parents[1] if folder.parts[-2:] == ("include", "lammps") else folder.parent
-    build_folders = [prefix, *sorted(prefix.glob("lib*")), *sorted(prefix.glob("lib/*-linux-*")), prefix / "build"]
-    description = _first_content(build_folders, "pkgconfig/liblammps.pc", "liblammps.pc").decode(errors="replace")
+    builds = [root, prefix, *sorted(prefix.glob("lib*")), *sorted(prefix.glob("lib/*-linux-*")), prefix / "build"]
+    description = _first_content(builds, "pkgconfig/liblammps*.pc", "liblammps*.pc").decode(errors="replace")
 
     definitions = re.findall(r"-D(LAMMPS_(?:SMALLBIG|BIGBIG|SMALLSMALL))\b", description)[:1]
-    if _OLD_STRING_SYMBOL in _first_content(build_folders, "liblammps.so", "liblammps.so.0"):
+    if sizes:
+        definitions = [f"LAMMPS_{sizes.upper()}"]
+    if _OLD_STRING_SYMBOL in (binary.read_bytes() if binary else _first_content(builds, "liblammps*.so*")):
         definitions.append("_GLIBCXX_USE_CXX11_ABI=0")
     return Headers(folder, _version(folder, description), tuple(definitions))
 
 
-def _first_content(folders: list[Path], *names: str) -> bytes:
-    paths = (folder / name for folder in folders for name in names)
+def _header_folder(root: Path) -> Path | None:
+    places = [root, root / "src", root / "include" / "lammps", root / "lammps", root / "lammps" / "include" / "lammps"]
+    # A CMake build folder names its source's `cmake` folder.
+    if source := re.search(rb"^lammps_SOURCE_DIR:STATIC=(.+)", _first_content([root], "CMakeCache.txt"), re.MULTILINE):
+        places.insert(0, Path(os.fsdecode(source[1])).parent / "src")
+    return next((place for place in places if os.path.isfile(place / "pair.h")), None)
+
+
+def _first_content(folders: list[Path], *patterns: str) -> bytes:
+    paths = (path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern)))
     return next((path.read_bytes() for path in paths if path.is_file()), b"")
 
 
