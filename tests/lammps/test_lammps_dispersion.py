@@ -1,12 +1,15 @@
 """`dispersion` in pair_style gives the calculator's D3, however the box is split among ranks."""
 
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from ase import Atoms
 from calculator_helpers import DEVICES
 from decks import FORCES, HEAT_FLUX, TOTALS
+from folders import ROOT
 from frames import TOLERANCES, assert_near, assert_results, calculated, calculator_of
 from structures import ELEMENTS, cluster, crystal, slab, two_atom_cell
 from synthetic import Builder, natural
@@ -229,3 +232,12 @@ def test_a_converted_file_holds_it_for_the_calculator_too(d3_only):
     assert calculator_of(d3_only.model).get_potential_energy(atoms) == expected < -0.5
     with pytest.raises(ModelError, match="holds dispersion already"):
         FreshetCalculator(d3_only.model, dispersion="d3bj", xc="pbe")
+
+
+@pytest.mark.usefixtures("lammps")
+def test_the_benchmark_runs(small_model):
+    script = ROOT / "benchmarks" / "lammps_dispersion.py"
+    command = [sys.executable, script, "--model", small_model, "--cells", "2", "--steps", "2"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert [line.split()[:3] for line in done.stdout.splitlines()[2:]] == [["40", "1", "none"], ["40", "1", "freshet"]]
