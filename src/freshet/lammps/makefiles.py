@@ -40,7 +40,7 @@ def _copy_sources(src: Path) -> None:
         (src / f"freshet_{old.name}").unlink(missing_ok=True)
     shutil.rmtree(copies, ignore_errors=True)
     copies.mkdir()
-    for path in [*source.glob("*.[ch]pp"), *source.glob("built_in/*.[ch]pp"), package / "include" / "freshet.h"]:
+    for path in [*source.glob("*.[ch]pp"), *source.glob("built_in/*.[ch]pp"), *package.glob("include/*.h")]:
         shutil.copyfile(path, copies / path.name)
     # LAMMPS compiles only what is in src itself, where our files' names might clash with its own.
     for path in copies.glob("*.cpp"):
