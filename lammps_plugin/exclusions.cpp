@@ -1,6 +1,7 @@
 #include "exclusions.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "atom.h"
 #include "force.h"
@@ -105,7 +106,17 @@ void Exclusions::check_excluded_pairs(const LAMMPS& lammps, int groups) const {
 }
 
 void Exclusions::check_bonded_pairs(const LAMMPS& lammps) const {
-  Atom& atom = *lammps.atom;
+  const Atom& atom = *lammps.atom;
+  // LAMMPS's own map from IDs is out of date on the host while Kokkos keeps it on a GPU.
+  std::unordered_set<tagint> seen_ids;
+  const auto is_seen_id = [&](tagint id) {
+    if (seen_ids.empty()) {
+      for (int p = 0; p < atom.nlocal + atom.nghost; ++p) {
+        if (is_seen(lammps, p)) seen_ids.insert(atom.tag[p]);
+      }
+    }
+    return seen_ids.count(id) > 0;
+  };
   for (int i = 0; i < atom.nlocal; ++i) {
     if (!is_seen(lammps, i)) continue;
     // A template's bonds are in a class that LAMMPS's installed headers lack.
@@ -115,8 +126,7 @@ void Exclusions::check_bonded_pairs(const LAMMPS& lammps) const {
     }
     for (int bonds_apart = 1, k = 0; bonds_apart <= 3; ++bonds_apart) {
       for (; k < atom.nspecial[i][bonds_apart - 1]; ++k) {
-        const int partner = atom.map(atom.special[i][k]);
-        if (!is_scaled(*lammps.force, bonds_apart) || partner < 0 || !is_seen(lammps, partner)) continue;
+        if (!is_scaled(*lammps.force, bonds_apart) || !is_seen_id(atom.special[i][k])) continue;
         refuse_bonds(text("The model's atoms ", atom.tag[i], " and ", atom.special[i][k], " are 1-", bonds_apart + 1,
                           " neighbours"));
       }

@@ -13,11 +13,15 @@ from upstream.environments import cache_folder
 CONDA_FORGE = "lammps=2025.07.22=cpu*mpi_openmpi*"
 
 
-def conda_forge_environment():
+def conda_forge_environment(build=CONDA_FORGE):
     if not shutil.which("micromamba"):
         pytest.skip("needs micromamba")
     options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
-    return _installed(CONDA_FORGE, lambda folder: [["micromamba", "create", *options, "--prefix", folder, CONDA_FORGE]])
+    if build != CONDA_FORGE:
+        dry_run = ["micromamba", "create", *options, "--dry-run", "--prefix", cache_folder() / "dry-run", build]
+        if subprocess.run(dry_run, capture_output=True).returncode != 0:
+            pytest.skip(f"the channel can't supply {build} with its dependencies")
+    return _installed(build, lambda folder: [["micromamba", "create", *options, "--prefix", folder, build]])
 
 
 def wheel_environment(version):

@@ -20,9 +20,7 @@ def test_compare_times_freshet_when_the_peer_fails(small_model, tmp_path):
     (tmp_path / "sevenn.py").write_text("raise ImportError('no peer here')")
     options = "--device cpu --model 7net-0 --atoms 42 --threads 1 --cpu-time --calls 4 --memory-atoms 40 5000"
     command = [sys.executable, BENCHMARKS / "compare.py", *options.split()]
-    done = subprocess.run(
-        [*command, "--file", small_model, "--sevenn-path", tmp_path], capture_output=True, text=True
-    )
+    done = subprocess.run([*command, "--file", small_model, "--sevenn-path", tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "no peer here" in done.stderr
     *_, timing, memory = done.stdout.splitlines()

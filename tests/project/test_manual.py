@@ -22,6 +22,9 @@ RUN_ELSEWHERE = {
     r"pip (install|wheel)|tests/(run|platforms/)": "tests/platforms",
     r"^mpirun .* examples/": "tests/lammps/test_lammps_examples.py",
     r"^freshet lammps-plugin --build": "tests/lammps/test_lammps_other_builds.py",
+    r"^cmake .*(_lammps_INCLUDE|lammps/build)|^freshet lammps-plugin --add-to|^make -C ~/lammps": (
+        "tests/lammps/test_lammps_built_in.py"
+    ),
     r"^dask |--scheduler|^\(umask 077; openssl |^tls=|^rm -f scheduler": "tests/cli/test_scheduler.py",
     r"^python benchmarks/": "tests/project/test_benchmarks.py",
 }
