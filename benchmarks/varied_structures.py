@@ -25,16 +25,16 @@ _PEROVSKITE_SITES = [(0, 0, 0), (0.5, 0.5, 0.5), (0.5, 0.5, 0), (0.5, 0, 0.5), (
 _UNKNOWN_TO_MODELS = {"Po", "Rn"}
 
 
-def _crystals() -> list[Atoms]:
-    crystals = [
+def crystals() -> list[Atoms]:
+    found = [
         Atoms(c.symbols, c.positions, cell=c.cell, pbc=True) for c in dcdft if c[0].symbol not in _UNKNOWN_TO_MODELS
     ]
     for kind, table in _BINARIES.items():
         words = table.split()
-        crystals += [bulk(formula, kind, a=float(a)) for formula, a in zip(words[::2], words[1::2], strict=True)]
+        found += [bulk(formula, kind, a=float(a)) for formula, a in zip(words[::2], words[1::2], strict=True)]
     for formula, a in _PEROVSKITES.items():
-        crystals.append(Atoms(string2symbols(formula), scaled_positions=_PEROVSKITE_SITES, cell=[a] * 3, pbc=True))
-    return crystals
+        found.append(Atoms(string2symbols(formula), scaled_positions=_PEROVSKITE_SITES, cell=[a] * 3, pbc=True))
+    return found
 
 
 def _slabs() -> list[Atoms]:
@@ -62,14 +62,14 @@ def mixture() -> list[Atoms]:
     """100 crystals, 70 molecules and 30 slabs."""
     molecules = [Atoms(molecule.symbols, molecule.positions) for molecule in g2 if len(molecule) > 2][:70]
     rng = np.random.default_rng(0)
-    return [_disturbed(atoms, rng) for atoms in _crystals() + molecules + _slabs()]
+    return [_disturbed(atoms, rng) for atoms in crystals() + molecules + _slabs()]
 
 
 def cells(count: int) -> list[Atoms]:
     """Supercells of the crystals, whose sizes are spread over 2 to 100 atoms."""
-    rng, crystals, chosen = np.random.default_rng(0), _crystals(), []
+    rng, known, chosen = np.random.default_rng(0), crystals(), []
     for _ in range(count):
-        crystal, most, repeats = crystals[rng.integers(len(crystals))], rng.integers(2, 101), np.ones(3, int)
+        crystal, most, repeats = known[rng.integers(len(known))], rng.integers(2, 101), np.ones(3, int)
         while True:
             larger = repeats + np.eye(3, dtype=int)[np.argmin(repeats * crystal.cell.lengths())]
             if len(crystal) * larger.prod() > most:

@@ -8,18 +8,26 @@ from freshet.errors import DeviceError, FreshetError, ModelError, StructureError
 __version__ = "0.1.0"  # pyproject.toml and CMakeLists.txt read this line
 
 if TYPE_CHECKING:
+    from freshet.batches.barriers import NebResult, neb
+    from freshet.batches.elasticity import ElasticResult, elastic
     from freshet.batches.functions import evaluate, relax
     from freshet.batches.result import Result
+    from freshet.batches.vibrations import phonons
     from freshet.batches.writing import write_results
     from freshet.calculator import FreshetCalculator
     from freshet.dynamics import md
 else:
     # ASE and the core are loaded on first use: the graph and the importers need neither.
     _MODULES = {
+        "ElasticResult": "batches.elasticity",
         "FreshetCalculator": "calculator",
+        "NebResult": "batches.barriers",
         "Result": "batches.result",
+        "elastic": "batches.elasticity",
         "evaluate": "batches.functions",
         "md": "dynamics",
+        "neb": "batches.barriers",
+        "phonons": "batches.vibrations",
         "relax": "batches.functions",
         "write_results": "batches.writing",
     }
@@ -32,13 +40,18 @@ else:
 
 __all__ = [
     "DeviceError",
+    "ElasticResult",
     "FreshetCalculator",
     "FreshetError",
     "ModelError",
+    "NebResult",
     "Result",
     "StructureError",
+    "elastic",
     "evaluate",
     "md",
+    "neb",
+    "phonons",
     "relax",
     "write_results",
 ]

@@ -93,6 +93,20 @@ def test_md_step_charges_each_run_for_its_own_steps(small_model, monkeypatch, ca
 
 
 @pytest.mark.upstream
+def test_barriers():
+    *_, ours, theirs = run("barriers.py", "--device=cpu", "--count=1", "--repeats=1", "--sevenn-count=0")
+    assert ours.endswith("1 converged")
+    assert float(theirs.split()[-2]) < 5  # meV
+
+
+@pytest.mark.upstream
+def test_crystals():
+    assert run("crystals.py", "--device=cpu", "--count=1", "--min-length=3", "--jobs=phonons")[0].startswith(
+        "phonons: 1 of 1"
+    )
+
+
+@pytest.mark.upstream
 def test_batches():
     row = run("batches.py", "--device", "cpu", "--count", 1, "--large", 5, "--optimizers", "lbfgs", "--no-peers")[-1]
     assert row.split()[:3] == ["Freshet", "lbfgs", "1"]

@@ -5,12 +5,19 @@ import re
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from ase import Atoms
 from ase.calculators.calculator import Calculator
+from ase.filters import FrechetCellFilter
+from ase.mep import NEB
+from ase.optimize import BFGS, FIRE
 from folders import ROOT, SUPPORT
 from upstream import environments
+
+import freshet
 
 pytestmark = pytest.mark.upstream
 
@@ -38,6 +45,39 @@ class Upstream(Calculator):
         self.results["free_energy"] = self.results["energy"]
 
 
+def serial_phonons(example, calculator):
+    from phonopy import Phonopy
+    from phonopy.structure.atoms import PhonopyAtoms
+
+    crystal = example["CRYSTAL"].copy()
+    crystal.calc = calculator
+    BFGS(FrechetCellFilter(crystal), logfile=None).run(fmax=1e-4, steps=50)
+    cell = PhonopyAtoms(crystal.get_chemical_symbols(), cell=crystal.cell.array, positions=crystal.positions)
+    phonons = Phonopy(cell, example["SUPERCELL"], primitive_matrix="P", symprec=1e-4)
+    phonons.generate_displacements(distance=example["DISPLACEMENT"])
+    phonons.forces = [
+        calculator.get_forces(Atoms(each.symbols, each.positions, cell=each.cell, pbc=True))
+        for each in phonons.supercells_with_displacements
+    ]
+    phonons.produce_force_constants()
+    phonons.symmetrize_force_constants()
+    phonons.run_qpoints(list(example["POINTS"].values()))
+    return phonons.qpoints.frequencies
+
+
+def serial_band(example, make_calculator):
+    # Another optimiser would stop elsewhere within fmax, so the ends are Freshet's.
+    first, last = (result.atoms for result in freshet.relax(example["hop"](), "7net-0", example["FMAX"]))
+    images = [*(first.copy() for _ in range(example["IMAGES"] - 1)), last]
+    for image in images:
+        image.calc = make_calculator()
+    band = NEB(images, climb=True, method="improvedtangent")
+    band.interpolate()
+    assert FIRE(band, logfile=None).run(example["FMAX"], 100)
+    energies = np.array([image.get_potential_energy() for image in images])
+    return energies - energies[0]
+
+
 @pytest.fixture(scope="module")
 def upstream():
     def generate(folder):
@@ -47,11 +87,13 @@ def upstream():
             np.savez(
                 folder / "results.npz",
                 equation_of_state=state["equation_of_state"](Upstream(server)),
-                phonons=phonons["frequencies"](Upstream(server)),
-                vacancy_neb=band["energies_along_hop"](lambda: Upstream(server)),
+                phonons=serial_phonons(phonons, Upstream(server)),
+                vacancy_neb=serial_band(band, lambda: Upstream(server)),
             )
 
-    return np.load(environments.cached("examples", "sevenn", [*EXAMPLES, SERVER], generate) / "results.npz")
+    return np.load(
+        environments.cached("examples", "sevenn", [*EXAMPLES, SERVER, Path(__file__)], generate) / "results.npz"
+    )
 
 
 @pytest.fixture

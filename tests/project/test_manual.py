@@ -37,7 +37,7 @@ freshet() {
         if [[ $1 == --steps ]]; then shift; else words+=("$1"); fi
         shift
     done
-    case ${words[0]} in md | relax) words+=(--steps 2) ;; esac
+    case ${words[0]} in md | relax | neb) words+=(--steps 2) ;; esac
     python -m freshet "${words[@]}"
 }
 """

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.build import bulk
 from calculator_helpers import perovskite, water
 
+from freshet import graph as g
 from freshet.cli import main
+from freshet.graph.model_file import serialise
 from freshet.io.journal import Journal
 
 EXACT = {"device": "cpu", "dtype": "float64", "threads": 1}
@@ -70,3 +73,24 @@ def assert_same_frame(ours, theirs, tolerance=1e-7):
     assert (ours.calc is None) == (theirs.calc is None)
     for name, value in theirs.calc.results.items() if theirs.calc else ():
         np.testing.assert_allclose(ours.calc.results[name], value, atol=tolerance, err_msg=name)
+
+
+def write_soft_spheres(path):
+    """Neon and argon that only repel, so their crystals need a fixed cell or a pressure. It is very cheap."""
+    graph = g.Graph(4.0, [10, 18], np.zeros(2))
+    graph.energy = graph.add_value([g.Block(1, 0)])
+    strengths, ones = np.array([[30.0, 40.0], [40.0, 50.0]]), np.ones((2, 2))
+    graph.operators.append(g.Repulsion(graph.energy, strengths, ones, 4 * ones, np.full(4, 0.25), np.full(4, 1.5), 5))
+    path.write_bytes(serialise(graph))
+    return path
+
+
+def vacancy_hop(impurity=None, cubic=True):
+    """Both ends, not relaxed. Atom 0 hops, and `impurity` is the number of a neon atom."""
+    first = bulk("Ar", "fcc", a=3.7, cubic=cubic).repeat(2 if cubic else 3)
+    vacancy = first.pop(0).position
+    if impurity is not None:
+        first.numbers[impurity] = 10
+    last = first.copy()
+    last.positions[0] = vacancy
+    return [first, last]

@@ -61,6 +61,14 @@ def _write_cifs(path):
     ase.io.write(path / "1.cif", _silicon())
 
 
+def _hop():
+    first = bulk("Al", cubic=True).repeat((2, 1, 1))
+    vacancy = first.pop(0).position
+    last = first.copy()
+    last.positions[0] = vacancy
+    return first, last
+
+
 def _link(find):
     return lambda path: path.symlink_to(find())
 
@@ -71,6 +79,9 @@ _READERS_FILES = {
     "in.extxyz": _write_frames,
     "test.extxyz": _write_frames,
     "more.traj": _write_frames,
+    "initial.vasp": lambda path: ase.io.write(path, _hop()[0]),
+    "final.vasp": lambda path: ase.io.write(path, _hop()[1]),
+    "hops.extxyz": lambda path: ase.io.write(path, _hop()),
     "cifs": _write_cifs,
     "examples": _link(lambda: ROOT / "examples"),
     "my.model": _link(lambda: parity_models() / "density.model"),

@@ -28,7 +28,7 @@ def symmetrise(
 
     Only operations that respect the fixed coordinates, the mask and the magnetic moments count.
     """
-    box = _box(atoms)
+    box = periodic_box(atoms)
     held = np.zeros((len(atoms), 3), bool) if fixed is None else fixed
     scaled = atoms.positions @ np.linalg.inv(box)
     rotations, translations = _operations(box, scaled, _kinds(atoms, held), symprec)
@@ -48,7 +48,7 @@ def symmetrise(
     return positions, cell, Symmetry(_cartesian(rotations, box @ stretch), images)
 
 
-def _box(atoms: Atoms) -> Floats:
+def periodic_box(atoms: Atoms) -> Floats:
     """A slab gets a third vector that is normal to it, and too long to take part in any symmetry."""
     if atoms.pbc.sum() < 2:
         raise StructureError(

@@ -13,7 +13,12 @@ from freshet.core import jobs
 from freshet.core.devices import EngineSettings
 
 OPTIMIZERS = ("lbfgs", "fire")
+# Defaults that the functions and the commands share.
 SYMPREC = 0.01  # A, as in ASE and pymatgen
+EQUILIBRIUM_FMAX, EQUILIBRIUM_STEPS = 1e-4, 1000  # before phonons and elastic constants
+MIN_LENGTH, DISPLACEMENT = 15.0, 0.01  # A, for phonons
+STRAIN = 0.005
+
 _MOST_STEPS = 10**9
 _FLOAT32_FMAX = 1e-3  # eV/A; below it, the rounding of float32 forces is a noticeable part of fmax
 _VOIGT_PLACES = [[0, 5, 4], [5, 1, 3], [4, 3, 2]]
@@ -78,6 +83,11 @@ Task = Relaxation | Description | None  # None for single points
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_positive(name: str, value: float, unit: str) -> None:

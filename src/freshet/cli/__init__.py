@@ -9,7 +9,21 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from freshet import __version__
-from freshet.cli import cmake_dir, convert, doctor, evaluate, info, lammps_plugin, md, models, relax, verify
+from freshet.cli import (
+    cmake_dir,
+    convert,
+    doctor,
+    elastic,
+    evaluate,
+    info,
+    lammps_plugin,
+    md,
+    models,
+    neb,
+    phonons,
+    relax,
+    verify,
+)
 from freshet.cli.parser import Parser
 from freshet.cli.termination import Terminated, sigterm_as_interrupt
 from freshet.errors import FreshetError
@@ -18,6 +32,9 @@ _COMMANDS = {
     "md": md,
     "relax": relax,
     "eval": evaluate,
+    "neb": neb,
+    "phonons": phonons,
+    "elastic": elastic,
     "convert": convert,
     "info": info,
     "models": models,

@@ -44,7 +44,7 @@ class Work(abc.ABC):
     has_paths = False  # whether the output holds a record's path in place of its one frame
 
     @abc.abstractmethod
-    def description(self) -> dict[str, Any]:
+    def description(self, settings: EngineSettings) -> dict[str, Any]:
         """The command's name and those of its settings that determine the results."""
 
     @abc.abstractmethod
@@ -56,6 +56,17 @@ class Work(abc.ABC):
 
     def read(self, names: Sequence[str], ignored: Sequence[Path]) -> Inputs:
         return Inputs(names, ignored)
+
+    def is_intact(self, record: Record) -> bool:
+        """Whether all that belongs to a record of an earlier attempt is still there."""
+        return True
+
+    def begin(self, is_resumed: bool) -> None:  # noqa: B027
+        """Called once the output is this run's alone."""
+
+    def headline(self, info: dict[str, Any]) -> str | None:
+        """What to print of a result, from its frame's keys."""
+        return None
 
     def trial(self, source: str, structure: Any) -> Record:
         """The record that a structure would get if it stayed where it is, and all its results were zero."""
@@ -90,13 +101,14 @@ def run(
     inputs = work.read(options.inputs, [*journal_paths(output.path), *also_written])
     _check_names(output, list(inputs.names()), options.overwrite)
     output.check_format(functools.partial(_trials, inputs, work))
-    tally = Tally(comparison, work.noun)
+    tally = Tally(comparison, work.noun, work.headline)
     with work.start(model, settings) as computation, contextlib.closing(Journal(output.path)) as journal:
         _check_names(output, [], options.overwrite)  # another run may have finished before this one took the lock
-        description = _description(options, model_digest, inputs, work)
+        description = _description(options, model_digest, inputs) | work.description(settings)
         is_still_valid = validity_check(inputs, relaxes_cells=bool(description.get("cell")))
-        for record in journal.start(description, options.overwrite, is_still_valid):
+        for record in journal.start(description, options.overwrite, is_still_valid, work.is_intact):
             tally.add(record)
+        work.begin(is_resumed=tally.total > 0)
         if tally.total:
             print(f"Resuming from {journal.path}, with {tally.total:,} done.", flush=True)
         _compute(inputs, work, computation, journal, tally)
@@ -141,7 +153,7 @@ def _weight(item: tuple[int, object]) -> int:
     return sum(len(each) if isinstance(each, Atoms) else 1 for each in structures)
 
 
-def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs, work: Work) -> dict[str, Any]:
+def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs) -> dict[str, Any]:
     """The settings that determine the results. The device is not one, so a run may resume on another.
 
     A key that an older journal lacks counts as None there, so None must mean what that release did. The exception is
@@ -157,7 +169,6 @@ def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs,
         "xc": options.xc,
         "types": options.types and dict(sorted(options.types.items())),
         "energy_unit": options.energy_unit,
-        **work.description(),
     }
 
 

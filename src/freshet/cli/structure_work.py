@@ -24,13 +24,13 @@ class StructureWork(Work):
     relaxation: Relaxation | None
     descriptors: str | None = None  # "atoms" or "mean"
 
-    def description(self) -> dict[str, Any]:
+    def description(self, settings: EngineSettings) -> dict[str, Any]:
         if self.relaxation is None:
             return {"command": "eval", "descriptors": self.descriptors}
-        settings = dataclasses.asdict(self.relaxation)
+        given = dataclasses.asdict(self.relaxation)
         # Journals from before these flags have None for them.
-        settings |= {name: settings[name] or None for name in ("constant_volume", "constant_shape", "trajectory")}
-        return {"command": "relax", **settings}
+        given |= {name: given[name] or None for name in ("constant_volume", "constant_shape", "trajectory")}
+        return {"command": "relax", **given}
 
     @contextlib.contextmanager
     def start(self, model: Potential, settings: EngineSettings) -> Iterator[Computation]:

@@ -3,25 +3,31 @@
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 from ase import Atoms
 
 from freshet.cli.comparison import Comparison
 from freshet.io.batch_output import BatchOutput
 from freshet.io.journal import Record
+from freshet.io.xyz_comment import parse_comment
 from freshet.io.xyz_reader import xyz_frames
 from freshet.io.xyz_writer import caveats
 
-_FAILURES_SHOWN = 10
+_FAILURES_SHOWN = _RESULTS_SHOWN = 10
 _STATUS_WORDS = {"converged": "converged", "unconverged": "not converged", "evaluated": "evaluated", "failed": "failed"}
 
 
 class Tally:
-    def __init__(self, comparison: Comparison | None, noun: str) -> None:
+    def __init__(
+        self, comparison: Comparison | None, noun: str, headline: Callable[[dict[str, Any]], str | None]
+    ) -> None:
         self.noun = noun
         self.statuses: Counter[str] = Counter()
         self._failures: list[Record] = []  # the first in input order
-        self._comparison = comparison
+        self._results: list[Record] = []  # likewise
+        self._comparison, self._headline = comparison, headline
         self._caveats: set[str] = set()
 
     @property
@@ -33,7 +39,10 @@ class Tally:
         self._caveats.update(caveats(record.frame))
         if record.status == "failed":
             self._failures = sorted([*self._failures, record])[:_FAILURES_SHOWN]
-        elif self._comparison is not None:
+            return
+        if len(self._results) < _RESULTS_SHOWN or record.label < self._results[-1].label:
+            self._results = sorted([*self._results, record._replace(path=())])[:_RESULTS_SHOWN]
+        if self._comparison is not None:
             self._comparison.add(_read_back(record) if atoms is None else atoms)
 
     def counts(self) -> str:
@@ -41,6 +50,10 @@ class Tally:
 
     def report(self, output: BatchOutput, refused: bool) -> None:
         """`refused` says whether a file in another format could not be written beside the results."""
+        for record in self._results:
+            info = parse_comment(record.frame.split(b"\n", 2)[1].decode())
+            if headline := self._headline(info):
+                print(f"{info['freshet_source']}: {headline}{' (not converged)' * (record.status == 'unconverged')}")
         converted = output.is_converted and not refused
         name = output.path if converted else output.results
         print(f"Wrote {self.total:,} {self.noun}{'s' * (self.total != 1)} to {name}: {self.counts()}.", flush=True)

@@ -66,10 +66,16 @@ class Journal:
     def __contains__(self, label: object) -> bool:
         return isinstance(label, int) and label < len(self._offsets) and self._offsets[label] != _MISSING
 
-    def start(self, run: dict[str, Any], overwrite: bool, is_still_valid: Callable[[Record], bool]) -> Iterator[Record]:
+    def start(
+        self,
+        run: dict[str, Any],
+        overwrite: bool,
+        is_still_valid: Callable[[Record], bool],
+        is_intact: Callable[[Record], bool],
+    ) -> Iterator[Record]:
         """Yield what an earlier attempt at the same run has left. Exhaust this before appending.
 
-        If the first release began the run, only those of its records are kept that `is_still_valid` accepts.
+        A record is kept only if `is_intact` accepts it; and if the first release wrote it, `is_still_valid` too.
         """
         self._run = run
         obstacle = self._why_not_resumable(run)
@@ -78,13 +84,13 @@ class Journal:
                 f"{self.path} can't be resumed, because {obstacle}. Repeat the first command exactly, choose another "
                 "--output, or add --overwrite to start again."
             )
-        stored = {"format": _FORMAT, "version": _VERSION, "run": run}
+        stored: dict[str, Any] = {"format": _FORMAT, "version": _VERSION, "run": run}
         if not obstacle:
             stored = json.loads(self._description.read_bytes())
         doubtful = 0 if "types" in stored["run"] else stored.get("first_release_bytes", sys.maxsize)
         with self._reading() as file:
             while not obstacle and (record := _read_record(file)) is not None:
-                if self._end < doubtful and not is_still_valid(record):
+                if not is_intact(record) or (self._end < doubtful and not is_still_valid(record)):
                     self._end = file.tell()
                     continue
                 if record.label not in self:
