@@ -7,6 +7,15 @@ add_library(freshet_core SHARED
   simulation/dynamics.cpp
   engine/engine.cpp
   engine/evaluator.cpp
+  engine/halo_exchange.cpp
+  api/halo_api.cpp
+  halo/gpu_transport.cpp
+  halo/halo.cpp
+  halo/host_transport.cpp
+  halo/links.cpp
+  halo/nccl.cpp
+  halo/shared_memory.cpp
+  halo/team.cpp
   support/host_memory.cpp
   support/thread_pool.cpp
   simulation/batch.cpp
@@ -87,7 +96,7 @@ endif()
 target_link_libraries(freshet_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(freshet_core PROPERTIES OUTPUT_NAME freshet EXPORT_NAME freshet)
 install(TARGETS freshet_core EXPORT freshet DESTINATION freshet INCLUDES DESTINATION freshet/include)
-install(FILES include/freshet.h DESTINATION freshet/include)
+install(FILES include/freshet.h include/freshet_halo.h DESTINATION freshet/include)
 # For find_package(freshet). Public structs may grow between minor releases, so only the same one is compatible.
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(freshet-config-version.cmake COMPATIBILITY SameMinorVersion)

@@ -9,7 +9,7 @@ install(DIRECTORY stand_ins built_in DESTINATION freshet/lammps_source)
 install(FILES lammps.cmake DESTINATION freshet/cmake)
 
 foreach(file IN LISTS sources headers ITEMS ${PROJECT_SOURCE_DIR}/cpp/include/freshet.h
-    ${PROJECT_SOURCE_DIR}/cpp/include/freshet_dispersion.h)
+    ${PROJECT_SOURCE_DIR}/cpp/include/freshet_dispersion.h ${PROJECT_SOURCE_DIR}/cpp/include/freshet_halo.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(SHA256 ${file} hash)
   string(SHA256 fingerprint "${fingerprint}${hash}")

@@ -5,22 +5,10 @@
 #include "folders.hpp"
 #include "node_share.hpp"
 #include "refusal.hpp"
+#include "wheels.hpp"
 
 namespace freshet_lammps {
 namespace {
-
-// The libraries that pip has installed beside Freshet or on PYTHONPATH, as in freshet/core/devices.py.
-std::vector<std::string> nvrtc_in_wheels() {
-  std::vector<std::string> sites{library_folder(freshet_error) + "/.."}, found;
-  std::istringstream python_path(environment("PYTHONPATH"));
-  for (std::string site; std::getline(python_path, site, ':');) sites.push_back(site);
-  for (const char* name : {"/nvidia/cuda_nvrtc/lib/libnvrtc.so.12", "/nvidia/cu13/lib/libnvrtc.so.13"}) {
-    for (const std::string& site : sites) {
-      if (access((site + name).c_str(), R_OK) == 0) found.push_back(site + name);
-    }
-  }
-  return found;
-}
 
 Engine create_on_gpu(const freshet_model* model, freshet_options& options, int gpu) {
   options.backend = FRESHET_CUDA;
@@ -61,7 +49,8 @@ Engine first_working_gpu(const freshet_model* model, freshet_options& options, i
 }  // namespace
 
 void create_with(freshet_options options, const std::function<freshet_status(const freshet_options*)>& create) {
-  const std::vector<std::string> libraries = nvrtc_in_wheels();
+  const std::vector<std::string> libraries =
+      files_in_wheels({"nvidia/cuda_nvrtc/lib/libnvrtc.so.12", "nvidia/cu13/lib/libnvrtc.so.13"});
   std::vector<const char*> names;
   for (const std::string& library : libraries) names.push_back(library.c_str());
   names.push_back(nullptr);

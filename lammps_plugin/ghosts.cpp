@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "atom.h"
 #include "domain.h"
@@ -47,11 +48,16 @@ std::vector<int32_t> find_originals(const std::vector<int64_t>& ids, int owned) 
 
 }  // namespace
 
-Points classify_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& domain, double reach) {
+Points classify_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& domain, double reach, bool folds_images) {
   Points points;
   points.owned = atom.nlocal;
   points.ids.assign(atom.tag, atom.tag + atom.nlocal + atom.nghost);
-  points.originals = find_originals(points.ids, points.owned);
+  if (folds_images) {
+    points.originals = find_originals(points.ids, points.owned);
+  } else {
+    points.originals.resize(points.count());
+    std::iota(points.originals.begin(), points.originals.end(), 0);
+  }
   points.in_reach.assign(points.owned, true);
   points.in_reach.resize(points.count(), false);
 

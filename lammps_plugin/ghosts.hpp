@@ -21,6 +21,8 @@ struct Points {
 };
 
 // `reach` is the cutoff plus the skin. LAMMPS's ghosts go further if another style's cutoff is longer.
-Points classify_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& domain, double reach);
+// Without `folds_images`, each point is its own original, as if all ghosts were other ranks' distinct atoms.
+Points classify_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& domain, double reach,
+                       bool folds_images = true);
 
 }  // namespace freshet_lammps

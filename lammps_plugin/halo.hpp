@@ -1,9 +1,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
-#include "freshet.h"
+#include "direct_route.hpp"
 #include "ghosts.hpp"
 
 namespace LAMMPS_NS {
@@ -13,9 +14,10 @@ class Pair;
 
 namespace freshet_lammps {
 
-// Moves rows of features and adjoints between ranks, inside the messages that LAMMPS sends for its ghosts.
+// Moves rows of features and adjoints between ranks: by a direct route if the core finds one, and otherwise inside the
+// messages that LAMMPS sends for its ghosts.
 //
-// LAMMPS hands an atom on from rank to rank, and may deliver it several times as periodic images. Here a row travels
+// LAMMPS hands an atom on from rank to rank, and may deliver it several times as periodic images. There a row travels
 // only to an atom's original, which arrives before its other images, and only if that rank or a later one needs it.
 class Halo {
  public:
@@ -27,9 +29,23 @@ class Halo {
 
   explicit Halo(LAMMPS_NS::Pair* pair) : pair_(pair) {}
 
-  // Collective: tells each sender which of its atoms are needed. The answer ignores types, so that it survives a change
-  // of type, which a rank can't know of unless it holds that atom.
-  void find_routes(LAMMPS_NS::Comm* comm, const Points& points);
+  // Whether there may be anything to exchange. It is known before any collective call.
+  static bool may_exchange(const LAMMPS_NS::Comm& comm);
+  // Collective, and comes first.
+  const HaloSettings& settings(LAMMPS_NS::Comm* comm);
+  bool exchanges() const;
+
+  // After LAMMPS has rebuilt its ghosts.
+  void set_points(LAMMPS_NS::Comm* comm, const Points& points);
+  // Collective, after that and whenever the engines change: chooses the route, and tells each rank which of its atoms
+  // are needed. The answer ignores types, so that it survives a change of type, which a rank can't know of unless it
+  // holds that atom. A fall-back on GPUs adds to `warnings`.
+  void connect(const std::vector<freshet_engine*>& engines, std::vector<std::string>& warnings);
+  bool is_connected() const { return is_connected_; }
+  // For the log. Empty if the models exchange nothing.
+  std::string route_name() const;
+  // With the engines, since other ones may have other routes.
+  void forget_route() { direct_.reset(); }
   // Gives a row to each routed atom that is not of a NULL type, and returns the exports. Both ends of a message know
   // the types, so this needs no communication.
   const std::vector<int32_t>& assign_rows(const std::vector<char>& is_null);
@@ -49,6 +65,9 @@ class Halo {
     std::vector<int> points, rows;
   };
 
+  std::vector<Neighbour> find_neighbours();
+  void find_relays();
+  bool is_direct() const;
   char* piece(int row);
   int pack(const Message& message, double* buffer);
   template <class Real>
@@ -58,8 +77,14 @@ class Halo {
   LAMMPS_NS::Comm* comm_ = nullptr;
   const Points* points_ = nullptr;
 
-  // What a reverse message holds.
-  enum class Payload { kAdjoints, kRoutes, kResults } payload_ = Payload::kAdjoints;
+  std::optional<HaloSettings> settings_;
+  std::unique_ptr<DirectRoute> direct_;
+  bool is_connected_ = false;
+  size_t direct_rows_[2] = {};         // that this rank sends in each direction
+  std::vector<Ranks::Letter> owners_;  // of each point: its rank, and its index there
+
+  // What LAMMPS's messages hold.
+  enum class Payload { kRows, kOwners, kRoutes, kResults } payload_ = Payload::kRows;
   double* results_ = nullptr;
   size_t result_width_ = 0;
 

@@ -41,7 +41,7 @@ PairFreshet::PairFreshet(LAMMPS* lammps) : Pair(lammps) {
   nextra = 1;
   pvector = &dispersion_energy_;
   // pair_style hybrid reads these before any other call.
-  if (comm->nprocs > 1) comm_forward = Halo::kDoublesPerGhost;
+  if (Halo::may_exchange(*comm)) comm_forward = Halo::kDoublesPerGhost;
   comm_reverse = comm_reverse_off = std::max(comm_forward, Halo::kDoublesPerResult);
 }
 
@@ -58,6 +58,8 @@ void PairFreshet::on_all_ranks(const std::function<void()>& action) {
     action();
   } catch (const Refusal& refusal) {
     error->all(FLERR, kPrefix + refusal.what());
+  } catch (const RankFailure& failure) {
+    fail_on_this_rank(failure.what());
   }
   for (const std::string& warning : std::exchange(warnings_, {})) {
     if (comm->me == 0) error->warning(FLERR, kPrefix + warning);
@@ -127,6 +129,7 @@ void PairFreshet::coeff(int count, char** words) {
 
 void PairFreshet::drop_engines() {
   engines_ = {};
+  halo_.forget_route();
   precision_ = {};
   initialised_ = false;
 }
@@ -246,8 +249,8 @@ void PairFreshet::follow_atoms() {
     exclusions_ = Exclusions(*lmp, elements_);
     exclusions_.check(*lmp, committee_.dispersion());
     check_heat_flux(*lmp, exclusions_);
-    points_ = classify_points(*atom, *domain, committee_.cutoff() + neighbor->skin);
-    halo_.find_routes(comm, points_);
+    points_ = classify_points(*atom, *domain, committee_.cutoff() + neighbor->skin, !halo_.settings(comm).sends_images);
+    halo_.set_points(comm, points_);
     if (committee_.dispersion()) dispersion_.follow_atoms(*lmp, committee_.dispersion());
     surveyed_ = true;
   } else if (atom->nlocal != points_.owned || atom->nlocal + atom->nghost != points_.count()) {
@@ -261,7 +264,10 @@ void PairFreshet::follow_atoms() {
 bool PairFreshet::evaluate(const Precision::Choice& choice) {
   may_fall_back_ = choice.optional;
   failure_.clear();
-  if (engines_.select(choice.float64, committee_, settings_.engine, Ranks(comm), warnings_)) domain_is_set_ = false;
+  if (engines_.select(choice.float64, committee_, settings_.engine, Ranks(comm), warnings_) || !halo_.is_connected()) {
+    domain_is_set_ = false;
+    connect_halo();
+  }
 
   const Wanted wanted{eflag_atom != 0, vflag_atom != 0, cvflag_atom != 0};
   const size_t count = points_.count();
@@ -317,6 +323,17 @@ bool PairFreshet::any_rank_failed(freshet_status status) {
   return true;
 }
 
+void PairFreshet::connect_halo() {
+  std::vector<freshet_engine*> engines;
+  for (size_t m = 0; m < committee_.size(); ++m) engines.push_back(engines_.in_use(m));
+  halo_.connect(engines, warnings_);
+  if (!update->setupflag) return;
+  const std::string route = halo_.route_name();
+  if (std::exchange(logged_route_, route) != route && !route.empty() && comm->me == 0) {
+    utils::logmesg(lmp, text("Freshet halos: through ", route, "\n"));
+  }
+}
+
 freshet_status PairFreshet::set_domain() {
   const int count = points_.count();
   types_.assign(atom->type, atom->type + count);
@@ -339,7 +356,7 @@ freshet_status PairFreshet::set_domain() {
   part.originals = originals.data();
   part.export_count = int64_t(exports.size());
   part.exports = exports.data();
-  part.exchange = comm->nprocs > 1 ? exchange : nullptr;
+  part.exchange = halo_.exchanges() ? exchange : nullptr;
   part.context = this;
   freshet_status status = FRESHET_OK;
   for (size_t m = 0; m < committee_.size() && status == FRESHET_OK; ++m) {

@@ -57,6 +57,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
   double common_scale() const;
   void follow_atoms();
   bool evaluate(const Precision::Choice& choice);
+  void connect_halo();
   freshet_status set_domain();
   bool went_well(freshet_status status);
   bool any_rank_failed(freshet_status status);
@@ -70,7 +71,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
   TypeElements elements_;
   Engines engines_;
   Precision precision_;
-  std::string logged_precision_;
+  std::string logged_precision_, logged_route_;
   double** scale_ = nullptr;  // [i][j >= i], for fix adapt
   double electron_volt_ = 1;
   std::vector<std::string> warnings_;  // rank 0's, not yet shown

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <utility>
 
 #include "comm.h"
 #include "refusal.hpp"
@@ -28,6 +29,8 @@ bool all_equal(const std::vector<std::string>& messages) {
 }  // namespace
 
 int Ranks::me() const { return comm_->me; }
+
+int Ranks::count() const { return comm_->nprocs; }
 
 std::vector<std::string> Ranks::gather(const std::string& message) const {
   std::string packet;
@@ -64,6 +67,22 @@ std::string Ranks::from_first(const std::function<std::string()>& produce) const
   }))[0];
   if (!failure.empty()) refuse(failure);
   return std::move(gather(result)[0]);
+}
+
+std::vector<Ranks::Letter> Ranks::deliver(std::vector<Letter> letters) const {
+  constexpr int kPointToPoint = 0, kNotSorted = 0;
+  std::vector<int> receivers;
+  for (Letter& letter : letters) receivers.push_back(std::exchange(letter.rank, me()));
+  const auto receive = [](int count, char* bytes, int& sends_back, int*&, char*&, void* received) {
+    const auto* first = reinterpret_cast<const Letter*>(bytes);
+    static_cast<std::vector<Letter>*>(received)->assign(first, first + count);
+    return sends_back = 0;
+  };
+  std::vector<Letter> received;
+  char* unused = nullptr;
+  comm_->rendezvous(kPointToPoint, int(letters.size()), reinterpret_cast<char*>(letters.data()), sizeof(Letter),
+                    kNotSorted, receivers.data(), receive, kNotSorted, unused, 0, &received);
+  return received;
 }
 
 }  // namespace freshet_lammps

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,11 @@ class Comm;
 
 namespace freshet_lammps {
 
+// This rank can't go on, and the others don't know of it. The pair style aborts the job.
+struct RankFailure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 // Collective operations on the ranks of one partition, through LAMMPS instead of MPI. They take time in proportion to
 // the number of ranks, so they are not for use in a step. But if no rank has a message, they cost one reduction.
 class Ranks {
@@ -17,6 +23,7 @@ class Ranks {
   explicit Ranks(LAMMPS_NS::Comm* comm) : comm_(comm) {}
 
   int me() const;
+  int count() const;
   // Every rank's message, in the order of the ranks.
   std::vector<std::string> gather(const std::string& message) const;
   bool agree_on(const std::string& message) const;
@@ -26,6 +33,14 @@ class Ranks {
   void all_or_none(const std::function<void()>& action) const;
   // Runs `produce` on rank 0. Every rank gets its result or its Refusal.
   std::string from_first(const std::function<std::string()>& produce) const;
+
+  // A number, and the rank at the other end.
+  struct Letter {
+    int rank, number;
+  };
+  // Takes each letter to its rank, where it has the sender's. Those of one sender keep their order. Unlike the calls
+  // above, it passes through no other rank, and so may follow each rebuild of the lists.
+  std::vector<Letter> deliver(std::vector<Letter> letters) const;
 
  private:
   LAMMPS_NS::Comm* comm_;

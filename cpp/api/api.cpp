@@ -1,3 +1,4 @@
+#include "api/engine_handle.hpp"
 #include "api/guarded.hpp"
 #include "api/model_handle.hpp"
 #include "backends/cpu/instruction_sets.hpp"
@@ -10,10 +11,6 @@
 #include "plan/plan_text.hpp"
 #include "simulation/batch.hpp"
 #include "simulation/dynamics.hpp"
-
-struct freshet_engine : freshet::Engine {
-  using Engine::Engine;
-};
 
 struct freshet_batch : freshet::Batch {
   using Batch::Batch;

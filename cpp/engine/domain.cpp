@@ -29,7 +29,8 @@ void check(const Points& points, bool can_exchange) {
 
 }  // namespace
 
-Domain::Domain(const freshet_domain& domain, size_t entry_size) : entry_size_(entry_size) {
+Domain::Domain(const freshet_domain& domain, size_t entry_size, const std::shared_ptr<halo::Halo>& halo)
+    : entry_size_(entry_size) {
   require_consistent(domain.owned >= 0 && domain.owned <= domain.points, "it owns more atoms than it has points");
   require_consistent(domain.export_count >= 0 && domain.export_count <= domain.owned,
                      "it exports more atoms than it owns");
@@ -43,9 +44,23 @@ Domain::Domain(const freshet_domain& domain, size_t entry_size) : entry_size_(en
   exchange_ = [call = domain.exchange, context = domain.context](freshet_direction direction, void* rows, int width) {
     if (call(context, direction, rows, width) != 0) fail(FRESHET_INTERRUPTED, "The exchange between domains failed.");
   };
+  if (!halo || !halo->links()) return;
+  direct_ = std::make_unique<HaloExchange>(halo, points_, entry_size, exchange_);
+  exchange_ = direct_->exchange();
+  points_.exports_first = direct_->overlaps(points_);
 }
 
 void Domain::compute(Evaluator& evaluator, const double* positions, freshet_domain_results& results) {
+  if (direct_) direct_->check_current();
+  try {
+    evaluate(evaluator, positions, results);
+  } catch (...) {
+    if (direct_) direct_->release_neighbours();
+    throw;
+  }
+}
+
+void Domain::evaluate(Evaluator& evaluator, const double* positions, freshet_domain_results& results) {
   const Held wanted = results.centroid_virials ? Held::unfolded : Held::points;
   if (held_ != wanted) {
     // This lets a caller keep an idle engine at little cost. New points make the back end allocate again.

@@ -86,6 +86,11 @@ Evaluator& Engine::for_structures() {
   return evaluator_;
 }
 
+size_t Engine::halo_row_bytes() {
+  if (!halo_width_) halo_width_ = widest_halo_row(evaluator_.model());
+  return *halo_width_ * (float64_ ? sizeof(double) : sizeof(float));
+}
+
 void Engine::set_domain(const freshet_domain& domain) {
   require_energy();
   if (backend_ == FRESHET_REFERENCE)
@@ -106,7 +111,7 @@ void Engine::set_domain(const freshet_domain& domain) {
          "Run it in one process.");
   }
   check_size(domain.points);
-  domain_.emplace(domain, float64_ ? sizeof(double) : sizeof(float));
+  domain_.emplace(domain, float64_ ? sizeof(double) : sizeof(float), halo_);
 }
 
 void Engine::compute_domain(const double* positions, freshet_domain_results& results) {

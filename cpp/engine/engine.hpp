@@ -18,6 +18,11 @@ class Engine {
   void compute_output(const freshet_structure& structure, const char* name, double* rows, const Interrupt& interrupt);
   // Ends the domain, if there is one.
   Evaluator& for_structures();
+  // For the domains that are set from now on. It may be null.
+  void use_halo(std::shared_ptr<halo::Halo> halo) { halo_ = std::move(halo); }
+  // The size of the widest row that its domains exchange.
+  size_t halo_row_bytes();
+  std::optional<int> gpu() const { return backend_ == FRESHET_CUDA ? std::optional(gpu_) : std::nullopt; }
   void set_domain(const freshet_domain& domain);
   void compute_domain(const double* positions, freshet_domain_results& results);
   freshet_engine_state inspect() const { return evaluator_.inspect(); }
@@ -30,6 +35,8 @@ class Engine {
   freshet_backend backend_;
   bool float64_;
   int gpu_, host_threads_;
+  std::optional<int> halo_width_;
+  std::shared_ptr<halo::Halo> halo_;
   std::optional<Domain> domain_;
 };
 

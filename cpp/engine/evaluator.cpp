@@ -348,9 +348,13 @@ void Evaluator::order_points(const Configuration& configuration) {
   std::vector<int> elements = needed_elements();
   own_.order = new_stamp();
   // The owned atoms of each element, then the imports, then the other ghosts.
-  const int points = int(points_.numbers.size()), imports = int(model_->elements.size()), images = imports + 1;
+  const int points = int(points_.numbers.size()), inner = int(model_->elements.size());
+  const int imports = 2 * inner, images = imports + 1;
+  std::vector<char> is_inner(points_.owned, true);
+  for (const int atom : points_.exports) is_inner[atom] = !points_.exports_first;
   const auto kind_of = [&](int p) {
-    return p < points_.owned ? element_of_[points_.numbers[p]] : points_.original(p) == p ? imports : images;
+    if (p < points_.owned) return is_inner[p] * inner + element_of_[points_.numbers[p]];
+    return points_.original(p) == p ? imports : images;
   };
   std::vector<int> starts(images + 2);
   for (int p = 0; p < points; ++p) {
@@ -362,6 +366,7 @@ void Evaluator::order_points(const Configuration& configuration) {
   c.is_domain = !points_.labels.empty();
   c.structures = configuration.structures;
   c.owned = starts[imports];
+  c.boundary = starts[inner] < c.owned ? starts[inner] : 0;
   c.rows = starts[images];
   c.elements = std::move(elements);
   for (std::vector<int>* array : {&order_, &c.species, &c.originals, &c.structure_of}) array->resize(starts.back());

@@ -12,6 +12,7 @@ struct Points {
   std::vector<int32_t> originals;  // empty if each point is its own
   std::vector<int32_t> exports;
   std::vector<int64_t> labels;  // empty for structures, whose atoms go by their index and are never left out
+  bool exports_first = false;   // see Composition::boundary
 
   int original(int point) const { return originals.empty() ? point : originals[point]; }
   bool left_out(int point) const { return !labels.empty() && numbers[point] == FRESHET_NO_ATOM; }

@@ -11,6 +11,8 @@ namespace freshet {
 struct Composition {
   int owned = 0, rows = 0, structures = 1;
   bool is_domain = false;
+  // If not 0, the exports are this many first atoms, and the species rise again among the other owned atoms.
+  int boundary = 0;
   std::vector<int> elements;      // those of the points, as indices into the model's elements
   std::vector<int> species;       // of each point, as an index into `elements`
   std::vector<int> originals;     // the row of each point's atom

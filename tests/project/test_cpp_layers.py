@@ -11,6 +11,7 @@ LAYERS = [
     ["api"],
     ["simulation", "training"],
     ["engine"],
+    ["halo"],
     ["backends/reference", "backends/cpu", "backends/gpu/runtime"],
     ["backends/gpu/codegen"],
     ["backends/gpu/kernels", "backends"],

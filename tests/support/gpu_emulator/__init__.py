@@ -17,12 +17,13 @@ from freshet.cache import cache_root
 SUPPORTED = (sys.platform, platform.machine()) == ("linux", "x86_64")
 # Where pip puts NVRTC, and so where Freshet looks for it under each entry of sys.path.
 NVRTC = "site/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
+NCCL = "nccl/libnccl.so.2"
 _HERE = Path(__file__).parent
 
 
 @functools.cache
 def build() -> Path:
-    """Returns the folder of the two libraries, which are compiled once for each version of their source."""
+    """Returns the folder of the libraries, which are compiled once for each version of their source."""
     sources = sorted([*_HERE.glob("*.?pp"), _HERE / "compiler.py", _HERE / "ptx.py"])
     digest = hashlib.sha256(b"".join([sys.executable.encode(), *map(Path.read_bytes, sources)])).hexdigest()
     tests_cache = Path(os.environ.get("FRESHET_TEST_CACHE") or cache_root().with_name("freshet-tests"))
@@ -46,15 +47,19 @@ def _compile(folder: Path, version: int) -> None:
     fast = ["-O2", "-mavx2", "-mfma", "-mf16c", "-fno-semantic-interposition", "-Wl,-Bsymbolic-functions"]
     # Fibres change stacks, which these two protections take for an attack.
     fibres = ["-U_FORTIFY_SOURCE", "-fcf-protection=none"]
-    library("libcuda.so.1", "driver.cpp", "threads.cpp", "shared_memory.cpp", "warp.cpp", "-ldl", *fast, *fibres)
+    sources = ["driver.cpp", "peers.cpp", "threads.cpp", "shared_memory.cpp", "warp.cpp"]
+    library("libcuda.so.1", *sources, "-ldl", *fast, *fibres)
+    (folder / NCCL).parent.mkdir(exist_ok=True)
+    library(NCCL, "nccl.cpp", "libcuda.so.1")
     settings = {"VERSION": version, "PYTHON": f'"{sys.executable}"', "COMPILER": f'"{folder / "compiler.py"}"'}
     library(NVRTC, "nvrtc.cpp", *(f"-DEMULATOR_{name}={value}" for name, value in settings.items()))
 
 
-def environment(import_path: Sequence[Path] = ()) -> dict[str, str]:
+def environment(import_path: Sequence[Path] = (), nccl: bool = False) -> dict[str, str]:
     """The variables with which a new process uses the emulator."""
     folder = build()
-    first = {"LD_LIBRARY_PATH": [folder, (folder / NVRTC).parent], "PYTHONPATH": [folder / "site", *import_path]}
+    libraries = [folder, (folder / NVRTC).parent, *[(folder / NCCL).parent] * nccl]
+    first = {"LD_LIBRARY_PATH": libraries, "PYTHONPATH": [folder / "site", *import_path]}
     return {
         name: os.pathsep.join(map(str, filter(None, [*paths, os.environ.get(name)]))) for name, paths in first.items()
     }

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "streams.hpp"
 #include "threads.hpp"
 
 // Tests read and set these through ctypes.
@@ -40,16 +41,9 @@ struct Block {
   bool pinned;
 };
 
-using Work = std::vector<std::function<void()>>;
-
 struct Graph {
   Work work;
   long frees;
-};
-
-struct Stream {
-  Work queued, recorded;
-  bool recording = false, pageable_upload_is_queued = false;
 };
 
 struct Function {
@@ -70,6 +64,7 @@ auto& blocks = *new std::map<const char*, Block>;
 auto& kernel_fault = *new std::string;
 Module* loading = nullptr;
 long frees = 0;
+bool stalled = false;
 thread_local char last_error[1200];
 
 using Lock = std::lock_guard<std::recursive_mutex>;
@@ -84,39 +79,12 @@ int most_shared_bytes() {
   return (kilobytes.count(architecture()) ? kilobytes.at(architecture()) : 99) << 10;
 }
 
-int error(int code, const std::string& message) {
-  std::snprintf(last_error, sizeof last_error, "GPU emulator: %s", message.c_str());
-  return code;
-}
-
-void require(bool condition, const char* problem) {
-  if (condition) return;
-  std::fprintf(stderr, "GPU emulator: %s\n", problem);
-  std::abort();
-}
-
 bool lies_in_block(const void* pointer, Size bytes, bool pinned) {
   const char* first = static_cast<const char*>(pointer);
   auto block = blocks.upper_bound(first);
   if (block == blocks.begin()) return false;
   --block;
   return block->second.pinned == pinned && first + bytes <= block->first + block->second.bytes;
-}
-
-void require_on_device(const Stream* stream, const void* pointer, Size bytes) {
-  require(!stream || bytes == 0 || lies_in_block(pointer, bytes, false),
-          "Work reaches outside the device's allocations.");
-}
-
-int take_fault() { return kernel_fault.empty() ? 0 : error(kLaunchFailed, std::exchange(kernel_fault, "")); }
-
-int enqueue(Stream* stream, std::function<void()> work) {
-  const Lock lock(mutex);
-  if (!stream) return work(), take_fault();
-  // Pageable memory can be freed unseen, so only a wait may follow an upload from it.
-  require(!stream->pageable_upload_is_queued, "No wait follows a pageable upload.");
-  (stream->recording ? stream->recorded : stream->queued).push_back(std::move(work));
-  return 0;
 }
 
 Size round_up(Size bytes, Size unit) { return (bytes + unit - 1) / unit * unit; }
@@ -140,6 +108,7 @@ int release(void* pointer) {
   const Lock lock(mutex);
   const auto block = blocks.find(static_cast<char*>(pointer));
   require(block != blocks.end(), "What is freed was not allocated.");
+  end_export(pointer);
   mmap(reinterpret_cast<void*>(Size(pointer) / kPage * kPage), round_up(block->second.bytes, kPage), PROT_NONE,
        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   blocks.erase(block);
@@ -169,6 +138,51 @@ int give(T* place, T value) {
 }
 
 }  // namespace
+
+int error(int code, const std::string& message) {
+  std::snprintf(last_error, sizeof last_error, "GPU emulator: %s", message.c_str());
+  return code;
+}
+
+void require(bool condition, const char* problem) {
+  if (condition) return;
+  std::fprintf(stderr, "GPU emulator: %s\n", problem);
+  std::abort();
+}
+
+void require_on_device(const Stream* stream, const void* pointer, Size bytes) {
+  require(!stream || bytes == 0 || lies_in_block(pointer, bytes, false),
+          "Work reaches outside the device's allocations.");
+}
+
+int take_fault() { return kernel_fault.empty() ? 0 : error(kLaunchFailed, std::exchange(kernel_fault, "")); }
+
+int enqueue(Stream* stream, std::function<void()> work) {
+  const Lock lock(mutex);
+  if (!stream) return work(), take_fault();
+  // Pageable memory can be freed unseen, so only a wait may follow an upload from it.
+  require(!stream->pageable_upload_is_queued, "No wait follows a pageable upload.");
+  stream->recording ? stream->recorded.push_back(std::move(work)) : stream->queued.push_back(std::move(work));
+  return 0;
+}
+
+bool advance(Stream* stream, long end) {
+  const Lock lock(mutex);
+  for (; stream->done < end; ++stream->done, stream->queued.pop_front()) {
+    if (kernel_fault.empty()) stream->queued.front()();
+    if (std::exchange(stalled, false)) return false;
+  }
+  return true;
+}
+
+void stall() { stalled = true; }
+
+Size size_of_block(const void* pointer) { return blocks.at(static_cast<const char*>(pointer)).bytes; }
+
+void set_block(const void* pointer, Size bytes) {
+  blocks.erase(static_cast<const char*>(pointer));
+  if (bytes > 0) blocks[static_cast<const char*>(pointer)] = {bytes, false};
+}
 
 void add_kernel(const Kernel& kernel) { (*loading)[kernel.name] = {kernel}; }
 
@@ -250,9 +264,7 @@ int cuStreamSynchronize(Stream* stream) {
   if (!stream) return 0;
   const Lock lock(mutex);
   require(!stream->recording, "A wait is recorded.");
-  for (const auto& work : std::exchange(stream->queued, {})) {
-    if (kernel_fault.empty()) work();
-  }
+  while (!advance(stream, stream->end())) usleep(100);
   stream->pageable_upload_is_queued = false;
   return take_fault();
 }

@@ -136,6 +136,8 @@ class Stream {
     if (staged_bytes_ > 0) drain();
   }
 
+  Handle handle() const { return handle_; }
+
   template <class... Arguments>
   void launch(Handle function, Extent blocks, int threads, Arguments... arguments) const {
     void* addresses[] = {&arguments...};

@@ -55,7 +55,7 @@ void Runner<T>::prepare_weights(const Composition& composition, const Interrupt&
 
 template <class T>
 auto Runner<T>::convolution_load() const -> typename DeviceConvolutions<T>::Load {
-  return {tile_rows_, arrays_.list.places_per_atom(), runs_.size() <= kTileRuns};
+  return {tile_rows_, arrays_.list.places_per_atom(), runs_.size() <= kTileRuns && boundary_runs_ == 0};
 }
 
 template <class T>
@@ -69,7 +69,13 @@ void Runner<T>::set_atoms(const Composition& composition, const Interrupt& inter
   geometry_size_ = 9 * size_t(composition.structures) + 3 * composition.species.size();
   // What an earlier system holds must not stand in the way of a much larger one's first arrays.
   if (geometry_size_ * sizeof(double) > 2 * arrays_.geometry.bytes()) release();
-  runs_ = cut_into_runs(composition.species, composition.owned, kMapRows);
+  runs_ = cut_into_runs(composition.species, composition.boundary, kMapRows);
+  boundary_runs_ = runs_.size();
+  const auto species = composition.species.begin();
+  for (const Run& run : cut_into_runs({species + composition.boundary, species + composition.owned},
+                                      composition.owned - composition.boundary, kMapRows)) {
+    runs_.push_back({composition.boundary + run.first, run.count, run.species});
+  }
   for (Run& run : runs_) run.species = weights_.slots()[run.first];
   tile_rows_ = std::min(composition.owned, kTileRuns * kMapRows);
   arrays_.geometry.grow(geometry_size_);
@@ -353,16 +359,21 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
   for (const int buffer : pass.cleared)
     launcher_.clear(stream_, whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
   if (deterministic_ && !pass.returned.empty()) launcher_.clear(stream_, arrays_.exact.data(), exact_size(*schedule_));
+  const bool overlaps = boundary_runs_ > 0 && device_route(request.exchange);
+  const Pass* next = overlaps && &pass != &schedule_->passes.back() ? &pass + 1 : nullptr;
   exchange(pass.received, FRESHET_FEATURES, request);
   for (const int buffer : pass.summed_adjoints) arrays_.structures.sum(module_, stream_, whole_rows(buffer));
-  for (size_t first = 0, left = blocks_for(runs_.size(), tile_runs_); left > 0; --left) {
-    const size_t count = (runs_.size() - first) / left;
-    enqueue_tile(pass, first, count, request.seeds ? arrays_.seeds.data() : nullptr);
-    first += count;
-    if (left % kTilesBetweenPolls == 0) {
-      stream_.wait();
-      request.interrupt.poll();
-    }
+  if (arrays_.halo.is_under_way()) {
+    // Only exports wait for the adjoints that the last pass has sent.
+    enqueue_tiles(pass, boundary_runs_, runs_.size(), request);
+    arrays_.halo.finish(module_, stream_);
+    enqueue_tiles(pass, 0, boundary_runs_, request);
+  } else if (next && can_send_early(pass, *next)) {
+    enqueue_tiles(pass, 0, boundary_runs_, request);
+    start_exchange(next->received[0], FRESHET_FEATURES, request);
+    enqueue_tiles(pass, boundary_runs_, runs_.size(), request);
+  } else {
+    enqueue_tiles(pass, 0, runs_.size(), request);
   }
   for (size_t i = 0; deterministic_ && i < pass.returned.size(); ++i) {
     const Buffer& buffer = schedule_->buffers[pass.returned[i]];
@@ -370,7 +381,21 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
                    arenas().exact_rows(buffer), arenas().rows(buffer, 0));
   }
   for (const int buffer : pass.summed_values) arrays_.structures.sum(module_, stream_, whole_rows(buffer));
+  if (next && can_receive_late(pass, *next)) return start_exchange(pass.returned[0], FRESHET_ADJOINTS, request);
   exchange(pass.returned, FRESHET_ADJOINTS, request);
+}
+
+template <class T>
+void Runner<T>::enqueue_tiles(const Pass& pass, size_t first_run, size_t end_run, const Request& request) {
+  for (size_t left = blocks_for(end_run - first_run, tile_runs_); left > 0; --left) {
+    const size_t count = (end_run - first_run) / left;
+    enqueue_tile(pass, first_run, count, request.seeds ? arrays_.seeds.data() : nullptr);
+    first_run += count;
+    if (left % kTilesBetweenPolls == 0) {
+      stream_.wait();
+      request.interrupt.poll();
+    }
+  }
 }
 
 template <class T>
@@ -390,7 +415,7 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   const int* structure_of = arrays_.structure_of.data();
 
   // The only tile keeps its edges from the first pass to the last.
-  const bool alone = run_count == runs_.size();
+  const bool alone = run_count == runs_.size() && boundary_runs_ == 0;
   const bool is_first = &pass == &schedule_->passes.front(), is_last = &pass == &schedule_->passes.back();
   if (is_first || (!alone && pass.reads_edges)) {
     launcher_.start(stream_, module_["find_edges"], by_warp, kBlockThreads,
@@ -424,8 +449,15 @@ template <class T>
 void Runner<T>::exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
   if (!request.exchange) return;
   for (const int buffer : buffers) {
-    arrays_.halo.exchange(module_, stream_, program_, buffer, whole_rows(buffer), direction, request.exchange);
+    // The pass before may have started it.
+    if (!arrays_.halo.is_under_way()) start_exchange(buffer, direction, request);
+    arrays_.halo.finish(module_, stream_);
   }
+}
+
+template <class T>
+void Runner<T>::start_exchange(int buffer, freshet_direction direction, const Request& request) {
+  arrays_.halo.start(module_, stream_, program_, buffer, whole_rows(buffer), direction, request.exchange);
 }
 
 template <class T>

@@ -80,9 +80,11 @@ class Runner {
   void run(Replay& replay, bool repeatable, int times, Enqueue enqueue);
   void enqueue_forces(const Request& request);
   void enqueue_pass(const Pass& pass, const Request& request);
+  void enqueue_tiles(const Pass& pass, size_t first_run, size_t end_run, const Request& request);
   void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);
   void enqueue_step(const Step& step, const Operands<T>& operands, size_t first_run, size_t run_count);
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request);
+  void start_exchange(int buffer, freshet_direction direction, const Request& request);
   void deliver(Output& output) const;
   void deliver(const NamedOutput& named, Output& output) const;
 
@@ -106,6 +108,7 @@ class Runner {
   size_t rows_ = 0, geometry_size_ = 0, tile_rows_ = 0, tile_runs_ = 0;
   const Schedule* schedule_ = nullptr;
   std::vector<Run> runs_;
+  size_t boundary_runs_ = 0;  // see Composition::boundary
   Arrays arrays_;
   Replay call_replay_, step_replay_;
   bool repeated_ = false, with_virials_ = false, sites_are_due_ = false;
