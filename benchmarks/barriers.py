@@ -12,7 +12,7 @@ from ase.optimize import FIRE
 
 import freshet
 
-_FMAX, _IMAGES, _STEPS = 0.05, 7, 500
+_IMAGES, _STEPS = 7, 500
 _ROW = "{:<24} {:>6} {:>10} {:>8} {:>12} {:>10} {:>14} {}"
 
 
@@ -49,7 +49,7 @@ class Remembering(Calculator):
 
 
 def in_ase(
-    paths: list[list[Atoms]], calculators: list[Calculator], most_steps: int = _STEPS
+    paths: list[list[Atoms]], calculators: list[Calculator], fmax: float, most_steps: int = _STEPS
 ) -> tuple[list[float], list[int]]:
     barriers, steps = [], []
     for path in paths:
@@ -57,7 +57,7 @@ def in_ase(
         for image, calculator in zip(images, calculators, strict=True):
             image.calc = calculator
         optimizer = FIRE(NEB(images, climb=True, method="improvedtangent"), logfile=None)
-        optimizer.run(_FMAX, most_steps)
+        optimizer.run(fmax, most_steps)
         energies = [image.get_potential_energy() for image in images]
         barriers.append(max(energies) - energies[0])
         steps.append(optimizer.nsteps)
@@ -73,12 +73,13 @@ def main() -> None:
     add("--repeats", type=int, default=3, help="of the cubic cell (default: 3, for 107 atoms)")
     add("--ase-count", type=int, default=10, help="paths for ASE over Freshet's calculator (default: 10)")
     add("--sevenn-count", type=int, default=2, help="paths for ASE over sevenn's SevenNet-0, or 0 (default: 2)")
+    add("--fmax", type=float, default=0.05, help="in eV/A (default: 0.05)")
     options = parser.parse_args()
 
     calculator = freshet.FreshetCalculator(options.model, options.device)
     paths = hops(options.count, options.repeats, calculator)
     started = time.perf_counter()
-    results = freshet.neb(paths, calculator, _FMAX)
+    results = freshet.neb(paths, calculator, options.fmax)
     seconds = time.perf_counter() - started
     steps = [result.steps for result in results]
     ours = seconds / (sum(steps) + len(steps))
@@ -101,9 +102,9 @@ def main() -> None:
         peers["ASE over sevenn"] = [Remembering(shared) for _ in range(_IMAGES)]
     for (name, calculators), count in zip(peers.items(), (options.ase_count, options.sevenn_count), strict=False):
         # To warm up. Freshet's calculator makes its float64 engine only near the end of a band.
-        in_ase(paths[-1:], calculators, 2 if "sevenn" in name else _STEPS)
+        in_ase(paths[-1:], calculators, options.fmax, 2 if "sevenn" in name else _STEPS)
         started = time.perf_counter()
-        barriers, steps = in_ase(paths[:count], calculators)
+        barriers, steps = in_ase(paths[:count], calculators, options.fmax)
         seconds = time.perf_counter() - started
         gap = max(abs(barrier - result.barrier) for barrier, result in zip(barriers, results, strict=False))
         report(name, seconds, steps, f"barriers within {gap * 1000:.3f} meV")

@@ -161,6 +161,7 @@ def test_a_charged_cell_is_not_repeated(tmp_path):
         {"supercell": [1.5, 1, 1]},
         {"min_length": 9, "supercell": [2, 2, 2]},
         {"displacement": 0},
+        {"pressure": (1, 2)},
         {"pressure": 1, "relax": False},
     ],
 )

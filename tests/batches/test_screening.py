@@ -167,6 +167,12 @@ def test_symmetry_of_a_bad_structure_fails_it_alone(small_model):
     assert "overlap" in results[0].error and "not finite" in results[1].error and results[2].error is None
 
 
+def test_a_large_perfect_supercell_fails_before_it_fills_the_memory(small_model, monkeypatch):
+    monkeypatch.setattr("freshet.batches.space_group._MOST_IMAGES", 100)
+    small, large = freshet.relax([rutile(), rutile() * (2, 1, 1)], small_model, steps=0, symmetry=True)
+    assert small.error is None and "use its unit cell" in large.error
+
+
 def test_a_trajectory_has_every_step(small_model):
     atoms, options = sheared(), {"cell": True, "fmax": 1e-6, **EXACT}
     atoms.info["REF_energy"] = 1.0

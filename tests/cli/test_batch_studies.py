@@ -98,7 +98,8 @@ def test_phonons_writes_files_for_phonopy_and_resumes(words, spheres, capsys):
     ase.io.write("in.traj", crystals())
     command = "phonons in.traj --no-cell --supercell 2 2 2 --temperature 5000 -o out.csv"
     interrupt(words(command), after=3)
-    next(Path("out.csv.phonopy").iterdir()).unlink()
+    recorded = ase.io.read("out.csv.partial", ":", format="extxyz")
+    os.remove(next(frame.info["freshet_phonopy"] for frame in recorded if frame.calc))
     assert main(words(f"{command} --plot")) == 3
     assert sorted(os.listdir("out.csv.phonopy")) == ["0.yaml", "2.yaml", "3.yaml"]
     assert Path("out.png").stat().st_size

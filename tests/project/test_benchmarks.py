@@ -94,7 +94,7 @@ def test_md_step_charges_each_run_for_its_own_steps(small_model, monkeypatch, ca
 
 @pytest.mark.upstream
 def test_barriers():
-    *_, ours, theirs = run("barriers.py", "--device=cpu", "--count=1", "--repeats=1", "--sevenn-count=0")
+    *_, ours, theirs = run("barriers.py", "--device=cpu", "--count=1", "--repeats=1", "--fmax=9", "--sevenn-count=0")
     assert ours.endswith("1 converged")
     assert float(theirs.split()[-2]) < 5  # meV
 

@@ -1,10 +1,11 @@
 """`freshet.neb`."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from ase import Atoms
@@ -112,6 +113,7 @@ class NebStudy:
     spring: float
     relax_ends: bool | None
     reorder: bool | None
+    most_at_once: ClassVar[float] = math.inf
 
     def __post_init__(self) -> None:
         self.relaxation()

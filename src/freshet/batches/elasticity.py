@@ -1,8 +1,9 @@
 """`freshet.elastic`."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from ase import Atoms, units
@@ -92,6 +93,7 @@ def elastic(
 class ElasticStudy(EquilibriumStudy):
     strain: float
     relax_ions: bool
+    most_at_once: ClassVar[float] = math.inf
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,7 @@
 """What phonons and elastic constants share: both are finite differences about a crystal's equilibrium."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ase import Atoms
@@ -30,6 +31,8 @@ class EquilibriumStudy:
     def __post_init__(self) -> None:
         check_flag("relax", self.relax)
         check_positive("fmax", self.fmax, "eV/A")
+        if isinstance(self.pressure, Iterable):
+            raise ValueError(f"pressure must be one number in GPa, not {self.pressure!r}.")
         if self.pressure and not (self.relax and self.cell):
             raise ValueError("pressure acts only on a cell that relaxes. Let it relax, or leave the pressure out.")
         self.relaxation()

@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 
 _MIXING = 0.02  # the most that a rotation may have of a held direction in a free one; the cell may be a little off
 _ROUNDING = 1e-9  # A
+_MOST_IMAGES = 2 * 10**7  # of an atom under an operation; each takes about 100 bytes here
 
 
 def symmetrise(
@@ -32,6 +33,11 @@ def symmetrise(
     held = np.zeros((len(atoms), 3), bool) if fixed is None else fixed
     scaled = atoms.positions @ np.linalg.inv(box)
     rotations, translations = _operations(box, scaled, _kinds(atoms, held), symprec)
+    if len(rotations) * len(atoms) > _MOST_IMAGES:
+        raise StructureError(
+            f"The symmetry has {len(rotations):,} operations, which is too many for {len(atoms):,} atoms. This is a "
+            "supercell of a perfect crystal, so use its unit cell."
+        )
     images = _images(scaled, rotations, translations)
     kept = _compatible(_cartesian(rotations, box), images, held, mask, atoms.pbc, box)
     rotations, translations, images = rotations[kept], translations[kept], images[kept]

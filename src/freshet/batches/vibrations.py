@@ -5,7 +5,7 @@ import importlib.util
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from ase import Atoms
@@ -138,6 +138,8 @@ class PhononStudy(EquilibriumStudy):
     displacement: float
     primitive: bool
     symmetry: bool
+    # phonopy takes seconds and tens of megabytes for each, so more would only delay the results.
+    most_at_once: ClassVar[float] = 32
 
     def __post_init__(self) -> None:
         super().__post_init__()

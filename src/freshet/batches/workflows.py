@@ -7,7 +7,7 @@ result. So it reads like the serial calculation, while the device always has the
 import itertools
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from freshet import _core
 from freshet.batches.task import Relaxation, make_batch
@@ -24,6 +24,8 @@ Workflow = Generator[list[Job], list[Ending], _Result]
 
 class Study(Protocol[_Outcome]):
     """What is to be done with each input."""
+
+    most_at_once: ClassVar[float]  # inputs under way, if the batch has room for more
 
     def relaxation(self) -> Relaxation:
         """How its jobs relax, unless they are single points."""
@@ -45,9 +47,9 @@ def run_study(
         scheduler = _Scheduler(make_batch(engine, study.relaxation()), study)
         for label, given in inputs:
             yield from scheduler.resume(_Running(label, study.workflow(given, potential), []))
-            while not scheduler.batch.has_room:
+            while not scheduler.has_room():
                 yield from scheduler.advance()
-        while scheduler.waiting:
+        while scheduler.under_way:
             yield from scheduler.advance()
 
 
@@ -96,13 +98,17 @@ class _Running(Generic[_Result]):
 
 class _Scheduler(Generic[_Result]):
     def __init__(self, batch: _core.Batch, study: Study[_Result]) -> None:
-        self.batch, self._study = batch, study
-        self.waiting: dict[int, tuple[_Running[_Result], int]] = {}  # by a job's label: its place in whose round
+        self._batch, self._study = batch, study
+        self._waiting: dict[int, tuple[_Running[_Result], int]] = {}  # by a job's label: its place in whose round
+        self.under_way: set[int] = set()  # the inputs' labels
         self._labels = itertools.count()
 
+    def has_room(self) -> bool:
+        return self._batch.has_room and len(self.under_way) < self._study.most_at_once
+
     def advance(self) -> Iterator[tuple[int, _Result]]:
-        for ending in advance(self.batch):
-            running, place = self.waiting.pop(ending.label)
+        for ending in advance(self._batch):
+            running, place = self._waiting.pop(ending.label)
             running.endings[place] = ending
             running.missing -= 1
             if not running.missing:
@@ -110,16 +116,18 @@ class _Scheduler(Generic[_Result]):
 
     def resume(self, running: _Running[_Result]) -> list[tuple[int, _Result]]:
         """Starts the next round, or returns the result."""
+        self.under_way.discard(running.label)
         try:
             jobs = running.workflow.send(running.endings) if running.endings else next(running.workflow)
         except StopIteration as end:
             return [(running.label, end.value)]
         except StructureError as error:
             return [(running.label, self._study.failure(str(error)))]
+        self.under_way.add(running.label)
         running.endings, running.missing = [None] * len(jobs), len(jobs)
         for place, job in enumerate(jobs):
             arguments = job._asdict()
             arguments["label"] = label = next(self._labels)
-            self.waiting[label] = running, place
-            self.batch.add(**arguments)
+            self._waiting[label] = running, place
+            self._batch.add(**arguments)
         return []

@@ -33,6 +33,8 @@ def write_results(path: str | os.PathLike[str], results: Iterable[Result], overw
 
 
 def _record(place: int, result: Result) -> Record:
+    if not isinstance(result, Result):
+        raise TypeError(f"results[{place}] is a {type(result).__name__}, not a result of relax or evaluate.")
     status = status_of(result.error, result.converged)
     frame = result_frame(result.atoms, f"results[{place}]", status, steps=result.steps, error=result.error)
     return Record(place, status, frame)

@@ -122,13 +122,24 @@ class PhononWork(StudyWork):
     def is_intact(self, record: Record) -> bool:
         return record.status == "failed" or self._file(record.label).exists()
 
-    def record(self, label: int, source: str, result: PhononResult) -> Record:
-        notes: dict[str, object] = {"error": result.error}
-        if result.phonopy is not None:
-            notes |= self._summary(result.phonopy) | {"phonopy": f"{self._folder.name}/{self._file(label).name}"}
-            write_atomically(self._file(label), str(result.phonopy.to_phonopy_yaml()).encode())
-        status = status_of(result.error, True)
-        return Record(label, status, result_frame(result.atoms, source, status, **notes))
+    @contextlib.contextmanager
+    def start(self, model: Potential, settings: EngineSettings) -> Iterator[Computation]:
+        # Not in the thread that writes the records, where phonopy's large objects would pile up.
+        with super().start(model, settings) as computation:
+            yield lambda inputs: ((label, self._saved(label, result)) for label, result in computation(inputs))
+
+    def record(self, label: int, source: str, result: tuple[Atoms, dict[str, Any]]) -> Record:
+        atoms, notes = result
+        status = status_of(notes.get("error"), True)
+        return Record(label, status, result_frame(atoms, source, status, **notes))
+
+    def _saved(self, label: int, result: PhononResult) -> tuple[Atoms, dict[str, object]]:
+        """The crystal, and the notes on it."""
+        if result.phonopy is None:
+            return result.atoms, {"error": result.error}
+        write_atomically(self._file(label), str(result.phonopy.to_phonopy_yaml()).encode())
+        name = f"{self._folder.name}/{self._file(label).name}"
+        return result.atoms, self._summary(result.phonopy) | {"phonopy": name}
 
     def headline(self, info: dict[str, Any]) -> str:
         lowest = (
