@@ -75,6 +75,14 @@ def test_a_rough_structure_is_relaxed_and_gets_its_symmetry_and_its_primitive_ce
     assert len(freshet.phonons(fcc(cubic=True), spheres, cell=False, supercell=[1] * 3, primitive=False).primitive) == 4
 
 
+def test_a_symmetry_that_only_the_relaxation_reaches_is_found(spheres, tmp_path):
+    rattled = fcc(cubic=True)
+    rattled.rattle(0.05, seed=0)
+    ours = freshet.phonons(rattled, spheres, pressure=10, supercell=[1, 1, 1])
+    for phonons in (ours, phonopy.load(ours.save(tmp_path / "phonopy.yaml"))):
+        assert (len(phonons.primitive), phonons.symmetry.dataset.number) == (1, 225)
+
+
 def test_the_supercell_is_large_enough_in_any_basis_and_a_primitive_cell_is_kept(spheres):
     crystal = Atoms("Ar", cell=[[2.5, 0, 0], [0.3, 2.7, 0], [0.2, 0.4, 3.3]], pbc=True)
     skewed = make_supercell(crystal, [[1, 3, 0], [0, 1, 0], [2, 0, 1]])

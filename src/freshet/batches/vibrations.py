@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from freshet.batches.equilibrium import EquilibriumStudy
 from freshet.batches.functions import checked_structures
-from freshet.batches.space_group import periodic_box
+from freshet.batches.space_group import periodic_box, symmetrise
 from freshet.batches.stream import is_structure
 from freshet.batches.task import (
     DISPLACEMENT,
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 Matrix = tuple[tuple[int, ...], ...]
 
 _POLONIUM = 84
+_LEFT_BY_RELAXING, _LEFT_BY_ROUNDING = 1e-3, 1e-4  # A
 _MOST_ATOMS = 20_000  # phonopy's tables grow with their square
 
 
@@ -165,7 +166,7 @@ class PhononStudy(EquilibriumStudy):
             job = yield from self.equilibrium(atoms, job)
             matrix = self._supercell_of(atoms, job.state)
             with phonopy_errors():
-                phonopy = _make_phonopy(atoms, matrix, self.primitive, self.symmetry)
+                phonopy = _make_phonopy(self._exactly_symmetric(atoms), matrix, self.primitive, self.symmetry)
                 phonopy.generate_displacements(distance=self.displacement)
             large = phonopy.supercell
             job = job._replace(numbers=large.numbers, cell=large.cell)
@@ -179,6 +180,13 @@ class PhononStudy(EquilibriumStudy):
             atoms.calc = None
             return PhononResult(atoms, None, str(error))
         return PhononResult(atoms, phonopy, None)
+
+    def _exactly_symmetric(self, atoms: Atoms) -> Atoms:
+        """A relaxation may end very near a higher symmetry, of which phonopy would find an inconsistent part."""
+        crystal = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc, masses=_masses(atoms))
+        tolerance = min(self.symprec, _LEFT_BY_RELAXING if self.relax else _LEFT_BY_ROUNDING)
+        crystal.positions, crystal.cell, _ = symmetrise(crystal, tolerance, None, None, adjust_cell=True)
+        return crystal
 
     def _supercell_of(self, atoms: Atoms, state: State | None) -> NDArray[np.int64]:
         matrix = _long_enough(atoms, self.min_length) if self.supercell is None else np.array(self.supercell)
