@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from freshet.cache import write_atomically
 from freshet.errors import FreshetError
 
 _FORMAT, _VERSION = "freshet-run", 1
@@ -71,7 +72,7 @@ class Journal:
         run: dict[str, Any],
         overwrite: bool,
         is_still_valid: Callable[[Record], bool],
-        is_intact: Callable[[Record], bool],
+        is_intact: Callable[[Record], bool] = lambda _: True,
     ) -> Iterator[Record]:
         """Yield what an earlier attempt at the same run has left. Exhaust this before appending.
 
@@ -103,9 +104,7 @@ class Journal:
             if obstacle or doubtful > self._end:
                 # In this order, a crash can't leave old records with a new description.
                 os.fsync(self._file.fileno())
-                with _synced(self._sorted) as description:
-                    description.write(json.dumps(stored).encode())
-                self._sorted.replace(self._description)
+                write_atomically(self._description, json.dumps(stored).encode())
 
     def append(self, record: Record) -> None:
         count, rest = record.frame.split(b"\n", 1)
@@ -225,14 +224,6 @@ class Journal:
                 f"{self._output} can't be written: {error.strerror or error}. Put that right and repeat the command, "
                 "which keeps the results so far."
             ) from None
-
-
-@contextlib.contextmanager
-def _synced(path: Path) -> Iterator[BinaryIO]:
-    with path.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _read_record(file: BinaryIO) -> Record | None:
