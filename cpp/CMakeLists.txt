@@ -5,6 +5,7 @@ add_library(freshet_core SHARED
   engine/centroid.cpp
   engine/domain.cpp
   simulation/dynamics.cpp
+  simulation/motion_tables.cpp
   engine/engine.cpp
   engine/evaluator.cpp
   engine/halo_exchange.cpp

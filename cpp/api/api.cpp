@@ -5,6 +5,7 @@
 #include "backends/gpu/codegen/compiler.hpp"
 #include "backends/gpu/codegen/convolution_source.hpp"
 #include "backends/gpu/codegen/dispersion_source.hpp"
+#include "backends/gpu/codegen/motion_source.hpp"
 #include "backends/gpu/runtime/driver.hpp"
 #include "engine/engine.hpp"
 #include "freshet.h"
@@ -184,12 +185,16 @@ freshet_status freshet_model_plan(const freshet_model* model, const freshet_opti
 freshet_status freshet_compile_kernels(const freshet_model* model, const freshet_options* options, int32_t architecture,
                                        size_t* size) {
   return guarded([&] {
-    const freshet::cuda::Variant variant(*options, architecture);
-    const freshet::Program program = freshet::lower(*model->model, freshet::cuda::machine(variant));
-    std::vector<std::string> sources = freshet::cuda::all_convolution_sources(program, variant);
-    sources.push_back(freshet::cuda::emit(program, variant));
-    if (const auto& tables = model->model->dispersion)
-      sources.push_back(freshet::cuda::dispersion_source(*tables, variant.float64));
+    // With no model, those of molecular dynamics, which serve all models.
+    std::vector<std::string> sources{freshet::cuda::motion_source(false), freshet::cuda::motion_source(true)};
+    if (model) {
+      const freshet::cuda::Variant variant(*options, architecture);
+      const freshet::Program program = freshet::lower(*model->model, freshet::cuda::machine(variant));
+      sources = freshet::cuda::all_convolution_sources(program, variant);
+      sources.push_back(freshet::cuda::emit(program, variant));
+      if (const auto& tables = model->model->dispersion)
+        sources.push_back(freshet::cuda::dispersion_source(*tables, variant.float64));
+    }
     *size = 0;
     for (const std::string& binary : freshet::cuda::Compiler(architecture, *options).compile(sources))
       *size += binary.size();

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "math/motion.hpp"
 #include "model/composition.hpp"
 #include "model/model.hpp"
 #include "neighbours/geometry.hpp"
@@ -23,10 +22,13 @@ struct Request {
   const NamedOutput* output = nullptr;  // to put into Output::named
 };
 
+struct Motion;
+
 // Molecular dynamics in a device's own memory, for the atoms that its back end holds. Motion's arrays are the host's.
 class Resident {
  public:
-  virtual void load(const Motion& motion) = 0;
+  // The forces are the mean with the committee's, which has just followed this back end's evaluation.
+  virtual void load(const Motion& motion, const std::vector<Resident*>& committee) = 0;
   // Builds the list at the next positions.
   virtual void relist(const std::vector<Grid>& grids) = 0;
   // A force call and take_step(), from once to `steps` times, but not again once a replica needs the host. Of the

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine.hpp"
+#include "springs.hpp"
 
 namespace freshet::binding {
 
@@ -54,9 +55,10 @@ class Batch {
   void add(int64_t label, const Array<int32_t>& numbers, const Array<double>& positions, const Array<double>& cell,
            const Array<bool>& pbc, bool relax_cell, const std::optional<Array<uint8_t>>& fixed,
            const std::optional<Array<double>>& rotations, const std::optional<Array<int32_t>>& images,
-           const py::object& state, double pressure, bool single_point) {
+           const py::object& state, double pressure, bool single_point, const std::optional<Array<double>>& springs) {
     if (rotations.has_value() != images.has_value()) throw py::value_error("Give both rotations and images.");
     const py::ssize_t atoms = numbers.size(), operations = rotations ? rotations->size() / 9 : 0;
+    const std::vector<freshet_spring> own_springs = springs_of(springs);
     const freshet_job job{label,
                           structure_of(numbers, positions, cell, pbc, state),
                           relax_cell,
@@ -65,7 +67,9 @@ class Batch {
                           checked_data(rotations, {operations, 3, 3}, "rotations"),
                           checked_data(images, {operations, atoms}, "images"),
                           pressure,
-                          single_point};
+                          single_point,
+                          int64_t(own_springs.size()),
+                          own_springs.data()};
     call_core([&] { return freshet_batch_add(handle_.get(), &job); });
   }
 

@@ -34,11 +34,12 @@ std::string plan(const Model& model, const std::string& backend, bool float64) {
   return text;
 }
 
-size_t compile_kernels(const Model& model, int architecture, bool float64, bool deterministic,
+size_t compile_kernels(const Model* model, int architecture, bool float64, bool deterministic,
                        const std::vector<std::string>& nvrtc, const std::string& kernel_cache) {
   const Options options(float64, deterministic, nvrtc, kernel_cache);
   size_t size = 0;
-  call_core([&] { return freshet_compile_kernels(model.handle.get(), &options, architecture, &size); });
+  call_core(
+      [&] { return freshet_compile_kernels(model ? model->handle.get() : nullptr, &options, architecture, &size); });
   return size;
 }
 
@@ -95,30 +96,15 @@ PYBIND11_MODULE(_core, module) {
            "trajectories"_a = false, py::keep_alive<1, 2>())
       .def("add", &Batch::add, "label"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, py::kw_only(),
            "relax_cell"_a = false, "fixed"_a = py::none(), "rotations"_a = py::none(), "images"_a = py::none(),
-           "state"_a = py::none(), "pressure"_a = 0.0, "single_point"_a = false)
+           "state"_a = py::none(), "pressure"_a = 0.0, "single_point"_a = false, "springs"_a = py::none())
       .def("advance", &Batch::advance)
       .def_property_readonly("has_room", [](const Batch& batch) { return batch.state().has_room != 0; })
       .def_property_readonly("atom_steps", [](const Batch& batch) { return batch.state().atom_steps; });
 
-  py::class_<Frame>(module, "Frame")
-      .def_readonly("step", &Frame::step)
-      .def_readonly("positions", &Frame::positions)
-      .def_readonly("cell", &Frame::cell)
-      .def_readonly("momenta", &Frame::momenta)
-      .def_readonly("results", &Frame::results);
-
-  py::class_<Dynamics>(module, "Dynamics")
-      .def(py::init<Engine&, double, double, double, uint64_t, bool>(), "engine"_a, py::kw_only(), "timestep"_a,
-           "friction"_a = 0.0, "cell_mobility"_a = 0.0, "seed"_a = 0, "free_centre_of_mass"_a = false,
-           py::keep_alive<1, 2>())
-      .def("add", &Dynamics::add, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, py::kw_only(), "masses"_a, "momenta"_a,
-           "fixed"_a = py::none(), "thermal_energy"_a = 0.0, "pressure"_a = 0.0, "step"_a = 0, "state"_a = py::none())
-      .def("run", &Dynamics::run, "until"_a)
-      .def("frames", &Dynamics::frames);
-
   module.def("compute_committee", &Engine::compute_committee, "engines"_a, "numbers"_a, "positions"_a, "cell"_a,
              "pbc"_a, "virials"_a = false, "state"_a = py::none());
   bind_convolution(module);
+  bind_dynamics(module);
   module.def("instruction_sets", instruction_sets);
   module.def("gpus", gpus);
   module.def("compile_kernels", compile_kernels, "model"_a, "architecture"_a, py::kw_only(), "float64"_a = false,

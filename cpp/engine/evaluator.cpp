@@ -113,8 +113,8 @@ void Evaluator::set_atoms(const int32_t* numbers, size_t count) {
 }
 
 Resident* Evaluator::lend_device() {
-  // Exact sums and means are finished on the host.
-  Resident* device = deterministic_ || is_mean() || composition_.owned == 0 ? nullptr : backend_->resident();
+  // Exact sums are finished on the host.
+  Resident* device = deterministic_ || composition_.owned == 0 ? nullptr : backend_->resident();
   if (device) backend_ready_ = false;
   return device;
 }

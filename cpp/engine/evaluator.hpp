@@ -30,6 +30,7 @@ class Evaluator {
   // From now on, the output is the mean with this member's, whose cutoff must be no longer.
   void average_with(Evaluator member) { members_.push_back(std::move(member)); }
   bool is_mean() const { return !members_.empty(); }
+  std::vector<Evaluator>& members() { return members_; }
 
   void set_points(Points points);
   const Points& points() const { return points_; }

@@ -121,6 +121,20 @@ freshet_status freshet_engine_compute_output(freshet_engine* engine, const fresh
 freshet_status freshet_engine_compute_features(freshet_engine* engine, const freshet_structure* structure,
                                                double* features, freshet_interrupt interrupt, void* context);
 
+/* ---- Springs, which add to the energy in batches and in dynamics ---- */
+
+#define FRESHET_TO_POINT (-1)
+#define FRESHET_TO_PLANE (-2)
+
+/* Its energy is stiffness / 2 times the square of what a distance has beyond the threshold. The distance is from the
+ * atom `first` to the nearest image of the atom `second`, or with FRESHET_TO_POINT to that of the point `vector`.
+ * With FRESHET_TO_PLANE, it is the atom's coordinate along the unit `vector`. */
+typedef struct freshet_spring {
+  int32_t first, second;
+  double stiffness, threshold;
+  double vector[3];
+} freshet_spring;
+
 /* ---- Batches: structures that relax together, and share each force call ---- */
 
 typedef enum freshet_optimizer { FRESHET_LBFGS = 0, FRESHET_FIRE = 1 } freshet_optimizer;
@@ -153,6 +167,8 @@ typedef struct freshet_job {
   const int32_t* images;   /* [operations][atoms]: the atom to which each operation takes each atom */
   double pressure;         /* added to the batch's */
   int32_t single_point;    /* only evaluate it, whatever the batch's steps */
+  int64_t spring_count;
+  const freshet_spring* springs;
 } freshet_job;
 
 typedef struct freshet_outcome {
@@ -190,30 +206,67 @@ freshet_batch_state freshet_batch_inspect(const freshet_batch* batch);
 typedef struct freshet_dynamics_options {
   double timestep;
   double friction;      /* of BAOAB Langevin dynamics; with none, velocity Verlet */
-  double cell_mobility; /* of isotropic stochastic cell rescaling: a compressibility over a time; or 0 */
+  double cell_mobility; /* of stochastic cell rescaling: a compressibility over a time; or 0 */
   uint64_t seed;        /* with the replica's index, the step and the atom's index, it fixes each random number */
-  /* With 0, friction holds the centre of mass at rest from the first step on, along each axis on which no atom is
-   * fixed, and the barostat's ideal gas has one atom fewer. Otherwise the centre is thermostatted too, and wanders. */
+  /* With 0, a thermostat holds the centre of mass at rest from the first step on, along each direction in which nothing
+   * anchors the replica, and the barostat's ideal gas has one atom fewer. Otherwise the centre is thermostatted too. */
   int32_t free_centre_of_mass;
+  double rescaling_rate;      /* of Bussi's thermostat: one over the kinetic energy's relaxation time; or 0 */
+  double max_force_deviation; /* for the mean of several models: a replica stops once an atom's is larger; or 0 */
 } freshet_dynamics_options;
 
+/* A value that is linear in the step between the points, and constant outside them. */
+typedef struct freshet_ramp {
+  int64_t count;
+  const double* points; /* [count][2]: a step and the value, by rising step */
+} freshet_ramp;
+
+/* The vector positions[second] + image * cell - positions[first] keeps this length. */
+typedef struct freshet_bond {
+  int32_t first, second;
+  double length;
+  int32_t image[3];
+} freshet_bond;
+
+/* From `thermal_energy_ramp` on, all zeros are the defaults. Positions and momenta should obey the constraints. */
 typedef struct freshet_replica {
   freshet_structure structure;
-  const double* masses;  /* [atoms] */
-  const double* momenta; /* [atoms][3] */
-  const uint8_t* fixed;  /* NULL, or [atoms][3] */
-  double thermal_energy; /* Boltzmann's constant times the temperature */
-  double pressure;       /* in eV/A^3 */
-  int64_t step;          /* 0, or that of the frame from which a run goes on */
+  const double* masses;                            /* [atoms] */
+  const double* momenta;                           /* [atoms][3] */
+  const uint8_t* fixed;                            /* NULL, or [atoms][3] */
+  double thermal_energy;                           /* Boltzmann's constant times the temperature */
+  double pressure;                                 /* in eV/A^3 */
+  int64_t step;                                    /* 0, or that of the frame from which a run goes on */
+  freshet_ramp thermal_energy_ramp, pressure_ramp; /* one that has points takes the place of the constant */
+  const double* free_directions; /* NULL, or [atoms][3][3]: the projector onto the line or plane in which each moves */
+  int64_t bond_count;
+  const freshet_bond* bonds;
+  int64_t spring_count;
+  const freshet_spring* springs;
+  int64_t degrees_of_freedom; /* that the constraints and the centre of mass leave; Bussi's thermostat needs them */
+  int32_t fix_centre_of_mass; /* in every direction, with or without a thermostat */
+  /* The barostat multiplies positions and periodic cell vectors, as rows, by the exponential of a sum of these
+   * matrices, whose squared norms scale the mobility. With none, it is isotropic. */
+  int32_t strain_count;
+  const double* strains;  /* [strain_count][3][3], up to six */
+  double supplied_energy; /* 0, or that of the frame from which a run goes on */
+  int32_t stopped;        /* it is only evaluated, and keeps the later replicas' indices as they were */
 } freshet_replica;
 
 /* Arrays are the caller's, and may be NULL. */
 typedef struct freshet_frame {
   int64_t step;
   double cell[3][3];
-  double* positions;       /* [atoms][3], never wrapped */
-  double* momenta;         /* [atoms][3] */
-  freshet_results results; /* `virials` is not filled */
+  double* positions;        /* [atoms][3], never wrapped */
+  double* momenta;          /* [atoms][3] */
+  freshet_results results;  /* the model's alone; `virials` is not filled */
+  double* force_deviations; /* [atoms]: the root mean square distance of the models' forces from their mean */
+  double spring_energy;
+  double supplied_energy; /* by the thermostat and the barostat; the total energy less this is conserved */
+  double pressure_times_volume[3]
+                              [3]; /* with a barostat: the molecular tensor, with its kinetic part and the springs' */
+  int32_t stopped;                 /* it has broken down, passed the bound on the deviation, or come stopped */
+  const char* error;               /* NULL, or why it broke down; lives as long as the dynamics */
 } freshet_frame;
 
 typedef struct freshet_dynamics freshet_dynamics;
@@ -224,7 +277,8 @@ freshet_status freshet_dynamics_create(freshet_engine* engine, const freshet_dyn
 void freshet_dynamics_free(freshet_dynamics* dynamics);
 /* Copies the arrays. */
 freshet_status freshet_dynamics_add(freshet_dynamics* dynamics, const freshet_replica* replica);
-/* Evaluates new replicas, and takes each to step `until`. After a failure, each is at its last complete step. */
+/* Evaluates new replicas, and takes each to step `until`. After a failure, each is at its last complete step.
+ * One that breaks down gives FRESHET_BAD_STRUCTURE and is stopped, so that the next call goes on with the others. */
 freshet_status freshet_dynamics_run(freshet_dynamics* dynamics, int64_t until, freshet_interrupt interrupt,
                                     void* context);
 freshet_status freshet_dynamics_read(freshet_dynamics* dynamics, int64_t replica, freshet_frame* frame);

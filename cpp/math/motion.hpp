@@ -1,169 +1,172 @@
-// One step of molecular dynamics for one replica. A team of workers shares it: one CPU thread, or a GPU's block.
+// One step of molecular dynamics for one replica.
 //
 // A replica is always at a complete step, and also holds the next one up to its force call. So a step that fails
 // loses nothing, and the same operation serves for every step.
 #pragma once
 
-#include "math/cell.hpp"
-#include "math/random.hpp"
+#include "math/barostat.hpp"
+#include "math/holonomic.hpp"
+#include "math/thermostat.hpp"
 
 namespace freshet {
 
-// No step that moves an atom by this many Angstrom, or changes the volume by this share, follows the forces.
-constexpr double kMaxDrift = 1.0, kMaxDilation = 0.2;
+// No step that moves an atom by this many Angstrom, or strains the cell by this share, follows the forces.
+constexpr double kMaxDrift = 1.0, kMaxStrain = 0.2;
 
-struct Integrator {
-  double timestep;
-  double damping;        // the share of a momentum that friction leaves after a step
-  double cell_mobility;  // the compressibility over the barostat's time
-  Word seed;
-};
-
-struct Particle {
-  double position[3], momentum[3], force[3], energy;
-  double next_momentum[3];
-  double mass;
-  int slot;  // its index in the back end
-  bool fixed[3];
-};
-
-struct Replica {
-  Cell cell, next_cell;
-  double virial[6];
-  double thermal_energy, pressure;
-  double inverse_mass[3];  // of all atoms together, along the axes on which their centre of mass is held; else 0
-  Offset step;
-  int first, count;  // its particles
-  bool evaluated;    // until then, the "next" state is the present one
-  bool failed;       // the latest forces could not be used
-  bool too_fast;     // the next step is too long
-  bool list_expired;
-  // Only on a device.
-  Offset rounds;       // the calls of take_step(), which are as many for every replica
-  double spare_steps;  // about how many the list will last after the next
-
-  FRESHET_INLINE bool needs_host() const { return failed || too_fast || list_expired; }
-};
-
-struct Motion {
-  Integrator integrator;
-  Replica* replicas;
-  Particle* particles;
-  double* next_positions;  // [particles][3]
-};
-
-// At the next positions. Atoms go by slot, and each replica's virial is the sum of several copies.
-struct NextForces {
-  const double *energies, *forces, *virials;
-  int virial_copies;
-  bool usable;
-};
+// Adds an atom's springs to its force, and its share of their dE/dstrain to `virial`.
+template <class Team>
+FRESHET_INLINE void add_springs(const Mover<Team>& mover, Particle& particle, double (&virial)[9]) {
+  for (int i = 0; i < particle.springs.count; ++i) {
+    const Spring& spring = mover.motion.springs[particle.springs.first + i];
+    const SpringPull pull(spring, mover.next_positions, mover.replica.cell, mover.setup.lattice);
+    add_scaled(particle.force, 1, pull.force);
+    for (int a = 0; a < 3; ++a) add_scaled(virial + 3 * a, (spring.second < 0 ? -1 : -0.5) * pull.arm[a], pull.force);
+  }
+}
 
 template <class Team>
-FRESHET_INLINE void complete_step(const Team& team, const Motion& motion, int index, const NextForces& next,
-                                  Replica& replica) {
-  const double kick = replica.evaluated ? motion.integrator.timestep / 2 : 0;
-  for (int i = replica.first + team.rank(); i < replica.first + replica.count; i += team.size()) {
-    Particle& particle = motion.particles[i];
-    particle.energy = next.energies[particle.slot];
-    for (int a = 0; a < 3; ++a) {
-      particle.position[a] = motion.next_positions[3 * Offset(i) + a];
-      particle.force[a] = next.forces[3 * Offset(particle.slot) + a];
-      particle.momentum[a] = particle.fixed[a] ? 0 : particle.next_momentum[a] + kick * particle.force[a];
-    }
-  }
+FRESHET_INLINE void complete_step(const Mover<Team>& mover, int index, const NextForces& next) {
+  const Integrator& integrator = mover.motion.integrator;
+  const Setup& setup = mover.setup;
+  Replica& replica = mover.replica;
+  replica.cell = replica.next_cell;
   for (int v = 0; v < 6; ++v) {
     replica.virial[v] = 0;
     for (int copy = 0; copy < next.virial_copies; ++copy) {
       replica.virial[v] += next.virials[(Offset(index) * next.virial_copies + copy) * 6 + v];
     }
   }
-  replica.cell = replica.next_cell;
+  double spring_virial[9] = {}, centre[3] = {}, most_variance = 0;
+  mover.for_own_atoms([&](Particle& particle, int atom) {
+    particle.energy = next.energies[particle.slot];
+    if (next.variances) most_variance = fmax(most_variance, particle.force_variance = next.variances[particle.slot]);
+    for (int a = 0; a < 3; ++a) {
+      particle.position[a] = mover.next_position(atom)[a];
+      particle.force[a] = next.forces[3 * Offset(particle.slot) + a];
+    }
+    add_springs(mover, particle, spring_virial);
+    // The momenta that a replica comes with stay as they are to the last bit, as a resumed run needs.
+    if (replica.evaluated) {
+      add_scaled(particle.next_momentum, integrator.timestep / 2, particle.force);
+      particle.keep_free_part(particle.next_momentum);
+    }
+    for (int a = 0; a < 3; ++a) particle.momentum[a] = particle.next_momentum[a];
+    add_scaled(centre, 1, particle.next_momentum);
+  });
+  if (replica.evaluated && (mover.has_bonds() || setup.pins_centre)) {
+    hold_momenta(mover, mover.has_bonds(), setup.pins_centre, centre);
+    mover.for_own_atoms([&](Particle& particle, int atom) {
+      stop_centre(mover, Holding::momenta, atom, centre);
+      for (int a = 0; a < 3; ++a) particle.momentum[a] = particle.next_momentum[a];
+    });
+  }
+  replica.supplied = replica.next_supplied;
+  if (integrator.cell_mobility > 0) {
+    replica.scaling_virial = scaling_virial(mover, spring_virial);
+    // The barostat's work, by the trapezoidal rule. begin_step() has added the other half.
+    replica.supplied += contraction(replica.scaling_virial, replica.next_strain) / 2;
+  }
+  if (integrator.most_deviation > 0)
+    replica.uncertain = sqrt(mover.team.most(most_variance)) > integrator.most_deviation;
   replica.step += replica.evaluated;
   replica.evaluated = true;
 }
 
-// The change of log(volume) by stochastic cell rescaling (Bernetti and Bussi, J. Chem. Phys. 153, 114107), in the form
-// that takes the ideal gas's pressure from the thermostat and leaves the momenta alone. A centre of mass that is held
-// has no part in that pressure, which is then that of one atom fewer.
-FRESHET_INLINE double dilation(const Integrator& integrator, int index, const Replica& replica) {
-  if (integrator.cell_mobility == 0) return 0;
-  const double size = volume(replica.cell), rate = integrator.cell_mobility * integrator.timestep;
-  const double trace = replica.virial[0] + replica.virial[1] + replica.virial[2];
-  const int moving = replica.count - (replica.inverse_mass[0] > 0);
-  const double pressure = (moving * replica.thermal_energy - trace / 3) / size;
-  const Normals noise(integrator.seed, index, replica.step, 0);
-  return rate * (pressure - replica.pressure) + sqrt(2 * rate * replica.thermal_energy / size) * noise.of[0];
+// Sets the next cell, and returns the deformation less one.
+template <class Team>
+FRESHET_INLINE Cell deform_cell(const Mover<Team>& mover, double thermal_energy) {
+  Replica& replica = mover.replica;
+  const Cell strain = replica.next_strain = draw_strain(mover, thermal_energy);
+  replica.too_fast = !(fabs(trace(strain)) < kMaxStrain && squared_norm(strain) < kMaxStrain * kMaxStrain);
+  replica.next_supplied += contraction(replica.scaling_virial, strain) / 2;
+  const Cell stretch = exponential_minus_one(strain);
+  for (int k = 0; k < 3; ++k) {
+    if (mover.setup.periodic[k]) add_product(replica.next_cell.row[k], 1, replica.cell.row[k], stretch);
+  }
+  return stretch;
 }
 
-// Takes the motion of the centre of mass out of the next step. Each atom gives up momentum in proportion to its mass,
-// which leaves the other degrees of freedom at the thermostat's temperature. `sums` has this worker's share of the
-// total momentum before the thermostat, and then after it.
+// Rescaling, kick, drift, friction and noise, drift: BAOAB up to its last kick. With no friction it is velocity Verlet.
 template <class Team>
-FRESHET_INLINE void hold_centre_of_mass(const Team& team, const Motion& motion, const Replica& replica,
-                                        double (&sums)[6]) {
-  team.sum(sums);
-  double velocity[3], shift[3];
-  for (int a = 0; a < 3; ++a) {
-    velocity[a] = sums[3 + a] * replica.inverse_mass[a];
-    shift[a] = motion.integrator.timestep / 2 * (sums[a] * replica.inverse_mass[a] + velocity[a]);
-  }
-  for (int i = replica.first + team.rank(); i < replica.first + replica.count; i += team.size()) {
-    Particle& particle = motion.particles[i];
-    for (int a = 0; a < 3; ++a) {
-      particle.next_momentum[a] -= particle.mass * velocity[a];
-      motion.next_positions[3 * Offset(i) + a] -= shift[a];
-    }
-  }
-}
-
-// Kick, drift, friction and noise, drift: BAOAB up to its last kick. With no friction it is velocity Verlet.
-template <class Team>
-FRESHET_INLINE void begin_step(const Team& team, const Motion& motion, int index, Replica& replica) {
-  const Integrator& integrator = motion.integrator;
+FRESHET_INLINE void begin_step(const Mover<Team>& mover) {
+  const Integrator& integrator = mover.motion.integrator;
+  const Setup& setup = mover.setup;
+  Replica& replica = mover.replica;
   const double half_step = integrator.timestep / 2, damping = integrator.damping;
-  const double growth = dilation(integrator, index, replica), scale = exp(growth / 3);
-  double too_fast = !(fabs(growth) < kMaxDilation), sums[6] = {};
-  for (int atom = team.rank(); atom < replica.count; atom += team.size()) {
-    Particle& particle = motion.particles[replica.first + atom];
-    double noise[3] = {}, drift[3];
-    if (damping != 1) {
-      const double spread = sqrt((1 - damping * damping) * particle.mass * replica.thermal_energy);
-      add_scaled(noise, spread, Normals(integrator.seed, index, replica.step, atom + 1).of);
-    }
+  const double thermal_energy = mover.ramp_value(setup.thermal_energies);
+  const bool has_bonds = mover.has_bonds(), has_friction = damping != 1;
+
+  replica.next_supplied = replica.supplied;
+  const double factor = rescaling_factor(mover, thermal_energy);
+  double centre[3] = {};
+  mover.for_own_atoms([&](Particle& particle, int) {
+    for (int a = 0; a < 3; ++a)
+      particle.next_momentum[a] = factor * particle.momentum[a] + half_step * particle.force[a];
+    particle.keep_free_part(particle.next_momentum);
+    add_scaled(centre, 1, particle.next_momentum);
+  });
+  // Holding the positions removes the momenta along the bonds as well, but friction's heat must not count those.
+  hold_momenta(mover, has_bonds && has_friction, setup.holds_centre, centre);
+  // Springs have read other workers' next positions, which are now overwritten.
+  if (mover.motion.springs.size > 0) mover.team.wait();
+
+  double heat = 0, noisy_centre[3] = {};
+  mover.for_own_atoms([&](Particle& particle, int atom) {
+    stop_centre(mover, Holding::momenta, atom, centre);
+    double* momentum = particle.next_momentum;
+    for (int a = 0; a < 3; ++a) mover.next_position(atom)[a] = half_step / particle.mass * momentum[a];
+    if (!has_friction) return;
+    heat -= dot(momentum, momentum) / (2 * particle.mass);
+    const double spread = sqrt((1 - damping * damping) * particle.mass * thermal_energy);
+    const Normals noise = mover.noise(atom + 1);
+    for (int a = 0; a < 3; ++a) momentum[a] = damping * momentum[a] + spread * noise.of[a];
+    particle.keep_free_part(momentum);
+    add_scaled(noisy_centre, 1, momentum);
+  });
+  if (has_friction) hold_momenta(mover, has_bonds, setup.holds_centre, noisy_centre);
+
+  Cell stretch{};
+  double pivot[3] = {};
+  if (integrator.cell_mobility > 0) {
+    stretch = deform_cell(mover, thermal_energy);
+    find_pivot(mover, pivot);
+  }
+  double sums[2] = {heat, 0};  // and the atoms that are too fast
+  mover.for_own_atoms([&](Particle& particle, int atom) {
+    stop_centre(mover, Holding::momenta, atom, noisy_centre);
+    if (has_friction) sums[0] += dot(particle.next_momentum, particle.next_momentum) / (2 * particle.mass);
+    double shift[3], arm[3];
     for (int a = 0; a < 3; ++a) {
-      const double kicked = particle.fixed[a] ? 0 : particle.momentum[a] + half_step * particle.force[a];
-      particle.next_momentum[a] = particle.fixed[a] ? 0 : damping * kicked + noise[a];
-      drift[a] = half_step * (kicked + particle.next_momentum[a]) / particle.mass;
-      motion.next_positions[3 * Offset(replica.first + atom) + a] = scale * particle.position[a] + drift[a];
-      sums[a] += kicked;
-      sums[3 + a] += particle.next_momentum[a];
+      shift[a] = mover.next_position(atom)[a] + half_step / particle.mass * particle.next_momentum[a];
+      arm[a] = particle.position[a] - pivot[a];
     }
-    if (!(dot(drift, drift) < kMaxDrift * kMaxDrift)) too_fast = 1;
-  }
-  // With no thermostat the total momentum is conserved, and it may be meant, as for a projectile.
-  if (damping != 1 && dot(replica.inverse_mass, replica.inverse_mass) > 0) {
-    hold_centre_of_mass(team, motion, replica, sums);
-  }
-  replica.next_cell = scaled(scale, replica.cell);
-  replica.too_fast = team.most(too_fast) > 0;
+    sums[1] += !(dot(shift, shift) < kMaxDrift * kMaxDrift);
+    add_product(shift, 1, arm, stretch);
+    for (int a = 0; a < 3; ++a) mover.next_position(atom)[a] = particle.position[a] + shift[a];
+  });
+  mover.team.sum(sums);
+  replica.next_supplied += sums[0];
+  replica.too_fast |= sums[1] > 0;
+  if (!has_bonds || replica.too_fast) return;
+  if (integrator.cell_mobility > 0) restore_molecules(mover, stretch);
+  hold_bonds(mover, Holding::positions);
 }
 
-// Completes the next step unless the replica has reached `until`, and begins the one after. Each worker has its own
-// copy of `replica`, and all end with the same.
+// Completes the next step unless the replica has reached `until`, and begins the one after.
 template <class Team>
 FRESHET_INLINE void take_step(const Team& team, const Motion& motion, int index, const NextForces& next, Offset until,
                               Replica& replica) {
+  if (replica.evaluated && replica.step >= until) return;
+  const Mover<Team> mover(team, motion, index, replica);
   double unusable = !next.usable;
-  for (int i = replica.first + team.rank(); i < replica.first + replica.count; i += team.size()) {
-    const Offset slot = motion.particles[i].slot;
-    const double* force = next.forces + 3 * slot;
-    if (!(fabs(next.energies[slot] + force[0] + force[1] + force[2]) < 1e300)) unusable = 1;
-  }
+  mover.for_own_atoms([&](const Particle& particle, int) {
+    const double* force = next.forces + 3 * Offset(particle.slot);
+    if (!(fabs(next.energies[particle.slot] + force[0] + force[1] + force[2]) < 1e300)) unusable = 1;
+  });
   replica.failed = team.most(unusable) > 0;
-  if (replica.failed || (replica.evaluated && replica.step >= until)) return;
-  complete_step(team, motion, index, next, replica);
-  begin_step(team, motion, index, replica);
+  if (replica.failed) return;
+  complete_step(mover, index, next);
+  begin_step(mover);
 }
 
 }  // namespace freshet

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simulation/springs.hpp"
 #include "support/error.hpp"
 
 namespace freshet {
@@ -40,6 +41,11 @@ Relaxation::Relaxation(const freshet_job& job, const freshet_batch_options& opti
   for (size_t r = 0; r < rotations_.size(); ++r) std::memcpy(&rotations_[r], job.rotations + 9 * r, sizeof(Cell));
   if (std::any_of(images_.begin(), images_.end(), [&](int32_t atom) { return atom < 0 || atom >= box_.atoms; })) {
     fail("A symmetry operation names an atom that the structure lacks. Find the symmetry of this structure again.");
+  }
+  try {
+    springs_ = checked_springs(job.springs, job.spring_count, box_.atoms);
+  } catch (const Error& error) {
+    fail(error.what());
   }
   const auto periodic = std::count(box_.periodic, box_.periodic + 3, 1);
   if (!job.relax_cell || numbers_.empty() || periodic == 0) return;
@@ -79,10 +85,14 @@ void Relaxation::advance(const freshet_results& results, const freshet_batch_opt
   positions_ = next_positions_;
   box_ = next_box_;
   if (options.keep_trajectories) frames_.push_back({box_, positions_, energies_, forces_, results});
-  Vector forces = constrained_forces();
+  Vector forces = forces_;
+  SpringSums springs;
+  if (!springs_.empty())
+    springs = add_spring_forces(springs_, positions_.data(), box_.cell, lattice_of(box_), forces.data());
+  forces = constrained_forces(forces);
   if (filter_) {
     forces = times(forces, transpose(filter_->deformation()));
-    append(forces, filter_->forces(symmetric_virial()));
+    append(forces, filter_->forces(symmetric_virial(springs.virial)));
   }
   const double largest = longest_row(forces);
   converged_ = largest < options.fmax;
@@ -109,13 +119,13 @@ void Relaxation::go_on_checking() {
 }
 
 // Steps are sums of symmetric forces, so they keep the symmetry; and a symmetric strain leaves its rotations valid.
-Vector Relaxation::constrained_forces() const {
-  Vector forces = rotations_.empty() ? forces_ : Vector(forces_.size());
+Vector Relaxation::constrained_forces(const Vector& given) const {
+  Vector forces = rotations_.empty() ? given : Vector(given.size());
   const int32_t* image = images_.data();
   for (const Cell& rotation : rotations_) {
     const Cell on_rows = transpose(rotation);
     for (size_t i = 0; i < forces.size(); i += 3) {
-      add_product(&forces[3 * size_t(*image++)], 1.0 / rotations_.size(), &forces_[i], on_rows);
+      add_product(&forces[3 * size_t(*image++)], 1.0 / rotations_.size(), &given[i], on_rows);
     }
   }
   for (size_t i = 0; i < fixed_.size(); ++i) {
@@ -124,9 +134,10 @@ Vector Relaxation::constrained_forces() const {
   return forces;
 }
 
-Cell Relaxation::symmetric_virial() const {
+Cell Relaxation::symmetric_virial(const Cell& of_springs) const {
   const double* v = results_.virial;
-  const Cell virial{{{v[0], v[5], v[4]}, {v[5], v[1], v[3]}, {v[4], v[3], v[2]}}};
+  Cell virial{{{v[0], v[5], v[4]}, {v[5], v[1], v[3]}, {v[4], v[3], v[2]}}};
+  add_scaled(virial, 1, of_springs);
   Cell mean{};
   for (const Cell& rotation : rotations_) {
     add_scaled(mean, 1.0 / rotations_.size(), product(product(rotation, virial), transpose(rotation)));

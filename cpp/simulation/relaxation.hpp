@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/evaluator.hpp"
+#include "math/springs.hpp"
 #include "simulation/cell_filter.hpp"
 #include "simulation/collapse_check.hpp"
 #include "simulation/optimizers.hpp"
@@ -36,8 +37,8 @@ class Relaxation {
     freshet_results results;
   };
 
-  Vector constrained_forces() const;
-  Cell symmetric_virial() const;
+  Vector constrained_forces(const Vector& given) const;
+  Cell symmetric_virial(const Cell& of_springs) const;
   Vector coordinates() const;
   void move_to(Vector coordinates);
   void go_on_checking();
@@ -48,6 +49,7 @@ class Relaxation {
   std::vector<int32_t> numbers_, images_;
   std::vector<Cell> rotations_;
   std::vector<uint8_t> fixed_;
+  std::vector<Spring> springs_;
   std::optional<CellFilter> filter_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<CollapseCheck> collapse_check_;  // once the steps are over

@@ -134,6 +134,7 @@ class Batch:
         state: _State | None = None,
         pressure: float = 0.0,  # added to the batch's
         single_point: bool = False,  # whatever the batch's steps
+        springs: ArrayLike | None = None,  # [springs, 7]: the fields of a freshet_spring
     ) -> None:
         """Copies the arrays. A bad structure raises nothing here: its outcome has the error."""
     def advance(self) -> list[Outcome]:
@@ -147,7 +148,13 @@ class Frame:
     positions: NDArray[np.float64]  # never wrapped
     cell: NDArray[np.float64]
     momenta: NDArray[np.float64]
-    results: Results
+    results: Results  # the model's alone
+    force_deviations: NDArray[np.float64]  # [atoms]; zeros unless the engine is a mean
+    spring_energy: float
+    supplied_energy: float  # by the thermostat and the barostat
+    pressure_times_volume: NDArray[np.float64]  # [3, 3], with a barostat
+    stopped: bool
+    error: str | None  # why it broke down
 
 class Dynamics:
     """Replicas that move together, in ASE's units. One thread uses it at a time."""
@@ -161,6 +168,8 @@ class Dynamics:
         cell_mobility: float = 0.0,  # of stochastic cell rescaling: compressibility over relaxation time
         seed: int = 0,  # with the replica's index, the step and the atom's index, it fixes each random number
         free_centre_of_mass: bool = False,  # thermostat it too, in place of holding it at rest
+        rescaling_rate: float = 0.0,  # of Bussi's thermostat
+        max_force_deviation: float = 0.0,  # past which a replica stops; 0 for none
     ) -> None: ...
     def add(
         self,
@@ -172,16 +181,25 @@ class Dynamics:
         masses: ArrayLike,
         momenta: ArrayLike,
         fixed: ArrayLike | None = None,  # [atoms, 3]
-        thermal_energy: float = 0.0,  # kT
-        pressure: float = 0.0,
+        thermal_energy: ArrayLike = 0.0,  # kT, or a ramp of it: [points, 2], each a step and a value
+        pressure: ArrayLike = 0.0,  # likewise
         step: int = 0,
         state: _State | None = None,
+        free_directions: ArrayLike | None = None,  # [atoms, 3, 3]
+        bonds: ArrayLike | None = None,  # [bonds, 6]
+        springs: ArrayLike | None = None,  # [springs, 7]
+        fix_centre_of_mass: bool = False,
+        degrees_of_freedom: int = 0,
+        strains: ArrayLike | None = None,  # [strains, 3, 3]
+        supplied_energy: float = 0.0,
+        stopped: bool = False,
     ) -> None:
-        """Before the first run."""
+        """Before the first run. See freshet_replica; a row of bonds or springs has the fields of its C struct."""
     def run(self, until: int) -> None:
         """Take each replica to this step; with none to take, it still evaluates. Releases the GIL.
 
         After a StructureError or an interrupt, each replica is at its last complete step, and they may differ by one.
+        One that has broken down is stopped, and the next run goes on with the others.
         """
     def frames(self) -> list[Frame]:
         """One for each replica. Needs a run whose first evaluation succeeded."""
@@ -242,7 +260,7 @@ def gpus() -> list[str]:
     """A description of each CUDA device; empty with no driver or device. DeviceError if the driver fails."""
 
 def compile_kernels(
-    model: Model,
+    model: Model | None,  # None for those of molecular dynamics
     architecture: int,
     *,
     float64: bool = False,

@@ -86,7 +86,7 @@ def test_symmetry_survives_float32_noise(small_model):
 
 @pytest.mark.parametrize(
     "constraint",
-    [FixBondLength(0, 1), Hookean(0, 1, 5.0, 0.5), Leaky([0]), Pulling([0]), FixAtoms([3])],
+    [FixBondLength(0, 1), Hookean(0, 3, 5.0, 0.5), Leaky([0]), Pulling([0]), FixAtoms([3])],
     ids=lambda constraint: type(constraint).__name__,
 )
 def test_a_constraint_that_cant_be_applied_is_named(small_model, constraint):

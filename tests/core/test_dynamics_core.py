@@ -7,6 +7,7 @@ from backends import ONE_OF_EACH, Backend, compute, disordered, model_of, shared
 from synthetic import CUTOFF
 
 from freshet import StructureError, _core
+from freshet.core.devices import nvrtc_libraries
 
 TIMESTEP, SEED, THERMAL_ENERGY, PRESSURE = 2 * units.fs, 2**63 + 5, 0.3, 0.02
 NVE, LANGEVIN = {}, {"friction": 0.02 / units.fs}
@@ -216,3 +217,8 @@ def test_a_deterministic_run_repeats_its_bits(device):
 def test_refusals(atoms, each, cause):
     with pytest.raises(StructureError, match=cause):
         start(shared_engine(Backend("cpu"), "gate"), [atoms], NPT, **each)
+
+
+@pytest.mark.skipif(not nvrtc_libraries(), reason="needs the [cuda] extra")
+def test_the_gpus_kernels_compile():
+    assert _core.compile_kernels(None, 90, nvrtc=nvrtc_libraries()) > 100_000

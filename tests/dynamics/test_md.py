@@ -11,6 +11,7 @@ from ase.constraints import FixAtoms
 from calculator_helpers import DEVICES, assert_close, exact, perovskite, water
 from md_helpers import KINETIC, POTENTIAL, PRESSURE, STEP, TEMPERATURE, TIME, TOTAL, VOLUME, doomed, frames, log
 
+import freshet
 from freshet.cli import main
 from freshet.cli.examples import hafnia
 
@@ -129,6 +130,8 @@ def test_nothing_is_overwritten_unless_told(md, name, capsys):
         ("--ensemble langevin", "start.xyz", "needs a temperature"),
         ("--draw-velocities", "start.xyz", "need a temperature"),
         ("--replicas 2", "start.xyz", "would be identical"),
+        ("--friction 5", "start.xyz", "has no thermostat"),
+        ("--max-force-deviation 1", "start.xyz", "needs a committee"),
         ("--pressure 1", "start.xyz", "Choose npt"),
         ("--ensemble npt --temperature 300 --pressure nan", "start.xyz", "pressure must be a finite number"),
         (f"--seed {2**64}", "start.xyz", "below 2^64"),
@@ -144,7 +147,19 @@ def test_a_run_that_cannot_start_writes_nothing(md, capsys, options, structure, 
 
 
 @pytest.mark.parametrize(
-    "option", ["--timestep 0", "--timestep nan", "--temperature -1", "--steps 1.5", "--interval 0", "--seed -1"]
+    "option",
+    [
+        "--timestep 0",
+        "--timestep nan",
+        "--temperature -1",
+        "--steps 1.5",
+        "--interval 0",
+        "--seed -1",
+        "--temperature 300:3000",
+        "--temperature 0:1,5:-1",
+        "--pressure 0:1,9:2,5:3",
+        "--pressure 0:1;5:2",
+    ],
 )
 def test_a_bad_number_is_named(md, capsys, option):
     with pytest.raises(SystemExit, match="2"):
@@ -211,11 +226,20 @@ def test_replicas_have_their_own_files_and_random_numbers(md):
     assert list(log("md.2")[:, STEP]) == [0, 4, 10, 20]
 
 
-def test_options_that_would_do_nothing_are_warned_about(md, capsys):
-    assert md("--friction 5") == 0
-    printed = capsys.readouterr()
-    assert "friction has no effect" in printed.err
-    assert "starting at rest" in printed.out
+def test_a_start_at_rest_is_announced(md, capsys):
+    assert md() == 0
+    assert "starting at rest" in capsys.readouterr().out
+
+
+def test_the_thermostat_the_barostat_and_their_ramps_reach_the_run(md, small_model):
+    options = "--ensemble npt --thermostat bussi --thermostat-time 0.01 --barostat aniso --barostat-axes ac"
+    assert md(f"{options} --temperature 0:300,2:900,4:100 --pressure 0:-1,3:5 --plot md.svg") == 0
+    settings = {"ensemble": "npt", "thermostat": "bussi", "thermostat_time": 0.01, "barostat": "aniso"}
+    settings |= {"barostat_axes": "ac", "temperature": {0: 300, 2: 900, 4: 100}, "pressure": {0: -1, 3: 5}}
+    expected = freshet.md(ase.io.read("start.xyz"), exact(small_model), seed=1, **settings)
+    assert_close(frames()[-1].positions, expected.positions)
+    assert "NPT (aniso along a c) at -1 GPa (step 0) to 5 GPa (step 3)" in Path("md.log").read_text()
+    assert all(label in Path("md.svg").read_text() for label in ("volume", "conserved"))
 
 
 def test_the_files_and_the_plot_are_claimed_before_the_first_line_is_printed(md, monkeypatch, capsys):

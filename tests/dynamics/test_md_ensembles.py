@@ -6,9 +6,22 @@ Replicas are independent, so the scatter between them gives a standard error how
 import numpy as np
 import pytest
 from ase import Atoms, units
-from ase.constraints import FixCartesian
+from ase.constraints import FixBondLengths, FixCartesian, FixedLine, FixedPlane, Hookean
 from calculator_helpers import DEVICES, exact
-from md_helpers import PRESSURE, REACH, TEMPERATURE, VOLUME, argon, log, write_pair_model
+from md_helpers import (
+    PRESSURE,
+    REACH,
+    RUNS,
+    TEMPERATURE,
+    VOLUME,
+    argon,
+    column,
+    constrained,
+    log,
+    rigid_waters,
+    sheared,
+    write_pair_model,
+)
 
 import freshet
 
@@ -156,3 +169,136 @@ def test_the_barostats_time_is_the_relaxation_time_for_a_bulk_modulus_of_20_gpa(
     options = {"ensemble": "npt", "temperature": 0, "pressure": pressure(side), "barostat_time": 0.1 * modulus / 20}
     last = freshet.md(argon(side * (1 + strain)), spheres, 100, dtype="float64", device="cpu", **options)
     assert last.cell[0, 0] / side - 1 == pytest.approx(strain * 0.99**100, rel=2e-3)
+
+
+def kinetic_energies(replicas, model, **options):
+    """[frames, replicas], in units of kT."""
+    common = {"temperature": 600, "timestep": 2, "steps": 300, "interval": 5}
+    return sample(replicas, model, Atoms.get_kinetic_energy, 50, **common | options)[0] / (units.kB * 600)
+
+
+BUSSI, LANGEVIN = {"ensemble": "nvt", "thermostat_time": 0.01}, {"ensemble": "langevin", "friction": 100}
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("atoms", "thermostat", "freedom"),
+    [
+        (argon(5.5), BUSSI, 21),
+        (constrained(argon(5.5)[:1], FixedLine(0, (1, 2, 3)), Hookean(0, (0, 0, 0), 1, 0)), BUSSI, 1),
+        (constrained(argon(5.5)[:2], FixBondLengths([(0, 1)])), BUSSI, 2),
+        (rigid_waters(3.5, 1), LANGEVIN, 3),
+        (constrained(argon(5.5)[:3], FixedLine(0, (1, 1, 0)), FixedPlane(1, (1, -1, 2))), LANGEVIN, 5),
+        (RUNS["everything"][0], LANGEVIN, 6),
+    ],
+    ids=["free", "one", "two", "water", "line and plane", "everything"],
+)
+def test_the_kinetic_energy_has_the_gamma_distribution_of_the_degrees_of_freedom(
+    spheres, device, atoms, thermostat, freedom
+):
+    energies = kinetic_energies([atoms] * 60, spheres, device=device, **thermostat)
+    assert_mean(energies, freedom / 2, 0.04 if freedom < 3 else 0.02)
+    assert_mean((energies - freedom / 2) ** 2, freedom / 2, 0.12)
+
+
+def test_the_thermostat_time_is_that_in_which_the_kinetic_energy_relaxes(gas):
+    options = {"ensemble": "nvt", "timestep": 2, "seed": 1, "device": "cpu", "dtype": "float64"}
+    warm = freshet.md(argon(), gas, 0, temperature=300, **options)
+    for given, picoseconds in [({}, 0.1), ({"thermostat_time": 0.03}, 0.03)]:
+        cold = freshet.md(warm, gas, 20, temperature=0, **options, **given)
+        assert cold.get_kinetic_energy() / warm.get_kinetic_energy() == pytest.approx(np.exp(-0.04 / picoseconds))
+        # Rescaling turns no atom, which is why it leaves diffusion alone.
+        np.testing.assert_allclose(cold.get_momenta(), warm.get_momenta() * np.exp(-0.02 / picoseconds), atol=1e-12)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("atoms", "options", "particles"),
+    [
+        (argon(), {"barostat": "aniso", "thermostat": "bussi"}, 8),
+        (sheared(argon()), {"barostat": "tri"}, 8),
+        (sheared(argon()), {"barostat": "tri", "barostat_axes": "ab"}, 8),
+        (constrained(argon(), FixCartesian([0], (1, 1, 0))), {"barostat_axes": "c"}, 8),
+        (rigid_waters(), {"barostat": "aniso", "friction": 20}, 8),
+    ],
+    ids=["aniso", "tri", "plane", "one axis", "rigid molecules"],
+)
+def test_every_barostat_gives_an_ideal_gas_the_exact_volume_distribution(gas, device, atoms, options, particles):
+    atoms, pressure = atoms.copy(), 0.02
+    unit = units.kB * 300 / (pressure * units.GPa)
+    atoms.set_cell(atoms.cell * (particles * unit / atoms.get_volume()) ** (1 / 3), scale_atoms=True)
+    # The cell's shape has no restoring force in a gas, so the run is kept short.
+    settings = {"ensemble": "npt", "temperature": 300, "pressure": pressure, "barostat_time": 2e-4, "device": device}
+    settings["barostat_time"] /= 3 / len(options.get("barostat_axes", "abc"))
+    (volumes,) = sample([atoms] * 200, gas, Atoms.get_volume, 400, steps=800, interval=100, **settings, **options)
+    assert_mean(volumes / unit, particles, 0.025)
+    assert_mean((volumes / unit - particles) ** 2, particles, 0.12)
+
+
+@on_each_device
+def test_rigid_molecules_have_the_pressure_that_their_bonds_forces_give_too(spheres, device, tmp_path):
+    """The barostat uses the molecular virial. The check uses the atoms', with the bonds' forces worked out here."""
+    start = rigid_waters(7.0)
+    first, second = start.constraints[0].pairs.T
+    incidence = np.eye(24)[second] - np.eye(24)[first]
+
+    def atomic_pressure(atoms):
+        masses, forces = atoms.get_masses(), atoms.get_forces(apply_constraint=False)
+        bonds = incidence @ atoms.positions
+        bonds -= (bonds / atoms.cell.lengths()).round() * atoms.cell.lengths()
+        pushed = (bonds * (incidence @ (forces / masses[:, None]))).sum(axis=1)
+        swung = ((incidence @ atoms.get_velocities()) ** 2).sum(axis=1)
+        tensions = np.linalg.solve(incidence / masses @ incidence.T * (bonds @ bonds.T), pushed + swung)
+        virial = 2 * atoms.get_kinetic_energy() - tensions @ (bonds**2).sum(axis=1)
+        return (virial / (3 * atoms.get_volume()) - atoms.get_stress()[:3].mean()) / units.GPa
+
+    options = {"ensemble": "npt", "temperature": 600, "pressure": 1.5, "friction": 20, "barostat_time": 0.02}
+    options |= {"steps": 900, "interval": 25, "timestep": 2, "device": device, "output": tmp_path / "md"}
+    (pressures,) = sample([start] * 30, spheres, atomic_pressure, 200, **options)
+    assert_mean(pressures, 1.5, 0.025)
+    assert_mean(np.transpose([log(tmp_path / f"md.{index}")[8:, PRESSURE] for index in range(30)]), 1.5, 0.025)
+
+
+@on_each_device
+def test_a_tethered_atom_has_boltzmanns_distribution(gas, device):
+    atom = Atoms("Ar", [(1, 2, 3)], masses=[4], constraint=Hookean(0, (1, 2, 3), 2, 0))
+    options = {"temperature": 600, "timestep": 4, "steps": 400, "interval": 10, "device": device, **LANGEVIN}
+    (energies,) = sample([atom] * 100, gas, Atoms.get_potential_energy, 50, **options)
+    assert_mean(energies / (units.kB * 600), 1.5, 0.02)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_conserved_energy_has_only_the_integrators_error(spheres, name, tmp_path):
+    atoms, options = RUNS[name]
+    errors = []
+    for timestep in (1, 0.25):
+        settings = {"temperature": 900, "timestep": timestep, "seed": 1, "device": "cpu", "dtype": "float64"} | options
+        freshet.md(atoms, spheres, round(200 / timestep), output=tmp_path / "md", overwrite=True, threads=1, **settings)
+        total = column("total[eV]", tmp_path / "md")
+        errors.append(np.ptp(column("conserved[eV]", tmp_path / "md") if options else total))
+        assert not options or errors[-1] < 0.02 * np.ptp(total)
+    assert errors[1] < max(errors[0] / 3, 3e-6)  # the log has six decimals
+    assert errors[1] < 2e-4
+
+
+@on_each_device
+@pytest.mark.parametrize("thermostat", [{"ensemble": "nvt", "thermostat_time": 1e-5}, LANGEVIN | {"friction": 1e5}])
+def test_each_replica_follows_its_own_ramp_of_several_segments(gas, device, thermostat):
+    ramps = [{0: 300, 10: 3000, 14: 3000, 30: 100}, {0: 1000, 20: 2000}, 500]
+    options = {"temperature": ramps, "interval": 1, "device": device, **thermostat}
+    (temperatures,) = sample([argon(20).repeat(4)] * 3, gas, Atoms.get_temperature, **options)
+    assert len(temperatures) == 31  # the run ends with the longest ramp
+    for found, ramp in zip(temperatures.T, [*ramps[:2], {0: 500}], strict=True):
+        shares = found / np.interp(range(31), list(ramp), list(ramp.values())) * 512 / 511
+        assert np.abs(shares - 1).max() < 4 * np.sqrt(2 / 1533)
+        assert_mean(shares[1:], 1, 0.01)
+
+
+@pytest.mark.parametrize("barostat", ["iso", "aniso", "tri"])
+def test_a_cold_lattice_follows_a_ramp_of_the_pressure(spheres, barostat, tmp_path):
+    ramp, start = {0: 3, 300: 6, 400: 6, 600: 4}, argon(4.4)[:1]
+    start.cell = np.eye(3) * 2.2
+    options = {"ensemble": "npt", "temperature": 0, "pressure": ramp, "barostat": barostat, "barostat_time": 0.002}
+    freshet.md(start, spheres, output=tmp_path / "md", device="cpu", dtype="float64", **options)
+    steps, pressures = (column(title, tmp_path / "md")[3:] for title in ("step", "P[GPa]"))
+    np.testing.assert_allclose(pressures, np.interp(steps, list(ramp), list(ramp.values())), atol=0.05)

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.calculators.singlepoint import SinglePointCalculator
-from ase.constraints import FixAtoms, FixBondLength, FixCartesian
+from ase.constraints import FixAtoms, FixCartesian, FixSubsetCom
 from ase.md.verlet import VelocityVerlet
 from calculator_helpers import DEVICES, assert_as_fresh, assert_close, exact, perovskite, run_python, water
-from md_helpers import KINETIC, TEMPERATURE, argon, doomed, frames, log, write_pair_model
+from md_helpers import KINETIC, TEMPERATURE, argon, frames, log, write_pair_model
 
 import freshet
 
+NVT = {"ensemble": "nvt", "temperature": 300}
 NPT = {"ensemble": "npt", "temperature": 300}
 
 
@@ -125,14 +126,6 @@ def test_more_replicas_than_open_files(small_model, tmp_path):
     assert len(frames(tmp_path / "md.59")) == 2
 
 
-def test_a_breakdown_carries_each_replicas_last_good_frame(md):
-    with pytest.raises(freshet.StructureError, match="Replica 1: The run broke down in step 5") as raised:
-        md([water(), doomed()], 20)
-    bystander, culprit = raised.value.atoms
-    assert_close(bystander.positions, md(water(), 4).positions)
-    assert_close(culprit.positions[:, 0], [0.8, 1.2])
-
-
 def test_nothing_to_move(md):
     assert md([]) == []
     assert md(Atoms(), output="empty").get_potential_energy() == 0
@@ -145,7 +138,7 @@ def test_nothing_to_move(md):
 @pytest.mark.parametrize(
     ("structures", "options", "error", "message"),
     [
-        ([water(), Atoms(water(), constraint=FixBondLength(0, 1))], {}, ValueError, "Replica 1: .*FixBondLength"),
+        ([water(), Atoms(water(), constraint=FixSubsetCom([0, 1]))], {}, ValueError, "Replica 1: .*FixSubsetCom"),
         ([perovskite(), water()], NPT, ValueError, "Replica 1: .*periodic in all three"),
         (Atoms(perovskite(), constraint=FixAtoms([0])), NPT, ValueError, "fixed atoms"),
         (Atoms(water(), masses=[16, -1, 1]), {}, ValueError, "Atom 1 needs a positive mass"),
@@ -156,7 +149,22 @@ def test_nothing_to_move(md):
         (water(), {"temperature": "300"}, ValueError, "temperature must be"),
         (water(), {"timestep": np.inf}, ValueError, "timestep must be"),
         (water(), {"steps": 1e3}, ValueError, "steps must be"),
-        (water(), {"ensemble": "nvt"}, ValueError, "'langevin'"),
+        (water(), {"ensemble": "nph"}, ValueError, "'langevin'"),
+        (water(), {"thermostat_time": 1}, ValueError, "nve has no thermostat"),
+        (water(), {"temperature": {0: 1, 5: 2}}, ValueError, "nve has no thermostat.*ramp"),
+        (water(), NVT | {"friction": 1}, ValueError, "has no friction"),
+        (water(), NVT | {"barostat": "tri"}, ValueError, "Choose npt, or leave out the barostat"),
+        (water(), NVT | {"ensemble": "langevin", "thermostat": "bussi"}, ValueError, "choose the ensemble nvt"),
+        (water(), NVT | {"temperature": {0: 0, 5: 300}}, ValueError, "only scales velocities"),
+        (water(), NVT | {"temperature": {300: 3000}}, ValueError, "needs its values at step 0"),
+        (water(), NVT | {"temperature": {0: 300, 0.5: 3000}}, ValueError, "whole numbers"),
+        (water(), NVT | {"temperature": {0: 300, 5: -1}}, ValueError, "temperature must be"),
+        (water(), NVT | {"temperature": (300, 3000)}, ValueError, "A ramp is a dictionary"),
+        (water(), NVT | {"max_force_deviation": 1}, ValueError, "needs a committee"),
+        (perovskite(), NPT | {"thermostat_time": 1}, ValueError, "choose the thermostat bussi"),
+        (perovskite(), NPT | {"barostat_axes": "xy"}, ValueError, "letters a, b and c"),
+        (Atoms(perovskite(), pbc=(1, 1, 0)), NPT | {"barostat_axes": "bc"}, ValueError, "include c"),
+        (Atoms(perovskite(), pbc=(1, 1, 0)), NPT | {"pressure": {0: 0, 9: 1}}, ValueError, "can't act on a slab"),
         (water(), {"ensemble": "langevin", "pressure": 1}, ValueError, "Choose npt"),
         (water(), {"resume": True, "output": None}, ValueError, "resume needs"),
         (water(), {"callback": []}, TypeError, "callback must be"),

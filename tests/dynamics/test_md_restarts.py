@@ -14,10 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ase.constraints import FixAtoms
+from ase import Atoms
+from ase.constraints import FixAtoms, FixCartesian
 from calculator_helpers import DEVICES, assert_close, environment_with
 from folders import DATA
-from md_helpers import STEP, argon, frames, log, write_pair_model
+from md_helpers import RUNS, STEP, argon, doomed, frames, log, write_pair_model
 
 import freshet
 from freshet import FreshetError
@@ -132,6 +133,78 @@ freshet.md(argon(), "pair.freshet", 120, output="md", resume=True, callback=die,
     assert_same_files()
 
 
+def varied_runs():
+    """Each run's arguments. One replica of the last breaks down early, and one passes its bound after the kill."""
+    common = {"temperature": 900, "timestep": 2, "interval": 2, "seed": 3, "model": "pair.freshet"}
+    runs = {name: common | options | {"structures": atoms} for name, (atoms, options) in RUNS.items()}
+    flying, closing = doomed(2), doomed(2)
+    flying.numbers[:] = closing.numbers[:] = 18
+    flying.positions[1, 0], flying.arrays["momenta"] = 20, flying.get_momenta() * 6
+    closing.positions[1, 0] = 5.3
+    structures = [flying, closing, Atoms("Ar", momenta=[(1, 0, 0)])]
+    committee = {"model": ["pair.freshet", "stiff.freshet"], "max_force_deviation": 0.01, "temperature": None}
+    return runs | {"stops": common | committee | {"structures": structures}}
+
+
+@pytest.mark.filterwarnings("ignore:.*(broke down|centre of mass)")
+def test_every_kind_of_run_survives_kill_9():
+    """The runs go side by side on threads, so that one process's end cuts all off, between two restart files."""
+    write_pair_model("stiff.freshet", 2)
+    code = """
+import os, signal, threading
+from freshet.dynamics import recorder
+from test_md_restarts import md, varied_runs
+recorder._SECONDS_BETWEEN_SAVES = (0, 0)
+runs, save = varied_runs(), recorder.write_restart
+recorder.write_restart = lambda path, run: run.step > 5 or save(path, run)
+all_there = threading.Barrier(len(runs), lambda: os.kill(os.getpid(), signal.SIGKILL), timeout=60)
+for name, options in runs.items():
+    options |= {"output": name, "callback": lambda step, _: step == 10 and all_there.wait()}
+    threading.Thread(target=md, args=[14], kwargs=options).start()
+"""
+    environment = environment_with()
+    environment["PYTHONPATH"] += os.pathsep + str(Path(__file__).parent)
+    assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == -signal.SIGKILL
+    for name, options in varied_runs().items():
+        assert json.loads(np.load(f"{name}.restart")["run.json"])["step"] in (4, 5)
+        given = {key: options[key] for key in ("structures", "model")}
+        last, whole = md(output=name, resume=True, **given), md(14, output=f"whole {name}", **options)
+        assert last == whole
+        for suffix in (".0", ".1", ".2") if name == "stops" else [""]:
+            assert_same_files(f"{name}{suffix}", f"whole {name}{suffix}")
+    assert [atoms.info for atoms in last] == [atoms.info for atoms in whole]
+    assert [atoms.info.get("freshet_steps") for atoms in last] == [0, 7, None]
+
+
+@pytest.mark.parametrize("name", ["water in nve", "springs", "everything"])
+def test_a_run_does_not_resume_with_other_constraints(name):
+    options = varied_runs()[name]
+    md(2, **options)
+    fewer = options["structures"].copy()
+    del fewer.constraints[-1]
+    with pytest.raises(FreshetError, match="another structure"):
+        md(4, fewer, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "structures", "model"),
+    [
+        ("nve", argon(5.5), "pair.freshet"),
+        ("langevin", [argon(5.5), Atoms(argon(5.5), constraint=FixCartesian([1], (0, 0, 1)))], "pair.freshet"),
+        ("npt", argon(5.5), ["pair.freshet", "stiff.freshet"]),
+    ],
+    ids=["nve", "langevin", "npt"],
+)
+def test_a_run_of_version_2_keeps_its_equations_and_its_columns(name, structures, model):
+    """Never write these files again. They have 4 steps, and the same call went on to 12 as `NAME-whole`."""
+    shutil.copytree(DATA / "restart_v2", ".", dirs_exist_ok=True)
+    for steps in (8, 12):  # the second time, from the present version
+        md(steps, structures, model, output=name, resume=True)
+    for suffix in (".0", ".1") if name == "langevin" else [""]:
+        assert_close(log(f"{name}{suffix}"), log(f"{name}-whole{suffix}"))
+        assert len(frames(f"{name}{suffix}")) == 4
+
+
 def test_a_restart_file_is_written_between_frames_too(monkeypatch):
     monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_SAVES", (0, 0))
     monkeypatch.setattr("freshet.dynamics.run._SECONDS_A_STRETCH", 0)
@@ -197,7 +270,7 @@ def test_a_damaged_later_or_missing_restart_file_is_named():
         with pytest.raises(FreshetError, match=r"md\.restart is damaged"):
             md(8, resume=True)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("run.json", json.dumps({"format": "freshet-restart", "version": 3}))
+        archive.writestr("run.json", json.dumps({"format": "freshet-restart", "version": 4}))
     with pytest.raises(FreshetError, match="Upgrade Freshet"):
         md(8, resume=True)
     path.unlink()
@@ -234,5 +307,5 @@ def test_a_run_of_version_1_keeps_the_defaults_and_the_equations_that_it_began_w
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     for steps in (8, 12):  # the second time, from the present version
         md(steps, argon(5.5), ensemble=ensemble, interval=4, dtype="float64", output=ensemble, resume=True)
-    assert json.loads(np.load(f"{ensemble}.restart")["run.json"])["version"] == 2
+    assert json.loads(np.load(f"{ensemble}.restart")["run.json"])["version"] == 3
     assert_close(log(ensemble), log(f"{ensemble}-whole"))

@@ -12,7 +12,7 @@ from freshet.batches.symmetry import Symmetry
 from freshet.batches.task import Relaxation, Task
 from freshet.core.jobs import Job
 from freshet.errors import StructureError
-from freshet.structures.constraints import acts_as, fixed_coordinates
+from freshet.structures.constraints import Springs, acts_as, fixed_coordinates
 from freshet.structures.snapshot import cell_volume
 
 _ROUNDING = 1e-6  # A
@@ -56,7 +56,8 @@ def _pressure(label: int, atoms: Atoms, task: Relaxation) -> float:
 
 def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
     symmetries = [constraint for constraint in atoms.constraints if acts_as(constraint, FixSymmetry)]
-    others = [constraint for constraint in atoms.constraints if constraint not in symmetries]
+    springs, others = Springs.among((each for each in atoms.constraints if each not in symmetries), len(atoms))
+    job = job._replace(springs=springs.rows) if len(springs.rows) else job
     if len(symmetries) > 1:
         raise StructureError("The structure has more than one FixSymmetry. Keep one.")
     if symmetries and cell_volume(atoms.cell.array.tobytes()) is None:
@@ -66,7 +67,7 @@ def _constrained(job: Job, atoms: Atoms, task: Relaxation) -> Job:
         )
     symmetry = Symmetry.of(symmetries[0], atoms) if symmetries else None
     strains = _free_strains(atoms, task, symmetry) if job.relax_cell else None
-    fixed = fixed_coordinates(others, atoms, "FixAtoms, FixCartesian, FixScaled and FixSymmetry", strains)
+    fixed = fixed_coordinates(others, atoms, "FixAtoms, FixCartesian, FixScaled, FixSymmetry and Hookean", strains)
     if symmetry is None:
         return job._replace(fixed=fixed)
     if fixed is not None:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ase import Atoms
@@ -22,10 +23,11 @@ from freshet.cli.options import (
 )
 from freshet.cli.plots import plot_path
 from freshet.core.devices import EngineSettings
+from freshet.dynamics.constraints import supercell
 from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run
-from freshet.dynamics.settings import ENSEMBLES, Request
+from freshet.dynamics.settings import BAROSTATS, ENSEMBLES, THERMOSTATS, Request
 from freshet.errors import FreshetError, StructureError
 from freshet.io.lock_file import claiming
 from freshet.structures.input_values import take_input_values
@@ -43,15 +45,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--temperature",
         metavar="K",
-        type=real_number(allow_zero=True),
-        help="of the thermostat, and of new velocities if the file has none; langevin and npt need it",
+        type=_number_or_ramp(real_number(allow_zero=True)),
+        help="of the thermostat, and of new velocities if the file has none; or a ramp STEP:K,STEP:K,...",
     )
     add("--draw-velocities", action="store_true", help="replace the file's velocities with new ones at --temperature")
-    add("--friction", metavar="PER_PS", type=positive, help="of the thermostat, in 1/ps (default: 1)")
-    add("--pressure", metavar="GPA", type=float, help="for npt, in GPa (default: 0)")
+    add("--thermostat", choices=THERMOSTATS, type=str.lower, help="default: bussi in nvt, and langevin in npt")
+    add("--friction", metavar="PER_PS", type=positive, help="of Langevin dynamics, in 1/ps (default: 1)")
+    add("--thermostat-time", metavar="PS", type=positive, help="of Bussi's thermostat, in ps (default: 0.1)")
+    add("--pressure", metavar="GPA", type=_number_or_ramp(float), help="for npt, in GPa, or a ramp (default: 0)")
+    add(
+        "--barostat",
+        choices=BAROSTATS,
+        type=str.lower,
+        help="keep the cell's shape (iso, the default), only its angles (aniso), or neither (tri)",
+    )
+    add("--barostat-axes", metavar="AXES", help="the cell vectors that change, such as ab (default: the periodic ones)")
     add("--barostat-time", metavar="PS", type=positive, help="in ps, for a bulk modulus of 20 GPa (default: 1)")
+    add(
+        "--max-force-deviation",
+        metavar="EV_PER_A",
+        type=positive,
+        help="stop a replica once a committee's forces differ by more than this",
+    )
     add("--timestep", metavar="FS", type=positive, help="in fs (default: 1)")
-    add("--steps", metavar="N", type=whole_number(0), help="the length of the whole run (default: 1000)")
+    add("--steps", metavar="N", type=whole_number(0), help="the length of the whole run (default: a ramp's, or 1000)")
     add("--repeat", metavar=("A", "B", "C"), type=count, nargs=3, help="make a supercell")
     add("--replicas", metavar="N", type=count, default=1, help="run N copies, each with its own random numbers")
     add("--seed", metavar="N", type=whole_number(0), help="default: a new one, which the log records")
@@ -65,6 +82,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=["float32", "float64"], help="default: float32")
     add("--threads", metavar="N", type=count, help="default: OMP_NUM_THREADS, or else all cores")
     add("--deterministic", action="store_true", help="give the same bits in every run, at some cost in time")
+
+
+def _number_or_ramp(number: Callable[[str], float]) -> Callable[[str], float | dict[int, float]]:
+    def parse(text: str) -> float | dict[int, float]:
+        try:
+            if ":" not in text:
+                return number(text)
+            points = [(int(step), number(value)) for step, value in (point.split(":") for point in text.split(","))]
+        except ValueError:
+            points = []
+        steps = [step for step, _ in points]
+        if len(steps) < 2 or steps[0] != 0 or steps != sorted(set(steps)):
+            raise argparse.ArgumentTypeError(
+                f"must be a number, or a ramp STEP:VALUE,STEP:VALUE,... whose steps rise from 0, not {text!r}"
+            )
+        return dict(points)
+
+    return parse
 
 
 def run(options: argparse.Namespace) -> None:
@@ -100,8 +135,13 @@ def _run(options: argparse.Namespace, device: EngineSettings, output: Output, pl
     except BreakdownError:
         _draw(output, plot)
         raise
-    print(f"Ran {dynamics.settings.steps - dynamics.first_step} steps at {speed:.3g} ns/day. Wrote {output}.")
+    print(f"Ran {dynamics.step - dynamics.first_step} steps at {speed:.3g} ns/day. Wrote {output}.")
+    for trajectory, stop in zip(output.trajectories, dynamics.stops, strict=True):
+        if stop and not stop.error:
+            print(f"{trajectory} ends at step {stop.step}, where the force deviation passed its bound.")
     _draw(output, plot)
+    if errors := dynamics.errors():
+        raise StructureError(f"{len(errors)} of {options.replicas} replicas broke down. {errors[0]}")
 
 
 def _check_files(output: Output, options: argparse.Namespace) -> None:
@@ -131,10 +171,9 @@ def _structure(name: str) -> Atoms:
 
 def _supercell(atoms: Atoms, repeats: list[int]) -> Atoms:
     try:
-        supercell: Atoms = atoms.repeat(repeats)
+        return supercell(atoms, repeats)
     except (ValueError, NotImplementedError) as error:
         raise StructureError(f"--repeat can't be applied to this structure: {error}.") from None
-    return supercell
 
 
 def _complete(dynamics: Run, source: str) -> float:

@@ -25,6 +25,7 @@ class Job(NamedTuple):
     state: State | None = None
     pressure: float = 0.0  # eV/A^3
     single_point: bool = False
+    springs: NDArray[np.float64] | None = None
 
 
 class Values(NamedTuple):

@@ -11,7 +11,7 @@ from freshet.core.devices import EngineSettings
 from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run, naming_replica
-from freshet.dynamics.settings import Request
+from freshet.dynamics.settings import Request, Target
 from freshet.models.potential import AnyModel, PotentialChoice
 
 
@@ -21,12 +21,17 @@ def md(
     steps: int | None = None,
     *,
     ensemble: str | None = None,
-    temperature: float | Iterable[float] | None = None,
+    temperature: Target | Iterable[Target] | None = None,
     draw_velocities: bool = False,
-    pressure: float | Iterable[float] | None = None,
+    pressure: Target | Iterable[Target] | None = None,
     timestep: float | None = None,
+    thermostat: str | None = None,
     friction: float | None = None,
+    thermostat_time: float | None = None,
+    barostat: str | None = None,
+    barostat_axes: str | None = None,
     barostat_time: float | None = None,
+    max_force_deviation: float | None = None,
     seed: int | None = None,
     interval: int | None = None,
     callback: Callable[[int, Any], object] | None = None,
@@ -48,18 +53,25 @@ def md(
     A setting that is left out has the default in brackets or, in a resumed run, its saved value.
 
     Args:
-        structures: One, or replicas that run together. They are not changed. FixAtoms and FixCartesian apply,
-            and so does a FixScaled that fixes Cartesian coordinates.
+        structures: One, or replicas that run together. They are not changed. FixAtoms, FixCartesian, FixedLine,
+            FixedPlane, FixBondLengths, FixCom and Hookean apply, and so does a FixScaled that fixes Cartesian
+            coordinates.
         model: This and the arguments from `device` on are as for FreshetCalculator. A calculator may stand for them.
-        steps: The length of the whole run [1000].
-        ensemble: "nve", "langevin" or "npt" ["nve"].
-        temperature: In K; one value, or one for each replica. "langevin" and "npt" need it. A structure that has no
-            velocities gets them at this temperature, or else starts at rest.
+        steps: The length of the whole run [the ramps' last step, or 1000].
+        ensemble: "nve", "nvt", "langevin" or "npt" ["nve"].
+        temperature: In K: a number or a ramp such as `{0: 3000, 50000: 300}`, or one of those for each replica. A
+            thermostat needs it. A structure that has no velocities gets them at this temperature, or else starts at
+            rest.
         draw_velocities: Replace the structures' velocities with new ones at `temperature`.
-        pressure: In GPa; one value, or one for each replica [0].
+        pressure: In GPa, in the same forms [0].
         timestep: In fs [1].
-        friction: Of the thermostat, in 1/ps [1].
+        thermostat: "bussi" or "langevin" ["bussi" in "nvt", and "langevin" in "npt"].
+        friction: Of Langevin dynamics, in 1/ps [1].
+        thermostat_time: Of Bussi's thermostat, in ps [0.1].
+        barostat: "iso" keeps the cell's shape, "aniso" only its angles, and "tri" neither ["iso"].
+        barostat_axes: The cell vectors that change, such as "ab" for a slab [the periodic ones].
         barostat_time: In ps, the volume's relaxation time for a bulk modulus of 20 GPa [1].
+        max_force_deviation: In eV/A. A replica stops at the first step at which a committee disagrees by more.
         seed: Of the velocities, the thermostat and the barostat [a new one].
         interval: Steps between frames [10]. The first and last steps are frames too.
         callback: Called as `callback(step, atoms)` with each frame, in the form that is returned.
@@ -67,8 +79,11 @@ def md(
         resume: Go on from NAME.restart, if there is one.
         overwrite: Let a new run replace files that exist.
 
+    A replica that stops early has `freshet_status` and `freshet_steps` in its `info`. If it has broken down, there is a
+    warning, and `freshet_error` says why.
+
     Raises:
-        StructureError: If a step fails, its `atoms` is the last good frame.
+        StructureError: If all replicas break down, its `atoms` is the last good frame.
     """
     choice = PotentialChoice(model, head, dispersion, xc, types, energy_unit)
     if callback is not None and not callable(callback):
@@ -81,7 +96,23 @@ def md(
     if not replicas:
         return []
     files = None if output is None else Output.named(output, len(replicas), resume, overwrite)
-    request = Request(ensemble, temperature, pressure, timestep, friction, barostat_time, steps, interval, seed, dtype)
+    request = Request(
+        ensemble,
+        temperature,
+        pressure,
+        timestep,
+        thermostat,
+        friction,
+        thermostat_time,
+        barostat,
+        barostat_axes,
+        barostat_time,
+        max_force_deviation,
+        steps,
+        interval,
+        seed,
+        dtype,
+    )
 
     def present() -> Atoms | list[Atoms]:
         return run.atoms()[0] if isinstance(structures, Atoms) else run.atoms()

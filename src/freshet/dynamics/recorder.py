@@ -12,8 +12,9 @@ from typing import Any
 
 from freshet import _core
 from freshet.dynamics import log
+from freshet.dynamics.degrees_of_freedom import DegreesOfFreedom
 from freshet.dynamics.output import Output
-from freshet.dynamics.replica import Replica, State
+from freshet.dynamics.replica import Replica, State, Stop
 from freshet.dynamics.restart import Restart, Written, write_restart
 from freshet.dynamics.trajectory import Index, Trajectory
 from freshet.errors import FreshetError
@@ -27,8 +28,14 @@ _MOST_KEPT_OPEN = 32  # replicas. A process may be allowed as few as 256 open fi
 class Recorder:
     """The output must be claimed for as long as this is open."""
 
-    def __init__(self, output: Output, start: Restart) -> None:
-        self._output = output
+    def __init__(
+        self, output: Output, start: Restart, freedoms: Sequence[DegreesOfFreedom], has_committee: bool
+    ) -> None:
+        self._output, self._has_committee = output, has_committee
+        self._columns = [
+            log.Columns(origin, freedom, start.settings, has_committee)
+            for origin, freedom in zip(start.origins, freedoms, strict=True)
+        ]
         self._safe = start  # the latest point at which all files agree
         self._trajectories: list[Trajectory] = []
         self._logs: list[GrowingFile] = []
@@ -44,28 +51,33 @@ class Recorder:
                     self._closing.enter_context(contextlib.closing(GrowingFile(path, len(replicas) <= _MOST_KEPT_OPEN)))
                     for path in paths
                 )
-                self._trajectories.append(Trajectory(trajectory, replica, parameters))
+                self._trajectories.append(Trajectory(trajectory, replica, parameters, self._has_committee))
                 self._logs.append(text)
             self._safe = start._replace(written=list(map(self._still_there, range(len(replicas)))))
             self._save()
             self._can_save = True
             self._rewind()
-            for text, lines in zip(self._logs, headings, strict=True):
+            for text, columns, lines, stop in zip(self._logs, self._columns, headings, start.stops, strict=True):
                 if text.mark.size == 0:
-                    text.append(log.heading(lines, start.settings))
-                elif start.step < start.settings.steps:
+                    text.append(log.comment(lines) + columns.heading())
+                elif start.step < start.settings.steps and not stop:
                     text.append(log.comment([f"resumed at step {start.step} of {start.settings.steps}, {lines[1]}"]))
 
-    def reached(self, frames: Sequence[_core.Frame], record: bool) -> None:
-        """All replicas are at one step. Unless `record`, it is only a point to resume from."""
-        step = frames[0].step
+    def reached(self, step: int, frames: Sequence[_core.Frame], stops: Sequence[Stop | None], record: bool) -> None:
+        """All replicas that have not stopped are at this step. Unless `record`, it is only a point to resume from."""
         with self._writing():
-            for index, frame in enumerate(frames if record else ()):
-                self._append(index, frame)
+            for index, (frame, stop) in enumerate(zip(frames, stops, strict=True)):
+                if self._safe.stops[index]:
+                    continue
+                if frame.step > self._safe.recorded and (record or stop):
+                    self._append(index, frame)
+                if stop:
+                    self._logs[index].append(log.ending(stop, self._safe.settings))
             self._safe = self._safe._replace(
                 step=step,
                 recorded=step if record else self._safe.recorded,
                 states=list(map(State.of, frames)),
+                stops=list(stops),
                 written=[
                     Written(trajectory.file.mark, trajectory.index, text.mark)
                     for trajectory, text in zip(self._trajectories, self._logs, strict=True)
@@ -74,21 +86,17 @@ class Recorder:
             if time.monotonic() >= self._next_save:
                 self._save()
 
-    def close(self, last_good: Sequence[_core.Frame] = ()) -> None:
-        """Frames from a breakdown go after the restart file's point, since they need not be at one step."""
+    def close(self) -> None:
         with self._closing:
             if not self._can_save:
                 return
             with self._writing():
                 self._rewind()
                 self._save()
-                for index, frame in enumerate(last_good):
-                    if frame.step > self._safe.recorded:
-                        self._append(index, frame)
 
     def _append(self, index: int, frame: _core.Frame) -> None:
         self._trajectories[index].append(frame)
-        self._logs[index].append(log.row(frame, self._safe.origins[index], self._safe.settings))
+        self._logs[index].append(self._columns[index].row(frame))
 
     def _save(self) -> None:
         started = time.monotonic()

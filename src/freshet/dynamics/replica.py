@@ -10,7 +10,7 @@ from ase.geometry import find_mic
 from numpy.typing import NDArray
 
 from freshet import _core
-from freshet.structures.constraints import fixed_coordinates
+from freshet.dynamics.constraints import Constraints
 from freshet.structures.copies import full_copy
 from freshet.structures.input_values import keep_input_values, set_labels_aside, take_input_values
 from freshet.structures.snapshot import cell_volume
@@ -18,6 +18,7 @@ from freshet.structures.snapshot import cell_volume
 # In Angstrom and amu. A script that builds its structure again may not get the last digits again.
 _SAME_START = 1e-4
 _SNAPPED = 0.25  # A; more than a rounded site moves onto its special position
+_FRAME_NOTES = ("force_deviation", "force_deviations", "freshet_status", "freshet_steps", "freshet_error")
 
 
 class Origin(NamedTuple):
@@ -25,20 +26,25 @@ class Origin(NamedTuple):
 
     numbers: NDArray[np.int64]
     masses: NDArray[np.float64]
-    fixed: NDArray[np.bool_]  # [atoms, 3]
     pbc: NDArray[np.bool_]
     start_positions: NDArray[np.float64]
     start_cell: NDArray[np.float64]
+    constraints: Constraints
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        arrays = self._asdict()
+        return arrays.pop("constraints")._asdict() | arrays  # type: ignore[no-any-return]
 
     def matches(self, other: "Origin") -> bool:
         return all(
             mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=0, atol=_SAME_START)
-            for mine, theirs in zip(self, other, strict=True)
+            for mine, theirs in zip(self.arrays().values(), other.arrays().values(), strict=True)
         )
 
     def resembles(self, other: "Origin") -> bool:
         """Whether the first release, which snapped no sites and read no masses, could have read one as the other."""
-        like = self._replace(masses=other.masses, fixed=other.fixed, start_positions=other.start_positions)
+        constraints = self.constraints._replace(fixed=other.constraints.fixed)
+        like = self._replace(masses=other.masses, constraints=constraints, start_positions=other.start_positions)
         if not (self.numbers.shape == other.numbers.shape and like.matches(other)):
             return False
         _, distances = find_mic(self.start_positions - other.start_positions, self.start_cell, self.pbc)
@@ -49,10 +55,23 @@ class State(NamedTuple):
     positions: NDArray[np.float64]
     momenta: NDArray[np.float64]
     cell: NDArray[np.float64]
+    supplied_energy: float = 0.0  # by the thermostat and the barostat
 
     @classmethod
     def of(cls, frame: _core.Frame) -> "State":
-        return cls(frame.positions, frame.momenta, frame.cell)
+        return cls(frame.positions, frame.momenta, frame.cell, frame.supplied_energy)
+
+
+class Stop(NamedTuple):
+    """Of a replica that ends before the others."""
+
+    step: int  # of its last frame
+    error: str | None  # None if its committee's force deviation has passed the bound
+
+    def notes(self) -> dict[str, Any]:
+        """For `info`, under the names that the batch commands use."""
+        notes = {"freshet_status": "failed" if self.error else "uncertain", "freshet_steps": self.step}
+        return notes | {"freshet_error": self.error} if self.error else notes
 
 
 class _FrameResults(SinglePointCalculator):
@@ -75,30 +94,41 @@ class Replica:
         if isinstance(view.calc, _FrameResults):
             view.calc = None
         atoms = full_copy(given)
+        for values in (view.info, view.arrays, atoms.info, atoms.arrays) if view.calc is not given.calc else ():
+            for name in _FRAME_NOTES:
+                values.pop(name, None)
         keep_input_values(view, atoms)
         set_labels_aside(atoms)
         self.atoms = atoms
-        fixed = fixed_coordinates(atoms.constraints, atoms)
-        if fixed is None:
-            fixed = np.zeros((len(atoms), 3), bool)
-        self.origin = Origin(atoms.numbers, atoms.get_masses(), fixed, atoms.pbc, atoms.positions, atoms.cell.array)
+        self.origin = Origin(
+            atoms.numbers, atoms.get_masses(), atoms.pbc, atoms.positions, atoms.cell.array, Constraints.of(atoms)
+        )
         self.input_values: dict[str, Any] = take_input_values(view)
         set_labels_aside(view)
         self.info: dict[str, Any] = view.info
 
     def is_moving(self) -> bool:
-        return bool(self.atoms.get_momenta()[~self.origin.fixed].any())
+        return bool(self.origin.constraints.free_part(self.atoms.get_momenta()).any())
 
     def as_given(self) -> State:
         return State(self.atoms.positions, self.atoms.get_momenta(), self.atoms.cell.array)
 
-    def at(self, frame: _core.Frame) -> Atoms:
+    def at(self, frame: _core.Frame, stop: Stop | None, has_committee: bool) -> Atoms:
         atoms = full_copy(self.atoms)
+        if has_committee:
+            atoms.info["force_deviation"] = force_deviation(frame)
+            atoms.arrays["force_deviations"] = frame.force_deviations.copy()
+        if stop:
+            atoms.info |= stop.notes()
         # Set directly, because ASE's setters would apply the constraints a second time.
         atoms.arrays.update(positions=frame.positions.copy(), momenta=frame.momenta.copy())
         atoms.cell.array[:] = frame.cell
         atoms.calc = _FrameResults(atoms, **results_of(frame))  # type: ignore[no-untyped-call]
         return atoms
+
+
+def force_deviation(frame: _core.Frame) -> float:
+    return float(frame.force_deviations.max(initial=0))
 
 
 def results_of(frame: _core.Frame) -> dict[str, Any]:

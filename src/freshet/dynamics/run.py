@@ -3,18 +3,22 @@
 import contextlib
 import dataclasses
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from ase import Atoms, units
 
 from freshet import _core
 from freshet.core.devices import EngineSettings
+from freshet.dynamics.barostat import strains_of
+from freshet.dynamics.degrees_of_freedom import DegreesOfFreedom
 from freshet.dynamics.output import Output
 from freshet.dynamics.recorder import Recorder
-from freshet.dynamics.replica import Origin, Replica
+from freshet.dynamics.replica import Origin, Replica, Stop
 from freshet.dynamics.restart import Restart, Written
-from freshet.dynamics.settings import Request, checked, contradictions, new_settings
+from freshet.dynamics.settings import Request, Settings, checked, contradictions, new_settings, points_of
 from freshet.dynamics.velocities import needs_drawing, refuse_identical, starting_state, warn_of_surprises
 from freshet.errors import FreshetError, StructureError
 from freshet.graph import State
@@ -26,7 +30,7 @@ _SECONDS_A_STRETCH = 0.5  # the core comes back about this often, however rare f
 
 
 class BreakdownError(StructureError):
-    """A step failed. `atoms` holds the last good frame, in the form that the run would have returned."""
+    """All replicas broke down. `atoms` holds the last good frame, in the form that the run would have returned."""
 
     atoms: Atoms | list[Atoms]
 
@@ -55,18 +59,20 @@ class Run:
         )
         # A run that has started goes on, even with a charge that its model ignores.
         states = _charges_and_spins(potential.state_read_from if saved else potential.state_of, replicas)
-        self._reads_state = potential.reads_state
+        self._reads_state, self._has_committee = potential.reads_state, len(potential.members) > 1
+        self._freedoms = _freedoms(saved.origins if saved else [each.origin for each in replicas], self.settings)
         models = potential.fingerprints(states) if output else []
         self._start = self._resumed(saved, given, models) if saved else self._new(models, states)
         self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
+        self.stops, self.step = list(self._start.stops), self._start.step
         self._loan = contextlib.ExitStack()
         self._engine = self._loan.enter_context(
             potential.engine(dataclasses.replace(device, dtype=self.settings.dtype))
         )
         self._parameters = {**potential.parameters, "dtype": self.settings.dtype}
-        self._dynamics = _dynamics(self._engine, self._start, states)
+        self._dynamics = _dynamics(self._engine, self._start, self._freedoms, states)
         if not saved:
-            warn_of_surprises(replicas, self._start.states, self.settings, self._drawn)
+            warn_of_surprises(replicas, self._freedoms, self._start.states, self.settings, self._drawn)
 
     def heading(self, index: int, source: str | None) -> list[str]:
         atoms = self._replicas[index].atoms
@@ -75,7 +81,7 @@ class Run:
         if self._is_resumed:
             start = f"resumed at step {self.first_step}"
         elif self._drawn[index]:
-            start = f"velocities drawn at {self.settings.temperature[index]:g} K"
+            start = f"velocities drawn at {self.settings.first_temperature(index):g} K"
         elif self._replicas[index].is_moving():
             start = f"velocities from the {'file' if source else 'input'}"
         else:
@@ -88,38 +94,71 @@ class Run:
         ]
 
     def complete(self, watch: Callable[[int, bool], None], source: str | None = None) -> None:
-        """Take all steps. `watch` is told each step that the core stops at, and whether it is an output frame."""
-        recorder = Recorder(self._output, self._start) if self._output else None
-        last_good: list[_core.Frame] = []
+        """Take all steps. `watch` is told each step that the core stops at, and whether it is an output frame.
+
+        A replica that breaks down gives a warning, or BreakdownError if all have.
+        """
+        recorder = Recorder(self._output, self._start, self._freedoms, self._has_committee) if self._output else None
         try:
             if recorder:
                 headings = [self.heading(index, source) for index in range(len(self._replicas))]
                 recorder.open(self._replicas, headings, self._parameters)
-            for step in self._stops():
-                try:
-                    self._dynamics.run(step)
-                except StructureError as error:
-                    last_good = self._dynamics.frames()
-                    where = f" {self._output} end with the last good frame." if self._output else ""
-                    raise BreakdownError(f"{error}{where}") from None
-                is_due = step % self.settings.interval == 0 or step == self.settings.steps
-                is_frame = is_due and step > self._start.recorded
+            warned: set[str] = set()
+            for step in self._pauses():
+                self._advance(step)
+                is_due = step % self.settings.interval == 0 or step == self.settings.steps or all(self.stops)
+                is_frame = is_due and self.step > self._start.recorded
                 if recorder:
-                    recorder.reached(self._dynamics.frames(), is_frame)
-                watch(step, is_frame)
+                    recorder.reached(self.step, self._dynamics.frames(), self.stops, is_frame)
+                errors = self.errors()
+                if len(errors) == len(self.stops):
+                    where = f" {self._output} end with the last good frame." if self._output else ""
+                    raise BreakdownError(f"{'All replicas broke down. ' * (len(errors) > 1)}{errors[0]}{where}")
+                for error in errors:
+                    if error not in warned:
+                        warnings.warn(f"{error} The other replicas go on.", stacklevel=3)
+                warned.update(errors)
+                watch(self.step, is_frame)
+                if all(self.stops):
+                    break
         finally:
             if recorder:
-                recorder.close(last_good)
+                recorder.close()
+
+    def errors(self) -> list[str]:
+        """Of the replicas that have broken down."""
+        return [
+            f"Replica {index}: {stop.error}" if len(self.stops) > 1 else stop.error
+            for index, stop in enumerate(self.stops)
+            if stop and stop.error
+        ]
 
     def atoms(self) -> list[Atoms]:
-        return list(map(Replica.at, self._replicas, self._dynamics.frames()))
+        return [
+            replica.at(frame, stop, self._has_committee)
+            for replica, frame, stop in zip(self._replicas, self._dynamics.frames(), self.stops, strict=True)
+        ]
 
     def close(self) -> None:
         """Hands the engine back for later runs."""
         del self._dynamics, self._engine
         self._loan.close()
 
-    def _stops(self) -> Iterator[int]:
+    def _advance(self, step: int) -> None:
+        """Takes each replica to this step, or to its stop."""
+        may_have_stopped = self.settings.max_force_deviation is not None
+        while True:
+            try:
+                self._dynamics.run(step)
+                break
+            except StructureError:  # the core has stopped that replica
+                may_have_stopped = True
+        for index, frame in enumerate(self._dynamics.frames() if may_have_stopped else ()):
+            if frame.stopped and not self.stops[index]:
+                self.stops[index] = Stop(frame.step, frame.error)
+        self.step = max(self.step, *(stop.step if stop else step for stop in self.stops))
+
+    def _pauses(self) -> Iterator[int]:
         """Every output frame, and enough steps between them for progress and restart files. No result depends on it."""
         step, stride, interval = self.first_step, 1, self.settings.interval
         yield step
@@ -132,12 +171,13 @@ class Run:
 
     def _new(self, models: list[str], charges_and_spins: Sequence[State | None]) -> Restart:
         settings = self.settings
-        states = [
-            starting_state(replica, index, settings, self._drawn[index]) for index, replica in enumerate(self._replicas)
-        ]
+        states = []
+        for index, (replica, freedom) in enumerate(zip(self._replicas, self._freedoms, strict=True)):
+            with naming_replica(index, len(self._replicas) > 1):
+                states.append(starting_state(replica, freedom, index, settings, self._drawn[index]))
         refuse_identical(self._replicas, states, charges_and_spins, settings)
         origins = [replica.origin for replica in self._replicas]
-        return Restart(models, settings, 0, -1, origins, states, [Written()] * len(states))
+        return Restart(models, settings, 0, -1, origins, states, [Written()] * len(states), [None] * len(states))
 
     def _resumed(self, saved: Restart, given: dict[str, Any], models: list[str]) -> Restart:
         assert self._output is not None
@@ -183,17 +223,33 @@ def _charges_and_spins(state_of: Callable[[Atoms], State | None], replicas: Sequ
     return states
 
 
-def _dynamics(engine: _core.Engine, start: Restart, charges_and_spins: Sequence[State | None]) -> _core.Dynamics:
+def _freedoms(origins: Sequence[Origin], settings: Settings) -> list[DegreesOfFreedom]:
+    freedoms = []
+    for index, origin in enumerate(origins):
+        with naming_replica(index, len(origins) > 1):
+            freedoms.append(DegreesOfFreedom(origin, settings.free_centre_of_mass))
+    return freedoms
+
+
+def _dynamics(
+    engine: _core.Engine,
+    start: Restart,
+    freedoms: Sequence[DegreesOfFreedom],
+    charges_and_spins: Sequence[State | None],
+) -> _core.Dynamics:
     settings = start.settings
     dynamics = _core.Dynamics(
         engine,
         timestep=settings.timestep * units.fs,
-        friction=0 if settings.ensemble == "nve" else settings.friction / _PICOSECOND,
+        friction=settings.friction / _PICOSECOND if settings.uses("langevin") else 0,
+        rescaling_rate=1 / (settings.thermostat_time * _PICOSECOND) if settings.uses("bussi") else 0,
         cell_mobility=1 / (_BULK_MODULUS * settings.barostat_time * _PICOSECOND) if settings.ensemble == "npt" else 0,
         seed=settings.seed,
         free_centre_of_mass=settings.free_centre_of_mass,
+        max_force_deviation=settings.max_force_deviation or 0,
     )
-    for index, (origin, state) in enumerate(zip(start.origins, start.states, strict=True)):
+    for index, (origin, state, stop) in enumerate(zip(start.origins, start.states, start.stops, strict=True)):
+        constraints = origin.constraints
         with naming_replica(index, len(start.states) > 1):
             dynamics.add(
                 origin.numbers,
@@ -202,10 +258,18 @@ def _dynamics(engine: _core.Engine, start: Restart, charges_and_spins: Sequence[
                 origin.pbc,
                 masses=origin.masses,
                 momenta=state.momenta,
-                fixed=origin.fixed,
-                thermal_energy=units.kB * settings.temperature[index],
-                pressure=settings.pressure[index] * units.GPa,
-                step=start.step,
+                fixed=constraints.fixed,
+                free_directions=constraints.free_directions if len(constraints.free_directions) else None,
+                bonds=constraints.bonds,
+                springs=constraints.springs,
+                fix_centre_of_mass=bool(constraints.fixes_centre),
+                degrees_of_freedom=freedoms[index].count,
+                thermal_energy=np.multiply(points_of(settings.temperature[index]), (1, units.kB)),
+                pressure=np.multiply(points_of(settings.pressure[index]), (1, units.GPa)),
+                strains=strains_of(origin, settings),
+                supplied_energy=state.supplied_energy,
+                step=stop.step if stop else start.step,
+                stopped=stop is not None,
                 state=charges_and_spins[index],
             )
     dynamics.run(start.step)

@@ -14,7 +14,7 @@ from ase.io.jsonio import encode
 from numpy.typing import NDArray
 
 from freshet import _core
-from freshet.dynamics.replica import Replica, results_of
+from freshet.dynamics.replica import Replica, force_deviation, results_of
 from freshet.io.growing_file import GrowingFile, Mark
 from freshet.structures.input_values import set_aside
 
@@ -33,9 +33,9 @@ class Index(NamedTuple):
 class Trajectory:
     """A frame is counted only once it is all there, so the file can be read at any time."""
 
-    def __init__(self, file: GrowingFile, replica: Replica, parameters: dict[str, Any]) -> None:
+    def __init__(self, file: GrowingFile, replica: Replica, parameters: dict[str, Any], has_committee: bool) -> None:
         self.file, self.index = file, Index()
-        self._atoms, self._parameters = replica.atoms, parameters
+        self._atoms, self._parameters, self._has_committee = replica.atoms, parameters, has_committee
         # Encoded once, because this may cost more than all the rest of a frame.
         self._info = encode(_storable(replica.info))
         earlier = dict(replica.info)
@@ -97,6 +97,8 @@ class Trajectory:
             else:
                 calculator[name] = np.asarray(value).tolist()
         info = self._first_info if frame.step == 0 else self._info
+        if self._has_committee:
+            info = f'{info[:-1]}{", " * (info != "{}")}"force_deviation": {json.dumps(force_deviation(frame))}}}'
         text = f'{json.dumps(item)[:-1]}, "info": {info}}}'.encode()
         text += b" " * (-len(text) % 8)
         return b"".join([content, struct.pack("<q", len(text)), text]), start + len(content)

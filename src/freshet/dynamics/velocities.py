@@ -9,6 +9,7 @@ from ase import units
 from freshet.dynamics.degrees_of_freedom import DegreesOfFreedom
 from freshet.dynamics.replica import Replica, State
 from freshet.dynamics.settings import Settings
+from freshet.errors import StructureError
 
 _DRAW = "draw_velocities=True (--draw-velocities)"
 _NOTABLE_DRIFT = 0.5  # in Angstrom over the whole run: enough to spoil a mean square displacement
@@ -28,17 +29,24 @@ def needs_drawing(replicas: Sequence[Replica], ensemble: str, has_temperature: b
     return [has_temperature and (draw or not is_moving) for is_moving in moving]
 
 
-def starting_state(replica: Replica, index: int, settings: Settings, drawn: bool) -> State:
-    state, freedom = replica.as_given(), DegreesOfFreedom(replica.origin)
-    with np.errstate(all="ignore"):
-        if drawn:
-            momenta = freedom.draw(settings.temperature[index], np.random.default_rng([settings.seed, index]))
-        elif settings.ensemble != "nve":
-            momenta = freedom.thermal_momenta(state.momenta)
-        else:
-            return state  # a total momentum may be meant, as for a projectile
-    # One bad mass or momentum has spread to all. With the input's own, the core can name the atom.
-    return state._replace(momenta=momenta) if np.isfinite(momenta).all() else state
+def starting_state(replica: Replica, freedom: DegreesOfFreedom, index: int, settings: Settings, drawn: bool) -> State:
+    """It obeys the constraints. Raises StructureError."""
+    state = replica.as_given()
+    # A bad number would spread to all atoms. In the input as it is, the core can name the one that has it.
+    if not (freedom.is_sound and (drawn or np.isfinite(state.momenta).all())):
+        return state
+    if drawn:
+        momenta = freedom.draw(settings.first_temperature(index), np.random.default_rng([settings.seed, index]))
+    else:
+        momenta = freedom.allowed_momenta(state.momenta)
+        if settings.ensemble != "nve":  # in NVE, a total momentum may be meant, as for a projectile
+            momenta = freedom.thermal_momenta(momenta)
+    if settings.uses("bussi") and settings.is_heated(index) and freedom.count and not momenta.any():
+        raise StructureError(
+            "Bussi's thermostat only scales velocities, and this structure would start with no thermal motion. Start "
+            f"above 0 K with {_DRAW}, or choose langevin."
+        )
+    return state._replace(positions=freedom.start_positions, momenta=momenta)
 
 
 def refuse_identical(
@@ -47,10 +55,10 @@ def refuse_identical(
     """Replicas with one start and no noise would pass for independent samples. Raises ValueError."""
     first_with: dict[tuple[object, ...], int] = {}
     for index, (replica, state) in enumerate(zip(replicas, states, strict=True)):
-        if settings.ensemble != "nve" and settings.temperature[index] > 0:
+        if settings.is_heated(index):
             continue
         # Adding zero makes -0.0 and 0.0 the same bytes.
-        arrays = ((array + 0).tobytes() for array in (*replica.origin, state.momenta))
+        arrays = ((array + 0).tobytes() for array in (*replica.origin.arrays().values(), state.momenta))
         start = (settings.pressure[index], charges_and_spins[index], *arrays)
         if (first := first_with.setdefault(start, index)) != index:
             raise ValueError(
@@ -60,22 +68,28 @@ def refuse_identical(
 
 
 def warn_of_surprises(
-    replicas: Sequence[Replica], states: Sequence[State], settings: Settings, drawn: Sequence[bool]
+    replicas: Sequence[Replica],
+    freedoms: Sequence[DegreesOfFreedom],
+    states: Sequence[State],
+    settings: Settings,
+    drawn: Sequence[bool],
 ) -> None:
     """Each kind once, however many replicas it concerns."""
     first_with: dict[str, int] = {}
     for index, (replica, state) in enumerate(zip(replicas, states, strict=True)):
-        if surprise := _surprise(replica, state, settings, drawn[index]):
+        if surprise := _surprise(replica, freedoms[index], state, settings, drawn[index]):
             first_with.setdefault(surprise, index)
     for surprise, index in first_with.items():
         warnings.warn(f"Replica {index}: {surprise}" if len(replicas) > 1 else surprise, stacklevel=1)
 
 
-def _surprise(replica: Replica, state: State, settings: Settings, drawn: bool) -> str | None:
-    if settings.steps == 0 or replica.origin.fixed.all():
+def _surprise(replica: Replica, freedom: DegreesOfFreedom, state: State, settings: Settings, drawn: bool) -> str | None:
+    if settings.steps == 0 or replica.origin.constraints.fixed.all():
         return None
-    freedom, duration = DegreesOfFreedom(replica.origin), settings.steps * settings.timestep * units.fs
+    duration = settings.steps * settings.timestep * units.fs
     if freedom.count == 0 and not state.momenta.any():
+        if len(replica.atoms) > 1:
+            return "The constraints leave the atoms no motion about their centre of mass, so they stay at rest."
         return "A single atom is its own centre of mass, so it stays at rest. For thermal motion, make a supercell."
     if not (drawn or replica.is_moving()):
         return "The structure has no velocities, so it starts at rest. To draw some, give a temperature."

@@ -14,6 +14,7 @@ from freshet.io.masses import check_masses
 from freshet.io.text_files import open_text
 from freshet.io.xyz_columns import read_columns
 from freshet.io.xyz_comment import parse_comment, standard_keys
+from freshet.io.xyz_constraints import restore_constraints
 from freshet.io.xyz_plain import plain_atoms
 
 _CHARGEMOL = re.compile(r"\s*(jmolscript:|nonperiodic system)", re.IGNORECASE)
@@ -77,6 +78,7 @@ class XyzFrame(NamedTuple):
             check_masses(arrays["masses"])
         if "vel" in arrays and arrays["vel"].shape == (count, 3) and "momenta" not in arrays:
             atoms.set_velocities(arrays["vel"] / units.fs)
+        restore_constraints(atoms)
         return atoms
 
     def _read_plain(self, info: dict[str, Any]) -> Atoms | None:

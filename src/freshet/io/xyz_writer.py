@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 import orjson
 from ase import Atoms
-from ase.constraints import FixAtoms, FixCartesian, FixScaled, FixSymmetry, dict2constraint
+from ase.constraints import FixAtoms, FixCartesian, FixScaled
 from ase.data import chemical_symbols
 from ase.spacegroup import Spacegroup
 from numpy.typing import NDArray
 
 from freshet.errors import StructureError
+from freshet.io.xyz_constraints import describe, restore_constraints
 from freshet.io.xyz_reader import Spelling, xyz_frames
 from freshet.structures.constraints import acts_as, fixed_coordinates
 from freshet.structures.input_values import set_aside
@@ -67,9 +68,7 @@ def frame_text(atoms: Atoms, notes: dict[str, Any]) -> str:
 def frame_atoms(frame: bytes) -> Atoms:
     """The structure that `frame_text` was given, with its notes in `info` and all of its constraints."""
     atoms: Atoms = next(xyz_frames(frame.decode().split("\n"))).atoms(keep_spelling=True)
-    for description in atoms.info.pop("constraints", ()):
-        is_symmetry = description["name"] == "FixSymmetry"
-        atoms.constraints.append(_symmetry(atoms, description) if is_symmetry else dict2constraint(description))
+    restore_constraints(atoms)
     return atoms
 
 
@@ -84,13 +83,8 @@ def caveats(frame: bytes) -> Iterator[str]:
     if b' constraints="_JSON ' in comment:
         yield (
             "can only describe some of the constraints, under the key constraints, so ASE will not apply them. "
-            "To keep them in force, use an output that ends in .traj."
+            "Freshet's commands will. To keep them in force everywhere, use an output that ends in .traj."
         )
-
-
-def _symmetry(atoms: Atoms, description: dict[str, Any]) -> Any:
-    # FixSymmetry moves the atoms that it is given.
-    return FixSymmetry(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc), **description["kwargs"])
 
 
 def _add_results(results: dict[str, Any], info: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -108,7 +102,7 @@ def _add_constraints(atoms: Atoms, info: dict[str, Any], arrays: dict[str, Any])
     if fixed is not None:
         arrays["move_mask"] = ~fixed[:, 0] if (fixed == fixed[:, :1]).all() else ~fixed
     if len(fixing) < len(atoms.constraints):
-        info["constraints"] = [_describe(each) for each in atoms.constraints if each not in fixing]
+        info["constraints"] = [describe(each) for each in atoms.constraints if each not in fixing]
 
 
 def _fixing(atoms: Atoms) -> tuple[list[Any], NDArray[np.bool_] | None]:
@@ -118,12 +112,6 @@ def _fixing(atoms: Atoms) -> tuple[list[Any], NDArray[np.bool_] | None]:
         with contextlib.suppress(StructureError):
             return fixing, fixed_coordinates(fixing, atoms)
     return [], None
-
-
-def _describe(constraint: Any) -> dict[str, Any]:
-    description: dict[str, Any] = constraint.todict()
-    # FixSymmetry carries a whole structure.
-    return {**description, "kwargs": {key: value for key, value in description["kwargs"].items() if key != "atoms"}}
 
 
 def _fits_columns(name: str, array: NDArray[Any], count: int) -> bool:

@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.calculators.calculator import Parameters
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.cell import Cell
-from ase.constraints import FixAtoms, FixCartesian, FixScaled
+from ase.constraints import FixAtoms, FixCartesian, FixScaled, Hookean
 from numpy.typing import ArrayLike, NDArray
 
 _T = TypeVar("_T")
@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 _NO_ATOMS = Atoms()
 _NO_RESULTS = SinglePointCalculator(_NO_ATOMS)
 _SCALAR_RESULTS = ("energy", "free_energy", "magmom")
-_ARRAYS = (np.ndarray, Cell)
+_ARRAYS = (np.ndarray, Cell, list)
 _IMMUTABLE = (str, int, float, np.number)
 
 
@@ -25,9 +25,11 @@ def full_copy(atoms: Atoms) -> Atoms:
     new: Atoms = bare_copy(atoms) if type(atoms) is Atoms else atoms.copy()
     new.info = {key: value if isinstance(value, _IMMUTABLE) else _deep_copy(value) for key, value in atoms.info.items()}
     if atoms.constraints:
-        # A file gives a structure one FixCartesian or FixScaled for each atom.
+        # A file gives a structure one FixCartesian or FixScaled for each atom, and tethers are as many.
         new.constraints = [
-            _with_own_arrays(each) if type(each) in (FixAtoms, FixCartesian, FixScaled) else copy.deepcopy(each)
+            _with_own_arrays(each)
+            if type(each) in (FixAtoms, FixCartesian, FixScaled, Hookean)
+            else copy.deepcopy(each)
             for each in atoms.constraints
         ]
     return new

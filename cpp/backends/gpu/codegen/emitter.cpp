@@ -44,7 +44,7 @@ class Emitter : Source {
 
   std::string run() && {
     write_preamble(float64_, deterministic_);
-    for (const char* header : {"halo", "map", "motion", "neighbours", "pointwise", "polynomial", "results"}) {
+    for (const char* header : {"halo", "map", "neighbours", "pointwise", "polynomial", "results"}) {
       line("#include \"backends/gpu/kernels/", header, ".hpp\"");
     }
     if (const auto& dispersion = program_.model->dispersion) {

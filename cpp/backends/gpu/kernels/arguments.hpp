@@ -1,16 +1,16 @@
 // What the host and the GPU's kernels must agree on.
 #pragma once
 
-#include "math/motion.hpp"
 #include "math/operands.hpp"
 #include "math/placement.hpp"
+#include "math/random.hpp"
 #include "math/weight_tile.hpp"
 
 namespace freshet::cuda {
 
 // Most kernels give each atom a warp, whose lanes take channels or edges.
 constexpr int kWarp = 32, kBlockWarps = 4, kBlockThreads = kWarp * kBlockWarps;
-constexpr int kScanThreads = 1024, kMotionThreads = 256, kSumWarps = 16, kCopyThreads = 512;
+constexpr int kScanThreads = 1024, kSumWarps = 16, kCopyThreads = 512;
 
 // The rows of a tile that one warp holds. See blocks/tile.hpp.
 constexpr int kFragmentRows = 16;
@@ -110,22 +110,6 @@ struct Sums {
   int virial_copies;
   double *energies, *forces, *virials;  // `virials` may be null
   Offset fine_parts;                    // if deterministic, how far on those of the forces and virials are
-};
-
-// Steps are queued ahead of the host. Those after one that needs the host must change nothing.
-struct StepLimits {
-  Offset until;
-  Offset last_round;  // see Replica::rounds
-};
-
-struct ResidentMotion {
-  Motion motion;
-  StepLimits* limits;
-  const Grid* grids;
-  Listing* listings;
-  // As the list's kernels read them.
-  Cell* cells;
-  double* positions;
 };
 
 }  // namespace freshet::cuda

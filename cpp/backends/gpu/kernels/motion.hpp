@@ -1,14 +1,19 @@
-// Molecular dynamics between two force calls. Each replica has a block.
+// Molecular dynamics between two force calls. Each replica has a block. The source defines kWithBonds first.
 #pragma once
 
 #include "backends/gpu/kernels/blocks/dependent_launch.hpp"
 #include "backends/gpu/kernels/blocks/warp.hpp"
+#include "backends/gpu/kernels/motion_arguments.hpp"
+#include "math/motion.hpp"
 
 namespace freshet::cuda {
 
 struct BlockTeam {
+  static constexpr bool kMayHaveBonds = kWithBonds;
+
   FRESHET_INLINE int rank() const { return threadIdx.x; }
   FRESHET_INLINE int size() const { return kMotionThreads; }
+  FRESHET_INLINE void wait() const { __syncthreads(); }
 
   FRESHET_INLINE double most(double value) const {
     __shared__ double of_warp[kMotionThreads / kWarp];
@@ -43,15 +48,33 @@ struct BlockTeam {
 
 // Gives the list's kernels the next positions, for a list that is about to be built.
 extern "C" __global__ void wrap_replicas(const ResidentMotion resident) {
-  const Replica& replica = resident.motion.replicas[blockIdx.x];
+  const Slice own = resident.motion.setups[blockIdx.x].particles;
   const Grid& grid = resident.grids[blockIdx.x];
-  for (int i = replica.first + threadIdx.x; i < replica.first + replica.count; i += kMotionThreads) {
-    const Listing listing = Listing::of(grid, resident.motion.next_positions + 3 * Offset(i));
+  for (int i = own.first + threadIdx.x; i < own.first + own.count; i += kMotionThreads) {
+    const Listing listing = Listing::of(grid, &resident.motion.next_positions[3 * Offset(i)]);
     resident.listings[i] = listing;
     for (int a = 0; a < 3; ++a)
       resident.positions[3 * Offset(resident.motion.particles[i].slot) + a] = listing.position[a];
   }
   if (threadIdx.x == 0) resident.cells[blockIdx.x] = grid.cell;
+}
+
+// Takes one more member of a committee into the mean of the `earlier` ones, and into each force's variance, by
+// Welford's update. Each thread has one atom, and one entry of the virials.
+extern "C" __global__ void average_member(const Sums mean, const Sums member, int earlier, int atoms, int virials,
+                                          double* variances) {
+  const int i = blockIdx.x * kBlockThreads + threadIdx.x;
+  const double share = 1.0 / (earlier + 1);
+  if (i < virials) mean.total_virials[i] += share * (member.total_virials[i] - mean.total_virials[i]);
+  if (i >= atoms) return;
+  mean.energies[i] += share * (member.energies[i] - mean.energies[i]);
+  double square = 0;
+  for (Offset a = 3 * Offset(i); a < 3 * Offset(i) + 3; ++a) {
+    const double excess = member.forces[a] - mean.forces[a];
+    mean.forces[a] += share * excess;
+    square += excess * excess;
+  }
+  variances[i] = (1 - share) * ((earlier > 1 ? variances[i] : 0) + share * square);
 }
 
 extern "C" __global__ void __launch_bounds__(kMotionThreads)
@@ -68,12 +91,13 @@ extern "C" __global__ void __launch_bounds__(kMotionThreads)
 
   const Grid& grid = resident.grids[index];
   const Placement placement = Placement::of(grid, replica.next_cell);
+  const Slice own = motion.setups[index].particles;
   double most_moved = 0, longest_step = 0;
-  for (int i = replica.first + team.rank(); i < replica.first + replica.count; i += team.size()) {
+  for (int i = own.first + team.rank(); i < own.first + own.count; i += team.size()) {
     double* position = resident.positions + 3 * Offset(motion.particles[i].slot);
     double step[3] = {position[0], position[1], position[2]};
     most_moved =
-        fmax(most_moved, placement.place(resident.listings[i], motion.next_positions + 3 * Offset(i), position));
+        fmax(most_moved, placement.place(resident.listings[i], &motion.next_positions[3 * Offset(i)], position));
     add_scaled(step, -1, position);
     longest_step = fmax(longest_step, dot(step, step));
   }

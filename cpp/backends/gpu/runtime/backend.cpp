@@ -38,7 +38,11 @@ class CudaBackend final : public Backend, Resident {
   void release() override { runner()->release(); }
 
   Resident* resident() override { return this; }
-  void load(const Motion& motion) override { runner()->load(motion); }
+  void load(const Motion& motion, const std::vector<Resident*>& committee) override {
+    std::vector<Runner<T>*> members;
+    for (Resident* member : committee) members.push_back(static_cast<CudaBackend*>(member)->runner_.get());
+    runner()->load(motion, std::move(members));
+  }
   void relist(const std::vector<Grid>& grids) override { runner()->relist(grids); }
   void step(const Motion& motion, Offset until, int steps, const Interrupt& interrupt) override {
     runner()->step(motion, until, steps, interrupt);

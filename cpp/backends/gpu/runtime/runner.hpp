@@ -33,7 +33,7 @@ class Runner {
   void release();
   size_t memory() const;
 
-  void load(const Motion& motion);
+  void load(const Motion& motion, std::vector<Runner*> committee);
   void relist(const std::vector<Grid>& grids);
   void step(const Motion& motion, Offset until, int steps, const Interrupt& interrupt);
   void store(const Motion& motion) { arrays_.motion.store(stream_, motion); }
@@ -78,6 +78,8 @@ class Runner {
   Rows<T> whole_rows(int buffer) const { return arenas().rows(schedule_->buffers[buffer], 0); }
   template <class Enqueue>
   void run(Replay& replay, bool repeatable, int times, Enqueue enqueue);
+  void enqueue_move(const Sums& sums, const double* variances);
+  void step_with_committee(const Interrupt& interrupt);
   void enqueue_forces(const Request& request);
   void enqueue_pass(const Pass& pass, const Request& request);
   void enqueue_tiles(const Pass& pass, size_t first_run, size_t end_run, const Request& request);
@@ -102,6 +104,8 @@ class Runner {
   DeviceConvolutions<T> convolutions_;
   DeviceNetworks<T> networks_;
   std::optional<DispersionTables<T>> dispersion_;
+  MotionKernels motion_kernels_;
+  std::vector<Runner*> committee_;  // the other models of a Motion
   DeviceWeightMemory weight_memory_;
   Weights<T> weights_;
   const Composition* composition_ = nullptr;
