@@ -22,6 +22,7 @@ struct EdgeOrder {
   FRESHET_INLINE bool holds(Offset sender, Offset receiver) const {
     return sender >= 0 && sender < senders && receiver >= 0 && receiver < receivers;
   }
+  FRESHET_INLINE bool has_bad_edge() const { return starts[receivers + 1] != 0; }
 };
 
 // The first edge with an index out of range.
@@ -51,6 +52,9 @@ struct RowUpdates {
     T* data;
     Offset count;
   } clears[5];
+  // Of this output, only the rows that no warp stores whole are cleared.
+  T* stored_output;
+  int storing_warps;
 };
 
 // x, g and their derivatives are packed. Results are added to, and null if they are not wanted.
@@ -63,6 +67,7 @@ struct Work {
   // In the caller's layout, which a GPU's uvu paths use.
   const T* plain_g;
   T* plain_output;
+  bool stores_output;  // rather than add to it, for receivers that are neither the first nor the last of a warp's
 
   // For the uvw paths of one input block: some receivers, and for each a matrix [column / panel][h][column % panel].
   // It goes to the edges as the receiver's own W, and comes back as the derivative by that.

@@ -69,7 +69,7 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
   const auto result = [&](int factor) { return static_cast<T*>(call.results[factor]); };
   Work<T> work{};
   work.order = order_of(edges);
-  RowUpdates<T> before{{}, {{base, Offset(at.x)}}}, after{};
+  RowUpdates<T> before{{}, {{base, Offset(at.x)}}, nullptr, 0}, after{};
   auto cleared = [&, next = 1](int factor, Offset count) mutable {
     if (result(factor)) before.clears[next++] = {result(factor), count};
     return result(factor);
@@ -99,12 +99,19 @@ void Steps<T>::derive(const freshet_edges& edges, const freshet_derivatives& cal
   work.dy = cleared(FRESHET_FACTOR_Y, edges.count * product_.harmonics);
   work.dh = cleared(FRESHET_FACTOR_H, edges.count * call.hidden);
   work.dw = cleared(FRESHET_FACTOR_W, call.hidden * product_.weights);
-  work.plain_output = cleared(FRESHET_FACTOR_G, takes_plain_outputs_ ? edges.receivers * product_.outputs.width : 0);
+  const bool has_tangents = work.x_tangent || work.y_tangent || work.h_tangent;
+  const bool takes_one_pass = edges.count > 0 && edges.senders > 0 && call.hidden > 0 && call.hidden <= most_hidden_;
+  if (result(FRESHET_FACTOR_G) && !has_tangents && takes_one_pass && product_.writes_outputs_once)
+    before.storing_warps = storing_warps(work.order);
+  work.stores_output = before.storing_warps > 0;
+  before.stored_output = work.stores_output ? result(FRESHET_FACTOR_G) : nullptr;
+  const bool adds_to_plain = takes_plain_outputs_ && !work.stores_output;
+  work.plain_output = cleared(FRESHET_FACTOR_G, adds_to_plain ? edges.receivers * product_.outputs.width : 0);
   work.output = to_unpack(FRESHET_FACTOR_G, true, at.output);
   work.state = base + at.state;
   pack_and_clear(before, work.order);
 
-  if (work.x_tangent || work.y_tangent || work.h_tangent) {
+  if (has_tangents) {
     run(work, Order::tangent, at.end - at.state);
   } else {
     Work<T> forward = work, backward = work;

@@ -41,6 +41,8 @@ class Steps : public Convolver {
   virtual void pack_and_clear(const RowUpdates<T>& updates, const EdgeOrder& order) = 0;
   // Adds to the plain output if the uvu paths do.
   virtual void unpack(const RowUpdates<T>& updates) = 0;
+  // The warps that share the forward pass's edges, if they store whole rows of the output. Otherwise 0.
+  virtual int storing_warps(const EdgeOrder&) { return 0; }
   // The uvu paths.
   virtual void convolve(const Work<T>& work, Order order) = 0;
   // The uvw paths of `work.input`, `work.count` receivers at a time.

@@ -11,8 +11,9 @@ namespace {
 
 using namespace cuda;
 
-// A block's edges pay for its loading of W and its adding to dW. With more, the blocks would end unevenly.
-constexpr size_t kMostRange = 1400;
+// A team's edges pay for its loading of W and its adding to dW. With more, the blocks would end unevenly.
+// A smaller graph has shorter ranges, and so more waves to even them out.
+constexpr size_t kMostRange = 1400, kShortRange = 700;
 // The waves of blocks that go job by job. Their h should fit the second-level cache.
 constexpr size_t kLastWaves = 3;
 // Likewise for the uvw maps, which aim at this many blocks for each multiprocessor.
@@ -52,6 +53,7 @@ struct Loaded {
       : module(compiler(emitted.source)),
         jobs(emitted.jobs),
         blocks(emitted.blocks),
+        teams(emitted.teams),
         shared_bytes(emitted.shared_bytes) {
     for (const char* name : names) functions.push_back(module.function(name, shared_bytes));
   }
@@ -60,6 +62,7 @@ struct Loaded {
   std::vector<Handle> functions;
   std::vector<Jobs> jobs;
   size_t blocks;
+  int teams;
   unsigned shared_bytes;
 };
 
@@ -76,8 +79,9 @@ class GpuConvolver final : public Steps<T> {
         context_(device.device),
         resources_(std::make_unique<Resources>()) {
     const Context::Scope scope(context_);
-    resources_->rows.emplace(Loaded(emit_rows(product_, target_), compiler_,
-                                    {"count_edges", "find_ends", "place_edges", "pack_and_clear", "unpack_rows"}));
+    resources_->rows.emplace(
+        Loaded(emit_rows(product_, target_), compiler_,
+               {"count_edges", "find_ends", "place_edges", "pack_and_clear", "unpack_rows", "order_few_edges"}));
     resources_->bad.grow(1);
     *resources_->bad.data() = {};
   }
@@ -90,6 +94,8 @@ class GpuConvolver final : public Steps<T> {
     report_earlier_bad_edge();
     const EdgeOrder order = order_of(edges);
     const std::vector<Handle>& functions = resources_->rows->functions;
+    if (order.count <= kFewEdges && order.receivers <= kFewReceivers)
+      return stream().launch(functions[5], {1}, kScanThreads, order, senders, receivers, resources_->bad.data());
     stream().clear(static_cast<char*>(edges.order), bytes_of(order));
     if (order.count == 0) return;
     const Extent by_edge{blocks_for(order.count, kBlockThreads)};
@@ -122,8 +128,7 @@ class GpuConvolver final : public Steps<T> {
     fail_bad_edge(copy, " in an earlier call on this GPU, whose result is NaN");
   }
 
-  Extent blocks_for_rows(const RowUpdates<T>& updates) const {
-    size_t warps = 1;
+  Extent blocks_for_rows(const RowUpdates<T>& updates, size_t warps = 1) const {
     for (const RowCopy<T>& copy : updates.copies)
       warps = std::max(warps, copy.rows * product_.layout(copy.is_output).blocks.size());
     for (const auto& span : updates.clears) warps = std::max(warps, blocks_for(span.count, 4 * kWarp));
@@ -131,7 +136,8 @@ class GpuConvolver final : public Steps<T> {
   }
 
   void pack_and_clear(const RowUpdates<T>& updates, const EdgeOrder& order) override {
-    stream().launch(resources_->rows->functions[3], blocks_for_rows(updates), kBlockThreads, updates, order);
+    const Extent blocks = blocks_for_rows(updates, updates.stored_output ? order.receivers + 1 : 1);
+    stream().launch(resources_->rows->functions[3], blocks, kBlockThreads, updates, order);
     rows_are_ready_ = false;
   }
 
@@ -145,15 +151,30 @@ class GpuConvolver final : public Steps<T> {
     return *kernel;
   }
 
+  // The ranges of edges that each job has, or 0 if one wave of blocks takes all.
+  size_t count_ranges(const Loaded& kernel, const EdgeOrder& order) const {
+    const size_t slots = multiprocessors_ * kernel.blocks, jobs = kernel.jobs[0].count;
+    const size_t team_edges = blocks_for(order.count * jobs, kernel.teams * slots);
+    if (team_edges <= kShortRange && 2 * jobs <= slots) return 0;
+    const size_t waves =
+        std::max(blocks_for(team_edges, kMostRange), std::min(blocks_for(team_edges, kShortRange), kLastWaves + 1));
+    return std::max<size_t>(1, waves * slots / jobs);
+  }
+
+  int storing_warps(const EdgeOrder& order) override {
+    const Loaded& kernel = edge_kernel(false, Order::forward);
+    return int(count_ranges(kernel, order)) * kernel.teams * target_.team_threads() / kWarp;
+  }
+
   void convolve(const Work<T>& work, Order order) override {
     const Loaded& kernel = edge_kernel(false, order);
     const Jobs jobs = kernel.jobs[0];
-    const size_t slots = multiprocessors_ * kernel.blocks;
-    const size_t waves = blocks_for(work.order.count * jobs.count, kMostRange * slots);
-    const size_t ranges = std::max<size_t>(1, waves * slots / jobs.count);
-    const int last_ranges = int(std::min(ranges, kLastWaves * slots / jobs.count));
-    stream().launch(kernel.functions[0], {ranges * jobs.count, 1, kernel.shared_bytes}, target_.threads(), work, jobs,
-                    last_ranges);
+    const size_t slots = multiprocessors_ * kernel.blocks, ranges = count_ranges(kernel, work.order);
+    const int last_ranges = ranges ? int(std::min(ranges, kLastWaves * slots / jobs.count)) : kOneWave;
+    const Extent blocks{ranges ? ranges * jobs.count : slots, 1, kernel.shared_bytes};
+    const int threads = kernel.teams * target_.team_threads();
+    if (can_launch_early_) return stream().launch_early(kernel.functions[0], blocks, threads, work, jobs, last_ranges);
+    stream().launch(kernel.functions[0], blocks, threads, work, jobs, last_ranges);
   }
 
   // With programmatic dependent launch. These kernels read packed rows before they wait for the previous kernel, so a
@@ -161,9 +182,9 @@ class GpuConvolver final : public Steps<T> {
   template <class... Arguments>
   void launch_on_state(Handle function, Extent blocks, Arguments... arguments) {
     if (can_launch_early_ && std::exchange(rows_are_ready_, true)) {
-      stream().launch_early(function, blocks, target_.threads(), arguments...);
+      stream().launch_early(function, blocks, target_.team_threads(), arguments...);
     } else {
-      stream().launch(function, blocks, target_.threads(), arguments...);
+      stream().launch(function, blocks, target_.team_threads(), arguments...);
     }
   }
 

@@ -18,14 +18,22 @@ using namespace cuda;
 constexpr int kJobBytes = 512;
 // A panel's products with W take about as long as this many moments.
 constexpr int kPanelCost = 10;
+// Likewise for what every job does, such as fetching h.
+constexpr int kJobCost = 20;
 
 // What a thread's registers hold of float32, by Order. The figures are the best of a few on an H100.
 struct Budget {
-  int moments, features;  // the features are those of all edges that a warp takes at once
-  int edges;              // that it takes at once, at most
-  int warps;              // on a multiprocessor
+  int moments, features;     // the features are those of all edges that a warp takes at once
+  int edges;                 // that it takes at once, at most
+  int warps;                 // on a multiprocessor
+  int tiles = kWideTiles;    // across a block's part of W
+  int teams = 1;             // that share it
+  bool holds_total = false;  // whether one tile of dW is summed in shared memory, to spare registers
 };
 constexpr Budget kBudgets[] = {{80, 12, kEdgeMultiple, 12}, {80, 10, 2, 8}, {64, 4, 2, 8}};
+// With half as many columns again, one job takes all paths of most blocks. That halves the traffic of h, x and their
+// derivatives through the second-level cache. These are for Hopper, as far as its shared memory goes.
+constexpr Budget kWideBudgets[] = {{80, 12, kEdgeMultiple, 12, 3, 3}, {80, 10, 2, 8, 3, 2}, {80, 3, 2, 8, 3, 2, true}};
 
 Budget budget_for(const Target& target, bool uvw, Order order) {
   Budget budget = kBudgets[int(order)];
@@ -81,9 +89,9 @@ class Emitter : Source {
     return finish(shared_bytes, 0);
   }
 
-  Emitted edges(bool uvw, Order order) && {
+  Emitted edges(bool uvw, Order order, const Budget& budget) && {
     const bool forward = order == Order::forward, tangent = order == Order::tangent;
-    const Budget budget = budget_for(target_, uvw, order);
+    tiles_ = budget.tiles, teams_ = budget.teams, holds_total_ = budget.holds_total;
     int moments = 1, harmonics = 1, features = 1, components = 0;
     for (const Convolution::Group& group : ordered_groups(uvw, budget)) {
       const Sweep sweep = sweep_for(group, budget);
@@ -99,14 +107,16 @@ class Emitter : Source {
       line("struct ", names[index] = text("Group", index), " {\n", members, "};");
     const int packs = (harmonics + 3) / 4, more_columns = 4 * packs + components * kWarp / kFragmentRows;
     const int shared_bytes = write_tiles(!(uvw && forward), uvw || !forward, more_columns, product_.outputs.width);
-    const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, budget.warps * kWarp / target_.threads());
+    const int threads = teams_ * target_.team_threads();
+    const int blocks = std::clamp(target_.shared_bytes / shared_bytes, 1, budget.warps * kWarp / threads);
     line("constexpr bool kUvw = ", uvw, ", kForward = ", forward, ", kTangent = ", tangent, ";");
     line("using Number = ", tangent ? "Dual<Real>" : "Real", ";");
     line("constexpr int kMostMoments = ", moments, ", kMostFeatures = ", features, ", kMostComponents = ", components,
          ", kHarmonicPacks = ", packs, ";");
     line("__device__ const EdgeJob kEdgeJobs[] = {", join(jobs_, ",\n"), "};");
+    line("__device__ const float kEarlierCosts[] = {", uvw ? "0" : earlier_costs(), "};");
     include("training_edges");
-    line("extern \"C\" __global__ void __launch_bounds__(", target_.threads(), ", ", blocks, ")");
+    line("extern \"C\" __global__ void __launch_bounds__(", threads, ", ", blocks, ")");
     line("convolve_edges(const Work<Real> work, Jobs jobs, int last_ranges) {");
     line("  EdgeBlock<", join(names, ", "), ">(work, jobs, {jobs.count, last_ranges}).run();\n}");
     return finish(shared_bytes, blocks);
@@ -119,7 +129,7 @@ class Emitter : Source {
     int first_harmonic, harmonics, at_once;
   };
 
-  int panels() const { return kWideTiles * target_.side / kWarp; }
+  int panels() const { return tiles_ * target_.side / kWarp; }
   const PathWeights& weights_of(const Convolution::Path& path) const { return product_.path_weights[path.index]; }
 
   Sweep sweep_for(const Convolution::Group& group, const Budget& budget) const {
@@ -137,12 +147,20 @@ class Emitter : Source {
     return sweep;
   }
 
+  static int job_cost(const Convolution::Group& group, const Sweep& sweep) {
+    return kJobCost + sweep.width * (moments_of(group) + kPanelCost * int(group.paths.size()));
+  }
+
+  std::string earlier_costs() const {
+    std::vector<std::string> shares;
+    for (const double cost : earlier_costs_) shares.push_back(text(std::fixed, cost / earlier_costs_.back(), "f"));
+    return join(shares, ", ");
+  }
+
   // The slowest comes first, except with uvw paths, whose launches go by input block.
   std::vector<Convolution::Group> ordered_groups(bool uvw, const Budget& budget) const {
     std::vector<Convolution::Group> groups = group_paths(product_, uvw, panels(), budget.moments);
-    const auto cost = [&](const Convolution::Group& group) {
-      return sweep_for(group, budget).width * (moments_of(group) + kPanelCost * group.paths.size());
-    };
+    const auto cost = [&](const Convolution::Group& group) { return job_cost(group, sweep_for(group, budget)); };
     if (!uvw) std::stable_sort(groups.begin(), groups.end(), [&](auto& a, auto& b) { return cost(a) > cost(b); });
     return groups;
   }
@@ -171,6 +189,7 @@ class Emitter : Source {
   void add_edge_jobs(const Convolution::Group& group, const Sweep& sweep, bool uvw) {
     const size_t code = add_group(group, sweep, uvw), columns = group.paths.size() * sweep.width * kWarp;
     for (int channel = 0; channel < group.channels; channel += sweep.width * kWarp) {
+      earlier_costs_.push_back(earlier_costs_.back() + job_cost(group, sweep));
       add_job(uvw ? weights_of(group.paths[0]).input : 0,
               text("{", code, ", ", channel, ", ", group.input_offset + channel, ", ",
                    weights_of(group.paths[0]).output, ", ", sweep.first_harmonic, ", ", sweep.harmonics, ", ", columns,
@@ -200,10 +219,11 @@ class Emitter : Source {
 
   // Returns the bytes of a block's shared memory, which has `more_columns` beside the tiles.
   int write_tiles(bool matrix, bool narrow, int more_columns, int output_width) {
-    const int side = target_.side, tiles = (matrix + 1) * kWideTiles + narrow;
-    const int bytes = (tiles * side * side + (more_columns + 2) * side) * (target_.float64 ? 8 : 4) + kJobBytes;
-    line("constexpr bool kHoldsMatrix = ", matrix, ", kHoldsNarrow = ", narrow, ";");
-    line("constexpr int kTileSide = ", side, ", kWideTiles = ", kWideTiles, ", kSharedBytes = ", bytes, ";");
+    const int side = target_.side, tiles = matrix * tiles_ + teams_ * (tiles_ + narrow + holds_total_);
+    const int bytes = (tiles * side + teams_ * (more_columns + 1) + 1) * side * (target_.float64 ? 8 : 4) + kJobBytes;
+    line("constexpr bool kHoldsMatrix = ", matrix, ", kHoldsNarrow = ", narrow, ", kHoldsTotal = ", holds_total_, ";");
+    line("constexpr int kTileSide = ", side, ", kWideTiles = ", tiles_, ", kTeams = ", teams_,
+         ", kSharedBytes = ", bytes, ";");
     line("constexpr int kInputWidth = ", product_.inputs.packed_width, ", kOutputWidth = ", output_width,
          ", kHarmonicWidth = ", product_.harmonics, ", kWeights = ", product_.weights, ";");
     include(target_.tensor_cores ? "blocks/split_products" : "blocks/plain_products");
@@ -214,11 +234,14 @@ class Emitter : Source {
     line("}\n#include \"backends/gpu/kernels/", kernels, ".hpp\"\nnamespace freshet::cuda {");
   }
 
-  Emitted finish(int shared_bytes, int blocks) { return {source_ + "}\n", launches_, shared_bytes, blocks}; }
+  Emitted finish(int shared_bytes, int blocks) { return {source_ + "}\n", launches_, shared_bytes, blocks, teams_}; }
 
   const Product& product_;
   const Target& target_;
+  int tiles_ = kWideTiles, teams_ = 1;
+  bool holds_total_ = false;
   std::vector<std::string> jobs_;
+  std::vector<double> earlier_costs_{0};  // of each job, and then of all
   std::vector<Jobs> launches_;
   std::map<std::string, size_t> groups_;  // their members' code, and their numbers
 };
@@ -228,15 +251,20 @@ class Emitter : Source {
 Target::Target(bool float64, int architecture, int shared_bytes)
     : float64(float64),
       tensor_cores(has_tensor_cores(float64, architecture)),
+      warp_groups(tensor_cores && architecture == 90),
       side(tensor_cores ? 64 : 32),
       shared_bytes(shared_bytes) {}
 
-int Target::threads() const { return side / kFragmentRows * kWarp; }
+int Target::team_threads() const { return side / kFragmentRows * kWarp; }
 
 Emitted emit_rows(const Product& product, const Target& target) { return Emitter(product, target).rows(); }
 Emitted emit_uvw_maps(const Product& product, const Target& target) { return Emitter(product, target).uvw_maps(); }
 Emitted emit_edges(const Product& product, const Target& target, bool uvw, Order order) {
-  return Emitter(product, target).edges(uvw, order);
+  if (target.warp_groups && !uvw) {
+    Emitted wide = Emitter(product, target).edges(uvw, order, kWideBudgets[int(order)]);
+    if (wide.shared_bytes <= target.shared_bytes) return wide;
+  }
+  return Emitter(product, target).edges(uvw, order, budget_for(target, uvw, order));
 }
 
 size_t compile_all_kernels(const freshet_product& given, const freshet_options& options, int architecture,

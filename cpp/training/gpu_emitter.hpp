@@ -11,21 +11,22 @@ namespace freshet::training {
 // What the kernels are made for.
 struct Target {
   bool float64;
-  bool tensor_cores;
+  bool tensor_cores, warp_groups;
   int side;          // of the square matrices that a block multiplies
   int shared_bytes;  // the most that a block can have
 
   Target(bool float64, int architecture, int shared_bytes);
-  int threads() const;
+  int team_threads() const;
 };
 
-// The tiles across a block's part of W.
+// The tiles across a block's part of W, unless a kernel has room for more.
 constexpr int kWideTiles = 2;
 
 struct Emitted {
   std::string source;
   std::vector<cuda::Jobs> jobs;  // by input block: the blocks for each range of edges or receivers
   int shared_bytes, blocks;      // of a block, and those that a multiprocessor should hold
+  int teams;                     // in a block
 };
 
 Emitted emit_rows(const Product& product, const Target& target);

@@ -82,10 +82,14 @@ Product plan_product(const freshet_product& given, int panel) {
   product.inputs = lay_out(given.inputs, given.input_count, panel);
   product.outputs = lay_out(given.outputs, given.output_count, panel);
   product.state_columns.resize(given.input_count);
+  std::vector<int> writers(given.output_count);
   for (int p = 0; p < given.path_count; ++p) {
     check_path(product, given.paths[p]);
     add_path(product, given.paths[p]);
+    ++writers[given.paths[p].output];
   }
+  product.writes_outputs_once = product.uvw_maps.empty() && !product.members[0].empty() &&
+                                std::all_of(writers.begin(), writers.end(), [](int count) { return count == 1; });
   for (std::vector<Product::Member>& members : product.members) {
     const auto key = [&](const Product::Member& member) {
       return std::pair(member.input_offset, product.path_weights[member.path.index].first_harmonic);

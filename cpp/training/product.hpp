@@ -37,6 +37,7 @@ struct Product {
   std::vector<UvwMap> uvw_maps;  // in the order of their inputs
   // By input block. Each has a state of its own, so that more receivers fit in it at once.
   std::vector<int> state_columns;
+  bool writes_outputs_once;  // each block of the output has one path, and that is a uvu path
 
   struct Member {
     Block source;

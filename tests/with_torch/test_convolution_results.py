@@ -32,6 +32,15 @@ def test_a_wide_layer(device, mode):
     compare(random_case(("128x0e+128x1o", "0e+1o", irreps, instructions), edges=400, hidden=64), device)
 
 
+@pytest.mark.parametrize("outputs, edges", [(700, 1500), (40, 3000), (4100, 900)])
+def test_six_paths_of_one_block_with_an_output_each(device, outputs, edges):
+    """As in real models. A GPU takes all six in one job, and sorts few receivers in one block."""
+    ends = [(0, 1), (1, 0), (1, 1), (1, 2), (2, 1), (2, 2)]
+    instructions = [(0, edge, index, "uvu", True) for index, (edge, _) in enumerate(ends)]
+    description = "40x1e", "0e+1e+2e", "+".join(f"40x{degree}e" for _, degree in ends), instructions
+    compare(random_case(description, nodes=30, outputs=outputs, edges=edges, hidden=64), device)
+
+
 GRAPHS = {
     "no edges": ([], [], 3, 3),
     "no nodes": ([], [], 0, 0),
@@ -59,9 +68,17 @@ def test_one_node_with_100000_edges(device):
 
 
 @pytest.mark.gpu
-def test_more_edges_than_the_last_waves_of_blocks_take():
+@pytest.mark.parametrize("outputs, edges", [(40_000, 2_000_000), (300_000, 400_000)])
+def test_more_edges_than_one_wave_of_blocks_takes(outputs, edges):
+    """Warps then store the rows of most receivers whole, and only the other rows are cleared."""
     description = ("2x0e+1x1o", "1o", "2x1o+1x0e", [(0, 0, 0, "uvu", True), (1, 0, 1, "uvu", True)])
-    compare(random_case(description, nodes=30_000, outputs=40_000, edges=2_000_000), "cuda")
+    case = random_case(description, nodes=30_000, outputs=outputs, edges=edges)
+    compare(case, "cuda")
+    factors = [each.cuda().float() for each in case.factors()[:4]]
+    case.senders[7] = -1
+    assert case.by_freshet(*factors).isnan().all()
+    with pytest.raises(ValueError, match="edge 7 runs from -1"):
+        case.by_freshet(*factors)
 
 
 def test_more_receivers_than_the_state_holds(device):

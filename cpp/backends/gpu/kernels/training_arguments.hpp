@@ -6,7 +6,18 @@
 
 namespace freshet::cuda {
 
-constexpr int kMostPanels = 4;
+constexpr int kMostPanels = 6;
+
+// One block can sort a graph up to this size.
+constexpr int kFewEdgeTurns = 16, kFewEdges = kFewEdgeTurns * kScanThreads, kFewReceivers = 4000;
+
+// The neighbouring edges that each warp takes.
+FRESHET_INLINE int warp_share(int edges, int warps) {
+  return (edges + warps * kEdgeMultiple - 1) / (warps * kEdgeMultiple) * kEdgeMultiple;
+}
+
+// In place of a number of last ranges: see BlockTask.
+constexpr int kOneWave = -1;
 
 // The jobs of one launch.
 struct Jobs {

@@ -4,7 +4,8 @@
 // a receiver's moments stay in its registers from tile to tile.
 //
 // With kUvw, the range is one receiver's edges, and W is its state, which the previous kernel may still be using
-// when a block starts (programmatic dependent launch). The generated source defines kEdgeJobs.
+// when a block starts (programmatic dependent launch). Without, that kernel may still be packing x and clearing the
+// results. The generated source defines kEdgeJobs, and kEarlierCosts: the share of the work that comes before each.
 #pragma once
 
 #include "backends/gpu/kernels/blocks/dependent_launch.hpp"
@@ -17,13 +18,27 @@ constexpr bool kSumsTiles = !(kUvw && kForward);
 
 // A range's jobs start together, and so find its h in the cache. Only the `last` ranges go job by job, the slowest
 // first, so that all multiprocessors finish at about the same time.
+//
+// With kOneWave, all blocks run at once, and each job has a share of them in proportion to its cost.
 struct BlockTask {
-  int job, range;
+  int job, range, ranges;
 
   FRESHET_INLINE BlockTask(int jobs, int last) {
-    const int early = gridDim.x / jobs - last, late = int(blockIdx.x) - early * jobs;
+    if (!kUvw && last == kOneWave) {
+      share_by_cost(jobs);
+      return;
+    }
+    ranges = gridDim.x / jobs;
+    const int early = ranges - last, late = int(blockIdx.x) - early * jobs;
     job = late < 0 ? blockIdx.x % jobs : late / last;
     range = late < 0 ? blockIdx.x / jobs : early + late % last;
+  }
+
+  FRESHET_INLINE void share_by_cost(int jobs) {
+    const auto first_block = [&](int j) { return j + int((gridDim.x - jobs) * kEarlierCosts[j] + 0.5f); };
+    for (job = 0; first_block(job + 1) <= blockIdx.x;) ++job;
+    range = blockIdx.x - first_block(job);
+    ranges = first_block(job + 1) - first_block(job);
   }
 };
 
@@ -43,13 +58,17 @@ class EdgeBlock {
     const Offset* starts = work.order.starts;
     const int begin = kUvw ? int(starts[work.first + range_]) : 0;
     const int end = int(starts[kUvw ? work.first + range_ + 1 : work.order.receivers]);
-    const int warps = kTileWarps * (kUvw ? 1 : gridDim.x / jobs.count), step = kUvw ? kEdgeMultiple : kWarpEdges;
-    share_ = (end - begin + warps * step - 1) / (warps * step) * step;
-    const int first = begin + (kUvw ? 0 : range_ * kTileWarps * share_);
+    const int warps = kTeams * kTileWarps * (kUvw ? 1 : own.ranges);
+    share_ = warp_share(end - begin, warps);
+    run_.may_store = kStoresOutput && work.stores_output && !work.order.has_bad_edge();
+    const int first = begin + (kUvw ? 0 : range_ * kTeams * kTileWarps * share_);
     // The shuffle tells the compiler that all lanes agree.
-    next_ = first + __shfl_sync(kAllLanes, warp_in_block(), 0) * share_;
+    const int warp = __shfl_sync(kAllLanes, warp_in_block(), 0);
+    next_ = first + warp * share_;
     end_ = min(next_ + share_, end);
-    share_ = min(share_, end - first);
+    is_idle_ = first >= end;
+    // A team goes on for as long as its first warp.
+    share_ = min(share_, end - first - (kTeams == 1 ? 0 : warp / kTileWarps * kTileWarps * share_));
 
     const EdgeJob& job = kEdgeJobs[jobs.first + own.job];
     group_ = job.group;
@@ -62,8 +81,8 @@ class EdgeBlock {
   }
 
   FRESHET_INLINE void run() {
-    if (share_ <= 0) {
-      if (kUvw) wait_for_previous_kernel();
+    if (is_idle_) {
+      wait_for_previous_kernel();
       for (int s = 0; kUvw && sums_ && s < tile_count_; ++s) write_total(s, {});
       return;
     }
@@ -71,7 +90,9 @@ class EdgeBlock {
     if (kUvw && !kForward) wait_for_previous_kernel();
     if (reads_matrix_)
       matrix_scales_ = shared_.load_matrix([&](int s, Fragment& fragment) { load_matrix(s, fragment); });
+    if (!kUvw) wait_for_previous_kernel();
     Fragment total[kWideTiles];
+    if (kHoldsTotal) shared_.total().store({});
     for (; share_ > 0; share_ -= kWarpEdges) {
       advance();
       // The sweep is short of registers, so this comes after it if there is other work to hide the wait.
@@ -86,6 +107,7 @@ class EdgeBlock {
       if (kUvw && kForward) wait_for_previous_kernel();
       sums_ ? add_to_total(total, adjoint_scales, fetch_next) : fetch_next();
     }
+    if (kHoldsTotal) total[kWideTiles - 1] = shared_.total().load();
     FRESHET_UNROLL
     for (int s = 0; kSumsTiles && sums_ && s < kWideTiles; ++s) write_total(s, total[s]);
   }
@@ -233,21 +255,25 @@ class EdgeBlock {
     FRESHET_UNROLL
     for (int s = 0; s < kWideTiles; ++s) {
       if (s > 0 && s >= tile_count_) break;
+      const bool is_shared = kHoldsTotal && s == kWideTiles - 1;
       if (!kSumsTiles) total[s] = {};
       add_product<Over::rows>(total[s], h, shared_.wide(s), scales, [&] {
-        if (s == 0) overlapped();
+        if (s == 0 && !kHoldsTotal) overlapped();
+        if (is_shared) total[s] = shared_.total().load();
       });
+      if (is_shared) shared_.total().store(total[s]);
       if (!kSumsTiles) write_total(s, total[s]);
     }
+    if (kHoldsTotal) overlapped();  // such a kernel has no registers for it earlier
     adds_to_state_ = !kSumsTiles;
-    __syncthreads();
+    wait_for_team();
   }
 
   const Work<Real>& work_;
   EdgeMemory& shared_;
   const EdgeJob& job_;
   int group_, range_, tile_count_, share_, next_, end_;
-  bool reads_matrix_, sums_, aligned_, adds_to_state_ = false;
+  bool is_idle_, reads_matrix_, sums_, aligned_, adds_to_state_ = false;
   RowScales matrix_scales_{};
   // The next tile's edges, h and Y, which are prefetched during this one.
   SortedEdge ahead_;

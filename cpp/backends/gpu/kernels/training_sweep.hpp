@@ -13,11 +13,12 @@ namespace freshet::cuda {
 
 constexpr int kWarpEdges = kTangent ? kFragmentRows / 2 : kFragmentRows;
 constexpr bool kSumsOutput = !kUvw && (kForward || kTangent), kAdjoints = !kForward;
+constexpr bool kStoresOutput = !kUvw && kForward;
 
 struct EdgeMemory : SharedTiles {
-  Pack4 harmonics[kTileSide][kHarmonicPacks];
+  Pack4 harmonics[kTeams * kTileSide][kHarmonicPacks];
   EdgeJob job;
-  Real outputs[kTileWarps][kSumsOutput ? kWarp * kMostComponents : 1];
+  Real outputs[kTeams * kTileWarps][kSumsOutput ? kWarp * kMostComponents : 1];
 
   FRESHET_INLINE Pack4* own_harmonics(int row) { return harmonics[kFragmentRows * warp_in_block() + row]; }
 };
@@ -41,7 +42,7 @@ struct WarpRun {
   SortedEdge own;  // the lanes have this tile's edges, and then the next one's
   int count;
   unsigned lasts;  // the edges that end a receiver, or the run
-  bool started = false;
+  bool started = false, may_store, has_finished = false;
   Real sums[kMostMoments] = {};
   Number features[kMostFeatures];  // of the coming edges
 };
@@ -67,7 +68,11 @@ class GroupSweep {
       const int end = lasts ? e + __ffs(lasts) : run_.count;
 #pragma unroll 1
       for (; e < end; e += kAtOnce) take_edges(e);
-      if (kSumsOutput && lasts) finish(receiver);
+      if (!kSumsOutput || !lasts) continue;
+      // Only the run's first and last receivers can have edges in another warp's.
+      const bool is_last = kStoresOutput && __shfl_sync(kAllLanes, run_.own.receiver, end) < 0;
+      finish(receiver, kStoresOutput && run_.may_store && run_.has_finished && !is_last);
+      run_.has_finished = true;
     }
     for_each_sum([](Real& carried, Number sum) { carried = result_of(sum); });
   }
@@ -131,7 +136,7 @@ class GroupSweep {
     }
   }
 
-  FRESHET_INLINE void finish(int receiver) {
+  FRESHET_INLINE void finish(int receiver, bool stores) {
     Real* first = output_row(work_.plain_output, receiver) + lane();
     FRESHET_UNROLL
     for (int v = 0; v < kWidth; ++v) {
@@ -144,14 +149,14 @@ class GroupSweep {
       Group::for_each_output([&](auto output) {
         using O = decltype(output);
         add_components<O::kComponents>(first + channel * O::kComponents + O::kPlace, outputs + O::kFirst,
-                                       channels_in(v));
+                                       channels_in(v), stores);
       });
     }
   }
 
   // A lane has one channel's. They pass through shared memory, so that lanes add to neighbouring entries.
   template <int kComponents>
-  FRESHET_INLINE void add_components(Real* sums, const Real* components, int channels) {
+  FRESHET_INLINE void add_components(Real* sums, const Real* components, int channels, bool stores) {
     Real* passing = shared_.outputs[warp_in_block()];
     if constexpr (kComponents > 1) {
       __syncwarp();
@@ -161,8 +166,9 @@ class GroupSweep {
     }
     FRESHET_UNROLL
     for (int i = 0; i < kComponents * kWarp; i += kWarp) {
-      if (!Group::kIsPadded || i + lane() < channels * kComponents)
-        add_to(sums + i, kComponents > 1 ? passing[i + lane()] : components[0]);
+      if (Group::kIsPadded && i + lane() >= channels * kComponents) continue;
+      const Real term = kComponents > 1 ? passing[i + lane()] : components[0];
+      stores ? __stcs(sums + i, term) : add_to(sums + i, term);
     }
   }
 

@@ -6,12 +6,15 @@
 
 namespace freshet::cuda {
 
-FRESHET_INLINE int axis_row(int half) { return kFragmentRows * warp_in_block() + Fragment::row(half); }
+FRESHET_INLINE int axis_row(int half) { return kFragmentRows * warp_in_team() + Fragment::row(half); }
 
 struct RowMaxima {
   FRESHET_INLINE void include(const Fragment&) {}
   FRESHET_INLINE RowScales by_row() const { return {1, 1}; }
-  FRESHET_INLINE RowScales in_block(Real*) const { return {1, 1}; }
+  template <int kWarps>
+  FRESHET_INLINE RowScales in_block(Real*) const {
+    return {1, 1};
+  }
 };
 
 FRESHET_INLINE RowScales row_scales(const Fragment&) { return {1, 1}; }
@@ -23,6 +26,7 @@ struct Factor {
   FRESHET_INLINE void store(Tile& tile) const { tile.store(fragment); }
 };
 
+FRESHET_INLINE void fence_stores() {}
 FRESHET_INLINE void share_tiles() { __syncthreads(); }
 
 FRESHET_INLINE const Real* entry(const Tile& tile, int row, int column) {

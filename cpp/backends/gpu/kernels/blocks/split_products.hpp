@@ -17,7 +17,7 @@ constexpr int kNextColumns = 128, kNextPart = 8 * kNextColumns, kNextRows = 2 * 
 // Tensor cores give a lane columns 2 t, 2 t + 1, 2 t + 8 and 2 t + 9, which a fragment treats as four neighbours. So a
 // row that meets columns in a product, or is made from a column, has its number permuted in the same way.
 FRESHET_INLINE int axis_row(int half) {
-  return kFragmentRows * warp_in_block() + lane() / 8 * 4 + 2 * half + lane() / 4 % 2;
+  return kFragmentRows * warp_in_team() + lane() / 8 * 4 + 2 * half + lane() / 4 % 2;
 }
 
 FRESHET_INLINE float inverse_of_power(float power) { return __uint_as_float(0x7F000000 - __float_as_uint(power)); }
@@ -46,10 +46,11 @@ class RowMaxima {
   }
 
   // One scale for all rows of the block. `exchange` has an entry for each warp.
+  template <int kWarps>
   FRESHET_INLINE RowScales in_block(float* exchange) const {
     exchange[warp_in_block()] = warp_max(fmaxf(of_[0], of_[1]));
     __syncthreads();
-    const float scale = scale_for(fmaxf(fmaxf(exchange[0], exchange[1]), fmaxf(exchange[2], exchange[3])));
+    const float scale = scale_for(warp_max(exchange[lane() % kWarps]));
     return {scale, scale};
   }
 
@@ -83,7 +84,7 @@ struct Factor {
 
   // As this warp's fragment.
   FRESHET_INLINE void store(Tile& tile) const {
-    char* own = reinterpret_cast<char*>(tile.entries) + warp_in_block() * 2 * kNextRows;
+    char* own = reinterpret_cast<char*>(tile.entries) + warp_in_team() * 2 * kNextRows;
     FRESHET_UNROLL
     for (int i = 0; i < 2 * kTileSteps; ++i) {
       const int step = i % kTileSteps, part = i / kTileSteps;
@@ -92,7 +93,7 @@ struct Factor {
   }
 };
 
-// After this, every warp can use the factors that the others have stored.
+// After this, every warp of the block can use the factors that the others have stored.
 FRESHET_INLINE void share_tiles() {
   fence_stores();
   __syncthreads();
@@ -110,7 +111,7 @@ FRESHET_INLINE Factor transposed(const Tile& tile, const float* weights, RowScal
   const unsigned fine = nearest_pair(fminf(first * 0x1p14f, 1), fminf(second * 0x1p14f, 1));
 
   const unsigned address = shared_address(tile.entries) + lane() / 16 * kNextRows +
-                           (2 * warp_in_block() + lane() / 8 % 2) * kNextColumns + lane() % 8 * 16;
+                           (2 * warp_in_team() + lane() / 8 % 2) * kNextColumns + lane() % 8 * 16;
   Factor factor;
   FRESHET_UNROLL
   for (int step = 0; step < kTileSteps; ++step) {
@@ -158,8 +159,8 @@ FRESHET_INLINE void add_scaled_sums(Fragment& sum, const float (&sums)[N][4], Ro
   }
 }
 
-// sum += scales * factor * tile, in all warps at once. Tensor cores round towards zero, so their sums start afresh,
-// and take the small terms first. On Hopper they run asynchronously, while the warp calls overlapped().
+// sum += scales * factor * tile, in all warps of a team at once. Tensor cores round towards zero, so their sums start
+// afresh, and take the small terms first. On Hopper they run asynchronously, while the warp calls overlapped().
 template <Over kOver, class Overlapped = NoWork>
 FRESHET_INLINE void add_product(Fragment& sum, const Factor& factor, const Tile& tile, RowScales scales,
                                 Overlapped overlapped = {}) {

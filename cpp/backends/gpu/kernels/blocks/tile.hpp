@@ -1,4 +1,4 @@
-// Tiles are square matrices in shared memory. Each warp of a group holds 16 rows of one in registers: its fragment.
+// Tiles are square matrices in shared memory. Each warp of a team holds 16 rows of one in registers: its fragment.
 // The generated source defines kTileSide.
 #pragma once
 
@@ -7,6 +7,9 @@
 namespace freshet::cuda {
 
 constexpr int kTileWarps = kTileSide / kFragmentRows, kTileSteps = kTileSide / 16;
+
+// A block has one or more teams of kTileWarps. With tensor cores, a team is what CUDA calls a warpgroup.
+FRESHET_INLINE int warp_in_team() { return threadIdx.x / kWarp % kTileWarps; }
 
 // A lane has one row in each half of a fragment, and four neighbouring columns in every 16.
 struct Fragment {
@@ -34,7 +37,7 @@ struct alignas(128) Tile {
 
   // In this warp's fragment. The columns of odd rows are swizzled, to avoid bank conflicts.
   FRESHET_INLINE Real* own(int row, int column) {
-    return entries + (kFragmentRows * warp_in_block() + row) * kTileSide + column / 32 * 32 +
+    return entries + (kFragmentRows * warp_in_team() + row) * kTileSide + column / 32 * 32 +
            (column % 32 ^ row % 2 * 16);
   }
 
