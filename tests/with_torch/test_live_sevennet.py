@@ -157,6 +157,36 @@ def test_other_options_and_a_uvw_convolution(device, monkeypatch):
     assert_near(calculator.get_descriptors(CRYSTAL), descriptors, 1e-12)
 
 
+@pytest.mark.parametrize("atomic_virial", [False, True])
+def test_every_output_is_upstreams_and_no_size_is_read_from_a_tensor(atomic_virial, device):
+    plain = model_of(checkpoint_of(OTHER_OPTIONS | {"act_radial": "silu"})).to(device).train()
+    plain.force_output.use_atomic_virial = atomic_virial
+    model, outputs = accelerate(copy.deepcopy(plain)), []
+    maxima = []
+
+    def counted_max(tensor):
+        maxima.append(tensor)
+        return torch.max(tensor)
+
+    for each in (plain, model):
+        maxima.clear()
+        with (
+            each.register_forward_hook(lambda *call: outputs.append(call[2])),
+            mock.patch.object(torch.Tensor, "max", counted_max),
+        ):
+            run(each, [CRYSTAL, Atoms("OHfHO", POSITIONS[:4]), CLUSTER])
+        outputs[-1]["inferred_stress"].square().sum().backward()
+        assert bool(maxima) == (each is plain)
+    theirs, ours = (
+        {name: value for name, value in output.items() if torch.is_tensor(value)}
+        | {name: value.grad for name, value in each.named_parameters() if value.grad is not None}
+        for output, each in zip(outputs, (plain, model), strict=True)
+    )
+    assert ours.keys() == theirs.keys() and any("atomic_virial" in name for name in ours) == atomic_virial
+    for name, tensor in theirs.items():
+        assert_near(ours[name], tensor, 1e-10, name)
+
+
 def test_changed_models_are_refused():
     model = model_of(checkpoint_of(OTHER_OPTIONS | {"lmax": 1}))
     getattr(model, "1_convolution").gain = torch.nn.Parameter(torch.ones(1))

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from freshet.errors import ModelError
 from freshet.torch.convolution import Convolution
-from freshet.torch.inspection import is_a, kind_of, require_kind
+from freshet.torch.inspection import View, is_a, kind_of, require_kind
+from freshet.torch.layers import layer_patches
 from freshet.torch.patch import Patch
 from freshet.torch.radial import Factors, check_network, factors
 
@@ -24,9 +25,9 @@ _MACE_BLOCKS = [
 def accelerate(model: _Model) -> _Model:
     """Make a MACE, SevenNet or NequIP model use the streaming convolution, in place, and return it.
 
-    Its classes, parameters and state dict stay as they are. A deep copy is accelerated too, while a pickle or a
-    TorchScript export is upstream's plain model. If any convolution can't be replaced, a ModelError says why, and the
-    model is not changed.
+    e3nn's linear layers, gates and harmonics get quicker forms too. The model's classes, parameters and state dict stay
+    as they are. A deep copy is accelerated too, while a pickle or a TorchScript export is upstream's plain model. If
+    any convolution can't be replaced, a ModelError says why, and the model is not changed.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"accelerate takes a torch module, not a {type(model).__name__}. Load the model first.")
@@ -44,7 +45,7 @@ def accelerate(model: _Model) -> _Model:
             patches.append(Patch(block, family.forward, functools.partial(_convolution_of, family.product)))
         except ValueError as error:
             raise ModelError(f"Can't accelerate {path or 'the model'}. {error}") from error
-    for patch in patches:
+    for patch in [*patches, *layer_patches(model)]:
         patch.apply()
     return model
 
@@ -62,16 +63,6 @@ def _convolution_of(path: str, block: Any) -> Convolution:
     return Convolution.from_e3nn(product)
 
 
-class _View:
-    """A module with some parts replaced, on which upstream's own forward method can run."""
-
-    def __init__(self, module: Any, **parts: Any) -> None:
-        vars(self).update(parts, _module=module)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._module, name)
-
-
 def _check_mace(block: Any) -> None:
     require_kind(block, *_MACE_BLOCKS, hooks_run=True)
     if "conv_fusion" not in type(block).forward.__code__.co_consts:
@@ -84,7 +75,7 @@ def _mace_forward(block: Any, convolution: Convolution, *arguments: Any, **keywo
         return convolution(features, harmonics, weights.hidden, weights.matrix, edges[0], edges[1])
 
     radial = functools.partial(factors, block.conv_tp_weights)
-    view = _View(block, conv_fusion=True, conv_tp=convolve, conv_tp_weights=radial)
+    view = View(block, conv_fusion=True, conv_tp=convolve, conv_tp_weights=radial)
     return type(block).forward(view, *arguments, **keywords)
 
 
@@ -100,7 +91,7 @@ def _nequip_forward(block: Any, convolution: Convolution, data: Any) -> Any:
     def convolve(x: Tensor, edge_attr: Tensor, edge_weight: Factors, edge_dst: Tensor, edge_src: Tensor) -> Tensor:
         return convolution(x, edge_attr, edge_weight.hidden, edge_weight.matrix, edge_src, edge_dst)
 
-    view = _View(block, tp_scatter=convolve, edge_mlp=functools.partial(factors, block.edge_mlp))
+    view = View(block, tp_scatter=convolve, edge_mlp=functools.partial(factors, block.edge_mlp))
     return type(block).forward(view, data)
 
 

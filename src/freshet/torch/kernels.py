@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +15,8 @@ from freshet.graph.tensor_product import from_text
 
 X, Y, H, W, G = FACTORS = range(5)
 _NAMES = "features", "harmonics", "hidden", "weight", "the output's gradient"
-_TANGENT_NAMES = [f"The gradient for {name}" for name in _NAMES]
+_INPUT_NAMES = *_NAMES, *(f"The gradient for {name}" for name in _NAMES[:W])
+_Shapes = tuple[tuple[int, int], ...]
 _INDEX_TYPES, _REAL_TYPES = (torch.int64, torch.int32), (torch.float32, torch.float64)
 # The public way makes a Stream object, which takes as long as a small graph's kernels.
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
@@ -38,41 +40,38 @@ def check_indices(features: Tensor, senders: Tensor, receivers: Tensor, count: i
         raise ValueError(f"num_receivers must not be negative, but is {count}.")
 
 
-def checked_shapes(product: str, factors: Sequence[Tensor | None], edges: int, receivers: int) -> list[tuple[int, int]]:
-    """Those of the five factors. The core trusts them."""
-    x, h = factors[X], factors[H]
-    assert x is not None and h is not None
-    if x.dtype not in _REAL_TYPES:
-        raise TypeError(f"features must be float32 or float64, not {x.dtype}. Convert it, or turn autocast off.")
-    inputs, harmonics, weights, outputs = from_text(product).widths
-    nodes, hidden = x.shape[0] if x.dim() else 0, h.shape[-1] if h.dim() else 0
-    shapes = [(nodes, inputs), (edges, harmonics), (edges, hidden), (hidden, weights), (receivers, outputs)]
-    _check_like(x, _NAMES, factors, shapes)
+def checked_shapes(product: str, factors: Sequence[Tensor | None], edges: int, receivers: int) -> _Shapes:
+    """Those of the five factors."""
+    shapes = _shapes(product, factors, edges, receivers)
+    for name, tensor, shape in zip(_NAMES, factors, shapes, strict=True):
+        if tensor is not None:
+            _check_like(factors[X], name, tensor, shape)
     return shapes
 
 
-def _check_like(
-    features: Tensor, names: Sequence[str], tensors: Sequence[Tensor | None], shapes: Sequence[tuple[int, int]]
-) -> None:
-    dtype, device = features.dtype, features.device
-    for index, tensor in enumerate(tensors):
-        if tensor is None:
-            continue
-        if tensor.shape != shapes[index]:
-            given, needed = list(tensor.shape), list(shapes[index])
-            raise ValueError(
-                f"{names[index]} has the shape {given}, but the irreps and the other arguments need {needed}."
-            )
-        if tensor.dtype != dtype:
-            raise TypeError(f"{names[index]} is {tensor.dtype}, but features is {dtype}. Give all the same type.")
-        if tensor.device != device:
-            raise ValueError(f"{names[index]} is on {tensor.device}, but features is on {device}. Move it there.")
+def _shapes(product: str, factors: Sequence[Any], edges: int, receivers: int) -> _Shapes:
+    x = factors[X]
+    if x.dtype not in _REAL_TYPES:
+        raise TypeError(f"features must be float32 or float64, not {x.dtype}. Convert it, or turn autocast off.")
+    inputs, harmonics, weights, outputs = from_text(product).widths
+    nodes, hidden = (x.shape or (0,))[0], (factors[H].shape or (0,))[-1]
+    return (nodes, inputs), (edges, harmonics), (edges, hidden), (hidden, weights), (receivers, outputs)
+
+
+def _check_like(features: Any, name: str, tensor: Tensor, shape: tuple[int, int]) -> None:
+    if tensor.shape != shape:
+        given, needed = list(tensor.shape), list(shape)
+        raise ValueError(f"{name} has the shape {given}, but the irreps and the other arguments need {needed}.")
+    if tensor.dtype != features.dtype:
+        raise TypeError(f"{name} is {tensor.dtype}, but features is {features.dtype}. Give all the same type.")
+    if tensor.device != features.device:
+        raise ValueError(f"{name} is on {tensor.device}, but features is on {features.device}. Move it there.")
 
 
 def order_edges(product: str, features: Tensor, senders: Tensor, receivers: Tensor, count: int) -> Tensor:
     """Sorts the edges by receiver, for `count` receivers."""
     check_indices(features, senders, receivers, count)
-    edges, nodes = senders.shape[0], features.shape[0] if features.dim() else 0
+    edges, nodes = senders.numel(), (features.shape or (0,))[0]
     senders, receivers = _dense(senders.long()), _dense(receivers.long())
     order = senders.new_empty(order_size(edges, count), dtype=torch.int32)
     core, stream = _core_for(product, features)
@@ -85,39 +84,35 @@ def derive(
     wanted: Sequence[int],
     order: Tensor,
     receivers: int,
-    factors: Sequence[Tensor | None],
+    factors: Sequence[Any],
     tangents: Sequence[Tensor | None] = (),
 ) -> list[Tensor]:
-    """F's derivatives by the `wanted` factors, or, on a GPU, their changes along tangents of x, Y and h."""
-    edges = int(order.shape[0] - order_size(0, receivers)) // 3
-    shapes = checked_shapes(product, factors, edges, receivers)
-    x = factors[X]
-    assert x is not None
-    if order.device != x.device or order.dtype != torch.int32 or (factors[G] is None and list(wanted) != [G]):
+    """F's derivatives by the `wanted` factors, or, on a GPU, their changes along tangents of x, Y and h.
+
+    A small graph takes the GPU less time than the host, so the usual case makes as few calls as it can.
+    """
+    edges, x = (order.numel() - order_size(0, receivers)) // 3, factors[X]
+    shapes, dtype, device = _shapes(product, factors, edges, receivers), x.dtype, x.device
+    addresses, copies = [0] * len(_INPUT_NAMES), []
+    for index, tensor in enumerate((*factors, *tangents)):
+        if tensor is not None:
+            shape = shapes[index % len(_NAMES)]
+            if tensor.shape != shape or tensor.dtype is not dtype or tensor.device != device:
+                _check_like(x, _INPUT_NAMES[index], tensor, shape)  # since the core trusts them
+            addresses[index] = tensor.data_ptr()
+            if not (addresses[index] and tensor.is_contiguous()) or tensor.is_neg():
+                copies.append(_dense(tensor))
+                addresses[index] = copies[-1].data_ptr()
+    if order.device != device or order.dtype is not torch.int32 or (factors[G] is None and list(wanted) != [G]):
         raise ValueError("Call this operator through freshet.torch.Convolution.")
-    given, changes, places = [0] * len(FACTORS), [0] * W, [0] * len(FACTORS)
-    copies = _note_addresses(factors, given)
-    if tangents:
-        _check_like(x, _TANGENT_NAMES, tangents, shapes)
-        copies += _note_addresses(tangents, changes)
-    results = []
+    results, places = [], [0] * len(_NAMES)
     for factor in wanted:
         results.append(result := x.new_empty(*shapes[factor]))
         places[factor] = result.data_ptr()
     core, stream = _core_for(product, x)
     graph = edges, shapes[X][0], receivers, order.data_ptr(), stream
-    core.derive(graph, shapes[W][0], given, changes, places, order.new_empty)
+    core.derive(graph, shapes[W][0], addresses[: G + 1], addresses[G + 1 :], places, order.new_empty)
     return results
-
-
-def _note_addresses(tensors: Sequence[Tensor | None], addresses: list[int]) -> list[Tensor]:
-    """Returns the dense tensors that are there, which must be kept until the core has been called."""
-    kept = []
-    for index, tensor in enumerate(tensors):
-        if tensor is not None:
-            kept.append(dense := _dense(tensor))
-            addresses[index] = dense.data_ptr()
-    return kept
 
 
 def _dense(tensor: Tensor) -> Tensor:

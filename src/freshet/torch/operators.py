@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from freshet.torch import kernels
-from freshet.torch.kernels import FACTORS, G, W
+from freshet.torch.eager import any_batched_by_autograd, is_eager, is_plain, is_transformed
+from freshet.torch.kernels import FACTORS, G, H, X, Y
 
 _library = torch.library.Library("freshet", "DEF")
 _library.define("order_edges(str product, Tensor features, Tensor senders, Tensor receivers, SymInt count) -> Tensor")
@@ -20,9 +21,8 @@ _GRAPH_AND_FACTORS = "Tensor order, SymInt receivers, Tensor x, Tensor y, Tensor
 _library.define(f"derive(str product, int[] wanted, {_GRAPH_AND_FACTORS}) -> Tensor[]")
 # `is_grads_batched` and `vectorize` loop by themselves over an operator, but only if its result is no list.
 _library.define(f"derive_one(str product, int wanted, {_GRAPH_AND_FACTORS}) -> Tensor")
-_is_batched_by_autograd = torch._C._functorch.is_legacy_batchedtensor
 _FIRST_FACTOR = 4  # among derive's arguments
-_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+_Gradients = tuple[Tensor | None, ...]
 
 
 def _derive(product: str, wanted: list[int], order: Tensor, receivers: int, *factors: Tensor | None) -> list[Tensor]:
@@ -40,7 +40,7 @@ def _order_like(product: str, features: Tensor, senders: Tensor, receivers: Tens
 
 
 def _results_like(product: str, wanted: list[int], order: Tensor, receivers: int, *factors: Tensor) -> list[Tensor]:
-    edges = factors[kernels.Y].shape[0]
+    edges = factors[Y].shape[0]
     shapes = kernels.checked_shapes(product, factors, edges, receivers)
     return [factors[0].new_empty(shapes[factor]) for factor in wanted]
 
@@ -49,23 +49,8 @@ torch.library.register_fake("freshet::order_edges", _order_like, lib=_library)
 torch.library.register_fake("freshet::derive", _results_like, lib=_library)
 
 
-def _is_plain(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether nothing traces this call, so that it need not go through the dispatcher."""
-    return (
-        not torch.compiler.is_compiling()
-        and _PLAIN_TYPES.issuperset(map(type, tensors))
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._get_tracing_state()
-    )
-
-
-def _is_transformed() -> bool:
-    """Whether `torch.func` or forward-mode differentiation is at work."""
-    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
-
-
 def _evaluate(*arguments: Any) -> tuple[Tensor, ...]:
-    if _is_plain(arguments[_FIRST_FACTOR:]):
+    if is_plain(arguments[_FIRST_FACTOR:]):
         return tuple(_derive(*arguments))
     with torch._C._AutoDispatchBelowAutograd():
         return tuple(torch.ops.freshet.derive.default(*arguments))
@@ -84,8 +69,11 @@ class _Derive(torch.autograd.Function):  # type: ignore[misc]
         return _evaluate(*arguments)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        return _backward(context, gradients, _is_transformed())
+    def backward(context: Any, *gradients: Tensor | None) -> _Gradients:
+        saved = context.saved_tensors
+        if torch.is_grad_enabled() or not is_eager(*saved, *gradients) or any_batched_by_autograd(gradients):
+            return _backward(context, saved, gradients, is_transformed())
+        return _last_backward(context, saved, gradients)
 
 
 class _Transformable(torch.autograd.Function):  # type: ignore[misc]
@@ -102,8 +90,8 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
         context.shapes = [result.shape for result in results]
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        return _backward(context, gradients, is_transformed=True)
+    def backward(context: Any, *gradients: Tensor | None) -> _Gradients:
+        return _backward(context, context.saved_tensors, gradients, transformed=True)
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor | None) -> tuple[Tensor, ...]:
@@ -128,25 +116,34 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
         return tuple(map(torch.stack, zip(*results, strict=True))), 0
 
 
-def _backward(context: Any, gradients: Sequence[Tensor | None], is_transformed: bool) -> tuple[Tensor | None, ...]:
-    order, *factors = saved = context.saved_tensors
+def _backward(context: Any, saved: Sequence[Any], gradients: _Gradients, transformed: bool) -> _Gradients:
     given = {factor: each for factor, each in zip(context.wanted, gradients, strict=True) if each is not None}
-    needed = _needed_factors(context)
     sums: list[Tensor | None] = [None] * len(FACTORS)
-    call = _recording_call(given, is_transformed)
-    if call == _Derive.apply and not torch.is_grad_enabled() and _is_plain([*factors, *gradients]):
-        call = _derive  # nothing is recorded for the last order
-        if order.is_cuda and sum(factor < W for factor in given) > 1:
-            tangents = [given.pop(factor, None) for factor in range(W)]
-            _add(sums, needed, kernels.derive(context.product, needed, order, context.receivers, factors, tangents))
-    _add_replacements(sums, context, saved, given, needed, call)
-    return (*[None] * _FIRST_FACTOR, *sums)
+    _add_replacements(sums, context, saved, given, _needed_factors(context), _recording_call(given, transformed))
+    return (None,) * _FIRST_FACTOR + tuple(sums)
 
 
-def _recording_call(given: dict[int, Tensor], is_transformed: bool) -> Callable[..., Any]:
-    if any(map(_is_batched_by_autograd, given.values())):
+def _last_backward(context: Any, saved: Sequence[Any], gradients: _Gradients) -> _Gradients:
+    """Of the last order, for which nothing is recorded."""
+    order, wanted, needed = saved[0], context.wanted, _needed_factors(context)
+    sums: list[Tensor | None] = [None] * len(FACTORS)
+    if wanted == [G] and gradients[0] is not None and G not in needed:
+        _add(
+            sums, needed, kernels.derive(context.product, needed, order, context.receivers, (*saved[1:-1], *gradients))
+        )
+    else:
+        given = {factor: each for factor, each in zip(wanted, gradients, strict=True) if each is not None}
+        if order.is_cuda and (X in given) + (Y in given) + (H in given) > 1:
+            tangents = given.pop(X, None), given.pop(Y, None), given.pop(H, None)
+            _add(sums, needed, kernels.derive(context.product, needed, order, context.receivers, saved[1:], tangents))
+        _add_replacements(sums, context, saved, given, needed, _derive)
+    return (None,) * _FIRST_FACTOR + tuple(sums)
+
+
+def _recording_call(given: dict[int, Tensor], transformed: bool) -> Callable[..., Any]:
+    if any_batched_by_autograd(given.values()):
         return _one_by_one
-    call: Callable[..., Any] = _Transformable.apply if is_transformed else _Derive.apply
+    call: Callable[..., Any] = _Transformable.apply if transformed else _Derive.apply
     return call
 
 
@@ -178,8 +175,8 @@ def _one_by_one(product: str, wanted: list[int], *rest: Any) -> list[Tensor]:
 
 def _needed_factors(context: Any) -> list[int]:
     """Forces need no gradient of W, though it requires one. Only autograd's engine knows."""
-    requires, nodes = context.needs_input_grad[_FIRST_FACTOR:], context.next_functions[1:]
-    return [factor for factor in FACTORS if requires[factor] and _will_run(nodes[factor][0])]
+    nodes = context.next_functions[1:]  # of the tensors, after the order
+    return [factor for factor, (node, _) in enumerate(nodes) if node is not None and _will_run(node)]
 
 
 def _will_run(node: Any) -> bool:
@@ -190,7 +187,7 @@ def _will_run(node: Any) -> bool:
 
 
 def _recorded(*arguments: Any) -> list[Tensor]:
-    return list((_Transformable if _is_transformed() else _Derive).apply(*arguments))
+    return list((_Transformable if is_transformed() else _Derive).apply(*arguments))
 
 
 _library.impl("derive", _recorded, "Autograd")
@@ -203,15 +200,15 @@ _library.impl(
 def convolve(product: str, factors: Sequence[Tensor], senders: Tensor, receivers: Tensor, count: int) -> Tensor:
     """`factors` are x, Y, h and W."""
     features = factors[0]
-    if not torch.compiler.is_compiling() and _is_transformed():
+    if is_eager(*factors, senders, receivers):
+        order = kernels.order_edges(product, features, senders, receivers, count)
+        if torch.is_grad_enabled() and any(factor.requires_grad for factor in factors):
+            return _Derive.apply(product, [G], order, count, *factors, None)[0]
+        return kernels.derive(product, [G], order, count, (*factors, None))[0]
+    if not torch.compiler.is_compiling() and is_transformed():
         # With a stand-in for the features, a batch of them shares one order.
         rows = torch.empty((*features.shape[:1], 0), dtype=features.dtype, device=features.device)
         order = torch.ops.freshet.order_edges.default(product, rows, senders, receivers, count)
         return _Transformable.apply(product, [G], order, count, *factors, None)[0]
-    if _is_plain((*factors, senders, receivers)):
-        order = kernels.order_edges(product, features, senders, receivers, count)
-        if not (torch.is_grad_enabled() and any(factor.requires_grad for factor in factors)):
-            return kernels.derive(product, [G], order, count, (*factors, None))[0]
-        return _Derive.apply(product, [G], order, count, *factors, None)[0]
     order = torch.ops.freshet.order_edges.default(product, features.detach(), senders, receivers, count)
     return torch.ops.freshet.derive.default(product, [G], order, count, *factors, None)[0]

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from freshet.torch.convolution import Convolution
+from torch.nn.utils.parametrize import is_parametrized
 
 _ATTRIBUTES = "forward", "__getstate__", "__deepcopy__", "__prepare_scriptable__"
 
@@ -12,9 +12,9 @@ _ATTRIBUTES = "forward", "__getstate__", "__deepcopy__", "__prepare_scriptable__
 class Patch:
     """Python and torch look these methods up on the instance. A deep copy gets a patch, and a pickle gets none."""
 
-    def __init__(self, module: Any, forward: Callable[..., Any], prepare: Callable[[Any], Convolution]) -> None:
+    def __init__(self, module: Any, forward: Callable[..., Any], prepare: Callable[[Any], Any]) -> None:
         self._module, self._forward, self._prepare = module, forward, prepare
-        self._convolution = prepare(module)
+        self._prepared = prepare(module)
 
     def apply(self) -> None:
         # A state dict holds e3nn's coupling tensors, whose signs differ between its releases.
@@ -22,14 +22,17 @@ class Patch:
         vars(self._module).update(zip(_ATTRIBUTES, (self, self._state, self._copy, self._plain), strict=True))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._forward(self._module, self._convolution, *arguments, **keywords)
+        return self._forward(self._module, self._prepared, *arguments, **keywords)
 
     def _refresh(self, module: Any, _keys: object) -> None:
-        self._convolution = self._prepare(module)
+        self._prepared = self._prepare(module)
 
     def _state(self) -> dict[str, Any]:
         upstream: Any = type(self._module)
-        state: dict[str, Any] = dict(upstream.__getstate__(self._module))
+        return self._unpatched(upstream.__getstate__(self._module))
+
+    def _unpatched(self, state: dict[str, Any]) -> dict[str, Any]:
+        state = dict(state)
         for name in _ATTRIBUTES:
             del state[name]
         hooks = state["_load_state_dict_post_hooks"] = state["_load_state_dict_post_hooks"].copy()
@@ -41,6 +44,9 @@ class Patch:
 
     def _copy(self, memo: dict[int, Any]) -> Any:
         module = memo[id(self._module)] = object.__new__(type(self._module))
-        module.__setstate__(copy.deepcopy(self._state(), memo))
+        if is_parametrized(self._module):  # which torch copies, but refuses to pickle
+            vars(module).update(copy.deepcopy(self._unpatched(vars(self._module)), memo))
+        else:
+            module.__setstate__(copy.deepcopy(self._state(), memo))
         Patch(module, self._forward, self._prepare).apply()
         return module
