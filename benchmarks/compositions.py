@@ -16,6 +16,7 @@ from ase.build import bulk
 
 from freshet import FreshetCalculator, _core
 from freshet.core.devices import EngineSettings, make_engine
+from freshet.graph import State
 from freshet.models.loading import load_model
 
 
@@ -47,7 +48,7 @@ def time_all_pairs(path: str, settings: EngineSettings, clock: Callable[[], floa
     def seconds_for(structures: list[Atoms]) -> float:
         start, batch = clock(), _core.Batch(engine)
         for label, atoms in enumerate(structures):
-            batch.add(label, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+            batch.add(label, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, state=State(0, 1))
         while outcomes := batch.advance():
             if errors := [outcome.error for outcome in outcomes if outcome.error]:
                 sys.exit(errors[0])

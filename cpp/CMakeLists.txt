@@ -37,6 +37,7 @@ add_library(freshet_core SHARED
   neighbours/host_list.cpp
   plan/direct_networks.cpp
   plan/folded_layer.cpp
+  plan/fusion.cpp
   plan/kernel_weights.cpp
   plan/kernels.cpp
   plan/low_rank_fit.cpp

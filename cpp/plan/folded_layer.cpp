@@ -40,20 +40,6 @@ bool has_plain_paths(const Convolution& kernel) {
   return degree > 0;
 }
 
-// Null unless exactly one step reads the buffer, as its first input, and no caller does.
-const Step* only_reader(const Program& program, int buffer) {
-  std::vector<const Step*> readers;
-  for (const Stage& stage : program.stages) {
-    for (const Step& step : stage.forward) {
-      for (const Operand& input : step.inputs) {
-        if (input.value == buffer) readers.push_back(&step);
-      }
-    }
-  }
-  const bool is_output = std::count(program.outputs.begin(), program.outputs.end(), buffer) > 0;
-  return readers.size() == 1 && readers[0]->inputs[0].value == buffer && !is_output ? readers[0] : nullptr;
-}
-
 Tensor selected(const Tensor& tensor, const std::vector<int>& elements) {
   if (tensor.shape[0] == 1) return tensor;
   Tensor result{tensor.shape, {}};

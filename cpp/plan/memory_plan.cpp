@@ -43,18 +43,24 @@ size_t MemoryPlan::available(size_t held, size_t (*free_memory)()) const {
   return std::min(held + free_memory(), limit_);
 }
 
-MemoryPlan::Choice MemoryPlan::choose(const Composition& composition, size_t held, WeightBytes weights,
-                                      size_t (*free_memory)(),
-                                      const std::function<Footprint(const Schedule&)>& footprint) const {
+const Schedule& MemoryPlan::preferred(const Composition& composition, bool may_recompute) const {
   const int saved = fastest_.whole_width - recomputing_.whole_width;
   const bool saves_much = 4 * saved > fastest_.whole_width && saved * entry_size_ * composition.rows > kLittleMemory;
-  const Schedule* schedule = saves_much ? &recomputing_ : &fastest_;
+  return saves_much && may_recompute ? recomputing_ : fastest_;
+}
+
+MemoryPlan::Choice MemoryPlan::choose(const Composition& composition, size_t held, WeightBytes weights,
+                                      size_t (*free_memory)(),
+                                      const std::function<Footprint(const Schedule&)>& footprint,
+                                      bool may_recompute) const {
+  const Schedule* schedule = &preferred(composition, may_recompute);
   if (footprint(*schedule).total() < weights.needed + kLittleMemory && limit_ == SIZE_MAX)
     return {schedule, false, false};
 
   const size_t available = this->available(held, free_memory);
   if (footprint(*schedule).total() > available) {
-    schedule = !composition.is_domain ? &leanest_ : saved > 0 ? &recomputing_ : &fastest_;
+    const bool saves = recomputing_.whole_width < fastest_.whole_width;
+    schedule = !composition.is_domain ? &leanest_ : saves ? &recomputing_ : &fastest_;
   }
   const Footprint needed = footprint(*schedule);
   if (needed.total() > available) throw Shortage{needed.total(), available, needed.share_that_fits(available)};

@@ -3,8 +3,6 @@
 
 #include <functional>
 
-#include <functional>
-
 #include "model/composition.hpp"
 #include "plan/schedule.hpp"
 #include "plan/weight_memory.hpp"
@@ -38,9 +36,13 @@ class MemoryPlan {
   // The most that a back end may hold, if it holds this much now.
   size_t available(size_t held, size_t (*free_memory)()) const;
 
-  // The fastest schedule that fits into what the back end holds and what is free. Throws Shortage if none does.
+  // The schedule to use if memory is not short. It computes the first layer twice if that saves much, and
+  // `may_recompute`.
+  const Schedule& preferred(const Composition& composition, bool may_recompute) const;
+
+  // That one, or a leaner one that fits into what the back end holds and what is free. Throws Shortage if none does.
   Choice choose(const Composition& composition, size_t held, WeightBytes weights, size_t (*free_memory)(),
-                const std::function<Footprint(const Schedule&)>& footprint) const;
+                const std::function<Footprint(const Schedule&)>& footprint, bool may_recompute = true) const;
 
  private:
   size_t entry_size_, limit_;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "plan/folded_layer.hpp"
+#include "plan/fusion.hpp"
 #include "plan/kernels.hpp"
 #include "plan/weight_tiles.hpp"
 
@@ -311,6 +312,19 @@ bool sums_over_structures(const Kernel& kernel) {
   return std::holds_alternative<Copy>(kernel) && std::get<Copy>(kernel).sums;
 }
 
+const Step* only_reader(const Program& program, int buffer, size_t input) {
+  std::vector<const Step*> readers;
+  for (const Stage& stage : program.stages) {
+    for (const Step& step : stage.forward) {
+      for (const Operand& each : step.inputs) {
+        if (each.value == buffer) readers.push_back(&step);
+      }
+    }
+  }
+  if (readers.size() != 1 || std::count(program.outputs.begin(), program.outputs.end(), buffer) > 0) return nullptr;
+  return input < readers[0]->inputs.size() && readers[0]->inputs[input].value == buffer ? readers[0] : nullptr;
+}
+
 Blocks padded(Blocks blocks, int panel) {
   for (Block& block : blocks) block.channels = (block.channels + panel - 1) / panel * panel;
   return blocks;
@@ -318,6 +332,7 @@ Blocks padded(Blocks blocks, int panel) {
 
 Program lower(const Model& model, const Machine& machine) {
   Program program = Lowering(model, machine).run();
+  if (machine.fuses_divisions) fuse_divisions(program);
   mark_accumulation(program);
   make_room_for_fold(program);
   return program;

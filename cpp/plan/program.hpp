@@ -13,10 +13,11 @@ namespace freshet {
 
 // What a back end's kernels want.
 struct Machine {
-  int panel;                  // channels are padded to a multiple of this
-  bool one_kind_per_group;    // a group's paths must need the same moments of the same harmonics
-  int group_moments;          // a group takes no more paths once it has this many moments
-  bool tensor_cores = false;  // maps may be tiled
+  int panel;                     // channels are padded to a multiple of this
+  bool one_kind_per_group;       // a group's paths must need the same moments of the same harmonics
+  int group_moments;             // a group takes no more paths once it has this many moments
+  bool tensor_cores = false;     // maps may be tiled
+  bool fuses_divisions = false;  // see fusion.hpp
 };
 
 // A linear map from one value to another. Its weights are the shared ones, then each species' own.
@@ -91,6 +92,7 @@ struct Polynomial {
   std::vector<Product> products;
   std::vector<int> terms;  // the model's term for each of the last factors, in order
   int channels, inputs, outputs;
+  std::optional<NormaliseRow> division{};  // of the first input by the second, which comes first
 };
 
 template <class Kinds>
@@ -119,6 +121,7 @@ struct Copy : CopyRow {
 struct PairSum {
   const Density* density;  // one of the two is set
   const Repulsion* repulsion;
+  int adjoint_parts = 1;  // the first entries of its adjoint's row, which add up to the adjoint
 };
 
 // Starts the backward sweep by writing the energy's adjoint.
@@ -188,6 +191,9 @@ struct Program {
 const char* name_of(const Kernel& kernel);
 bool reads_edges(const Kernel& kernel);
 bool sums_over_structures(const Kernel& kernel);
+
+// Null unless exactly one forward step reads the buffer, as its input number `input`, and no caller does.
+const Step* only_reader(const Program& program, int buffer, size_t input = 0);
 
 Blocks padded(Blocks blocks, int panel);
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from backends import FAST, REFERENCE, assert_same, compute, disordered, model_of, shared_engine
+from backends import FAST, REFERENCE, Backend, assert_same, compute, disordered, model_of, shared_engine
 from calculator_helpers import DEVICES, run_python
 from synthetic import STYLES
+from test_batch_core import run
 
 from freshet import FreshetCalculator
 
@@ -27,6 +28,13 @@ def test_any_threads_and_any_earlier_calls_give_the_same_bits(backend, style):
         for earlier in (disordered(seed=threads), nearby, atoms):
             compute(engine, earlier)
             assert bits(compute(engine, atoms)) == bits(first)
+
+
+@pytest.mark.gpu
+def test_company_of_several_tiles_changes_no_bit():
+    engine, atoms = Backend("cuda", "float32").engine(model_of("gate"), deterministic=True), disordered()
+    first, _ = run(engine, [atoms, disordered().repeat(15)], atoms=30_000)
+    assert first.results.forces.tobytes() == run(engine, [atoms])[0].results.forces.tobytes()
 
 
 DIGEST = """

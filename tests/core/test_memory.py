@@ -18,13 +18,27 @@ def test_a_large_system_recomputes_to_save_memory_and_gets_the_same(backend):
     atoms = disordered()
 
     def run(repeats):
-        engine = backend.engine(model_of("contract"))
+        # With memory to spare, a GPU would take the first two as one large tile.
+        engine = backend.engine(model_of("contract"), megabytes=1000)
         return compute(engine, atoms.repeat(repeats)), engine.memory
 
     # All three fill a GPU's tile, so they differ only in what is held for every atom.
     (_, small), (_, medium), (result, large) = run((11, 11, 9)), run((11, 11, 11)), run((11, 11, 33))
     assert large < medium + 0.75 * 11 * (medium - small)
     assert_repeats(result, compute(shared_engine(REFERENCE, "contract"), atoms), backend.tolerance)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("style", ["contract", "gate"])
+@pytest.mark.parametrize("layers", [6, 11, 33], ids=["one tile", "one large tile", "two large tiles"])
+def test_a_gpu_takes_spare_memory_for_speed_and_does_without_it(style, layers):
+    backend, cell = Backend("cuda", "float32"), disordered()
+    roomy, cramped = (backend.engine(model_of(style), megabytes=limit) for limit in ("", 1000))
+    for engine in (roomy, cramped, roomy, roomy):  # the last call is a replay
+        result = compute(engine, cell.repeat((11, 11, layers)))
+        assert_repeats(result, compute(shared_engine(REFERENCE, style), cell), backend.tolerance)
+    # A GPU of 8 GB has too little to spare for "gate".
+    assert cramped.memory < roomy.memory or layers == 6 or style == "gate"
 
 
 @on_fast_devices

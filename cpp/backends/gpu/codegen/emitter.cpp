@@ -98,7 +98,9 @@ class Emitter : Source {
   void write(const Map&) {}
   void write(const Convolution&) {}  // see convolution_source.hpp
   void write(const Seed&) { functions("seed(operands, atom);"); }
-  void write(const PairSum&) { functions("sum_pairs<kBackward>(operands, atom);", "atom_of_block"); }
+  void write(const PairSum& kernel) {
+    functions(text("sum_pairs<kBackward, ", kernel.adjoint_parts, ">(operands, atom);"), "atom_of_block");
+  }
 
   void write(const EdgeSetup& kernel) {
     functions(text("set_up_edges<", kernel.degree, ", kBackward>(operands, atom);"));
@@ -143,6 +145,9 @@ class Emitter : Source {
     line("struct Terms", kernel_, " {");
     line("  static constexpr int kChannels = ", kernel.channels, ", kInputs = ", kernel.inputs,
          ", kOutputs = ", kernel.outputs, ", kCount = ", kernel.terms.size(), ";");
+    const NormaliseRow division = kernel.division.value_or(NormaliseRow{});
+    line("  static constexpr bool kDivides = ", kernel.division.has_value(), ";");
+    line("  static constexpr double kOffset = ", literal(division.offset), ", kSlope = ", literal(division.slope), ";");
     line("  FRESHET_INLINE static void forward(const Real* w, const Real* x, Real* y) {");
     write_terms(kernel, false);
     line("  }");
@@ -190,7 +195,9 @@ class Emitter : Source {
 
 }  // namespace
 
-Machine machine(const Variant& variant) { return {kWarp, false, moment_budget(variant.float64), variant.tensor_cores}; }
+Machine machine(const Variant& variant) {
+  return {kWarp, false, moment_budget(variant.float64), variant.tensor_cores, true};
+}
 
 std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
 

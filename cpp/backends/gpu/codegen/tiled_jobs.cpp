@@ -205,15 +205,15 @@ std::string TiledJobs::source(bool backward) const {
   for (size_t kind = 0; kind < kinds.size(); ++kind) {
     source += text("struct Job", kind, " : AllJobs {\n", kinds[kind], "};\n");
   }
-  // As blockIdx.y varies slowest, a multiprocessor stays on one job's code and matrices.
-  source +=
-      text("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", kResidentBlocks,
-           ")\n    convolve(const Operands<Real> operands, const BasisTiles tiles, int run) {\n",
-           "  __shared__ BasisTile stages[kStages * ", 1 + most_features, "];\n", "  static const int kJobs[][3] = {",
-           join(places, ", "), "};\n  const int* job = kJobs[blockIdx.y];\n");
+  // As blockIdx.y varies slowest, a multiprocessor stays on one job's code and matrices for a slab of receivers.
+  source += text("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", kResidentBlocks,
+                 ")\n    convolve(const Operands<Real> operands, const BasisTiles tiles, int run) {\n",
+                 "  __shared__ BasisTile stages[kStages * ", 1 + most_features, "];\n",
+                 "  static const int kJobs[][3] = {", join(places, ", "), "};\n  const int* job = kJobs[blockIdx.y % ",
+                 jobs_.size(), "];\n  const int block = blockIdx.y / ", jobs_.size(), " * gridDim.x + blockIdx.x;\n");
   for (size_t kind = 0; kind < kinds.size(); ++kind) {
     source += text("  if (job[0] == ", kind, ") return sweep_tiles<Job", kind, ", ", backward,
-                   ">(operands, tiles, run, job[1], job[2], stages);\n");
+                   ">(operands, tiles, block * run, run, job[1], job[2], stages);\n");
   }
   return source + "}\n}\n";
 }

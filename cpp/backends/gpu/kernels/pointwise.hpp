@@ -21,14 +21,15 @@ FRESHET_INLINE void seed(const Operands<Real>& operands, int atom) {
 }
 
 // By a whole block.
-template <bool Backward>
+template <bool Backward, int kAdjointParts>
 FRESHET_INLINE void sum_pairs(const Operands<Real>& operands, int atom) {
   const Edges<Real>& edges = operands.edges;
-  Real sum = 0;
+  Real sum = 0, adjoint = 0;
+  for (int part = 0; Backward && part < kAdjointParts; ++part) adjoint += operands.output_adjoint[atom][part];
   for (Offset e = edges.starts[atom] + threadIdx.x; e < edges.starts[atom] + edges.counts[atom]; e += kBlockThreads) {
     const Sloped<Real> term = pair_term(operands, atom, e);
     sum += term.value;
-    if constexpr (Backward) edges.adjoints[e].length += *operands.output_adjoint[atom] * term.slope;
+    if constexpr (Backward) edges.adjoints[e].length += adjoint * term.slope;
   }
   if constexpr (!Backward) {
     sum = block_sum(sum);

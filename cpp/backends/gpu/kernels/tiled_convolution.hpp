@@ -256,9 +256,9 @@ class TileSweep {
 
 // `run` is the number of a block's receivers, and divides kBlockWarps.
 template <class Job, bool Backward>
-FRESHET_INLINE void sweep_tiles(const Operands<Real>& operands, const BasisTiles& tiles, int run, int channel,
-                                int first_pair, BasisTile* stages) {
-  const int first = blockIdx.x * run;
+FRESHET_INLINE void sweep_tiles(const Operands<Real>& operands, const BasisTiles& tiles, int first, int run,
+                                int channel, int first_pair, BasisTile* stages) {
+  if (first >= operands.count) return;
   TileSweep<Job, Backward> sweep(operands, tiles, channel, first_pair, stages);
   follow_previous_kernel();
   sweep.run(first, min(first + run, operands.count));

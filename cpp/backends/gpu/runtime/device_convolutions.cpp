@@ -5,11 +5,13 @@
 namespace freshet::cuda {
 namespace {
 
-// Up to this size, the tiles of all convolutions are made by one launch, and serve both sweeps.
+// Up to this size, or with room to spare, the tiles of all convolutions are made by one launch and serve both sweeps.
 constexpr size_t kKeptTileBytes = size_t(128) << 20;
 constexpr size_t kIndicesPerTile = 2 * kTileEdges;
 // A block takes several receivers only if that leaves so many blocks for each multiprocessor.
 constexpr size_t kBlocksToFill = 12;
+// All jobs go through about so many receivers before the next ones, whose tiles would drive these out of the cache.
+constexpr int kSlabAtoms = 8192;
 // With fewer atoms for each multiprocessor, the time goes into waiting for a receiver's edges, which splines take one
 // by one and tiles eight at a time.
 constexpr int kFewAtoms = 4;
@@ -33,6 +35,9 @@ DeviceConvolutions<T>::DeviceConvolutions(const Program& program, const Variant&
     if (!convolution) continue;
     Entry& entry = entries_[kernel] = {convolution, {}};
     if (may_tile_edges(variant)) entry.jobs.emplace(*convolution);
+  }
+  for (const Step& step : program.stages.back().backward) {
+    if (entries_.count(step.kernel)) entries_[step.kernel].turns_round = true;
   }
 }
 
@@ -64,7 +69,8 @@ auto DeviceConvolutions<T>::layout_for(const Weights<T>& weights, Load load) con
     const int pieces = std::min(load.edges, weights.low_rank(kernel).most_pieces());
     layout.per_atom = std::max(layout.per_atom, pieces + (load.edges - pieces) / kTileEdges);
   }
-  layout.kept = load.is_whole_system && layout.convolutions * layout.tiles() * sizeof(BasisTile) <= kKeptTileBytes;
+  const size_t kept_bytes = layout.convolutions * layout.tiles() * sizeof(BasisTile);
+  layout.kept = load.is_whole_system && (load.has_room || kept_bytes <= kKeptTileBytes);
   return layout;
 }
 
@@ -144,12 +150,13 @@ void DeviceConvolutions<T>::make_tiles(const Stream& stream, const Operands<T>& 
 }
 
 template <class T>
-void DeviceConvolutions<T>::prepare_edges(const Stream& stream, const Operands<T>& operands) const {
+void DeviceConvolutions<T>::prepare_edges(const Stream& stream, const Operands<T>& operands) {
+  has_slopes_ = nullptr;
   if (layout_.kept && layout_.convolutions > 0) make_tiles(stream, operands, 0, layout_.convolutions, true);
 }
 
 template <class T>
-void DeviceConvolutions<T>::launch(const Stream& stream, const Step& step, const Operands<T>& operands) const {
+void DeviceConvolutions<T>::launch(const Stream& stream, const Step& step, const Operands<T>& operands) {
   const Entry& entry = entries_.at(step.kernel);
   const Handle function = (*entry.functions)[step.backward];
   const size_t atoms = operands.count, by_warp = blocks_for(atoms, kBlockWarps);
@@ -157,11 +164,17 @@ void DeviceConvolutions<T>::launch(const Stream& stream, const Step& step, const
     const size_t slices = spline_slices(*entry.kernel, variant_, step.backward);
     stream.launch(function, {by_warp, slices}, kBlockThreads, operands);
   } else if (entry.plan == ConvolutionPlan::low_rank) {
-    if (!layout_.kept) make_tiles(stream, operands, entry.tiles, 1, step.backward);
+    if (!layout_.kept && has_slopes_ != &entry) {
+      const bool with_slopes = step.backward || entry.turns_round;
+      make_tiles(stream, operands, entry.tiles, 1, with_slopes);
+      has_slopes_ = with_slopes ? &entry : nullptr;
+    }
     const size_t jobs = entry.jobs->count();
     int run = kBlockWarps;
     while (run > 1 && atoms * jobs < run * kBlocksToFill * multiprocessors_) run /= 2;
-    start(stream, function, {blocks_for(atoms, run), jobs}, kBlockThreads, operands, tiles_[entry.tiles], run);
+    const size_t slabs = blocks_for(atoms, kSlabAtoms);
+    start(stream, function, {blocks_for(atoms, run * slabs), jobs * slabs}, kBlockThreads, operands,
+          tiles_[entry.tiles], run);
   } else if (step.backward) {
     const int harmonics = (sums_.degree + 1) * (sums_.degree + 1);
     const auto shared_bytes = unsigned(sums_.parts * (harmonics * sums_.rank + 4) * sizeof(float));

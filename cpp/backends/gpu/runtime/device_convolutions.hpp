@@ -19,7 +19,7 @@ class DeviceConvolutions {
   struct Load {
     size_t atoms;
     int edges;
-    bool is_whole_system;
+    bool is_whole_system, has_room;
   };
 
   DeviceConvolutions(const Program& program, const Variant& variant, const DeviceInfo& device, Compiler compiler);
@@ -34,8 +34,8 @@ class DeviceConvolutions {
   size_t memory() const;
 
   // After a tile's edges have been found.
-  void prepare_edges(const Stream& stream, const Operands<T>& operands) const;
-  void launch(const Stream& stream, const Step& step, const Operands<T>& operands) const;
+  void prepare_edges(const Stream& stream, const Operands<T>& operands);
+  void launch(const Stream& stream, const Step& step, const Operands<T>& operands);
 
  private:
   struct Entry {
@@ -45,7 +45,8 @@ class DeviceConvolutions {
     std::map<std::pair<ConvolutionPlan, int>, std::array<Handle, 2>> compiled{};
     std::array<Handle, 2>* functions = nullptr;
     ConvolutionPlan plan = ConvolutionPlan::splines;
-    int tiles = -1;  // its index among the BasisTiles
+    int tiles = -1;            // its index among the BasisTiles
+    bool turns_round = false;  // its backward sweep follows within the pass
   };
   // The tiles of edges.
   struct Layout {
@@ -80,6 +81,7 @@ class DeviceConvolutions {
   RadialSums sums_{};
   Layout layout_;
   std::vector<BasisTiles> tiles_;
+  const Entry* has_slopes_ = nullptr;  // in the one region, if tiles are not kept
   Arrays arrays_;
 };
 

@@ -13,11 +13,10 @@ namespace freshet::cuda {
 template <class T>
 class DeviceList {
  public:
-  // The first `atoms` points receive, in tiles of at most `tile_rows`.
-  void set_atoms(int points, int atoms, int tile_rows) {
+  // The first `atoms` points receive.
+  void set_atoms(int points, int atoms) {
     build_.points = points;
     build_.receivers = atoms;
-    tile_rows_ = tile_rows;
     stride_ = 0;
     borrowed_ = {};
     bins_.grow(points);
@@ -71,6 +70,9 @@ class DeviceList {
   }
 
   int places_per_atom() const { return stride_; }
+
+  // The most receivers in a tile. Then allocate() is due.
+  void set_tile(int rows) { tile_rows_ = rows; }
 
   // What memory() will be after allocate(): for the tile, and for all atoms.
   size_t tile_bytes() const {

@@ -8,6 +8,11 @@ namespace {
 
 // Enough atoms to fill a large GPU with each kernel.
 constexpr int kTileRuns = 128;
+// A system that is one tile finds and sorts its edges once, and computes nothing twice. So while all takes less than
+// this share of the memory, larger systems get a tile that holds a full batch. It has one size, so that no memory grows
+// with their edges.
+constexpr double kRoomyShare = 1.0 / 8;
+constexpr int kLargeTileRuns = 384;
 // Values of edges are wide, so a tile with them is cut down to this, or further if memory is short.
 constexpr size_t kEdgeTileBytes = size_t(1) << 30;
 // The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
@@ -56,7 +61,7 @@ void Runner<T>::prepare_weights(const Composition& composition, const Interrupt&
 
 template <class T>
 auto Runner<T>::convolution_load() const -> typename DeviceConvolutions<T>::Load {
-  return {tile_rows_, arrays_.list.places_per_atom(), runs_.size() <= kTileRuns && boundary_runs_ == 0};
+  return {tile_rows_, arrays_.list.places_per_atom(), is_one_tile() && boundary_runs_ == 0, has_room_};
 }
 
 template <class T>
@@ -78,10 +83,9 @@ void Runner<T>::set_atoms(const Composition& composition, const Interrupt& inter
     runs_.push_back({composition.boundary + run.first, run.count, run.species});
   }
   for (Run& run : runs_) run.species = weights_.slots()[run.first];
-  tile_rows_ = std::min(composition.owned, kTileRuns * kMapRows);
   arrays_.geometry.grow(geometry_size_);
   arrays_.staged_geometry.grow(geometry_size_);
-  arrays_.list.set_atoms(int(composition.species.size()), composition.owned, int(tile_rows_));
+  arrays_.list.set_atoms(int(composition.species.size()), composition.owned);
   arrays_.halo.set_atoms(stream_, composition);
   arrays_.structures.set_atoms(stream_, *program_.model, composition);
   if (dispersion_) arrays_.dispersion.set_atoms(composition.owned);
@@ -124,7 +128,7 @@ void Runner<T>::arrange_sites(const double* positions, const std::vector<Grid>& 
 // Without values of edges it has no rows, and leaves the tile as large as it can be.
 template <class T>
 EdgeTile<T> Runner<T>::edge_tile(const Schedule& schedule, size_t most_bytes) const {
-  if (!program_.has_edge_values()) return {kTileRuns, tile_rows_};
+  if (!program_.has_edge_values()) return {is_one_tile() ? runs_.size() : tile_rows_ / kMapRows, tile_rows_};
   const size_t places = arrays_.list.places_per_atom();
   const size_t run_bytes = kMapRows * (places * (sizeof(EdgeRow<T>) + schedule.edge_width * sizeof(T)) +
                                        networks_.bytes_per_atom(weights_, places));
@@ -133,23 +137,52 @@ EdgeTile<T> Runner<T>::edge_tile(const Schedule& schedule, size_t most_bytes) co
   return {runs, atoms, atoms * places, schedule.edge_width};
 }
 
+template <class T>
+Footprint Runner<T>::footprint(const Schedule& schedule, const EdgeTile<T>& tile) const {
+  const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
+  return Footprint{weights_.bytes().needed,
+                   per_atom_bytes() + arrays_.list.list_bytes() +
+                       with_headroom(rows_ * schedule.whole_width) * sizeof(T) + doubles * sizeof(double),
+                   arrays_.list.tile_bytes() + tile.bytes() + convolutions_.bytes_for(weights_, convolution_load()) +
+                       networks_.bytes_for(weights_, tile.atoms, arrays_.list.places_per_atom()) +
+                       with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
+                   double(tile_rows_) / composition_->owned};
+}
+
+template <class T>
+void Runner<T>::set_tile(bool has_room) {
+  const size_t atoms = composition_->owned, rows = kTileRuns * kMapRows;
+  has_room_ = has_room;
+  tile_rows_ = atoms > rows && has_room ? kLargeTileRuns * kMapRows : std::min(atoms, rows);
+  arrays_.list.set_tile(int(tile_rows_));
+}
+
+template <class T>
+void Runner<T>::choose_tile() {
+  if (program_.has_edge_values()) return set_tile(false);
+  const bool had_room = has_room_;
+  const size_t earlier_rows = tile_rows_;
+  set_tile(true);
+  const Schedule& schedule = plan_.preferred(*composition_, !is_one_tile());
+  const size_t bytes = footprint(schedule, edge_tile(schedule, 0)).total();
+  // Batches and domains come here all the time, and asking for free memory can take milliseconds.
+  const bool keeps_its_size = tile_rows_ == size_t(composition_->owned) || tile_rows_ == earlier_rows;
+  if (keeps_its_size && bytes < (had_room ? memory() : 0) + kLittleMemory) return;
+  if (bytes > kRoomyShare * plan_.available(memory(), usable_device_memory)) set_tile(false);
+}
+
 // Also sets the tile that goes with it.
 template <class T>
 MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const {
   const WeightBytes weights = weights_.bytes();
   try {
-    return plan_.choose(*composition_, memory(), weights, usable_device_memory, [&](const Schedule& schedule) {
-      tile = edge_tile(schedule, edge_tile_bytes);
-      const size_t doubles = with_headroom(exact_size(schedule)) + with_headroom(result_size(true));
-      return Footprint{weights.needed,
-                       per_atom_bytes() + arrays_.list.list_bytes() +
-                           with_headroom(rows_ * schedule.whole_width) * sizeof(T) + doubles * sizeof(double),
-                       arrays_.list.tile_bytes() + tile.bytes() +
-                           convolutions_.bytes_for(weights_, convolution_load()) +
-                           networks_.bytes_for(weights_, tile.atoms, arrays_.list.places_per_atom()) +
-                           with_headroom(tile_rows_ * schedule.tile_width) * sizeof(T),
-                       double(tile_rows_) / composition_->owned};
-    });
+    return plan_.choose(
+        *composition_, memory(), weights, usable_device_memory,
+        [&](const Schedule& schedule) {
+          tile = edge_tile(schedule, edge_tile_bytes);
+          return footprint(schedule, tile);
+        },
+        !(has_room_ && is_one_tile()));
   } catch (const Shortage&) {
     if (tile.rows == 0 || tile.runs == 1) throw;
     return choose_schedule(edge_tile_bytes / 2, tile);
@@ -160,6 +193,7 @@ template <class T>
 void Runner<T>::allocate() {
   stream_.wait();
   forget_replay();
+  choose_tile();
   EdgeTile<T> tile{};
   MemoryPlan::Choice choice{};
   try {
@@ -457,7 +491,8 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   const int* structure_of = arrays_.structure_of.data();
 
   // The only tile keeps its edges from the first pass to the last.
-  const bool alone = run_count == runs_.size() && boundary_runs_ == 0;
+  // It then sums their adjoints in another order, so deterministic results don't use that.
+  const bool alone = run_count == runs_.size() && boundary_runs_ == 0 && !deterministic_;
   const bool is_first = &pass == &schedule_->passes.front(), is_last = &pass == &schedule_->passes.back();
   if (is_first || (!alone && pass.reads_edges)) {
     launcher_.start(stream_, module_["find_edges"], by_warp, kBlockThreads,

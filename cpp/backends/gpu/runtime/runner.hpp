@@ -58,6 +58,10 @@ class Runner {
   void list_neighbours();
   void arrange_sites(const double* positions, const std::vector<Grid>& grids);
   EdgeTile<T> edge_tile(const Schedule& schedule, size_t most_bytes) const;
+  void set_tile(bool has_room);
+  void choose_tile();
+  bool is_one_tile() const { return size_t(composition_->owned) <= tile_rows_; }
+  Footprint footprint(const Schedule& schedule, const EdgeTile<T>& tile) const;
   MemoryPlan::Choice choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const;
   void allocate();
   size_t exact_size(const Schedule& schedule) const;
@@ -115,7 +119,7 @@ class Runner {
   size_t boundary_runs_ = 0;  // see Composition::boundary
   Arrays arrays_;
   Replay call_replay_, step_replay_;
-  bool repeated_ = false, with_virials_ = false, sites_are_due_ = false;
+  bool has_room_ = false, repeated_ = false, with_virials_ = false, sites_are_due_ = false;
 };
 
 }  // namespace freshet::cuda
