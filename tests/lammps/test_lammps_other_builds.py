@@ -1,6 +1,5 @@
 """The plugin in a LAMMPS other than the one that it was installed with."""
 
-import dataclasses
 import os
 import shlex
 import shutil
@@ -98,10 +97,10 @@ def test_a_pair_style_for_another_layout_never_runs(deck):
         (package / core.name).symlink_to(core)
     for layout in ("20250722-update2", "20250722-update6"):
         (package / f"pair_freshet-{layout}.so").symlink_to(packaged(deck, layout))
-    deck.lammps = dataclasses.replace(deck.lammps, plugin=package / "freshetplugin.so", variables={})
-    # PyPI's `lmp` would load the installed plugin before the deck starts.
-    deck.add("plugin clear")
-    deck.start(crystal())
+    deck.read(crystal())
+    # PyPI's `lmp` has loaded the installed plugin.
+    deck.add(f'plugin clear\nplugin load "{package}/freshetplugin.so"')
+    deck.use_freshet()
     deck.add("run 0")
     deck.launch().assert_one_error("update2.so .* Pair differs.*update6.so .* Pair differs.*lammps-plugin --build")
 
