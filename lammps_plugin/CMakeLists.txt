@@ -8,8 +8,8 @@ install(FILES ${sources} ${headers} README.md DESTINATION freshet/lammps_source)
 install(DIRECTORY stand_ins built_in DESTINATION freshet/lammps_source)
 install(FILES lammps.cmake DESTINATION freshet/cmake)
 
-foreach(file IN LISTS sources headers ITEMS ${PROJECT_SOURCE_DIR}/cpp/include/freshet.h
-    ${PROJECT_SOURCE_DIR}/cpp/include/freshet_dispersion.h ${PROJECT_SOURCE_DIR}/cpp/include/freshet_halo.h)
+file(GLOB core_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cpp/include/*.h)
+foreach(file IN LISTS sources headers core_headers)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(SHA256 ${file} hash)
   string(SHA256 fingerprint "${fingerprint}${hash}")

@@ -25,6 +25,7 @@ _LATE_SUFFIX_FLAG: list[Edit] = [
 LAYOUTS: dict[str, list[Edit]] = {
     "20250722-update6": [("pair.h", r"eflag_global, eflag_atom;", "eflag_global, eflag_atom, eflag_only;")],
     "20250722-update2": _LATE_SUFFIX_FLAG,
+    # As first released, which is what conda-forge has. Update 3 has one more method in Compute.
     "20240829": [
         *_LATE_SUFFIX_FLAG,
         ("pair.h", r"int atomic_energy_enable;", ""),
@@ -37,6 +38,7 @@ LAYOUTS: dict[str, list[Edit]] = {
         ("comm.h", r"(reverse_comm\(class Pair \*), int size = 0", r"\1"),
         ("compute.h", r"virtual int modify_param\(.*", ""),
         ("compute.h", r"virtual void post_constructor\(.*", ""),
+        ("compute.h", r"virtual void remove_bias_all_kk\(.*", ""),
         ("error.h", r"\{\s*all\(file, line, NOPOINTER, str\);\s*\}", ";"),
         ("error.h", r"\{\s*one\(file, line, NOPOINTER, str\);\s*\}", ";"),
         ("input.h", r"char \*command;", ""),

@@ -12,6 +12,7 @@
 #include "error.h"
 #include "force.h"
 #include "heat_flux.hpp"
+#include "kokkos_sync.hpp"
 #include "memory.h"
 #include "neighbor.h"
 #include "refusal.hpp"
@@ -237,6 +238,7 @@ void PairFreshet::compute(int eflag, int vflag) {
       if (comm->me == 0) utils::logmesg(lmp, text("Freshet precision: ", choice.reason, "\n"));
     }
     tally_all(scale);
+    copy_forces_for_kokkos_minimiser(*lmp);
   });
 }
 

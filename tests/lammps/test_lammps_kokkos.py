@@ -1,7 +1,8 @@
 """Decks that are run with `-k on -sf kk` give the results of plain ones.
 
 No package has a LAMMPS with Kokkos's host back end, so FRESHET_TEST_KOKKOS_LMP names one that was built from source,
-with MPI and the PLUGIN package.
+with MPI and the PLUGIN package. A host build keeps one copy of each array, so it can't show a missing copy to or from a
+GPU. To get two in 4 Jul 2026, set NEED_TRANSFORM to 1 in its kokkos_type.h.
 """
 
 import os
@@ -48,6 +49,8 @@ def record_everything(deck):
         "tiles": "comm_style tiled\nbalance 0.5 rcb\nfix motion all nve\nrun 6",
         "evaporate": "region box block INF INF INF INF INF INF\nfix gone all evaporate 2 1 box 5\nrun 6",
         "minimize": "minimize 0 0 3 30",
+        "box/relax": "fix relax all box/relax iso 0\nminimize 0 0 3 30",
+        "respa": "run_style respa 2 2\nfix motion all move linear NULL NULL 3\nrun 3",
     }.items():
         deck.start(crystal(), settings=SPLIT)
         recordings[name] = deck.record(f"{MOTION}\n{commands}", every=3)
