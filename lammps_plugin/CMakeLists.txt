@@ -1,5 +1,8 @@
 set(FRESHET_LAMMPS "" CACHE PATH "A LAMMPS source tree or installation to compile the pair style for")
-option(FRESHET_LAMMPS_LAYOUTS "Also compile the pair style for each layout in layouts.py" ${SKBUILD})
+if(SKBUILD) # it is 2, which option() would take for OFF
+  set(building_package ON)
+endif()
+option(FRESHET_LAMMPS_LAYOUTS "Also compile the pair style for each layout in layouts.py" ${building_package})
 
 # The pair style is every source in this folder. Whatever compiles it after the installation takes the installed ones.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
