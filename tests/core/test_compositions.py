@@ -226,3 +226,10 @@ def test_the_benchmark_runs(small_model):
     script = ROOT / "benchmarks" / "compositions.py"
     command = [sys.executable, script, small_model, "--device", "cpu", "--count", "3"]
     assert subprocess.check_output(command, text=True).splitlines()[-1].startswith("second time round")
+
+
+def test_the_benchmark_of_all_pairs_runs(small_model, tmp_path):
+    scripts, wide = ROOT / "benchmarks", tmp_path / "wide.freshet"
+    subprocess.run([sys.executable, scripts / "more_elements.py", small_model, wide], check=True)
+    command = [sys.executable, scripts / "compositions.py", wide, "--device", "cpu", "--all-pairs"]
+    assert subprocess.check_output(command, text=True).startswith("89 elements, 66 cells")
