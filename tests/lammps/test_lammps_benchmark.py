@@ -1,23 +1,39 @@
-"""The benchmark runs. Its times are not judged here."""
+"""The benchmarks run. Their times are not judged here."""
 
+import importlib
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parents[2] / "benchmarks" / "lammps_step.py"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+pytestmark = pytest.mark.usefixtures("lammps")
 
 
-@pytest.mark.usefixtures("lammps")
-@pytest.mark.parametrize("motion", [[], ["--springs"]], ids=["model", "springs"])
-def test_the_benchmark_measures_and_predicts(small_model, motion):
-    options = ["--model", small_model, "--atoms", "320", "--steps", "4", "--skin", "0.2", *motion]
-    done = subprocess.run([sys.executable, SCRIPT, *options], capture_output=True, text=True, timeout=300)
+def rows_of(script, model, folder, *options):
+    command = [sys.executable, BENCHMARKS / script, "--model", model, "--device", "cpu", "--atoms", "320", *options]
+    done = subprocess.run([*command, "--steps", "4", "--skin", "0.2"], capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stderr
-    measured, predicted = (line.split() for line in done.stdout.splitlines() if line.split()[:1] == ["320"])
-    assert int(measured[2]) > 0
+    return [line.split() for line in done.stdout.splitlines() if line.split()[0].isdigit()]
+
+
+def test_the_step_is_timed_with_a_halo_on_all_sides(small_model, tmp_path):
+    (row,) = rows_of("lammps_step.py", small_model, tmp_path, "--springs")
+    assert int(row[2]) > 0
     # One layer's features go out and their adjoints come back: 40 channels of degrees 0 and 1, in float32.
-    assert float(measured[-1]) == pytest.approx(2 * 40 * 4 * 4, rel=0.25)
-    assert "PREDICTION" in done.stdout
-    assert all(0 < float(efficiency.rstrip("%")) < 100 for efficiency in predicted[2:])
+    # About 690 images lie within 4.2 A of the cube.
+    assert float(row[9]) == pytest.approx(690 * 2 * 40 * 4 * 4 / 1e6, rel=0.25)
+
+
+def test_scaling_is_measured_with_one_command(small_model, tmp_path):
+    one, two = rows_of("lammps_scaling.py", small_model, tmp_path, "--ranks", "2")
+    assert (one[:2], two[:2]) == (["1", "320"], ["2", "640"])
+    assert two[-2:] == ["shared", "memory"]
+    assert not list(tmp_path.glob("lammps-scaling-*"))
+
+
+def test_the_prediction_falls_with_more_ranks_and_without_overlap(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    domain = importlib.import_module("scaling_prediction").Domain(40_000, 78, 6, 0.030, 0.031, 300e6)
+    assert 30 / 31 > domain.efficiency(8) > domain.efficiency(64) > domain.efficiency(64, overlap=False) > 0
