@@ -12,6 +12,7 @@ from pathlib import Path
 import ase.io
 from ase import Atoms, units
 from hot_crystal import HotCrystal
+from scaling_prediction import Domain, count_exchanges
 
 from freshet.lammps import plugin_path
 from freshet.models.loaded import LoadedModel
@@ -90,7 +91,7 @@ class Bench:
     """A cube of atoms and a model, in a folder that all ranks can read."""
 
     def __init__(self, folder: Path, model: LoadedModel, atoms: Atoms, options: argparse.Namespace) -> None:
-        self._folder, self._options = folder, options
+        self._folder, self._model, self._atoms, self._options = folder, model, atoms, options
         self.steps: int = options.steps or max(_FEWEST_STEPS, _WORK[options.device] // len(atoms))
         (folder / "model.freshet").write_bytes(model.content)
         ase.io.write(folder / "start.data", atoms, "lammps-data", specorder=_ELEMENTS, masses=True, velocities=True)
@@ -119,6 +120,12 @@ class Bench:
         if done.returncode:
             raise SystemExit(f"LAMMPS failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
         return self._read(done.stdout)
+
+    def domain(self, one: LammpsRun, with_images: LammpsRun) -> Domain:
+        """What a prediction needs, from two runs on one rank."""
+        cube = (len(self._atoms), self._atoms.cell[0, 0], self._model.core.cutoff + self._options.skin)
+        seconds = (one.step_seconds, with_images.step_seconds)
+        return Domain(*cube, count_exchanges(self._model), *seconds, with_images.halo_bytes)
 
     def _read(self, log: str) -> LammpsRun:
         patterns = (r"Loop time of (\S+)", r"(\S+) s in the core", r"list builds = (\d+)", r"(\d+) halo bytes a step")

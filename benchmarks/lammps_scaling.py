@@ -12,7 +12,6 @@ from pathlib import Path
 
 from hot_crystal import nearest_size
 from lammps_runs import Bench, Grid, LammpsRun, add_options, hot_start, parse_options
-from scaling_prediction import Domain
 
 from freshet.models.loading import load_model
 
@@ -37,21 +36,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ranks", type=int, nargs="+", required=True, help="the counts to compare with one rank")
     parser.add_argument("--atoms", type=int, default=40_000, help="for each rank, rounded to a cube (default: 40000)")
+    parser.add_argument("--network", type=float, default=400, help="Gb/s a GPU, for the prediction (default: 400)")
     add_options(parser, device="cuda")
     options = parse_options(parser)
-    if min(options.ranks) < 1:
-        parser.error("--ranks must be at least 1")
+    if min(options.ranks) < 1 or options.network <= 0:
+        parser.error("--ranks and --network must be positive")
     model, atoms = load_model(options.model), hot_start(nearest_size(options.atoms))
     print(f"{options.model} on {options.device}, float32, {len(atoms)} atoms a rank")
     print(_ROW.format("ranks", "atoms", "ms a step", "efficiency", "predicted", "MB a rank", "route"))
     with tempfile.TemporaryDirectory(prefix="lammps-scaling-", dir=".") as folder:
         bench = Bench(Path(folder), model, atoms, options)
-        one, images = bench.run(), bench.run(halo="images")
-        reach = model.core.cutoff + options.skin
-        domain = Domain(len(atoms), atoms.cell[0, 0], reach, one.step_seconds, images.step_seconds, images.halo_bytes)
+        one = bench.run()
+        domain = bench.domain(one, bench.run(halo="images"))
         _print_row(1, len(atoms), one, one, "")
         for ranks in sorted(set(options.ranks) - {1}):
-            predicted = f"{domain.efficiency(ranks):.1%}" if options.device == "cuda" else ""
+            predicted = f"{domain.efficiency(ranks, options.network):.1%}" if options.device == "cuda" else ""
             _print_row(ranks, len(atoms), bench.run(_grid(ranks)), one, predicted)
 
 

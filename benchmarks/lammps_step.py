@@ -10,7 +10,7 @@ from ase import Atoms, units
 from hot_crystal import nearest_size
 from lammps_runs import SPRING, TIMESTEP, WARM_STEPS, Bench, add_options, hot_start, parse_options
 from numpy.typing import NDArray
-from scaling_prediction import ASSUMPTIONS, RANKS, Domain
+from scaling_prediction import ASSUMPTIONS, NETWORKS, RANKS, Domain
 
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.models.loaded import LoadedModel
@@ -63,17 +63,16 @@ def _measure(model: LoadedModel, size: int, options: argparse.Namespace) -> tupl
         *(f"{1000 * twice.step_seconds:.2f}", *cells(two.step_seconds, twice.step_seconds)),
     )
     print(_ROW.format(*row), *two.warnings, sep="\n", flush=True)
-    reach = model.core.cutoff + options.skin
-    return Domain(size, atoms.cell[0, 0], reach, one.step_seconds, images.step_seconds, images.halo_bytes), two.route
+    return bench.domain(one, images), two.route
 
 
 def _print_prediction(domains: list[Domain]) -> None:
     print("\nA PREDICTION, not a measurement: the efficiency of weak scaling, by the number of GPUs")
-    print(f"{'atoms a rank':>12} {'':>12}", *(f"{ranks:>6}" for ranks in RANKS))
+    print(f"{'atoms a rank':>12} {'Gb/s a GPU':>12}", *(f"{ranks:>6}" for ranks in RANKS))
     for domain in domains:
-        for overlap in (True, False):
-            efficiencies = (f"{domain.efficiency(ranks, overlap):>6.1%}" for ranks in RANKS)
-            print(f"{domain.atoms:>12} {'overlap' if overlap else 'no overlap':>12}", *efficiencies)
+        for network in NETWORKS:
+            efficiencies = (f"{domain.efficiency(ranks, network):>6.1%}" for ranks in RANKS)
+            print(f"{domain.atoms:>12} {network:>12}", *efficiencies)
     print(f"It assumes:\n{ASSUMPTIONS}")
 
 

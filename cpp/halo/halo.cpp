@@ -125,6 +125,8 @@ void Halo::start(freshet_route route) {
 }
 
 void Halo::give_up(const std::string& cause) {
+  if (links_) links_->shut();
+  team_.barrier();
   links_.reset();
   description_.clear();
   const std::string sentence = text("Halos can't go through ", describe(route_), ". ", cause);

@@ -72,8 +72,7 @@ void Links::connect(std::vector<Link> links, size_t row_bytes) {
       deadline_ = {};
     } catch (...) {
       // The neighbours on this node then stop waiting.
-      transport_->hang_up();
-      close();
+      shut();
       throw;
     }
   });
@@ -96,6 +95,12 @@ void Links::close() {
   transport_->close();
   boards_.clear();
   board_.reset();
+}
+
+void Links::shut() {
+  // Closing may wait for the device, and so for a transfer that is stuck.
+  transport_->hang_up();
+  close();
 }
 
 void Links::rebuild(size_t bytes) {

@@ -34,6 +34,8 @@ class Links {
 
   // Collective. Makes room and probes, if a rank needs more room or has a new neighbour. Throws RouteFailure.
   void connect(std::vector<Link> links, size_t row_bytes);
+  // Ends all links. Once all ranks have, each can free its inbox.
+  void shut();
   bool on_gpu() const { return transport_->on_gpu(); }
 
   // An exchange is one of the first two, which give the place for its rows, then send(), and then the matching one of

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 #include <utility>
@@ -16,6 +18,12 @@ namespace {
 
 // Gives zero or an error's number. Pages that are only promised would end the process with SIGBUS once they run out.
 int reserve(int file, size_t bytes) {
+  // MPI's pages are of that kind, so a small /dev/shm, such as a container's, must stay half empty.
+  constexpr size_t kSmall = size_t(1) << 16, kEnoughForOthers = size_t(1) << 30;
+  if (struct statvfs room; bytes > kSmall && fstatvfs(file, &room) == 0) {
+    const size_t free = room.f_bavail * room.f_frsize, all = room.f_blocks * room.f_frsize;
+    if (free < bytes + std::min(all / 2, kEnoughForOthers)) return ENOSPC;
+  }
 #ifdef __linux__
   int error;
   while ((error = posix_fallocate(file, 0, off_t(bytes))) == EINTR) continue;
@@ -37,7 +45,7 @@ SharedMemory::SharedMemory(size_t bytes) : SharedMemory() {
   owns_name_ = file_ >= 0;
   // The system releases the lock however the process ends.
   if (const int error = file_ < 0 || flock(file_, LOCK_EX) != 0 ? errno : reserve(file_, bytes)) {
-    fail(FRESHET_BAD_DEVICE, "/dev/shm has no room for ", bytes / 1'000'000 + 1, " MB (", std::strerror(error),
+    fail(FRESHET_BAD_DEVICE, "/dev/shm can't give ", bytes / 1'000'000 + 1, " MB (", std::strerror(error),
          "). Give the job or its container more shared memory.");
   }
   map();

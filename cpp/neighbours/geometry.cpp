@@ -26,6 +26,17 @@ bool Geometry::follow(const Configuration& configuration, const std::vector<int>
     placements_[s] = Placement::of(grids_[s], box.cell);
     most_moved_[s] = 0;
   }
+  if (grids_.size() == 1 && std::count(grids_[0].periodic, grids_[0].periodic + 3, 0) == 3) {
+    // A domain's points are neither wrapped nor deformed, and a GPU waits for this loop in each step.
+    double most_moved = 0;
+    for (size_t i = 0; i < order.size(); ++i) {
+      const double* given = configuration.positions + 3 * size_t(order[i]);
+      double moved[3];
+      for (int a = 0; a < 3; ++a) moved[a] = (positions_[3 * i + a] = given[a]) - listings_[i].position[a];
+      most_moved = std::max(most_moved, dot(moved, moved));
+    }
+    return placements_[0].keeps_all_pairs(grids_[0], cutoff_, most_moved);
+  }
   for (size_t i = 0; i < order.size(); ++i) {
     const int s = structure_of[i];
     const double* given = configuration.positions + 3 * size_t(order[i]);

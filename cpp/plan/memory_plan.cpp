@@ -57,7 +57,12 @@ MemoryPlan::Choice MemoryPlan::choose(const Composition& composition, size_t hel
   if (footprint(*schedule).total() < weights.needed + kLittleMemory && limit_ == SIZE_MAX)
     return {schedule, false, false};
 
-  const size_t available = this->available(held, free_memory);
+  // A domain comes here with each list, at nearly its last size, and asking for free memory can take milliseconds.
+  const size_t wanted = footprint(*schedule).total();
+  if (composition.is_domain && wanted < held + kLittleMemory && wanted + held < last_available_ / 2)
+    return {schedule, false, false};
+
+  const size_t available = last_available_ = this->available(held, free_memory);
   if (footprint(*schedule).total() > available) {
     const bool saves = recomputing_.whole_width < fastest_.whole_width;
     schedule = !composition.is_domain ? &leanest_ : saves ? &recomputing_ : &fastest_;

@@ -46,6 +46,7 @@ class MemoryPlan {
 
  private:
   size_t entry_size_, limit_;
+  mutable size_t last_available_ = 0;
   Schedule fastest_, recomputing_, leanest_;
 };
 

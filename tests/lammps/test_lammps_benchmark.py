@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from freshet.models.loading import load_model
+
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 pytestmark = pytest.mark.usefixtures("lammps")
 
@@ -33,7 +35,9 @@ def test_scaling_is_measured_with_one_command(small_model, tmp_path):
     assert not list(tmp_path.glob("lammps-scaling-*"))
 
 
-def test_the_prediction_falls_with_more_ranks_and_without_overlap(monkeypatch):
+def test_the_prediction_falls_with_more_ranks_and_a_slower_network(monkeypatch, synthetic_models):
     monkeypatch.syspath_prepend(BENCHMARKS)
-    domain = importlib.import_module("scaling_prediction").Domain(40_000, 78, 6, 0.030, 0.031, 300e6)
-    assert 30 / 31 > domain.efficiency(8) > domain.efficiency(64) > domain.efficiency(64, overlap=False) > 0
+    prediction = importlib.import_module("scaling_prediction")
+    assert prediction.count_exchanges(load_model(synthetic_models["gate"])) == 3
+    domain = prediction.Domain(40_000, 78, 6, 4, 0.030, 0.031, 300e6)
+    assert 30 / 31 > domain.efficiency(8, 400) > domain.efficiency(64, 400) > domain.efficiency(64, 100) > 0

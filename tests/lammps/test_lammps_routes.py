@@ -1,13 +1,14 @@
 """Every route for halos gives one rank's results. One that does not work is given up by all ranks, and none hangs."""
 
 import dataclasses
-import importlib.util
+import sys
 from pathlib import Path
 
 import gpu_emulator
+import numpy as np
 import pytest
 from decks import FORCES, HEAT_FLUX, Deck
-from frames import TOLERANCES, assert_near
+from frames import TOLERANCES, assert_near, calculated
 from structures import crystal, slab, triclinic, two_atom_cell
 
 emulated = pytest.mark.skipif(not gpu_emulator.SUPPORTED, reason="needs Linux on x86-64")
@@ -21,6 +22,8 @@ NAMES = {
 }
 MOTION = "velocity all create 600 7 loop geom\nvelocity all set 400 60 0 sum yes units box\nfix motion all nve"
 RANK = "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"
+# NCCL lets ranks share a GPU if it takes them for different machines. It then uses its network transport.
+APART = ["sh", "-c", f'NCCL_HOSTID=host{RANK} exec "$@"', "sh"]
 
 
 def routes_in(output):
@@ -39,6 +42,10 @@ def use_emulator(deck, halo=""):
 def on_rank(rank, assignment):
     """A wrapper that sets a variable for one rank."""
     return ["sh", "-c", f'[ {RANK} != {rank} ] || export {assignment}; exec "$@"', "sh"]
+
+
+def start_chain(deck):
+    deck.start(crystal((6, 1, 1), spacing=2.9), settings="processors * 1 1")
 
 
 def add_small_systems(deck):
@@ -117,9 +124,11 @@ def test_routes_between_emulated_gpus(deck, one_rank, route, ranks):
     check_route(deck, one_rank, add_small_systems, route, ranks)
 
 
-def has_nccl():
-    wheels = importlib.util.find_spec("nvidia")
-    return any((Path(folder) / "nccl").exists() for folder in (wheels.submodule_search_locations if wheels else []))
+def use_gpu(deck, route, words=""):
+    if "NCCL" in NAMES[route] and not any(Path(folder, "nvidia/nccl").exists() for folder in sys.path):
+        pytest.skip("needs NCCL: pip install nvidia-nccl-cu12")
+    deck.device = "cuda"
+    use(deck, f"{route},{words}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE=1)
 
 
 @pytest.mark.gpu
@@ -141,17 +150,41 @@ def has_nccl():
     ],
 )
 def test_routes_between_ranks_on_gpus(deck, one_rank, synthetic_models, route, ranks, style, dtype, words):
-    if "NCCL" in NAMES[route] and not has_nccl():
-        pytest.skip("needs NCCL: pip install nvidia-nccl-cu12")
-    deck.model, deck.device, deck.dtype = synthetic_models[style], "cuda", dtype
-    use(deck, f"{route},{words}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE=1)
-    # NCCL lets ranks share a GPU if it takes them for different machines. It then uses its network transport.
-    apart = ["sh", "-c", f'NCCL_HOSTID=host{RANK} exec "$@"', "sh"]
-    check_route(deck, one_rank, add_all_systems, route, ranks, wrapper=apart)
+    deck.model, deck.dtype = synthetic_models[style], dtype
+    use_gpu(deck, route, words)
+    check_route(deck, one_rank, add_all_systems, route, ranks, wrapper=APART)
 
 
-def start_chain(deck):
-    deck.start(crystal((6, 1, 1), spacing=2.9), settings="processors * 1 1")
+@pytest.mark.gpu
+@pytest.mark.parametrize(("route", "ranks"), [("ipc", 2), ("nccl", 2), ("ranks-a-node=2", 4)])
+def test_ranks_that_are_large_enough_to_overlap(deck, route, ranks):
+    cell, copies = crystal((4, 4, 4)), (4 * ranks, 10, 10)
+    deck.dtype = "float32"
+    use_gpu(deck, route)
+    deck.start(cell)
+    deck.add("replicate {} {} {}".format(*copies))
+    recording = deck.record("run 3", FORCES, every=3, check=False)
+    assert routes_in(deck.run(ranks, wrapper=APART)) == [NAMES[route]]
+    expected = np.tile(calculated(cell, deck.model)["forces"], (np.prod(copies), 1))
+    for frame in recording.frames:
+        assert_near(frame.results["forces"], expected, TOLERANCES["float32"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("wrapper", "cause"),
+    [
+        pytest.param(["env", "NCCL_MULTI_RANK_GPU_ENABLE=0", "CUDA_VISIBLE_DEVICES=0"], "NCCL failed", id="one GPU"),
+        pytest.param([*APART, *on_rank(1, "NCCL_SOCKET_IFNAME=absent")], "On rank 1: NCCL failed", id="no network"),
+    ],
+)
+def test_all_ranks_leave_an_nccl_that_does_not_start(deck, wrapper, cause):
+    use_gpu(deck, "ranks-a-node=2", "timeout=8")
+    start_chain(deck)
+    deck.record()
+    output = deck.run(3, wrapper=wrapper)
+    assert routes_in(output) == [NAMES["lammps"]]
+    assert output.lines_with(f"^WARNING.*Halos can't go through .*{cause}")
 
 
 def test_cpus_choose_shared_memory_within_a_node(deck):
