@@ -64,7 +64,7 @@ def _cases(atoms: Atoms, options: argparse.Namespace, folder: str) -> dict[str, 
         "NVE": ([], {}),
         "NVT, with a ramp": ([], nvt | {"temperature": ramp}),
         "NPT iso": ([], npt),
-        "NPT aniso, Bussi": ([], nvt | {"ensemble": "npt", "thermostat": "bussi", "barostat": "aniso"}),
+        "NPT aniso, Bussi": ([], npt | {"thermostat": "bussi", "friction": None, "barostat": "aniso"}),
         "NPT tri": ([], npt | {"barostat": "tri"}),
         "NPT in a plane": ([], npt | {"barostat": "tri", "barostat_axes": "ab"}),
         "FixCom, lines and planes": ([FixCom(), *guides], langevin),
@@ -90,6 +90,7 @@ def main() -> None:
     atoms = strontium_titanate(5).repeat(options.repeat)
     atoms.set_masses(atoms.get_masses() * options.inertia)
 
+    atoms.rattle(0.01)  # in a small perfect cell, a bond could join either of two images
     print(f"{options.model} on {options.device}, {len(atoms)} atoms, a frame every {_INTERVAL} steps")
     seconds, ends = {}, {}
 

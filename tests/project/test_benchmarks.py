@@ -64,7 +64,7 @@ def test_md_step_charges_each_run_for_its_own_steps(small_model, monkeypatch, ca
     clock = SimpleNamespace(seconds=0.0, perf_counter=lambda: clock.seconds)
 
     def priced_md(*arguments, callback, **options):
-        price = {"nve": 0.001, "langevin": 0.002}[options["ensemble"]] + 0.003 * ("output" in options)
+        price = (0.002 if "ensemble" in options else 0.001) + 0.003 * ("output" in options)
 
         def tick(step, frames):
             clock.seconds = step * price + (step > 0)  # the first step takes a second more
@@ -79,17 +79,18 @@ def test_md_step_charges_each_run_for_its_own_steps(small_model, monkeypatch, ca
     monkeypatch.setattr(md_step, "time", clock)
     monkeypatch.setattr(freshet, "md", priced_md)
     monkeypatch.setattr(Langevin, "step", priced_step)
-    options = "--device cpu --repeat 1 1 2 --steps 13 --inertia 10"
+    options = "--device cpu --repeat 1 1 2 --steps 13 --inertia 1000"
     monkeypatch.setattr(sys, "argv", ["md_step.py", str(small_model), *options.split()])
     md_step.main()
     heading, *rows = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
     assert "10 atoms" in heading
     assert rows[:3] == [
-        "Langevin 2.000 ms a step, 4.00 times ASE's speed",
-        "NVE 1.000 ms a step, 8.00 times ASE's speed",
-        "Langevin, with files 5.000 ms a step, 1.60 times ASE's speed",
+        "Langevin 2.000 ms a step, 1.00 of Langevin",
+        "Langevin, with files 5.000 ms a step, 2.50 of Langevin",
+        "NVE 1.000 ms a step, 0.50 of Langevin",
     ]
-    assert rows[3].startswith("Langevin in ASE 8.000 ms a step")
+    assert all(row.endswith(" 2.000 ms a step, 1.00 of Langevin") for row in rows[3:-1])
+    assert rows[-1].startswith("Langevin in ASE 8.000 ms a step")
 
 
 @pytest.mark.upstream

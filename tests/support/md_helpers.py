@@ -89,7 +89,7 @@ def slab():
 
 _NPT = {"ensemble": "npt", "pressure": 1, "barostat_time": 0.2}
 _CHAIN = FixBondLengths([(0, 1), (1, 3), (3, 7), (7, 6), (6, 4)])
-_SPRINGS = [Hookean(0, 7, 2, 3.0), Hookean(1, (5.2, 0.3, 2), 3, 0.1), Hookean(2, (1, 2, 0, -4), 2)]
+_SPRINGS = [Hookean(0, 7, 2, 4.0), Hookean(1, (5.2, 0.3, 2), 3, 0.1), Hookean(2, (1, 2, 0, -4), 2)]
 _GUIDES = [FixAtoms([0]), FixedLine([1, 2], (1, 2, 3)), FixedPlane([3, 4], (1, -1, 2)), FixCartesian([4], (1, 0, 0))]
 # A structure and the options for it, which between them reach every part of the integrator.
 RUNS = {
@@ -98,10 +98,10 @@ RUNS = {
     "tri with bussi": (argon(5.5), _NPT | {"barostat": "tri", "thermostat": "bussi"}),
     "slab": (slab(), _NPT | {"barostat": "tri", "pressure": 0}),
     "water in nve": (rigid_waters(), {}),
-    "water in npt": (constrained(rigid_waters(), FixCom(), Hookean(0, 3, 2, 1.0)), _NPT | {"barostat": "tri"}),
+    "water in npt": (constrained(rigid_waters(), FixCom(), Hookean(19, 23, 2, 1.0)), _NPT | {"barostat": "tri"}),
     "chain in npt": (constrained(argon(5.8), _CHAIN), _NPT | {"thermostat": "bussi"}),
-    "springs": (constrained(argon(5.5), *_SPRINGS), {"ensemble": "nvt"}),
-    "everything": (constrained(argon(5.8), _CHAIN, FixCom(), *_SPRINGS, *_GUIDES), {"ensemble": "langevin"}),
+    "springs": (constrained(Atoms(argon(5.5), cell=[7] * 3), *_SPRINGS), {"ensemble": "nvt"}),
+    "everything": (constrained(Atoms(argon(5.8), cell=[7] * 3), _CHAIN, FixCom(), *_SPRINGS, *_GUIDES), {"ensemble": "langevin"}),
 }
 
 
