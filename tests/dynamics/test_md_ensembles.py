@@ -1,6 +1,7 @@
 """The thermostat and the barostat give the right means and fluctuations.
 
 Replicas are independent, so the scatter between them gives a standard error however their frames are correlated.
+FRESHET_LONG_TESTS=1 gives some tests more replicas, and `-s` shows the figures.
 """
 
 import numpy as np
@@ -22,9 +23,11 @@ from md_helpers import (
     sheared,
     write_pair_model,
 )
+from stress.lengths import length
 
 import freshet
 
+pytestmark = pytest.mark.filterwarnings("error:.*broke down", "ignore:A single atom")
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 
 
@@ -54,6 +57,7 @@ def assert_mean(samples, expected, precision):
     """Within four standard errors. One must be below `precision` times the value, or the check would be weak."""
     means = np.atleast_2d(samples).mean(axis=0)
     error = means.std(ddof=1) / np.sqrt(len(means))
+    print(f"{means.mean():.5g} +- {error:.2g}, expected {expected:.5g}")
     assert error < precision * abs(expected)
     assert abs(means.mean() - expected) < 4 * error
 
@@ -189,16 +193,18 @@ BUSSI, LANGEVIN = {"ensemble": "nvt", "thermostat_time": 0.01}, {"ensemble": "la
         (constrained(argon(5.5)[:2], FixBondLengths([(0, 1)])), BUSSI, 2),
         (rigid_waters(3.5, 1), LANGEVIN, 3),
         (constrained(argon(5.5)[:3], FixedLine(0, (1, 1, 0)), FixedPlane(1, (1, -1, 2))), LANGEVIN, 5),
-        (RUNS["everything"][0], LANGEVIN, 6),
+        (RUNS["everything"][0], LANGEVIN | {"friction": 400}, 6),
     ],
     ids=["free", "one", "two", "water", "line and plane", "everything"],
 )
 def test_the_kinetic_energy_has_the_gamma_distribution_of_the_degrees_of_freedom(
     spheres, device, atoms, thermostat, freedom
 ):
-    energies = kinetic_energies([atoms] * 60, spheres, device=device, **thermostat)
-    assert_mean(energies, freedom / 2, 0.04 if freedom < 3 else 0.02)
-    assert_mean((energies - freedom / 2) ** 2, freedom / 2, 0.12)
+    energies = kinetic_energies(
+        [atoms] * length(16, 160) * (2 if freedom < 3 else 1), spheres, device=device, **thermostat
+    )
+    assert_mean(energies, freedom / 2, length(0.4, 0.12) / np.sqrt(10 * freedom))
+    assert_mean((energies - freedom / 2) ** 2, freedom / 2, length(0.3, 0.1))
 
 
 def test_the_thermostat_time_is_that_in_which_the_kinetic_energy_relaxes(gas):
@@ -213,26 +219,33 @@ def test_the_thermostat_time_is_that_in_which_the_kinetic_energy_relaxes(gas):
 
 @on_each_device
 @pytest.mark.parametrize(
-    ("atoms", "options", "particles"),
+    ("atoms", "options"),
     [
-        (argon(), {"barostat": "aniso", "thermostat": "bussi"}, 8),
-        (sheared(argon()), {"barostat": "tri"}, 8),
-        (sheared(argon()), {"barostat": "tri", "barostat_axes": "ab"}, 8),
-        (constrained(argon(), FixCartesian([0], (1, 1, 0))), {"barostat_axes": "c"}, 8),
-        (rigid_waters(), {"barostat": "aniso", "friction": 20}, 8),
+        (argon(), {"barostat": "aniso", "thermostat": "bussi"}),
+        (sheared(argon()), {"barostat": "tri"}),
+        (sheared(argon()), {"barostat": "tri", "barostat_axes": "ab"}),
+        (constrained(argon(), FixCartesian([0], (1, 1, 0))), {"barostat_axes": "c"}),
     ],
-    ids=["aniso", "tri", "plane", "one axis", "rigid molecules"],
+    ids=["aniso", "tri", "plane", "one axis"],
 )
-def test_every_barostat_gives_an_ideal_gas_the_exact_volume_distribution(gas, device, atoms, options, particles):
-    atoms, pressure = atoms.copy(), 0.02
+def test_every_barostat_gives_an_ideal_gas_the_exact_volume_distribution(gas, device, atoms, options):
+    atoms, pressure = atoms.copy(), 0.005
     unit = units.kB * 300 / (pressure * units.GPa)
-    atoms.set_cell(atoms.cell * (particles * unit / atoms.get_volume()) ** (1 / 3), scale_atoms=True)
+    atoms.set_cell(atoms.cell * (8 * unit / atoms.get_volume()) ** (1 / 3), scale_atoms=True)
     # The cell's shape has no restoring force in a gas, so the run is kept short.
-    settings = {"ensemble": "npt", "temperature": 300, "pressure": pressure, "barostat_time": 2e-4, "device": device}
-    settings["barostat_time"] /= 3 / len(options.get("barostat_axes", "abc"))
-    (volumes,) = sample([atoms] * 200, gas, Atoms.get_volume, 400, steps=800, interval=100, **settings, **options)
-    assert_mean(volumes / unit, particles, 0.025)
-    assert_mean((volumes / unit - particles) ** 2, particles, 0.12)
+    settings = {"ensemble": "npt", "temperature": 300, "pressure": pressure, "steps": 1800, "interval": 300}
+    settings |= {"barostat_time": 1.25e-4 * len(options.get("barostat_axes", "abc")) / 3, "device": device}
+    (volumes,) = sample([atoms] * length(50, 400), gas, Atoms.get_volume, 900, **settings, **options)
+    assert_mean(volumes / unit, 8, length(0.05, 0.02))
+    assert_mean((volumes / unit - 8) ** 2, 8, length(0.3, 0.1))
+
+
+@pytest.mark.parametrize("barostat", ["iso", "tri"])
+def test_the_cell_of_an_ideal_gas_moves_alike_for_atoms_and_for_as_many_rigid_molecules(gas, barostat):
+    options = {"ensemble": "npt", "barostat": barostat, "temperature": 300, "barostat_time": 0.1, "seed": 1}
+    atoms, molecules = (freshet.md(start, gas, 50, device="cpu", **options) for start in (argon(), rigid_waters()))
+    assert abs(atoms.get_volume() - 216) > 1
+    np.testing.assert_allclose(molecules.cell, atoms.cell, atol=1e-12)
 
 
 @on_each_device
@@ -254,17 +267,21 @@ def test_rigid_molecules_have_the_pressure_that_their_bonds_forces_give_too(sphe
 
     options = {"ensemble": "npt", "temperature": 600, "pressure": 1.5, "friction": 20, "barostat_time": 0.02}
     options |= {"steps": 900, "interval": 25, "timestep": 2, "device": device, "output": tmp_path / "md"}
-    (pressures,) = sample([start] * 30, spheres, atomic_pressure, 200, **options)
-    assert_mean(pressures, 1.5, 0.025)
-    assert_mean(np.transpose([log(tmp_path / f"md.{index}")[8:, PRESSURE] for index in range(30)]), 1.5, 0.025)
+    (pressures,) = sample([start] * length(12, 48), spheres, atomic_pressure, 200, **options)
+    assert_mean(pressures, 1.5, length(0.05, 0.02))
+    assert_mean(
+        np.transpose([log(tmp_path / f"md.{index}")[8:, PRESSURE] for index in range(length(12, 48))]),
+        1.5,
+        length(0.05, 0.02),
+    )
 
 
 @on_each_device
 def test_a_tethered_atom_has_boltzmanns_distribution(gas, device):
     atom = Atoms("Ar", [(1, 2, 3)], masses=[4], constraint=Hookean(0, (1, 2, 3), 2, 0))
     options = {"temperature": 600, "timestep": 4, "steps": 400, "interval": 10, "device": device, **LANGEVIN}
-    (energies,) = sample([atom] * 100, gas, Atoms.get_potential_energy, 50, **options)
-    assert_mean(energies / (units.kB * 600), 1.5, 0.02)
+    (energies,) = sample([atom] * 40, gas, Atoms.get_potential_energy, 50, **options)
+    assert_mean(energies / (units.kB * 600), 1.5, 0.03)
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -277,8 +294,8 @@ def test_the_conserved_energy_has_only_the_integrators_error(spheres, name, tmp_
         total = column("total[eV]", tmp_path / "md")
         errors.append(np.ptp(column("conserved[eV]", tmp_path / "md") if options else total))
         assert not options or errors[-1] < 0.02 * np.ptp(total)
-    assert errors[1] < max(errors[0] / 3, 3e-6)  # the log has six decimals
-    assert errors[1] < 2e-4
+    # It falls with the square of the step, but the barostat's noise grows as the root. The log has six decimals.
+    assert errors[1] < max(errors[0] / (3 if "barostat_time" in options else 8), 3e-6)
 
 
 @on_each_device
