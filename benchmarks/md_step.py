@@ -43,11 +43,11 @@ def _in_ase(atoms: Atoms, options: argparse.Namespace) -> float:
     return float((time.perf_counter() - started) / options.steps)
 
 
-def _bonds(atoms: Atoms, shape: str) -> FixBondLengths:
-    """Among the titanium and the three oxygens of each cell. A triangle has water's three equations."""
+def _bonds(atoms: Atoms, count: int) -> FixBondLengths:
+    """So many among the titanium and the three oxygens of each cell. Three form a triangle, as in water."""
     titanium, oxygen = (np.flatnonzero(atoms.symbols == symbol) for symbol in ("Ti", "O"))
     corners = np.column_stack([titanium, oxygen.reshape(-1, 3)])
-    edges = {"triangles": [(0, 1), (0, 2), (1, 2)], "larger": [(0, 1), (0, 2), (0, 3), (1, 2)]}[shape]
+    edges = [(0, 1), (0, 2), (1, 2), (0, 3), (1, 3)][:count]
     return FixBondLengths(corners[:, edges].reshape(-1, 2))
 
 
@@ -69,10 +69,11 @@ def _cases(atoms: Atoms, options: argparse.Namespace, folder: str) -> dict[str, 
         "NPT in a plane": ([], npt | {"barostat": "tri", "barostat_axes": "ab"}),
         "FixCom, lines and planes": ([FixCom(), *guides], langevin),
         "Hookean on a fifth": (springs, langevin),
-        "bonds: triangles, NVT": ([_bonds(atoms, "triangles")], nvt),
-        "bonds: triangles, NPT tri": ([_bonds(atoms, "triangles")], npt | {"barostat": "tri"}),
-        "bonds: larger, NVT": ([_bonds(atoms, "larger")], nvt),
-        "bonds: larger, Langevin": ([_bonds(atoms, "larger")], langevin),
+        "3 joined bonds, NVT": ([_bonds(atoms, 3)], nvt),
+        "3 joined bonds, Langevin": ([_bonds(atoms, 3)], langevin),
+        "3 joined bonds, NPT tri": ([_bonds(atoms, 3)], npt | {"barostat": "tri"}),
+        "4 joined bonds, NVT": ([_bonds(atoms, 4)], nvt),
+        "5 joined bonds, NVT": ([_bonds(atoms, 5)], nvt),
         "committee of two": ([], langevin | {"model": [options.model] * 2, "max_force_deviation": 1}),
     }
 

@@ -35,28 +35,29 @@ FRESHET_INLINE double periodic_size(const Cell& cell, const bool* periodic) {
   return sqrt(volume(gram));
 }
 
-// Calls visit(atom, arm) with each atom's present place relative to the molecule's centre of mass.
-template <class Team, class Visit>
-FRESHET_INLINE void for_each_arm(const Mover<Team>& mover, const Molecule& molecule, Visit visit) {
-  const Member* members = &mover.motion.members[molecule.members.first];
+// Sets each of its atoms' `arm`.
+template <class Team>
+FRESHET_INLINE void find_arms(const Mover<Team>& mover, Slice slice) {
+  const Member* members = &mover.motion.members[slice.first];
   const auto locate = [&](const Member& member, double* place) {
     add_scaled(place, 1, mover.particles[member.atom].position);
     add_product(place, 1, member.image, mover.replica.cell);
   };
   double moment[3] = {}, mass = 0;
   FRESHET_ROLLED
-  for (int i = 0; i < molecule.members.count; ++i) {
+  for (int i = 0; i < slice.count; ++i) {
     double place[3] = {};
     locate(members[i], place);
     add_scaled(moment, mover.particles[members[i].atom].mass, place);
     mass += mover.particles[members[i].atom].mass;
   }
+  const double inverse_mass = 1 / mass;
   FRESHET_ROLLED
-  for (int i = 0; i < molecule.members.count; ++i) {
+  for (int i = 0; i < slice.count; ++i) {
     double arm[3] = {};
-    add_scaled(arm, -1 / mass, moment);
+    add_scaled(arm, -inverse_mass, moment);
     locate(members[i], arm);
-    visit(members[i].atom, arm);
+    for (int a = 0; a < 3; ++a) mover.particles[members[i].atom].arm[a] = arm[a];
   }
 }
 
@@ -65,10 +66,11 @@ template <class Team>
 FRESHET_INLINE Cell scaling_virial(const Mover<Team>& mover, double (&springs)[9]) {
   if (mover.has_bonds()) {
     mover.team.wait();
-    mover.for_own(mover.motion.molecules, mover.setup.molecules, [&](const Molecule& molecule) {
-      for_each_arm(mover, molecule, [&](int atom, const double* arm) {
-        for (int a = 0; a < 3; ++a) add_scaled(springs + 3 * a, arm[a], mover.particles[atom].force);
-      });
+    mover.for_own(mover.motion.molecules, mover.setup.molecules,
+                  [&](const Molecule& molecule) { find_arms(mover, molecule.members); });
+    mover.team.wait();
+    mover.for_own_atoms([&](const Particle& particle, int) {
+      for (int a = 0; a < 3; ++a) add_scaled(springs + 3 * a, particle.arm[a], particle.force);
     });
   }
   if (mover.has_bonds() || mover.motion.springs.size > 0) mover.team.sum(springs);
@@ -112,16 +114,6 @@ FRESHET_INLINE void find_pivot(const Mover<Team>& mover, double* pivot) {
   });
   mover.team.sum(sums);
   add_scaled(pivot, 1 / sums[3], sums);
-}
-
-// After all next positions have been deformed by 1 + `stretch`.
-template <class Team>
-FRESHET_INLINE void restore_molecules(const Mover<Team>& mover, const Cell& stretch) {
-  mover.team.wait();
-  mover.for_own(mover.motion.molecules, mover.setup.molecules, [&](const Molecule& molecule) {
-    for_each_arm(mover, molecule,
-                 [&](int atom, const double* arm) { add_product(mover.next_position(atom), -1, arm, stretch); });
-  });
 }
 
 }  // namespace freshet

@@ -110,13 +110,13 @@ FRESHET_INLINE void begin_step(const Mover<Team>& mover) {
   // Springs have read other workers' next positions, which are now overwritten.
   if (mover.motion.springs.size > 0) mover.team.wait();
 
-  double heat = 0, noisy_centre[3] = {};
+  double heat[1] = {}, noisy_centre[3] = {};
   mover.for_own_atoms([&](Particle& particle, int atom) {
     stop_centre(mover, Holding::momenta, atom, centre);
     double* momentum = particle.next_momentum;
     for (int a = 0; a < 3; ++a) mover.next_position(atom)[a] = half_step / particle.mass * momentum[a];
     if (!has_friction) return;
-    heat -= dot(momentum, momentum) / (2 * particle.mass);
+    heat[0] -= dot(momentum, momentum) / (2 * particle.mass);
     const double spread = sqrt((1 - damping * damping) * particle.mass * thermal_energy);
     const Normals noise = mover.noise(atom + 1);
     for (int a = 0; a < 3; ++a) momentum[a] = damping * momentum[a] + spread * noise.of[a];
@@ -131,25 +131,23 @@ FRESHET_INLINE void begin_step(const Mover<Team>& mover) {
     stretch = deform_cell(mover, thermal_energy);
     find_pivot(mover, pivot);
   }
-  double sums[2] = {heat, 0};  // and the atoms that are too fast
+  bool too_fast = false;
   mover.for_own_atoms([&](Particle& particle, int atom) {
     stop_centre(mover, Holding::momenta, atom, noisy_centre);
-    if (has_friction) sums[0] += dot(particle.next_momentum, particle.next_momentum) / (2 * particle.mass);
-    double shift[3], arm[3];
+    if (has_friction) heat[0] += dot(particle.next_momentum, particle.next_momentum) / (2 * particle.mass);
+    double shift[3], lever[3];
     for (int a = 0; a < 3; ++a) {
       shift[a] = mover.next_position(atom)[a] + half_step / particle.mass * particle.next_momentum[a];
-      arm[a] = particle.position[a] - pivot[a];
+      lever[a] = particle.position[a] - pivot[a] - (has_bonds ? particle.arm[a] : 0);
     }
-    sums[1] += !(dot(shift, shift) < kMaxDrift * kMaxDrift);
-    add_product(shift, 1, arm, stretch);
+    too_fast |= !(dot(shift, shift) < kMaxDrift * kMaxDrift);
+    add_product(shift, 1, lever, stretch);
     for (int a = 0; a < 3; ++a) mover.next_position(atom)[a] = particle.position[a] + shift[a];
   });
-  mover.team.sum(sums);
-  replica.next_supplied += sums[0];
-  replica.too_fast |= sums[1] > 0;
-  if (!has_bonds || replica.too_fast) return;
-  if (integrator.cell_mobility > 0) restore_molecules(mover, stretch);
-  hold_bonds(mover, Holding::positions);
+  if (has_friction) mover.team.sum(heat);
+  replica.next_supplied += heat[0];
+  replica.too_fast |= mover.team.any(too_fast);
+  if (has_bonds && !replica.too_fast) hold_bonds(mover, Holding::positions);
 }
 
 // Completes the next step unless the replica has reached `until`, and begins the one after.
@@ -158,12 +156,12 @@ FRESHET_INLINE void take_step(const Team& team, const Motion& motion, int index,
                               Replica& replica) {
   if (replica.evaluated && replica.step >= until) return;
   const Mover<Team> mover(team, motion, index, replica);
-  double unusable = !next.usable;
+  bool unusable = !next.usable;
   mover.for_own_atoms([&](const Particle& particle, int) {
     const double* force = next.forces + 3 * Offset(particle.slot);
-    if (!(fabs(next.energies[particle.slot] + force[0] + force[1] + force[2]) < 1e300)) unusable = 1;
+    if (!(fabs(next.energies[particle.slot] + force[0] + force[1] + force[2]) < 1e300)) unusable = true;
   });
-  replica.failed = team.most(unusable) > 0;
+  replica.failed = team.any(unusable);
   if (replica.failed) return;
   complete_step(mover, index, next);
   begin_step(mover);

@@ -28,6 +28,7 @@ struct Particle {
   double force_variance;  // among a committee
   double next_momentum[3];
   double mass;
+  double arm[3];   // from its molecule's centre of mass; only with a barostat
   double axis[3];  // the normal of its plane if `freedom` is 2, and its line if that is 1
   int freedom;     // the number of directions in which it may move
   int slot;        // its index in the back end
@@ -54,9 +55,13 @@ struct Member {
 
 // Atoms that are joined by fixed bonds.
 struct Molecule {
-  static constexpr int kMostBonds = 3;
+  static constexpr int kMostBonds = 4;
   Slice members;
-  Slice bonds;  // none if it has more than kMostBonds: those are in Setup::colours
+  // The rest is set only if it has up to kMostBonds, and no atom on a line or plane. Other bonds are in Setup::colours.
+  Slice bonds;
+  double mobilities[kMostBonds + 1];  // the time step over each atom's mass, or 0 for a fixed atom and past the last
+  int atoms[kMostBonds + 1];
+  signed char signs[kMostBonds][kMostBonds + 1];  // -1 for a bond's first atom, and 1 for its second
 };
 
 struct RampPoint {

@@ -17,6 +17,7 @@ struct OneWorker {
   int rank() const { return 0; }
   int size() const { return 1; }
   void wait() const {}
+  bool any(bool value) const { return value; }
   double most(double value) const { return value; }
   void sum(double*) const {}
 };

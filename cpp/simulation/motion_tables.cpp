@@ -160,7 +160,7 @@ Setup MotionTables::add(const freshet_replica& replica, const Integrator& integr
   if (!own_springs.empty()) setup.lattice = lattice_of(Box::of(replica.structure));
   add_springs(own_springs, particles);
   const size_t first_member = members.size();
-  const bool is_endless = add_bonds(replica, setup);
+  const bool is_endless = add_bonds(replica, particles, integrator.timestep, setup);
 
   // With no thermostat the total momentum is conserved, and it may be meant, as for a projectile.
   const bool is_thermostatted = integrator.has_thermostat() && !free_centre_of_mass;
@@ -222,7 +222,8 @@ void MotionTables::add_springs(const std::vector<Spring>& given, std::vector<Par
   }
 }
 
-bool MotionTables::add_bonds(const freshet_replica& replica, Setup& setup) {
+bool MotionTables::add_bonds(const freshet_replica& replica, const std::vector<Particle>& particles, double timestep,
+                             Setup& setup) {
   if (replica.bond_count <= 0) return false;
   const auto atoms = int(replica.structure.atoms);
   std::vector<std::vector<Bond>> bonds_at(atoms);
@@ -241,7 +242,7 @@ bool MotionTables::add_bonds(const freshet_replica& replica, Setup& setup) {
 
   bool is_endless = false;
   std::vector<Molecule> found;
-  std::vector<Bond> of_large_molecules;
+  std::vector<Bond> to_colour;
   std::vector<int> place(atoms, -1);  // among its molecule's members
   for (int start = 0; start < atoms; ++start) {
     if (place[start] >= 0 || bonds_at[start].empty()) continue;
@@ -263,12 +264,27 @@ bool MotionTables::add_bonds(const freshet_replica& replica, Setup& setup) {
         is_endless |= !std::equal(other.image, other.image + 3, own_members[place[other.atom]].image);
       }
     }
-    const bool is_small = own_bonds.size() <= Molecule::kMostBonds;
-    if (!is_small) append(of_large_molecules, own_bonds);
-    found.push_back({append(members, own_members), is_small ? append(bonds, own_bonds) : Slice{}});
+    Molecule& molecule = found.emplace_back();
+    molecule.members = append(members, own_members);
+    const auto is_guided = [&](const Member& member) { return particles[member.atom].freedom % 3 != 0; };
+    if (own_bonds.size() > Molecule::kMostBonds || std::any_of(own_members.begin(), own_members.end(), is_guided)) {
+      append(to_colour, own_bonds);
+      continue;
+    }
+    molecule.bonds = append(bonds, own_bonds);
+    std::fill(std::begin(molecule.atoms), std::end(molecule.atoms), start);
+    for (const Member& member : own_members) {
+      const Particle& particle = particles[member.atom];
+      molecule.atoms[place[member.atom]] = member.atom;
+      molecule.mobilities[place[member.atom]] = particle.freedom ? timestep / particle.mass : 0;
+    }
+    for (size_t k = 0; k < own_bonds.size(); ++k) {
+      molecule.signs[k][place[own_bonds[k].first]] = -1;
+      molecule.signs[k][place[own_bonds[k].second]] = 1;
+    }
   }
   setup.molecules = append(molecules, found);
-  setup.colours = add_colours(of_large_molecules, atoms);
+  setup.colours = add_colours(to_colour, atoms);
   return is_endless;
 }
 

@@ -25,7 +25,7 @@ class MotionTables {
   Slice add_ramp(const freshet_ramp& ramp, double constant, double least);
   void add_springs(const std::vector<Spring>& given, std::vector<Particle>& particles);
   // Returns whether some chain of bonds leads from an atom to its own periodic image.
-  bool add_bonds(const freshet_replica& replica, Setup& setup);
+  bool add_bonds(const freshet_replica& replica, const std::vector<Particle>& particles, double timestep, Setup& setup);
   Slice add_colours(const std::vector<Bond>& given, size_t atoms);
 };
 

@@ -71,8 +71,11 @@ def skewed():
             FixBondLengths([(0, 1), (1, 3), (3, 2), (0, 4)]),
             FixedLine(5, (1, 1, 0)),
         ),
+        constrained(
+            Atoms(argon(5.8), cell=[6.6] * 3), FixBondLengths([(0, 1), (1, 3), (3, 2), (0, 4), (4, 5), (6, 7)])
+        ),
     ],
-    ids=["lines and planes", "centre", "springs", "walls", "water", "chain"],
+    ids=["lines and planes", "centre", "springs", "walls", "water", "chain", "longer chain"],
 )
 def test_steps_and_energies_are_ases(md, device, atoms):
     start = md(atoms, 0)

@@ -5,7 +5,6 @@ Each side's standard error comes from the scatter between its independent runs. 
 
 import numpy as np
 import pytest
-from ase import Atoms
 from ase.build import bulk
 from ase.geometry import cell_to_cellpar
 from decks import Deck
@@ -45,7 +44,8 @@ def compare(name, ours, theirs, precision):
 
 @pytest.mark.parametrize("barostat", ["aniso", "tri"])
 def test_a_layered_crystal_takes_the_shape_that_lammps_gives_it(deck, barostat):
-    crystal = Atoms(bulk("Ar", "fcc", 3.7, cubic=True), symbols="ArKr2Ar").repeat(2)
+    crystal = bulk("Ar", "fcc", 3.7, cubic=True).repeat(2)
+    crystal.symbols = "ArKr2Ar" * 8
     crystal.set_cell(crystal.cell @ np.array([[1, 0, 0], [0.02, 1.03, 0], [0.01, -0.02, 0.98]]), scale_atoms=True)
     settling, steps = 400, length(1500, 15000)
     for seed in range(RUNS):

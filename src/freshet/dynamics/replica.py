@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from freshet import _core
 from freshet.dynamics.constraints import Constraints
-from freshet.structures.copies import full_copy
+from freshet.structures.copies import bare_copy, full_copy
 from freshet.structures.input_values import keep_input_values, set_labels_aside, take_input_values
 from freshet.structures.snapshot import cell_volume
 
@@ -123,7 +123,8 @@ class Replica:
         # Set directly, because ASE's setters would apply the constraints a second time.
         atoms.arrays.update(positions=frame.positions.copy(), momenta=frame.momenta.copy())
         atoms.cell.array[:] = frame.cell
-        atoms.calc = _FrameResults(atoms, **results_of(frame))  # type: ignore[no-untyped-call]
+        # The calculator copies its structure, and constraints are slow to copy.
+        atoms.calc = _FrameResults(bare_copy(atoms), **results_of(frame))  # type: ignore[no-untyped-call]
         return atoms
 
 

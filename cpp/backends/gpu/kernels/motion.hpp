@@ -14,6 +14,7 @@ struct BlockTeam {
   FRESHET_INLINE int rank() const { return threadIdx.x; }
   FRESHET_INLINE int size() const { return kMotionThreads; }
   FRESHET_INLINE void wait() const { __syncthreads(); }
+  FRESHET_INLINE bool any(bool value) const { return __syncthreads_or(value); }
 
   FRESHET_INLINE double most(double value) const {
     __shared__ double of_warp[kMotionThreads / kWarp];
