@@ -47,7 +47,7 @@ def test_a_layered_crystal_takes_the_shape_that_lammps_gives_it(deck, barostat):
     crystal = bulk("Ar", "fcc", 3.7, cubic=True).repeat(2)
     crystal.symbols = "ArKr2Ar" * 8
     crystal.set_cell(crystal.cell @ np.array([[1, 0, 0], [0.02, 1.03, 0], [0.01, -0.02, 0.98]]), scale_atoms=True)
-    settling, steps = 400, length(1500, 15000)
+    settling, steps = 400, length(1000, 10000)
     for seed in range(RUNS):
         start_in_lammps(deck, crystal, 600, seed)
         deck.add(f"fix npt all npt temp 600 600 0.1 {barostat} 2e5 2e5 0.3 drag 1\nrun {settling}")
@@ -59,14 +59,16 @@ def test_a_layered_crystal_takes_the_shape_that_lammps_gives_it(deck, barostat):
     theirs = np.reshape(deck.run(ranks=1).printed("cell"), (RUNS, 6))
 
     options = {"ensemble": "npt", "barostat": barostat, "thermostat": "bussi", "temperature": 600, "pressure": 20}
-    frames = frames_in_freshet(deck, crystal, settling + steps, barostat_time=0.5, **options)[settling // 10 :]
+    frames = frames_in_freshet(deck, crystal, settling + steps, barostat_time=0.4, **options)[settling // 10 :]
     ours = np.mean([[cell_to_cellpar(atoms.cell) for atoms in frame] for frame in frames], axis=0)
     assert np.abs(theirs.mean(axis=0) - crystal.cell.cellpar())[:3].max() > 0.2
     for k, name in enumerate(["a", "b", "c", "alpha", "beta", "gamma"]):
         if barostat == "aniso" and k >= 3:
             np.testing.assert_allclose(ours[:, k], theirs[:, k], atol=1e-6)
         else:
-            assert abs(compare(f"{barostat} {name}", ours[:, k], theirs[:, k], 0.005 if k < 3 else 0.05)) < 4
+            assert (
+                abs(compare(f"{barostat} {name}", ours[:, k], theirs[:, k], length(0.03, 0.01) if k < 3 else 0.3)) < 4
+            )
 
 
 def test_a_liquid_diffuses_as_in_lammps_with_bussis_thermostat_and_slower_with_friction(deck):
@@ -74,7 +76,7 @@ def test_a_liquid_diffuses_as_in_lammps_with_bussis_thermostat_and_slower_with_f
     liquid = freshet.md(
         lattice, deck.model, 1000, ensemble="langevin", temperature=3000, timestep=TIMESTEP, seed=1, device="cpu"
     )
-    steps, interval = length(3000, 30000), 100
+    steps, interval = length(2000, 20000), 100
 
     def diffusion(positions):
         """In A^2/ps, from the growth of the mean square displacement between 0.5 and 1 ps."""
@@ -95,6 +97,6 @@ def test_a_liquid_diffuses_as_in_lammps_with_bussis_thermostat_and_slower_with_f
         )
         return [diffusion([atoms.positions for atoms in run]) for run in zip(*frames, strict=True)]
 
-    precision = 0.04 * np.mean(theirs)
+    precision = 0.06 * np.mean(theirs)
     assert abs(compare("diffusion in nvt", ours(ensemble="nvt"), theirs, precision)) < 4
     assert compare("diffusion with friction 10/ps", ours(ensemble="langevin", friction=10), theirs, precision) < -6

@@ -47,10 +47,10 @@ def doomed(timestep=1.0):
 
 def write_mixture_model(path):
     """As `write_pair_model`, with krypton too, which is larger."""
-    graph = g.Graph(1.2 * REACH, [18, 36], np.zeros(2))
-    pairs, reaches = np.ones((2, 2)), REACH * np.array([[1, 1.05], [1.05, 1.2]])
+    graph = g.Graph(1.1 * REACH, [18, 36], np.zeros(2))
+    pairs, reaches = np.ones((2, 2)), REACH * np.array([[1, 1.05], [1.05, 1.1]])
     graph.energy = graph.add_value([g.Block(1, 0)])
-    graph.operators.append(g.Repulsion(graph.energy, 10 * pairs, pairs, reaches, np.full(4, 0.25), np.full(4, 0.5), 5))
+    graph.operators.append(g.Repulsion(graph.energy, 30 * pairs, pairs, reaches, np.full(4, 0.25), np.full(4, 0.5), 5))
     Path(path).write_bytes(serialise(graph))
     return path
 
