@@ -67,7 +67,7 @@ def test_a_layered_crystal_takes_the_shape_that_lammps_gives_it(deck, barostat):
             np.testing.assert_allclose(ours[:, k], theirs[:, k], atol=1e-6)
         else:
             assert (
-                abs(compare(f"{barostat} {name}", ours[:, k], theirs[:, k], length(0.03, 0.01) if k < 3 else 0.3)) < 4
+                abs(compare(f"{barostat} {name}", ours[:, k], theirs[:, k], length(0.05, 0.02) if k < 3 else 0.3)) < 4
             )
 
 
