@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,26 @@ def perovskite(elements: list[int]) -> Atoms:
     return atoms
 
 
+def with_electrostatics(kind: str, **settings):
+    """The first needs the package les, and the second graph-longrange. That one has MACE-POLAR-1's fields."""
+    from mace.modules import extensions
+
+    if kind == "les":
+        return extensions.MACELES(les_arguments={"use_atomwise": False}, **settings)
+    return extensions.PolarMACE(
+        atomic_multipoles_max_l=1,
+        atomic_multipoles_smearing_width=1.5,
+        field_feature_max_l=1,
+        field_feature_widths=[1.5, 3.0],
+        field_feature_norms=[20.0, 20.0, 0.5, 0.5],
+        num_recursion_steps=2,
+        kspace_cutoff_factor=1.0,
+        include_electrostatic_self_interaction=True,
+        add_local_electron_energy=True,
+        **settings,
+    )
+
+
 def main() -> None:
     from e3nn import o3
     from mace_weights import enliven, set_force_scale
@@ -31,6 +52,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the *.model file to write")
     parser.add_argument("--elements", nargs="+", default=["O", "Ti", "Sr"], metavar="SYMBOL", help="or all, for 89")
     parser.add_argument("--large", action="store_true", help="MH-1's blocks and widths")
+    parser.add_argument("--electrostatics", choices=["les", "polar"], help="MACELES or PolarMACE")
     arguments = parser.parse_args()
     if arguments.elements == ["all"]:
         elements = [*range(1, 84), *range(89, 95)]  # those of the Materials Project
@@ -53,7 +75,8 @@ def main() -> None:
             "apply_cutoff": False,
             "radial_MLP": [128, 128, 128],
         }
-    model = modules.ScaleShiftMACE(
+    kind = arguments.electrostatics
+    model = (partial(with_electrostatics, kind) if kind else modules.ScaleShiftMACE)(
         **layers,
         r_max=6.0,
         num_bessel=10,
@@ -75,6 +98,10 @@ def main() -> None:
     )
     atoms = perovskite(elements)
     enliven(model, [atoms], seed=0)
+    if kind == "polar":
+        from generate_mace_electric import tame
+
+        tame(model)
     set_force_scale(model, atoms, 1.0)
     torch.save(model, arguments.output)
 

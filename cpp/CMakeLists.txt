@@ -25,6 +25,9 @@ add_library(freshet_core SHARED
   simulation/relaxation.cpp
   engine/d3.cpp
   engine/far_pairs.cpp
+  long_range/host_mesh.cpp
+  long_range/host_sums.cpp
+  long_range/sites.cpp
   model/container.cpp
   model/json.cpp
   model/load.cpp
@@ -71,6 +74,8 @@ add_library(freshet_core SHARED
   backends/gpu/codegen/expressions.cpp
   backends/gpu/codegen/tiled_jobs.cpp
   backends/gpu/runtime/device_convolutions.cpp
+  backends/gpu/runtime/device_coulomb.cpp
+  backends/gpu/runtime/device_fft.cpp
   backends/gpu/runtime/driver.cpp
   backends/gpu/codegen/emitter.cpp
   backends/gpu/runtime/launcher.cpp
@@ -78,6 +83,7 @@ add_library(freshet_core SHARED
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp
 )
 target_include_directories(freshet_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE .)
+target_include_directories(freshet_core SYSTEM PRIVATE ../third_party/pocketfft)
 target_compile_options(freshet_core PRIVATE -fno-math-errno)
 
 # nlohmann/json's headers come from the build requirement of that name, or else from the system. The path is not

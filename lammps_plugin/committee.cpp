@@ -87,6 +87,11 @@ bool Committee::unit_is_assumed() const {
                      [](const Model& member) { return freshet_model_unit_is_assumed(member.get()); });
 }
 
+bool Committee::is_long_range() const {
+  return std::any_of(members_.begin(), members_.end(),
+                     [](const Model& member) { return freshet_model_is_long_range(member.get()); });
+}
+
 TypeElements Committee::elements_of(const std::vector<std::string>& symbols) const {
   TypeElements elements;
   for (size_t m = 0; m < size(); ++m) {

@@ -30,6 +30,7 @@ class Committee {
   // The longest, without the dispersion's.
   double cutoff() const;
   bool unit_is_assumed() const;
+  bool is_long_range() const;
   // Refuses an element that any member lacks.
   TypeElements elements_of(const std::vector<std::string>& symbols) const;
 

@@ -247,6 +247,7 @@ void PairFreshet::follow_atoms() {
     surveyed_ = domain_is_set_ = false;
     // Checked here because hybrid's choices are not known sooner, and a fix may make the first bond at any time.
     check_requirements(*lmp);
+    if (committee_.is_long_range()) check_long_range(*lmp);
     check_type_pairs();
     exclusions_ = Exclusions(*lmp, elements_);
     exclusions_.check(*lmp, committee_.dispersion());
@@ -271,6 +272,7 @@ bool PairFreshet::evaluate(const Precision::Choice& choice) {
     connect_halo();
   }
 
+  for (size_t m = 0; m < committee_.size(); ++m) whole_system_.describe_to(engines_.in_use(m), *lmp);
   const Wanted wanted{eflag_atom != 0, vflag_atom != 0, cvflag_atom != 0};
   const size_t count = points_.count();
   results_.resize(committee_.size());
@@ -300,6 +302,7 @@ bool PairFreshet::evaluate(const Precision::Choice& choice) {
 
 // Follows a computation of the core on every rank. False on all if float32 is to stand in. Other failures stop the run.
 bool PairFreshet::went_well(freshet_status status) {
+  whole_system_.rethrow();
   if (exchange_failure_) {
     surveyed_ = false;
     std::rethrow_exception(std::exchange(exchange_failure_, nullptr));

@@ -9,6 +9,7 @@
 #include "halo.hpp"
 #include "pair.h"
 #include "precision.hpp"
+#include "whole_system.hpp"
 
 namespace freshet_lammps {
 
@@ -88,6 +89,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
   // The same on all ranks: why this evaluation failed on some, and the cause among those that float32 is no cure for.
   std::string failure_, fatal_failure_;
   std::vector<Results> results_;  // of each member
+  WholeSystem whole_system_{[this] { return any_rank_failed(FRESHET_OK); }};
   Deviations deviations_;
   Dispersion dispersion_;
   double dispersion_energy_ = 0;  // for compute pair

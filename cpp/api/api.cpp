@@ -4,6 +4,7 @@
 #include "backends/cpu/instruction_sets.hpp"
 #include "backends/gpu/codegen/compiler.hpp"
 #include "backends/gpu/codegen/convolution_source.hpp"
+#include "backends/gpu/codegen/coulomb_source.hpp"
 #include "backends/gpu/codegen/dispersion_source.hpp"
 #include "backends/gpu/codegen/motion_source.hpp"
 #include "backends/gpu/runtime/driver.hpp"
@@ -49,9 +50,17 @@ int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbe
 
 int32_t freshet_model_reads_state(const freshet_model* model) { return model->model->charge_and_spin() != nullptr; }
 
+int32_t freshet_model_is_long_range(const freshet_model* model) { return model->model->has_coulomb_sums(); }
+
 int32_t freshet_model_output_width(const freshet_model* model, const char* name) {
   const freshet::NamedOutput* output = model->model->output(name);
   return output ? output->width : 0;
+}
+
+freshet_status freshet_model_for_gradients(const freshet_model* model, const char* name, freshet_model** result) {
+  return guarded([&] {
+    *result = new freshet_model{std::make_shared<const freshet::Model>(freshet::for_gradients(*model->model, name))};
+  });
 }
 
 int32_t freshet_model_features(const freshet_model* model) { return freshet_model_output_width(model, "features"); }
@@ -95,6 +104,20 @@ freshet_status freshet_engine_compute_output(freshet_engine* engine, const fresh
                                              const char* name, double* rows, freshet_interrupt interrupt,
                                              void* context) {
   return guarded([&] { engine->compute_output(*structure, name, rows, {interrupt, context}); });
+}
+
+freshet_status freshet_engine_read_output(freshet_engine* engine, const char* name, int64_t atoms, double* rows) {
+  return guarded([&] { engine->read_output(name, atoms, rows); });
+}
+
+freshet_status freshet_engine_compute_gradient(freshet_engine* engine, const freshet_structure* structure,
+                                               const double* weights, double* gradient, freshet_interrupt interrupt,
+                                               void* context) {
+  return guarded([&] { engine->compute_gradient(*structure, weights, gradient, {interrupt, context}); });
+}
+
+freshet_status freshet_engine_set_system(freshet_engine* engine, const freshet_system* system) {
+  return guarded([&] { engine->set_system(*system); });
 }
 
 freshet_status freshet_engine_set_domain(freshet_engine* engine, const freshet_domain* domain) {
@@ -194,6 +217,8 @@ freshet_status freshet_compile_kernels(const freshet_model* model, const freshet
       sources.push_back(freshet::cuda::emit(program, variant));
       if (const auto& tables = model->model->dispersion)
         sources.push_back(freshet::cuda::dispersion_source(*tables, variant.float64));
+      for (const std::string& source : freshet::cuda::coulomb_sources(*model->model, variant))
+        sources.push_back(source);
     }
     *size = 0;
     for (const std::string& binary : freshet::cuda::Compiler(architecture, *options).compile(sources))

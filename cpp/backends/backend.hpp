@@ -17,9 +17,9 @@ using Exchange = std::function<void(freshet_direction direction, void* rows, int
 
 struct Request {
   Interrupt interrupt;
-  const double* seeds;                  // if set, the forces are those of the owned atoms' energies times these
-  Exchange exchange;                    // empty if there is no other domain
-  const NamedOutput* output = nullptr;  // to put into Output::named
+  const double* seeds;  // if set, the forces are those of the owned atoms' energy components times these
+  Exchange exchange;    // empty if there is no other domain
+  AllGather gather{};   // likewise
 };
 
 struct Motion;
@@ -53,6 +53,8 @@ class Backend {
   // no shorter a cutoff. Its list is read until the next set_atoms().
   virtual void borrow_list(const Backend& owner) = 0;
   virtual void evaluate(const Geometry& geometry, const Request& request, Output& output) = 0;
+  // The owned atoms' rows of one of the model's outputs, from the latest force call.
+  virtual void read_output(const NamedOutput& output, double* rows) = 0;
 
   // Whether set_atoms() would now give the same atoms faster weights.
   virtual bool tables_are_due() const { return false; }

@@ -1,20 +1,28 @@
 #pragma once
 
+#include <map>
+
 #include "engine.hpp"
 #include "springs.hpp"
 
 namespace freshet::binding {
 
+using OutputWidths = std::vector<std::pair<std::string, int>>;
+
 struct Outcome {
-  explicit Outcome(const freshet_outcome& raw)
+  Outcome(const freshet_outcome& raw, const OutputWidths& widths)
       : label(raw.label),
         steps(std::max<int64_t>(0, raw.evaluations - 1)),
         converged(raw.converged),
+        charge(raw.structure.has_state && !std::isnan(raw.structure.charge) ? raw.structure.charge : 0),
         positions(matrix(raw.structure.atoms, 3, raw.structure.positions)),
         cell(matrix(3, 3, raw.structure.cell[0])) {
     if (raw.error) error = raw.error;
     if (raw.evaluations == 0) return;
-    for (int64_t i = 0; raw.trajectory && i < raw.evaluations; ++i) trajectory.emplace_back(raw.trajectory[i]);
+    for (int64_t i = 0; raw.trajectory && i < raw.evaluations; ++i) trajectory.emplace_back(raw.trajectory[i], widths);
+    for (size_t i = 0; i < widths.size(); ++i) {
+      outputs[widths[i].first] = matrix(raw.structure.atoms, widths[i].second, raw.outputs[i]);
+    }
     results.emplace(raw.structure.atoms, false).take_totals(raw.results);
     std::copy_n(raw.results.energies, raw.structure.atoms, results->energies.mutable_data());
     std::copy_n(raw.results.forces, 3 * raw.structure.atoms, results->forces.mutable_data());
@@ -22,9 +30,11 @@ struct Outcome {
 
   int64_t label, steps;
   bool converged;
+  double charge;
   std::optional<std::string> error;
   py::array_t<double> positions, cell;
   std::optional<Results> results;
+  std::map<std::string, py::array_t<double>> outputs;
   std::vector<Outcome> trajectory;
 };
 
@@ -32,7 +42,7 @@ class Batch {
  public:
   Batch(Engine& engine, const std::string& optimizer, int64_t steps, double fmax, double pressure,
         const std::optional<Array<bool>>& mask, int64_t atoms, bool constant_volume, bool constant_shape,
-        bool trajectories)
+        bool trajectories, const std::vector<std::string>& outputs)
       : engine_(engine) {
     if (optimizer != "lbfgs" && optimizer != "fire") throw py::value_error("The optimizer must be 'lbfgs' or 'fire'.");
     if (constant_volume && constant_shape) throw py::value_error("A cell can keep its volume or its shape, not both.");
@@ -45,6 +55,13 @@ class Batch {
     if (constant_volume) options.cell_constraint = FRESHET_CONSTANT_VOLUME;
     if (constant_shape) options.cell_constraint = FRESHET_CONSTANT_SHAPE;
     options.keep_trajectories = trajectories;
+    std::vector<const char*> names;
+    for (const std::string& name : outputs) {
+      names.push_back(name.c_str());
+      widths_.emplace_back(name, engine.output_width(name));
+    }
+    names.push_back(nullptr);
+    options.outputs = names.data();
     const bool* free = checked_data(mask, {3, 3}, "mask");
     for (int i = 0; free && i < 9; ++i) options.fixed_strains[i / 3][i % 3] = !free[i];
     freshet_batch* batch = nullptr;
@@ -79,13 +96,16 @@ class Batch {
     engine_.take_turn([&](freshet_interrupt interrupt, void* context) {
       return freshet_batch_advance(handle_.get(), &outcomes, &count, interrupt, context);
     });
-    return std::vector<Outcome>(outcomes, outcomes + count);
+    std::vector<Outcome> copies;
+    for (int64_t i = 0; i < count; ++i) copies.emplace_back(outcomes[i], widths_);
+    return copies;
   }
 
   freshet_batch_state state() const { return freshet_batch_inspect(handle_.get()); }
 
  private:
   Engine& engine_;
+  OutputWidths widths_;
   std::unique_ptr<freshet_batch, decltype(&freshet_batch_free)> handle_{nullptr, freshet_batch_free};
 };
 

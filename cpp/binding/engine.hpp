@@ -16,12 +16,21 @@ struct Model {
     handle.reset(model, freshet_model_free);
   }
 
+  Model(const Model& model, const std::string& output) : differentiated(output) {
+    freshet_model* result = nullptr;
+    call_core([&] { return freshet_model_for_gradients(model.handle.get(), output.c_str(), &result); });
+    handle.reset(result, freshet_model_free);
+  }
+
+  int output_width(const std::string& name) const { return freshet_model_output_width(handle.get(), name.c_str()); }
+
   std::vector<int32_t> elements() const {
     const int32_t* numbers;
     const int32_t count = freshet_model_elements(handle.get(), &numbers);
     return {numbers, numbers + count};
   }
 
+  std::string differentiated;  // the output, if it is a model for gradients
   std::shared_ptr<freshet_model> handle;
 };
 
@@ -77,7 +86,7 @@ class Engine {
     for (const Model* model : models) {
       if (!model) throw py::type_error("An engine needs models.");
       handles.push_back(model->handle.get());
-      model_ = model->handle;
+      models_.push_back(*model);
     }
     Options options(float64, deterministic, nvrtc, kernel_cache);
     options.backend = backend_named(backend);
@@ -135,12 +144,45 @@ class Engine {
                                      const Array<double>& positions, const Array<double>& cell, const Array<bool>& pbc,
                                      const py::object& state) {
     const freshet_structure structure = structure_of(numbers, positions, cell, pbc, state);
-    py::array_t<double> output = matrix(structure.atoms, freshet_model_output_width(model_.get(), name.c_str()));
+    py::array_t<double> output = matrix(structure.atoms, model().output_width(name));
     double* rows = output.mutable_data();
     take_turn([&](freshet_interrupt interrupt, void* context) {
       return freshet_engine_compute_output(handle(), &structure, name.c_str(), rows, interrupt, context);
     });
     return output;
+  }
+
+  py::array_t<double> read_output(const std::string& name, int64_t atoms) {
+    py::array_t<double> output = matrix(atoms, model().output_width(name));
+    double* rows = output.mutable_data();
+    take_turn(
+        [&](freshet_interrupt, void*) { return freshet_engine_read_output(handle(), name.c_str(), atoms, rows); });
+    return output;
+  }
+
+  py::array_t<double> compute_gradient(const Array<double>& weights, const Array<int32_t>& numbers,
+                                       const Array<double>& positions, const Array<double>& cell,
+                                       const Array<bool>& pbc, const py::object& state) {
+    const freshet_structure structure = structure_of(numbers, positions, cell, pbc, state);
+    if (weights.size() != structure.atoms * output_width(model().differentiated)) {
+      throw py::value_error("The weights need a row of the output's width for each atom.");
+    }
+    py::array_t<double> gradient = matrix(structure.atoms, 3);
+    const double* given = weights.data();
+    double* rows = gradient.mutable_data();
+    take_turn([&](freshet_interrupt interrupt, void* context) {
+      return freshet_engine_compute_gradient(handle(), &structure, given, rows, interrupt, context);
+    });
+    return gradient;
+  }
+
+  const Model& model() const { return models_.back(); }
+
+  // 0 unless all of the models have it alike.
+  int output_width(const std::string& name) const {
+    const int width = model().output_width(name);
+    const auto agrees = [&](const Model& each) { return each.output_width(name) == width; };
+    return std::all_of(models_.begin(), models_.end(), agrees) ? width : 0;
   }
 
   // Runs call(interrupt, context) without the GIL, when no other thread uses the engine.
@@ -164,7 +206,7 @@ class Engine {
 
  private:
   std::unique_ptr<freshet_engine, decltype(&freshet_engine_free)> handle_{nullptr, freshet_engine_free};
-  std::shared_ptr<const freshet_model> model_;  // the last; only an engine of one model gives named outputs
+  std::vector<Model> models_;
   std::mutex turn_;
   freshet_engine_state state_;
 };

@@ -49,6 +49,9 @@ PYBIND11_MODULE(_core, module) {
   py::class_<Model>(module, "Model")
       .def(py::init<const py::bytes&>(), "content"_a)
       .def_property_readonly("cutoff", [](const Model& model) { return freshet_model_cutoff(model.handle.get()); })
+      .def("output_width", &Model::output_width, "name"_a)
+      .def(
+          "for_gradients", [](const Model& model, const std::string& name) { return Model(model, name); }, "name"_a)
       .def("plan", plan, "backend"_a, "float64"_a = false)
       .def_property_readonly("elements", &Model::elements);
 
@@ -73,6 +76,10 @@ PYBIND11_MODULE(_core, module) {
            "state"_a = py::none())
       .def("compute_output", &Engine::compute_output, "name"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a,
            "state"_a = py::none())
+      .def("output_width", &Engine::output_width, "name"_a)
+      .def("read_output", &Engine::read_output, "name"_a, "atoms"_a)
+      .def("compute_gradient", &Engine::compute_gradient, "weights"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a,
+           "state"_a = py::none())
       .def_property_readonly("description", [](const Engine& engine) { return engine.state().description; })
       .def_property_readonly("threads", [](const Engine& engine) { return engine.state().threads; })
       .def_property_readonly("list_builds", [](const Engine& engine) { return engine.state().list_builds; })
@@ -86,14 +93,16 @@ PYBIND11_MODULE(_core, module) {
       .def_readonly("positions", &Outcome::positions)
       .def_readonly("cell", &Outcome::cell)
       .def_readonly("results", &Outcome::results)
+      .def_readonly("outputs", &Outcome::outputs)
+      .def_readonly("charge", &Outcome::charge)
       .def_readonly("trajectory", &Outcome::trajectory);
 
   py::class_<Batch>(module, "Batch")
       .def(py::init<Engine&, const std::string&, int64_t, double, double, const std::optional<Array<bool>>&, int64_t,
-                    bool, bool, bool>(),
+                    bool, bool, bool, const std::vector<std::string>&>(),
            "engine"_a, py::kw_only(), "optimizer"_a = "lbfgs", "steps"_a = 0, "fmax"_a = 0.05, "pressure"_a = 0.0,
            "mask"_a = py::none(), "atoms"_a = 0, "constant_volume"_a = false, "constant_shape"_a = false,
-           "trajectories"_a = false, py::keep_alive<1, 2>())
+           "trajectories"_a = false, "outputs"_a = std::vector<std::string>(), py::keep_alive<1, 2>())
       .def("add", &Batch::add, "label"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, py::kw_only(),
            "relax_cell"_a = false, "fixed"_a = py::none(), "rotations"_a = py::none(), "images"_a = py::none(),
            "state"_a = py::none(), "pressure"_a = 0.0, "single_point"_a = false, "springs"_a = py::none())

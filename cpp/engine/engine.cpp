@@ -1,6 +1,7 @@
 #include "engine/engine.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "support/thread_pool.hpp"
 
@@ -14,7 +15,8 @@ Evaluator mean_of(const Models& models, const freshet_options& options) {
                                         [](const auto& a, const auto& b) { return a->cutoff < b->cutoff; });
   Evaluator leader(*longest, options);
   for (auto model = models.begin(); model != models.end(); ++model) {
-    if (models.size() > 1 && (*model)->energy < 0) fail(FRESHET_BAD_MODEL, "Only models of the energy have a mean.");
+    if (models.size() > 1 && ((*model)->energy < 0 || (*model)->is_for_gradients))
+      fail(FRESHET_BAD_MODEL, "Only models of the energy have a mean.");
     if (model != longest) leader.average_with(Evaluator(*model, options));
   }
   return leader;
@@ -58,26 +60,51 @@ void Engine::compute(const std::vector<Engine*>& committee, const freshet_struct
 
 void Engine::compute_output(const freshet_structure& structure, const char* name, double* rows,
                             const Interrupt& interrupt) {
-  const NamedOutput* output = evaluator_.model().output(name);
-  if (!output)
-    fail(FRESHET_BAD_MODEL, "The model has no output '", name, "'. For its energy, use freshet_engine_compute.");
-  if (evaluator_.is_mean()) fail(FRESHET_BAD_ARGUMENT, "A mean of several models gives only the energy.");
   check_size(structure.atoms);
   domain_.reset();
   evaluator_.set_atoms(structure.numbers, structure.atoms);
   freshet_results unused{};
-  evaluator_.evaluate(structure, {interrupt, nullptr, nullptr, output}, unused);
-  const std::vector<int>& order = evaluator_.order();
-  const size_t width = output->width;
-  for (size_t i = 0; i < order.size(); ++i) {
-    std::copy_n(&evaluator_.output().named[i * width], width, rows + order[i] * width);
+  evaluator_.evaluate(structure, {interrupt, nullptr, nullptr}, unused);
+  evaluator_.read_output(name, structure.atoms, rows);
+}
+
+void Engine::compute_gradient(const freshet_structure& structure, const double* weights, double* gradient,
+                              const Interrupt& interrupt) {
+  if (!evaluator_.model().is_for_gradients) {
+    fail(FRESHET_BAD_ARGUMENT, "Gradients need an engine whose model comes from freshet_model_for_gradients.");
   }
+  check_size(structure.atoms);
+  evaluator_.set_atoms(structure.numbers, structure.atoms);
+  freshet_results results{0, {}, nullptr, gradient, nullptr};
+  evaluator_.evaluate(structure, {interrupt, weights, nullptr}, results);
+  std::transform(gradient, gradient + 3 * structure.atoms, gradient, std::negate());
+}
+
+void Engine::set_system(const freshet_system& system) {
+  Box box{};
+  std::memcpy(&box.cell, system.cell, sizeof box.cell);
+  for (int k = 0; k < 3; ++k) box.periodic[k] = system.periodic[k] != 0;
+  const auto gather = [call = system.gather, context = system.context](const double* values, size_t count) {
+    freshet_gathered all{};
+    if (call(context, values, int64_t(count), &all) != 0) fail(FRESHET_INTERRUPTED, "The gather over domains failed.");
+    return Gathered{all.values, size_t(all.count), size_t(all.own)};
+  };
+  evaluator_.set_system({box, system.gather ? AllGather(gather) : nullptr});
 }
 
 void Engine::require_energy() const {
-  if (evaluator_.model().energy < 0) {
-    fail(FRESHET_BAD_MODEL, "The model gives descriptors, not an energy. Convert the upstream file again.");
+  const Model& model = evaluator_.model();
+  if (model.energy >= 0 && !model.is_for_gradients) return;
+  if (model.output("multipoles")) {
+    fail(FRESHET_BAD_MODEL, "The model gives a dipole, but no energy or forces. Use it in the calculator or in ",
+         "`evaluate`, on structures from another model.");
   }
+  fail(FRESHET_BAD_MODEL, "The model gives descriptors, not an energy. Convert the upstream file again.");
+}
+
+Evaluator& Engine::for_outputs() {
+  domain_.reset();
+  return evaluator_;
 }
 
 Evaluator& Engine::for_structures() {
@@ -105,7 +132,12 @@ void Engine::set_domain(const freshet_domain& domain) {
          "The model depends on the total charge and spin, which a domain does not have. State them with ",
          "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
   }
-  if (evaluator_.model().sums_over_structures() && domain.exchange) {
+  const std::optional<System>& system = evaluator_.system();
+  if (evaluator_.model().has_coulomb_sums() && !system) {
+    fail(FRESHET_BAD_MODEL, "The model's electrostatics (Coulomb) need the whole system's cell, which this caller ",
+         "does not give with freshet_engine_set_system. Use the calculator or freshet.md.");
+  }
+  if (evaluator_.model().sums_over_structures() && domain.exchange && !(system && system->gather)) {
     fail(FRESHET_BAD_MODEL,
          "The model sums over the whole structure (StructureSum), which can't be done across domains. ",
          "Run it in one process.");
@@ -117,7 +149,8 @@ void Engine::set_domain(const freshet_domain& domain) {
 void Engine::compute_domain(const double* positions, freshet_domain_results& results) {
   if (!domain_) fail(FRESHET_BAD_ARGUMENT, "The engine has no domain. Call freshet_engine_set_domain first.");
   if (results.centroid_virials && evaluator_.model().sums_over_structures()) {
-    fail(FRESHET_BAD_MODEL, "The model sums over the whole structure (StructureSum), so it has no centroid virial or ",
+    fail(FRESHET_BAD_MODEL, "The model sums over the whole structure (",
+         evaluator_.model().has_coulomb_sums() ? "Coulomb" : "StructureSum", "), so it has no centroid virial or ",
          "heat flux. Use a local model for those.");
   }
   domain_->compute(evaluator_, positions, results);

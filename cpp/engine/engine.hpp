@@ -16,8 +16,14 @@ class Engine {
   static void compute(const std::vector<Engine*>& committee, const freshet_structure& structure,
                       freshet_results* results, const Interrupt& interrupt);
   void compute_output(const freshet_structure& structure, const char* name, double* rows, const Interrupt& interrupt);
+  void read_output(const char* name, int64_t atoms, double* rows) { evaluator_.read_output(name, atoms, rows); }
+  void compute_gradient(const freshet_structure& structure, const double* weights, double* gradient,
+                        const Interrupt& interrupt);
+  void set_system(const freshet_system& system);
   // Ends the domain, if there is one.
   Evaluator& for_structures();
+  // The same, for a model that need not have an energy.
+  Evaluator& for_outputs();
   // For the domains that are set from now on. It may be null.
   void use_halo(std::shared_ptr<halo::Halo> halo) { halo_ = std::move(halo); }
   // The size of the widest row that its domains exchange.

@@ -54,15 +54,18 @@ bool is_sound(const double* vector) {
 }
 
 // A domain with no atoms of its own still relays its neighbours' rows.
-void exchange_without_atoms(const Model& model, const Composition& composition, const Exchange& exchange) {
+void exchange_without_atoms(const Model& model, const Composition& composition, const Request& request) {
+  const Exchange& exchange = request.exchange;
   const Program program = lower(model, {1, false, 1});
   const auto relay = [&](freshet_direction direction, int buffer) {
     const int width = program.packings[buffer / 2].width;
     std::vector<double> rows(size_t(composition.rows) * width);
     exchange(direction, rows.data(), width);
   };
+  if (model.has_coulomb_sums()) request.gather(nullptr, 0);  // of the positions
   for (const Pass& pass : make_schedule(program, {false, false}, 0).passes) {
     for (const int buffer : pass.received) relay(FRESHET_FEATURES, buffer);
+    for (size_t i = 0; i < pass.summed_adjoints.size() + pass.summed_values.size(); ++i) request.gather(nullptr, 0);
     for (const int buffer : pass.returned) relay(FRESHET_ADJOINTS, buffer);
   }
 }
@@ -100,7 +103,7 @@ double Evaluator::energy_offset(int number) const {
 
 void Evaluator::set_points(Points points) {
   points_ = std::move(points);
-  backend_ready_ = false;
+  backend_ready_ = is_evaluated_ = false;
   ++uses_;
 }
 
@@ -137,6 +140,7 @@ void Evaluator::evaluate(const freshet_structure& structure, Request request, fr
 void Evaluator::evaluate(const Configuration& configuration, Request request, bool virials) {
   ++uses_;
   borrowed_ = {};
+  is_evaluated_ = false;
   take_sizes(configuration);
   check_input(configuration);
   explain_failures([&] { run_backend(configuration, request, virials); });
@@ -175,6 +179,7 @@ void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, bool
 
 template <class Work>
 void Evaluator::explain_failures(Work work) {
+  is_evaluated_ = false;
   try {
     work();
   } catch (const Overlap& overlap) {
@@ -203,6 +208,7 @@ void Evaluator::explain_failures(Work work) {
                       text("Out of memory for ", points_.owned, " atoms on ", description_, ". ", kMemoryRemedy));
   }
   check_output();
+  is_evaluated_ = true;
 }
 
 void Evaluator::take_sizes(const Configuration& configuration) {
@@ -232,11 +238,9 @@ void Evaluator::check_input(const Configuration& configuration) const {
 }
 
 void Evaluator::check_output() const {
-  const size_t named_width = output_.named.size() / std::max(1, composition_.rows);
   for (int i = 0; i < composition_.rows; ++i) {
     const double *force = &output_.forces[3 * size_t(i)], energy = i < composition_.owned ? output_.energies[i] : 0;
-    const auto row = output_.named.begin() + i * named_width;
-    if (!std::isfinite(std::accumulate(row, row + named_width, energy + force[0] + force[1] + force[2]))) {
+    if (!std::isfinite(energy + force[0] + force[1] + force[2])) {
       fail_structure(composition_.structure_of[i], "The model's energy or force at atom ", label(order_[i]),
                      " is not finite. Look for atoms that are far too close to each other near it.");
     }
@@ -269,20 +273,27 @@ void Evaluator::hand_over_atoms(const Interrupt& interrupt) {
   }
 }
 
-void Evaluator::clear_output(bool virials, const NamedOutput* named) {
+void Evaluator::clear_output(bool virials) {
+  if (virials && model_->has_coulomb_sums()) {
+    fail(FRESHET_BAD_MODEL,
+         "The model's electrostatics reach through the whole structure, so an atom has no stress or ",
+         "virial of its own. Use the total stress, which includes them.");
+  }
   output_.energies.assign(composition_.owned, 0);
   output_.forces.assign(3 * size_t(composition_.rows), 0);
   output_.virials.assign(virials ? 6 * size_t(composition_.rows) : 0, 0);
   output_.total_virials.assign(6 * size_t(composition_.structures), 0);
-  output_.named.assign(named ? size_t(composition_.owned) * named->width : 0, 0);
 }
 
 void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
   const bool ready = std::exchange(backend_ready_, false) && !backend_->tables_are_due();
   if (!ready) order_points(configuration);
-  clear_output(virials, request.output);
+  clear_output(virials);
+  if (request.exchange && system_ && model_->sums_over_structures()) request.gather = system_->gather;
+  geometry_.set_boxes(composition_.is_domain && system_ ? &system_->box : configuration.boxes,
+                      configuration.structures);
   if (composition_.owned == 0) {
-    if (request.exchange) exchange_without_atoms(*model_, composition_, request.exchange);
+    if (request.exchange) exchange_without_atoms(*model_, composition_, request);
     return;
   }
   if (!ready) hand_over_atoms(request.interrupt);
@@ -294,8 +305,10 @@ void Evaluator::run_backend(const Configuration& configuration, Request request,
     own_.list = new_stamp();
   }
   if (request.seeds) {
-    seeds_.resize(composition_.owned);
-    for (int i = 0; i < composition_.owned; ++i) seeds_[i] = request.seeds[order_[i]];
+    const size_t width = model_->energy_components();
+    seeds_.resize(composition_.owned * width);
+    for (int i = 0; i < composition_.owned; ++i)
+      std::copy_n(request.seeds + order_[i] * width, width, &seeds_[i * width]);
     request.seeds = seeds_.data();
   }
   compute(geometry_, request);
@@ -408,6 +421,33 @@ void Evaluator::order_by_place(const Configuration& configuration) {
   }
   std::sort(keys.begin(), keys.end());
   for (size_t i = 0; i < keys.size(); ++i) order_[i] = keys[i].second;
+}
+
+void Evaluator::read_output(std::string_view name, int64_t atoms, double* rows) {
+  const NamedOutput* output = model_->output(name);
+  if (!output)
+    fail(FRESHET_BAD_MODEL, "The model has no output '", name, "'. For its energy, use freshet_engine_compute.");
+  if (!is_evaluated_ || composition_.is_domain || atoms != composition_.owned) {
+    fail(FRESHET_BAD_ARGUMENT, "The engine's latest call was not one for these atoms. Compute them first.");
+  }
+  const size_t width = output->width;
+  std::vector<double> own(atoms * width);
+  if (atoms > 0) backend_->read_output(*output, own.data());
+  for (int i = 0; i < atoms; ++i) {
+    if (!std::isfinite(std::accumulate(&own[i * width], &own[i * width] + width, 0.0))) {
+      fail_structure(composition_.structure_of[i], "The model's output '", name, "' at atom ", label(order_[i]),
+                     " is not finite. Look for atoms that are far too close to each other near it.");
+    }
+    std::copy_n(&own[i * width], width, rows + order_[i] * width);
+  }
+  for (Evaluator& member : members_) {
+    const NamedOutput* other = member.model_->output(name);
+    if (!other || other->width != output->width)
+      fail(FRESHET_BAD_MODEL, "The models differ in their output '", name, "'.");
+    member.read_output(name, atoms, own.data());
+    std::transform(own.begin(), own.end(), rows, rows, std::plus());
+  }
+  for (size_t i = 0; is_mean() && i < own.size(); ++i) rows[i] /= double(members_.size() + 1);
 }
 
 void Evaluator::deliver(freshet_results* results) const {

@@ -18,6 +18,12 @@ struct Points {
   bool left_out(int point) const { return !labels.empty() && numbers[point] == FRESHET_NO_ATOM; }
 };
 
+// What a domain's sums need of the whole system. See freshet_system.
+struct System {
+  Box box;
+  AllGather gather;  // empty if there is no other domain
+};
+
 using Models = std::vector<std::shared_ptr<const Model>>;
 
 void check_size(int64_t atoms);
@@ -33,6 +39,8 @@ class Evaluator {
   std::vector<Evaluator>& members() { return members_; }
 
   void set_points(Points points);
+  void set_system(System system) { system_ = std::move(system); }
+  const std::optional<System>& system() const { return system_; }
   const Points& points() const { return points_; }
   // Sets the points to these atoms, unless they are that already.
   void set_atoms(const int32_t* numbers, size_t count);
@@ -45,6 +53,9 @@ class Evaluator {
   void evaluate(const freshet_structure& structure, Request request, freshet_results& results);
   // Fills output() for what `leader` has just evaluated, over its neighbour list. See Backend::borrow_list.
   void follow(const Evaluator& leader, const Interrupt& interrupt, bool virials);
+
+  // The rows of one of the model's outputs in the user's order, from the latest force call, which had this many atoms.
+  void read_output(std::string_view name, int64_t atoms, double* rows);
 
   const Output& output() const { return output_; }
   // The user's index of each of the back end's points.
@@ -60,7 +71,7 @@ class Evaluator {
   // Frees the arrays that grow with the atoms.
   void release() {
     backend_->release();
-    backend_ready_ = false;
+    backend_ready_ = is_evaluated_ = false;
   }
   freshet_engine_state inspect() const;
 
@@ -81,7 +92,7 @@ class Evaluator {
   void order_by_place(const Configuration& configuration);
   void hand_over_atoms(const Interrupt& interrupt);
   void embed_states();
-  void clear_output(bool virials, const NamedOutput* named = nullptr);
+  void clear_output(bool virials);
   void take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials);
   void run_backend(const Configuration& configuration, Request request, bool virials);
   void compute(const Geometry& geometry, const Request& request);
@@ -99,6 +110,8 @@ class Evaluator {
   std::vector<int> firsts_;     // each structure's first point, and then the end
   std::vector<State> states_;   // of the structures
   bool backend_ready_ = false;  // for these points; not after a failure
+  bool is_evaluated_ = false;   // the back end holds the results for these points
+  std::optional<System> system_;
   std::vector<int> order_;
   Composition composition_;
   Geometry geometry_;

@@ -46,8 +46,12 @@ int32_t freshet_model_unit_is_assumed(const freshet_model* model);
 int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbers);
 /* Non-zero if each structure must come with its charge and spin. Such a model can't run a domain. */
 int32_t freshet_model_reads_state(const freshet_model* model);
+/* Whether it has Coulomb sums, which reach beyond the cutoff and read the cell. */
+int32_t freshet_model_is_long_range(const freshet_model* model);
 /* Besides or in place of an energy, a model may have named outputs with a row for each atom. 0 if it lacks this one. */
 int32_t freshet_model_output_width(const freshet_model* model, const char* name);
+/* A model whose engines serve only freshet_engine_compute_gradient, for an output with one channel in each block. */
+freshet_status freshet_model_for_gradients(const freshet_model* model, const char* name, freshet_model** result);
 /* The width of the output "features". */
 int32_t freshet_model_features(const freshet_model* model);
 
@@ -83,7 +87,7 @@ typedef struct freshet_results {
   double virial[6];
   double* energies; /* [atoms], or NULL */
   double* forces;   /* [atoms][3], or NULL */
-  double* virials;  /* [atoms][6], or NULL; each edge's share goes half to either end */
+  double* virials;  /* [atoms][6], or NULL; each edge's share goes half to either end. Refused with Coulomb sums. */
 } freshet_results;
 
 typedef struct freshet_engine_state {
@@ -117,7 +121,14 @@ freshet_status freshet_committee_compute(freshet_engine* const* engines, int32_t
 freshet_status freshet_engine_compute_output(freshet_engine* engine, const freshet_structure* structure,
                                              const char* name, double* rows, freshet_interrupt interrupt,
                                              void* context);
-/* The same for the output "features". */
+/* The same rows from the engine's latest computation, which had this many atoms. A mean gives that of its models. */
+freshet_status freshet_engine_read_output(freshet_engine* engine, const char* name, int64_t atoms, double* rows);
+/* Sets `gradient`, [atoms][3], to that of the sum of an output's entries times `weights`, [atoms][its width]. The
+ * engine's model comes from freshet_model_for_gradients. */
+freshet_status freshet_engine_compute_gradient(freshet_engine* engine, const freshet_structure* structure,
+                                               const double* weights, double* gradient, freshet_interrupt interrupt,
+                                               void* context);
+/* As freshet_engine_compute_output, for the output "features". */
 freshet_status freshet_engine_compute_features(freshet_engine* engine, const freshet_structure* structure,
                                                double* features, freshet_interrupt interrupt, void* context);
 
@@ -155,6 +166,9 @@ typedef struct freshet_batch_options {
   int64_t atoms;               /* the most in one force call; 0: enough to fill the device, as far as memory allows */
   freshet_cell_constraint cell_constraint;
   int32_t keep_trajectories; /* give each outcome its `trajectory` */
+  /* NULL, or the names of the outputs that outcomes carry, and then NULL. With them and no steps, the model need not
+   * have an energy, which is then NaN. */
+  const char* const* outputs;
 } freshet_batch_options;
 
 typedef struct freshet_job {
@@ -180,6 +194,7 @@ typedef struct freshet_outcome {
   freshet_results results;     /* with no constraint applied, and no `virials` */
   /* NULL, or [evaluations]: the structure and results before the first step and after each */
   const struct freshet_outcome* trajectory;
+  const double* const* outputs; /* with the results: [atoms][its width] for each of the batch's outputs */
 } freshet_outcome;
 
 typedef struct freshet_batch_state {
@@ -319,6 +334,26 @@ typedef struct freshet_domain_results {
   double* centroid_virials;
 } freshet_domain_results;
 
+/* The numbers of all domains, one after another in a fixed order of the domains. This domain's start at `own`. */
+typedef struct freshet_gathered {
+  const double* values; /* the caller's, until its next gather */
+  int64_t count, own;
+} freshet_gathered;
+
+/* Gathers each domain's `count` numbers, as MPI_Allgatherv does. All domains make the same calls in the same order,
+ * with or without atoms. A non-zero answer ends the computation with FRESHET_INTERRUPTED. */
+typedef int (*freshet_gather_numbers)(void* context, const double* values, int64_t count, freshet_gathered* all);
+
+/* What a model needs that sums over the whole system, as for its electrostatics. */
+typedef struct freshet_system {
+  double cell[3][3];
+  int32_t periodic[3];
+  freshet_gather_numbers gather; /* NULL if there is no other domain */
+  void* context;
+} freshet_system;
+
+/* For such a model, it comes before freshet_engine_set_domain, and again whenever the cell has changed. */
+freshet_status freshet_engine_set_system(freshet_engine* engine, const freshet_system* system);
 /* Holds until the next such call or freshet_engine_compute. Not for the reference back end. */
 freshet_status freshet_engine_set_domain(freshet_engine* engine, const freshet_domain* domain);
 /* `positions` is [points][3]. The engine builds and keeps its own neighbour list among the points.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace freshet {
@@ -35,11 +36,17 @@ struct Composition {
 };
 
 // Arrives zeroed. `energies` has the owned atoms, without their elements' offsets. `forces` has the rows, and so does
-// `virials` if it is wanted. `total_virials` has the structures. `named` has the owned atoms' rows of the request's
-// output.
+// `virials` if it is wanted. `total_virials` has the structures.
 struct Output {
-  std::vector<double> energies, forces, virials, total_virials, named;
+  std::vector<double> energies, forces, virials, total_virials;
 };
+
+// The numbers of all domains, one after another, of which this domain's start at `own`. See freshet_system.
+struct Gathered {
+  const double* values;
+  size_t count, own;
+};
+using AllGather = std::function<Gathered(const double* values, size_t count)>;
 
 // Thrown by back ends; the evaluator reports them with the user's atom numbers.
 struct Overlap {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kSignature = R"({"__metadata__":{"format":"freshet")";
 constexpr std::string_view kVersionKey = R"(,"version":")";
-constexpr std::string_view kOldestVersion = "1", kNewestVersion = "4";
+constexpr std::string_view kOldestVersion = "1", kNewestVersion = "5";
 constexpr uint64_t kMaxHeader = 8 << 20;
 
 void check_version(std::string_view version) {

@@ -60,6 +60,12 @@ ValueDomain domain_of(const Json& block) {
   return ValueDomain::atom;
 }
 
+bool suits_output(const std::string& name, const Blocks& blocks) {
+  if (name == "charges") return blocks == Blocks{{1, 0}};
+  if (name == "multipoles") return blocks == Blocks{{1, 0}} || blocks == Blocks{{1, 0}, {1, 1}};
+  return name != "polarizabilities" || blocks == Blocks{{1, 0}, {1, 2}};
+}
+
 bool unit_is_assumed(const Json& graph) {
   if (const Json* flag = optional(graph, "unit_is_assumed")) return flag->boolean();
   // Files from release 0.1 have only a note.
@@ -124,6 +130,7 @@ class Loader {
       require(outputs->members().size() <= kMaxValues, "it has too many outputs");
       for (const Json& output : outputs->members()) {
         const int value = input(output);
+        require(suits_output(output.key(), model_.values[value]), "an output does not have the blocks of its name");
         model_.outputs.push_back({output.key(), value, block_offsets(model_.values[value]).back()});
       }
     }
@@ -175,6 +182,7 @@ class Loader {
     if (kind == "ChargeAndSpin") return charge_and_spin(json, output);
     const auto of_atoms = [&] { return placed(output, ValueDomain::atom); };
     if (kind == "Broadcast") return transfer(json, ValueDomain::structure, of_atoms());
+    if (kind == "Coulomb") return coulomb(json, of_atoms());
     if (kind == "Gather") return gather(json, of_atoms());
     if (kind == "Convolve") return convolve(json, of_atoms());
     if (kind == "Contract") return contract(json, of_atoms());
@@ -199,6 +207,31 @@ class Loader {
   Transfer transfer(const Json& json, ValueDomain from, int output) {
     const Transfer result{output, input(json["input"], from), from == ValueDomain::atom};
     require(model_.values[result.input] == model_.values[output], "a structure's value does not match its atoms'");
+    return result;
+  }
+
+  Transfer coulomb(const Json& json, int output) {
+    const Transfer result = transfer(json, ValueDomain::atom, output);
+    const Blocks& blocks = model_.values[output];
+    Coulomb& sum = model_.coulomb_sums[output];
+    sum.degree = int(blocks.size()) - 1;
+    sum.channels = blocks[0].channels;
+    for (int degree = 0; degree <= sum.degree; ++degree) {
+      require(degree <= kMaxMultipole && blocks[degree] == Block{sum.channels, degree},
+              "a Coulomb sum's blocks are not charges, dipoles and quadrupoles");
+    }
+    sum.width = json["width"].positive();
+    sum.wave_cutoff = json["wave_cutoff"].positive();
+    require(sum.width >= 1e-3 && sum.width <= 1e3 && sum.wave_cutoff <= 1e3, "a Coulomb sum's lengths are absurd");
+    const Tensor self_terms = container_.take(json["self_terms"], {sum.degree + 1});
+    std::copy(self_terms.values.begin(), self_terms.values.end(), sum.self_terms);
+    sum.corrects_slabs = json["corrects_slabs"].boolean();
+    if (const Json& charges = json["point_charges"]; !charges.is_null()) {
+      sum.point_charges = true;
+      sum.step = charges["step"].positive();
+      sum.softening = charges["softening"].number();
+      require(sum.degree < 2 && sum.softening >= 0, "point charges have quadrupoles or a negative softening");
+    }
     return result;
   }
 

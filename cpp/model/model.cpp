@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/error.hpp"
+
 namespace freshet {
 
 std::vector<double> Contract::coefficients(int element, int term) const {
@@ -42,6 +44,18 @@ const ChargeAndSpin* Model::charge_and_spin() const {
     if (const auto* found = std::get_if<ChargeAndSpin>(&op)) return found;
   }
   return nullptr;
+}
+
+Model for_gradients(Model model, std::string_view output) {
+  const NamedOutput* named = model.output(output);
+  const auto is_single = [](const Block& block) { return block.channels == 1; };
+  if (!named || !std::all_of(model.values[named->value].begin(), model.values[named->value].end(), is_single)) {
+    fail(FRESHET_BAD_MODEL, "The model has no output '", output, "' with one channel, so it has no gradient of one.");
+  }
+  model.energy = named->value;
+  model.is_for_gradients = true;
+  model.dispersion.reset();
+  return model;
 }
 
 std::vector<int> block_offsets(const Blocks& blocks) {

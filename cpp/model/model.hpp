@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "math/activation.hpp"
+#include "math/coulomb.hpp"
 #include "math/repulsion.hpp"
 #include "model/operators/registry.hpp"
 #include "model/state.hpp"
@@ -147,7 +149,7 @@ struct RowOperator {
   RowLayouts layouts(const std::vector<Blocks>& values) const;
 };
 
-// A StructureSum, or else a Broadcast.
+// A sum over the whole structure, which is a StructureSum or one of the model's Coulomb sums; or else a Broadcast.
 struct Transfer {
   int output, input;
   bool sums;
@@ -183,8 +185,10 @@ struct Model {
   std::vector<Blocks> values;
   std::vector<ValueDomain> domains;  // by value
   std::vector<Operator> operators;
-  int energy = -1;                   // a value, if the model has an energy
-  std::vector<NamedOutput> outputs;  // the others
+  std::map<int, Coulomb> coulomb_sums;  // by the value that each writes
+  int energy = -1;                      // a value, if the model has an energy
+  std::vector<NamedOutput> outputs;     // the others
+  bool is_for_gradients = false;        // then `energy` is one of those, and may have several components
   bool unit_is_assumed = false;
   std::optional<PairBasis> pair_basis;
   std::optional<Dispersion> dispersion;
@@ -192,6 +196,8 @@ struct Model {
   bool on_edges(int value) const { return domains[value] == ValueDomain::edge; }
   bool has_values_of(ValueDomain domain) const;
   bool sums_over_structures() const;
+  bool has_coulomb_sums() const { return !coulomb_sums.empty(); }
+  int energy_components() const { return block_offsets(values[energy]).back(); }
   // Null if there is none.
   const NamedOutput* output(std::string_view name) const;
   const ChargeAndSpin* charge_and_spin() const;
@@ -199,5 +205,8 @@ struct Model {
 
 // Checks every index and shape, so that later stages need not.
 Model load_model(std::string_view content);
+
+// See freshet_model_for_gradients.
+Model for_gradients(Model model, std::string_view output);
 
 }  // namespace freshet

@@ -18,6 +18,10 @@ class Geometry {
   // Takes the same atoms' new positions and cells. False if the list may now miss a pair, and a reset is due.
   bool follow(const Configuration& configuration, const std::vector<int>& order, const std::vector<int>& structure_of);
 
+  // As the user gave them, or for a domain that of the whole system. Only Coulomb sums need them.
+  void set_boxes(const Box* boxes, int count) { boxes_.assign(boxes, boxes + count); }
+  const std::vector<Box>& boxes() const { return boxes_; }
+
   int atoms() const { return int(positions_.size() / 3); }
   const double* positions() const { return positions_.data(); }
   const Cell& cell(int structure) const { return placements_[structure].cell; }
@@ -26,6 +30,7 @@ class Geometry {
 
  private:
   double cutoff_;
+  std::vector<Box> boxes_;
   std::vector<Grid> grids_;
   std::vector<Placement> placements_;
   std::vector<double> positions_, most_moved_;

@@ -66,7 +66,8 @@ class Lowering {
     for (const NamedOutput& output : model_.outputs) add_output(output.value);
     if (model_.energy < 0) return std::move(program_);
     program_.energy = add_output(model_.energy);
-    program_.stages.back().backward.push_back({add_kernel(Seed{}), false, {}, {adjoint_to_write(model_.energy)}});
+    program_.stages.back().backward.push_back(
+        {add_kernel(Seed{model_.energy_components()}), false, {}, {adjoint_to_write(model_.energy)}});
     for (auto link = links_.rbegin(); link != links_.rend(); ++link) add_adjoint(*link);
     return std::move(program_);
   }
@@ -182,6 +183,7 @@ class Lowering {
 
   void add(const Transfer& op) {
     add_step(stage_for({op.input}), Copy{{width_of(op.output), false}, op.sums}, {op.input}, op.output);
+    facts_[op.output].moves |= model_.coulomb_sums.count(op.output) > 0;
   }
 
   void add(const Gather& op) {

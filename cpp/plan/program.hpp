@@ -113,7 +113,7 @@ struct RowKernel {
 
 // Every atom holds a copy of its structure's values, so that they need no kernels or buffers of their own. A broadcast
 // is then a plain copy. With `sums`, each structure's rows are replaced by their sum after the pass, and so are the
-// rows of the adjoint before the backward pass.
+// rows of the adjoint before the backward pass. A Coulomb sum replaces its rows in the same way.
 struct Copy : CopyRow {
   bool sums;
 };
@@ -125,7 +125,9 @@ struct PairSum {
 };
 
 // Starts the backward sweep by writing the energy's adjoint.
-struct Seed {};
+struct Seed {
+  int components;  // each has a panel
+};
 
 // A kernel whose table is the pair basis times a matrix, which has `blocks` groups of columns, or is null.
 template <class Arithmetic>
@@ -169,6 +171,17 @@ struct Packing {
     for (size_t i = 0; i < columns.size(); ++i) {
       if (columns[i] >= 0) packed[columns[i]] = row[i];
     }
+  }
+
+  // Replaces a padded row by its sum over all domains.
+  template <class T, class Gatherer>
+  void sum_over_domains(T* row, const Gatherer& gather) const {
+    std::vector<double> packed(width);
+    pack(row, packed.data());
+    const auto all = gather(packed.data(), packed.size());
+    packed.assign(width, 0);
+    for (size_t i = 0; i < all.count; ++i) packed[i % width] += all.values[i];
+    for (size_t i = 0; i < columns.size(); ++i) row[i] = columns[i] < 0 ? 0 : T(packed[columns[i]]);
   }
 };
 

@@ -17,8 +17,9 @@ int64_t weight(const Relaxation& relaxation) { return std::max(1, relaxation.box
 Batch::Batch(Engine& engine, const freshet_batch_options& options)
     : engine_(engine),
       options_(options),
+      needs_energy_(options.steps > 0 || !options.outputs || !*options.outputs),
       pool_(std::min(engine.host_threads(), kMaxThreads)),
-      most_atoms_(options.atoms > 0 ? options.atoms : engine.for_structures().backend().atoms_to_fill()) {
+      most_atoms_(options.atoms > 0 ? options.atoms : evaluator().backend().atoms_to_fill()) {
   const bool known = (options.optimizer == FRESHET_LBFGS || options.optimizer == FRESHET_FIRE) &&
                      options.cell_constraint >= FRESHET_FREE_CELL && options.cell_constraint <= FRESHET_CONSTANT_SHAPE;
   if (!known || options.steps < 0 || options.atoms < 0 || !(options.fmax >= 0) || !std::isfinite(options.pressure)) {
@@ -26,7 +27,14 @@ Batch::Batch(Engine& engine, const freshet_batch_options& options)
          "A batch needs a known optimizer and cell constraint, a finite pressure, and no negative steps, atoms or "
          "fmax.");
   }
+  for (const char* const* name = options.outputs; name && *name; ++name) {
+    const NamedOutput* output = evaluator().model().output(*name);
+    if (!output) fail(FRESHET_BAD_MODEL, "The model has no output '", *name, "'.");
+    outputs_.push_back({*name, size_t(output->width), {}});
+  }
 }
+
+Evaluator& Batch::evaluator() { return needs_energy_ ? engine_.for_structures() : engine_.for_outputs(); }
 
 void Batch::add(const freshet_job& job) {
   check_size(job.structure.atoms);
@@ -58,10 +66,14 @@ const std::vector<freshet_outcome>& Batch::advance(const Interrupt& interrupt) {
 // A structure that fails takes no other with it: they have not moved, and are evaluated again without it.
 void Batch::step(const Interrupt& interrupt) {
   const size_t count = gather();
-  Evaluator& evaluator = engine_.for_structures();
+  Evaluator& evaluator = this->evaluator();
   try {
     evaluator.set_atoms(numbers_.data(), numbers_.size());
     evaluator.evaluate({positions_.data(), boxes_.data(), int(count)}, {interrupt, nullptr, nullptr}, false);
+    for (NamedRows& output : outputs_) {
+      output.rows.resize(numbers_.size() * output.width);
+      evaluator.read_output(output.name, int64_t(numbers_.size()), output.rows.data());
+    }
   } catch (const BadStructure& error) {
     return queue_[error.index]->fail(error.what());
   } catch (const OutOfMemory& error) {
@@ -73,6 +85,10 @@ void Batch::step(const Interrupt& interrupt) {
   }
   atom_steps_ += int64_t(numbers_.size());
   evaluator.deliver(results_.data());
+  for (size_t s = 0, first = 0; s < count; first += boxes_[s++].atoms) {
+    queue_[s]->take_outputs(outputs_, first);
+    if (evaluator.model().energy < 0) results_[s].energy = NAN;
+  }
   const auto advance = [&](int begin, int end, int) {
     for (int s = begin; s < end; ++s) queue_[s]->advance(results_[s], options_, evaluator);
   };

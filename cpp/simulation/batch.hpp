@@ -18,12 +18,15 @@ class Batch {
   freshet_batch_state inspect() const;
 
  private:
+  Evaluator& evaluator();
   void step(const Interrupt& interrupt);
   size_t gather();
   void set_aside_ended();
 
   Engine& engine_;
   freshet_batch_options options_;
+  bool needs_energy_;
+  std::vector<NamedRows> outputs_;
   ThreadPool pool_;
   int64_t most_atoms_, queued_atoms_ = 0, atom_steps_ = 0;
   std::deque<std::unique_ptr<Relaxation>> queue_;  // each call takes as many from its front as fit

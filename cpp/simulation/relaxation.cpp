@@ -75,6 +75,21 @@ freshet_results Relaxation::destination() {
   return {0, {}, energies_.data(), forces_.data(), nullptr};
 }
 
+void Relaxation::take_outputs(const std::vector<NamedRows>& outputs, size_t first) {
+  if (collapse_check_) return;
+  outputs_.rows.clear();
+  for (const NamedRows& output : outputs) {
+    const auto begin = output.rows.begin() + first * output.width;
+    outputs_.rows.emplace_back(begin, begin + numbers_.size() * output.width);
+  }
+}
+
+const double* const* Relaxation::Outputs::view() {
+  starts.clear();
+  for (const Vector& output : rows) starts.push_back(output.data());
+  return starts.data();
+}
+
 void Relaxation::advance(const freshet_results& results, const freshet_batch_options& options,
                          const Evaluator& evaluator) {
   if (collapse_check_) {
@@ -84,7 +99,7 @@ void Relaxation::advance(const freshet_results& results, const freshet_batch_opt
   results_ = results;
   positions_ = next_positions_;
   box_ = next_box_;
-  if (options.keep_trajectories) frames_.push_back({box_, positions_, energies_, forces_, results});
+  if (options.keep_trajectories) frames_.push_back({box_, positions_, energies_, forces_, results, outputs_});
   Vector forces = forces_;
   SpringSums springs;
   if (!springs_.empty())
@@ -177,12 +192,14 @@ freshet_outcome Relaxation::outcome() {
   outcome.evaluations = evaluations_;
   outcome.structure = box_.with_atoms(numbers_.data(), positions_.data());
   outcome.results = results_;
+  outcome.outputs = outputs_.view();
   trajectory_.clear();
   for (Frame& frame : frames_) {
     frame.results.energies = frame.energies.data();
     frame.results.forces = frame.forces.data();
     const freshet_structure structure = frame.box.with_atoms(numbers_.data(), frame.positions.data());
-    trajectory_.push_back({label_, nullptr, false, int64_t(trajectory_.size()) + 1, structure, frame.results, nullptr});
+    trajectory_.push_back({label_, nullptr, false, int64_t(trajectory_.size()) + 1, structure, frame.results, nullptr,
+                           frame.outputs.view()});
   }
   if (!trajectory_.empty()) outcome.trajectory = trajectory_.data();
   return outcome;

@@ -11,6 +11,13 @@
 
 namespace freshet {
 
+// A model's output, for all atoms of a force call.
+struct NamedRows {
+  std::string name;
+  size_t width;
+  Vector rows;
+};
+
 // One structure on its way to a minimum.
 class Relaxation {
  public:
@@ -23,6 +30,8 @@ class Relaxation {
   // Where that evaluation's arrays go.
   freshet_results destination();
 
+  // Comes before advance(). The structure begins at the call's atom `first`.
+  void take_outputs(const std::vector<NamedRows>& outputs, size_t first);
   // Takes the evaluation, and either ends or takes a step.
   void advance(const freshet_results& results, const freshet_batch_options& options, const Evaluator& evaluator);
   void fail(const std::string& reason);
@@ -31,10 +40,17 @@ class Relaxation {
   freshet_outcome outcome();
 
  private:
+  struct Outputs {
+    std::vector<Vector> rows;
+    std::vector<const double*> starts;
+
+    const double* const* view();
+  };
   struct Frame {
     Box box;
     Vector positions, energies, forces;
     freshet_results results;
+    Outputs outputs;
   };
 
   Vector constrained_forces(const Vector& given) const;
@@ -56,6 +72,7 @@ class Relaxation {
   Box box_, next_box_, start_box_;
   Vector positions_, next_positions_, start_positions_, energies_, forces_;
   freshet_results results_{};
+  Outputs outputs_;
   std::vector<Frame> frames_;                // if trajectories are kept
   std::vector<freshet_outcome> trajectory_;  // points into them
   int64_t evaluations_ = 0;

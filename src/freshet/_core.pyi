@@ -17,6 +17,10 @@ class _State(Protocol):
 class Model:
     def __init__(self, content: bytes) -> None:
         """Validate and load the bytes of a `.freshet` file. If it is damaged, the ModelError's `fault` says how."""
+    def output_width(self, name: str) -> int:
+        """The entries in an atom's row of a named output, or 0 if there is none."""
+    def for_gradients(self, name: str) -> Model:
+        """A model whose engines serve only `compute_gradient`, for this output."""
     def plan(self, backend: str, float64: bool = False) -> str:
         """The passes, steps and buffers for "cpu" or "cuda", as text."""
     @property
@@ -64,6 +68,20 @@ class Engine:
         state: _State | None = None,
     ) -> NDArray[np.float64]:
         """One of the model's named outputs. An atom's row goes by block, then component, then channel."""
+    def output_width(self, name: str) -> int:
+        """0 unless all of its models have the output alike."""
+    def read_output(self, name: str, atoms: int) -> NDArray[np.float64]:
+        """The same from the latest computation, which had this many atoms."""
+    def compute_gradient(
+        self,
+        weights: ArrayLike,
+        numbers: ArrayLike,
+        positions: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        state: _State | None = None,
+    ) -> NDArray[np.float64]:
+        """[atoms, 3]: the gradient of the sum of the output's entries times the weights."""
     @property
     def description(self) -> str:
         """The back end in words, such as "cpu (avx2, 2 threads, float32)"."""
@@ -97,6 +115,8 @@ class Outcome:
     positions: NDArray[np.float64]
     cell: NDArray[np.float64]
     results: Results | None  # at these positions, with no constraint applied
+    outputs: dict[str, NDArray[np.float64]]  # the batch's, with the results
+    charge: float  # of the job's state, or 0
     trajectory: list[Outcome]  # before the first step and after each, if the batch keeps them
 
 class Batch:
@@ -115,6 +135,7 @@ class Batch:
         constant_volume: bool = False,
         constant_shape: bool = False,
         trajectories: bool = False,
+        outputs: Sequence[str] = (),  # with these and no steps, a model may lack an energy, which is then NaN
     ) -> None: ...
     @property
     def has_room(self) -> bool:

@@ -74,7 +74,9 @@ def cached_upstream(monkeypatch):
 
 
 def assert_agreement(report, *quantities):
-    rows = re.findall(r"^(energy|forces|stress) +(\S+) +(\S+) +(\S+)", report, re.MULTILINE)
+    rows = re.findall(
+        r"^(energy|forces|stress|charges|dipole|polarizability) +(\S+) +(\S+) +(\S+)", report, re.MULTILINE
+    )
     assert [name for name, *_ in rows] == list(quantities or ["energy", "forces", "stress"])
     for _, size, difference, allowed in rows:
         assert float(difference) <= float(allowed) < abs(float(size))
@@ -90,6 +92,13 @@ def test_mace_on_a_charged_molecule(tmp_path, capsys):
     report = capsys.readouterr().out
     assert_agreement(report, "energy", "forces")
     assert "mace-torch 0.3.17, cpu, float64" in report
+
+
+@pytest.mark.upstream
+def test_mace_with_dipoles_and_no_energy(capsys):
+    model = mace_fixtures.generated("generate_mace_electric.py", "graph-longrange==0.4.4") / "dielectric.model"
+    assert main(["verify", str(model), "--python", str(environments.interpreter("mace")), "--device=cpu"]) == 0
+    assert_agreement(capsys.readouterr().out, "charges", "dipole", "polarizability")
 
 
 @pytest.mark.upstream

@@ -111,6 +111,8 @@ def calculated(atoms, model, head=None, dispersion=()):
     calculator, seen, volume = calculator_of(model, head, dispersion), atoms[present], atoms.get_volume()
     results = {}
     for name, source, factor in [("virials", "stresses", volume), ("energies", "energies", 1), ("forces", "forces", 1)]:
+        if source not in calculator.implemented_properties:
+            continue
         values = calculator.get_property(source, seen) * factor
         results[name] = np.zeros((len(atoms), *values.shape[1:]))
         results[name][present] = values

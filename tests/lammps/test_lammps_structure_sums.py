@@ -1,7 +1,7 @@
-"""A model that sums over the whole structure runs on one rank, and has no centroid virial."""
+"""A model that sums over the whole structure runs on any number of ranks, and has no centroid virial."""
 
 import pytest
-from structures import crystal
+from structures import crystal, two_atom_cell
 from synthetic import make_graph
 
 from freshet.graph import State
@@ -17,14 +17,12 @@ def started(deck):
     return deck
 
 
-def test_one_rank_gives_the_calculators_results(started):
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_any_split_gives_the_calculators_results(started, ranks):
     started.record()
-    started.run(ranks=1)
-
-
-def test_several_ranks_are_refused(started):
-    started.add("run 0")
-    started.launch(ranks=2).assert_one_error("sums over the whole structure.*one process")
+    started.start(two_atom_cell())  # a rank has no atom
+    started.record()
+    started.run(ranks)
 
 
 def test_the_centroid_virial_is_refused(started):

@@ -355,7 +355,7 @@ def test_the_list_has_every_name_with_its_licence(home, capsys):
     rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
     for name, model in catalogue.MODELS.items():
         assert rows[name].split()[1].rstrip(",") == model.licence.name
-        assert ("non-commercial" in rows[name]) == (model.licence is ASL)
+        assert ("non-commercial" in rows[name]) == (model.licence in (ASL, catalogue.CC_BY_NC))
     assert (" yes " in rows["7net-omat"], " yes " in rows["7net-omni"]) == (True, False)
     assert main(["models", "medium-mpa-0"]) == 0
     assert "mace_mpa_0/mace-mpa-0-medium.model" in capsys.readouterr().out

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from ase.md.langevin import Langevin
+from electrostatic import write_electrostatic_model
 from folders import ROOT
 
 import freshet
@@ -38,6 +39,14 @@ def test_capacity_checks_the_forces(small_model):
     atoms, *_, deviation = run("capacity.py", small_model, 1000, "--device", "cpu")[-1].split()
     assert int(atoms) == 1250
     assert float(deviation) < 1e-4
+
+
+def test_electrostatics(tmp_path):
+    model = write_electrostatic_model(tmp_path / "charges.freshet", "charges")
+    options = "--device cpu --atoms 81 --peer-atoms 81 --capacity 700"
+    overhead, _, capacity = run("electrostatics.py", "--les", model, *options.split())
+    assert overhead.endswith("times the local model's")
+    assert capacity.split()[1] == "750" and float(capacity.split()[-1]) < 1e-4
 
 
 def test_threads(small_model):

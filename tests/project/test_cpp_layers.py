@@ -15,7 +15,7 @@ LAYERS = [
     ["backends/reference", "backends/cpu", "backends/gpu/runtime"],
     ["backends/gpu/codegen"],
     ["backends/gpu/kernels", "backends"],
-    ["plan"],
+    ["plan", "long_range"],
     ["neighbours"],
     ["model"],
     ["support", "math"],

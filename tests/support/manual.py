@@ -8,6 +8,7 @@ import ase.io
 import nequip_fixtures
 import sevennet_fixtures
 from ase.build import bulk
+from electrostatic import write_electrostatic_model
 from folders import ROOT
 from mace_fixtures import parity_models
 from synthetic import write_charged_model
@@ -93,6 +94,7 @@ _READERS_FILES = {
     "envs/sevenn": _link(lambda: environments.interpreter("sevenn").parents[1]),
     # A file wins over a name, which spares the download.
     "mace-omol-0": write_charged_model,
+    "mace-polar-1-s": lambda path: write_electrostatic_model(path, conserves=True),
 }
 
 

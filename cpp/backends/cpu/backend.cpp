@@ -6,6 +6,7 @@
 #include "backends/cpu/host_networks.hpp"
 #include "backends/cpu/host_weights.hpp"
 #include "backends/cpu/instruction_sets.hpp"
+#include "long_range/host_sums.hpp"
 #include "neighbours/host_list.hpp"
 #include "plan/memory_plan.hpp"
 #include "plan/weights.hpp"
@@ -51,6 +52,7 @@ class CpuBackend : public Backend {
         // A cache line between rows keeps those whose width is a power of two out of the same cache sets.
         plan_(program_, sizeof(T), 64 / sizeof(T)),
         pool_(threads),
+        coulomb_(model, sizeof(T) == 8, false, pool_),
         tile_atoms_(program_.has_edge_values() ? kTileAtomsWithEdgeValues : kTileAtoms),
         deterministic_(deterministic),
         weights_(program_, weight_memory_, shortcuts(sizeof(T) == 8, deterministic, pool_.size())) {}
@@ -58,6 +60,7 @@ class CpuBackend : public Backend {
   void set_atoms(const Composition& composition, const Interrupt& interrupt) override {
     composition_ = &composition;
     prepare_weights(interrupt);
+    coulomb_.set_atoms(composition);
     rows_ = composition.rows;
     schedule_ = nullptr;
     const std::vector<T> states = composition.padded_state_rows<T>(program_.panel);
@@ -81,23 +84,20 @@ class CpuBackend : public Backend {
     const Edges<T> edges{list_->starts(), arrays_.counts.data(), arrays_.senders.data(), arrays_.vectors.data(),
                          arrays_.adjoints.data()};
     weights_.count_calls(1);
+    coulomb_.prepare(geometry, request.gather, interrupt);
     for (const Pass& pass : schedule_->passes) {
       for (const int buffer : pass.cleared) clear(whole_rows(buffer), interrupt);
       if (deterministic_ && !pass.returned.empty())
         clear(Rows<double>{arrays_.exact.data(), 0, schedule_->exact_width}, interrupt);
       exchange(pass.received, FRESHET_FEATURES, request);
-      for (const int buffer : pass.summed_adjoints) sum_over_structures(buffer);
+      for (const int buffer : pass.summed_adjoints) sum_over_structures(buffer, request, output);
       pool_.run(int(tiles_.size()), interrupt, [&](int tile, int worker) {
         if (&pass == &schedule_->passes.front()) find_edges(geometry, tiles_[tile], edges);
         run_steps(pass, tiles_[tile], edges, request.seeds, arrays_.workers[worker]);
       });
       if (deterministic_) settle_exact_sums(pass, interrupt);
-      for (const int buffer : pass.summed_values) sum_over_structures(buffer);
+      for (const int buffer : pass.summed_values) sum_over_structures(buffer, request, output);
       exchange(pass.returned, FRESHET_ADJOINTS, request);
-    }
-    for (int atom = 0; request.output && atom < composition_->owned; ++atom) {
-      const int value = request.output->value;
-      program_.packings[value].pack(whole_rows(2 * value)[atom], &output.named[size_t(atom) * request.output->width]);
     }
     if (program_.energy < 0) return;
     const Rows<T> energies = whole_rows(program_.energy);
@@ -111,7 +111,16 @@ class CpuBackend : public Backend {
   }
 
   bool tables_are_due() const override { return weights_.tables_are_due(); }
-  void release() override { arrays_ = Arrays(); }
+  void read_output(const NamedOutput& output, double* rows) override {
+    for (int atom = 0; atom < composition_->owned; ++atom) {
+      program_.packings[output.value].pack(whole_rows(2 * output.value)[atom], rows + size_t(atom) * output.width);
+    }
+  }
+
+  void release() override {
+    arrays_ = Arrays();
+    coulomb_.release();
+  }
 
   std::string description() const override {
     return text("cpu (", instruction_set_, ", ", pool_.size(), pool_.size() == 1 ? " thread" : " threads", ", float",
@@ -123,7 +132,7 @@ class CpuBackend : public Backend {
   size_t memory() const override {
     size_t bytes = weights_.bytes().total() + arrays_.list.memory() + bytes_of(arrays_.whole) +
                    bytes_of(arrays_.counts) + bytes_of(arrays_.senders) + bytes_of(arrays_.vectors) +
-                   bytes_of(arrays_.adjoints) + bytes_of(arrays_.exact);
+                   bytes_of(arrays_.adjoints) + bytes_of(arrays_.exact) + coulomb_.memory();
     for (const Worker& worker : arrays_.workers) {
       bytes += bytes_of(worker.tile) + bytes_of(worker.scratch) + bytes_of(worker.edge_values) +
                bytes_of(worker.edge_rows) + bytes_of(worker.networks);
@@ -256,14 +265,19 @@ class CpuBackend : public Backend {
   }
 
   // In float64 and in the atoms' order, so that the threads change no bit.
-  void sum_over_structures(int buffer) {
+  void sum_over_structures(int buffer, const Request& request, Output& output) {
     const Rows<T> rows = whole_rows(buffer);
+    if (const int value = buffer / 2; program_.model->coulomb_sums.count(value)) {
+      const int channels = padded(program_.model->values[value], program_.panel)[0].channels;
+      return coulomb_.apply(value, buffer % 2 == 1, rows, channels, output);
+    }
     const size_t width = program_.widths[buffer];
     std::vector<double> sums(composition_->structures * width);
     const auto sum_of = [&](int atom) { return &sums[composition_->structure_of[atom] * width]; };
     for (int atom = 0; atom < composition_->owned; ++atom) {
       std::transform(rows[atom], rows[atom] + width, sum_of(atom), sum_of(atom), std::plus<double>());
     }
+    if (request.gather) program_.packings[buffer / 2].sum_over_domains(sums.data(), request.gather);
     for (int atom = 0; atom < composition_->owned; ++atom) std::copy_n(sum_of(atom), width, rows[atom]);
   }
 
@@ -319,6 +333,7 @@ class CpuBackend : public Backend {
   Program program_;
   MemoryPlan plan_;
   ThreadPool pool_;
+  HostCoulomb coulomb_;
   int tile_atoms_;
   bool deterministic_;
   cpu::HostWeightMemory weight_memory_;

@@ -39,9 +39,12 @@ void apply_layer(const DirectLayer<T>& given, const Operands<T>& operands, const
 }
 
 template <class T>
-void run(const Seed&, bool, const Operands<T>& operands, const Scratch<T>&) {
+void run(const Seed& kernel, bool, const Operands<T>& operands, const Scratch<T>&) {
   for (int atom = operands.first; atom < operands.first + operands.count; ++atom) {
-    Lanes<T>::write_scalar(operands.output[atom], operands.seeds ? T(operands.seeds[atom]) : 1, false);
+    for (int m = 0; m < kernel.components; ++m) {
+      const T seed = operands.seeds ? T(operands.seeds[Offset(atom) * kernel.components + m]) : 1;
+      Lanes<T>::write_scalar(operands.output[atom] + m * kPanel<T>, seed, false);
+    }
   }
 }
 

@@ -11,14 +11,16 @@ namespace {
 
 class ReferenceBackend : public Backend {
  public:
-  explicit ReferenceBackend(const Model& model) : model_(model) {}
+  explicit ReferenceBackend(const Model& model) : model_(model), coulomb_(model, true, true, pool_) {}
 
-  void set_atoms(const Composition& composition, const Interrupt&) override { composition_ = &composition; }
+  void set_atoms(const Composition& composition, const Interrupt&) override {
+    composition_ = &composition;
+    coulomb_.set_atoms(composition);
+  }
 
   void build_list(const Geometry& geometry, const Interrupt& interrupt) override {
-    ThreadPool pool(1);
-    own_list_.count(geometry, *composition_, pool, interrupt);
-    own_list_.fill(geometry, *composition_, pool, interrupt);
+    own_list_.count(geometry, *composition_, pool_, interrupt);
+    own_list_.fill(geometry, *composition_, pool_, interrupt);
     list_ = &own_list_;
   }
 
@@ -35,11 +37,13 @@ class ReferenceBackend : public Backend {
       const int count = list_->find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data());
       for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
     }
+    coulomb_.prepare(geometry, request.gather, request.interrupt);
+    named_.assign(model_.outputs.size(), {});
     if (model_.has_values_of(ValueDomain::edge) && atoms_are_independent()) {
       evaluate_each_alone(elements, links, request, output);
     } else {
       reference::Evaluation(model_, *composition_, std::move(elements), 0, geometry.atoms(), links, request.interrupt)
-          .run(request.output, output);
+          .run(request.seeds, coulomb_, output, named_);
     }
     for (const reference::Link& link : links) {
       add_edge_force(EdgeForce(link.edge, link.adjoint), composition_->structure_of[link.receiver], link.receiver,
@@ -47,7 +51,15 @@ class ReferenceBackend : public Backend {
     }
   }
 
-  void release() override { own_list_ = HostList(); }
+  void read_output(const NamedOutput& output, double* rows) override {
+    const std::vector<double>& kept = named_[&output - model_.outputs.data()];
+    std::copy(kept.begin(), kept.end(), rows);
+  }
+
+  void release() override {
+    own_list_ = HostList();
+    coulomb_.release();
+  }
   std::string description() const override { return "reference (float64)"; }
   int atoms_to_fill() const override { return 64; }
   size_t memory() const override { return own_list_.memory(); }
@@ -56,12 +68,12 @@ class ReferenceBackend : public Backend {
   bool atoms_are_independent() const {
     const auto convolves = [](const Operator& op) { return std::holds_alternative<Convolve>(op); };
     return std::none_of(model_.operators.begin(), model_.operators.end(), convolves) &&
-           !model_.has_values_of(ValueDomain::structure);
+           !model_.has_values_of(ValueDomain::structure) && !model_.has_coulomb_sums();
   }
 
   // Holds values of edges for one receiver at a time.
   void evaluate_each_alone(const std::vector<int>& elements, std::vector<reference::Link>& links,
-                           const Request& request, Output& output) const {
+                           const Request& request, Output& output) {
     auto link = links.begin();
     for (int atom = 0; atom < int(elements.size()); ++atom) {
       std::vector<int> nearby{elements[atom]};
@@ -71,12 +83,15 @@ class ReferenceBackend : public Backend {
         nearby.push_back(elements[next->sender]);
       }
       reference::Evaluation(model_, *composition_, std::move(nearby), atom, 1, own, request.interrupt)
-          .run(request.output, output);
+          .run(request.seeds, coulomb_, output, named_);
       for (const reference::Link& finished : own) link++->adjoint = finished.adjoint;
     }
   }
 
   const Model& model_;
+  ThreadPool pool_{1};
+  HostCoulomb coulomb_;
+  std::vector<std::vector<double>> named_;  // the rows of the model's outputs
   const Composition* composition_ = nullptr;
   HostList own_list_;
   const HostList* list_ = nullptr;

@@ -57,14 +57,19 @@ int Evaluation::rows_of(int value) const {
   return model_.on_edges(value) ? int(links_.size()) : atoms_;
 }
 
-void Evaluation::run(const NamedOutput* named, Output& output) {
+void Evaluation::run(const double* seeds, HostCoulomb& coulomb, Output& output,
+                     std::vector<std::vector<double>>& named) {
+  coulomb_ = &coulomb;
+  output_ = &output;
   for (const Operator& op : model_.operators) std::visit([&](const auto& each) { apply(each, Sweep::forward); }, op);
-  if (named) {
-    std::copy(values_[named->value].begin(), values_[named->value].end(), &output.named[size_t(first_) * named->width]);
+  for (size_t i = 0; i < named.size(); ++i) {
+    const std::vector<double>& rows = values_[model_.outputs[i].value];
+    named[i].insert(named[i].end(), rows.begin(), rows.end());
   }
   if (model_.energy < 0) return;
   std::copy_n(values_[model_.energy].begin(), atoms_, &output.energies[first_]);
-  adjoints_[model_.energy].assign(atoms_, 1);
+  std::vector<double>& adjoints = adjoints_[model_.energy];
+  for (size_t i = 0; i < adjoints.size(); ++i) adjoints[i] = seeds ? seeds[first_ * model_.energy_components() + i] : 1;
   for (auto op = model_.operators.rbegin(); op != model_.operators.rend(); ++op) {
     std::visit([&](const auto& each) { apply(each, Sweep::backward); }, *op);
   }
@@ -183,7 +188,17 @@ void Evaluation::apply(const RowOperator& op, Sweep sweep) {
   }
 }
 
+void Evaluation::apply_coulomb(const Transfer& op, Sweep sweep) {
+  const bool backward = sweep == Sweep::backward;
+  std::vector<double> rows = backward ? adjoints_[op.output] : values_[op.input];
+  coulomb_->apply(op.output, backward, Rows<double>{rows.data(), 0, offsets_[op.output].back()},
+                  model_.values[op.output][0].channels, *output_);
+  std::vector<double>& result = backward ? adjoints_[op.input] : values_[op.output];
+  for (size_t i = 0; i < rows.size(); ++i) result[i] += rows[i];
+}
+
 void Evaluation::apply(const Transfer& op, Sweep sweep) {
+  if (model_.coulomb_sums.count(op.output)) return apply_coulomb(op, sweep);
   for (int atom = 0; atom < atoms_; ++atom) {
     const Channels in = at(op.input, op.sums ? atom : structure_of(atom), 0);
     const Channels out = at(op.output, op.sums ? structure_of(atom) : atom, 0);

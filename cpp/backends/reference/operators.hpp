@@ -2,6 +2,7 @@
 // They define what is right; speed is no aim.
 #pragma once
 
+#include "long_range/host_sums.hpp"
 #include "math/edge.hpp"
 #include "model/composition.hpp"
 #include "model/radial.hpp"
@@ -21,8 +22,8 @@ class Evaluation {
   Evaluation(const Model& model, const Composition& composition, std::vector<int> elements, int first, int atoms,
              std::vector<Link>& links, const Interrupt& interrupt);
 
-  // Writes the atoms' energies and their rows of `named`, which may be null. Adds to the links' adjoints.
-  void run(const NamedOutput* named, Output& output);
+  // Writes the atoms' energies, and their rows of each of the model's outputs. Adds to the links' adjoints.
+  void run(const double* seeds, HostCoulomb& coulomb, Output& output, std::vector<std::vector<double>>& named);
 
  private:
   enum class Sweep { forward, backward };
@@ -41,6 +42,7 @@ class Evaluation {
   void apply(const Gather& op, Sweep sweep);
   void apply(const Project& op, Sweep sweep);
   void apply(const Transfer& op, Sweep sweep);
+  void apply_coulomb(const Transfer& op, Sweep sweep);
   void apply(const ChargeAndSpin& op, Sweep sweep);
   int rows_of(int value) const;
   int structure_of(int atom) const { return composition_.structure_of[first_ + atom]; }
@@ -55,6 +57,8 @@ class Evaluation {
   int first_, atoms_;
   std::vector<Link>& links_;
   const Interrupt& interrupt_;
+  HostCoulomb* coulomb_ = nullptr;
+  Output* output_ = nullptr;
   std::vector<Jet> pair_bases_;  // of each link; empty beyond its pair's cutoff
   std::vector<std::vector<int>> offsets_;
   std::vector<std::vector<double>> values_, adjoints_;

@@ -6,10 +6,11 @@
 
 #include "model/operators/gate.hpp"
 #include "model/operators/normalise.hpp"
+#include "model/operators/reciprocal.hpp"
 #include "model/operators/rms_norm.hpp"
 
 namespace freshet {
 
-using RowKinds = std::variant<Gate, Normalise, RmsNorm>;
+using RowKinds = std::variant<Gate, Normalise, RmsNorm, Reciprocal>;
 
 }  // namespace freshet

@@ -1,17 +1,32 @@
 """Adds descriptors to single points. They come from a model of their own, which gives the layers' features."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from freshet import _core
-from freshet.batches.task import Description, run_jobs
+from freshet.batches.additions import run_adding
+from freshet.batches.task import Description, Polarisation, check_flag
 from freshet.core.jobs import Ending, Job
-from freshet.errors import ModelError, StructureError
+from freshet.errors import FreshetError, ModelError, StructureError
+from freshet.models.born_charges import require_dipoles
 from freshet.models.potential import Potential
 
 
-def description_task(potential: Potential, descriptors: bool | str) -> Description | None:
+def single_point_task(
+    potential: Potential, descriptors: bool | str, born_charges: bool
+) -> Description | Polarisation | None:
+    check_flag("born_charges", born_charges)
+    if not born_charges:
+        return _description_task(potential, descriptors)
+    if descriptors:
+        raise FreshetError("One run can't give both descriptors and Born charges. Ask for them in two.")
+    require_dipoles([member.core for member in potential.members])
+    return Polarisation()
+
+
+def _description_task(potential: Potential, descriptors: bool | str) -> Description | None:
     from freshet.graph.features import feature_columns, feature_graph, layer_blocks
     from freshet.graph.model_file import serialise
 
@@ -28,17 +43,7 @@ def description_task(potential: Potential, descriptors: bool | str) -> Descripti
 def run_describing(
     engine: _core.Engine, features: _core.Engine, task: Description, jobs: Iterable[Job | Ending]
 ) -> Iterator[Ending]:
-    running: dict[int, Job] = {}
-
-    def noted() -> Iterator[Job | Ending]:
-        for job in jobs:
-            if isinstance(job, Job):
-                running[job.label] = job
-            yield job
-
-    for ending in run_jobs(engine, task, noted()):
-        job = running.pop(ending.label, None)
-        yield ending if job is None or ending.error else _described(features, task, job, ending)
+    return run_adding(engine, functools.partial(_described, features, task), jobs)
 
 
 def _described(features: _core.Engine, task: Description, job: Job, ending: Ending) -> Ending:

@@ -9,7 +9,7 @@ from typing import Literal
 from ase import Atoms
 from numpy.typing import ArrayLike
 
-from freshet.batches.descriptors import description_task
+from freshet.batches.descriptors import single_point_task
 from freshet.batches.result import Result
 from freshet.batches.stream import is_structure, make_runner, stream
 from freshet.batches.task import SYMPREC, Relaxation, Task, check_flag, strain_mask
@@ -95,6 +95,7 @@ def evaluate(
     model: AnyModel,
     *,
     descriptors: bool | Literal["mean"] = False,
+    born_charges: bool = False,
     device: str = "auto",
     dtype: str = "auto",
     head: str | None = None,
@@ -111,12 +112,13 @@ def evaluate(
     Args:
         descriptors: Also give each atom's invariant features, as the calculator's `get_descriptors` does; or with
             "mean", their mean over each structure.
+        born_charges: Also give `born_effective_charges`, for a model that gives a dipole.
     """
     given = checked_structures(structures)
     choice = PotentialChoice(model, head, dispersion, xc, types, energy_unit)
     settings = choice.settings(EngineSettings(device, dtype, threads, deterministic))
     potential = choice.load_or_recall()
-    return _run(given, potential, settings, description_task(potential, descriptors), executor)
+    return _run(given, potential, settings, single_point_task(potential, descriptors, born_charges), executor)
 
 
 def _run(

@@ -1,5 +1,6 @@
 """From a job's ending back to ASE's terms."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from freshet.batches.task import Relaxation, Task
 from freshet.core.jobs import Ending, Values
+from freshet.structures import electric
 from freshet.structures.copies import attach_results, full_copy
 from freshet.structures.input_values import set_aside, set_labels_aside
 from freshet.structures.snapshot import cell_volume
@@ -20,7 +22,7 @@ class Result:
 
     Attributes:
         atoms: A copy of the input at its last geometry. Unless it failed, its calculator holds the results.
-        energy: The potential energy in eV, or None after an error.
+        energy: The potential energy in eV, or None after an error and for a model of dipoles alone.
         converged: Whether the forces fell below `fmax`. A single point is converged unless it failed.
         steps: The optimiser's steps.
         error: Why the structure failed, or None.
@@ -45,7 +47,7 @@ def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
             trajectory = [fill_in(full_copy(atoms), step) for step in ending.trajectory]
         fill_in(atoms, ending)
     elif ending.values is not None:
-        attach_results(atoms, _results(atoms, ending.values))
+        _attach(atoms, ending.values)
     if ending.values is None:
         return Result(atoms, None, False, ending.steps, ending.error, trajectory)
     if ending.descriptors is not None:
@@ -53,7 +55,9 @@ def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
             set_aside(values, ["descriptors"])
         (atoms.info if ending.descriptors.ndim == 1 else atoms.arrays)["descriptors"] = ending.descriptors
     converged = ending.converged or not isinstance(task, Relaxation)
-    return Result(atoms, ending.values.energy, converged, ending.steps, None, trajectory, ending.descriptors)
+    return Result(
+        atoms, atoms.calc.results.get("energy"), converged, ending.steps, None, trajectory, ending.descriptors
+    )
 
 
 def fill_in(atoms: Atoms, ending: Ending) -> Atoms:
@@ -67,8 +71,19 @@ def fill_in(atoms: Atoms, ending: Ending) -> Atoms:
             set_labels_aside(atoms)
         atoms.arrays["positions"], atoms.cell.array[:] = positions, cell
     if ending.values is not None:
-        attach_results(atoms, _results(atoms, ending.values))
+        _attach(atoms, ending.values)
     return atoms
+
+
+def _attach(atoms: Atoms, values: Values) -> None:
+    results = {} if math.isnan(values.energy) else _results(atoms, values)
+    if values.outputs:
+        results |= electric.electric_results(values.outputs, atoms.positions, values.charge)
+        results[electric.BORN_CHARGES] = values.born_charges
+    if "polarizability" in results:  # ASE writes only the results that it knows
+        set_aside(atoms.info, ["polarizability"])
+        atoms.info["polarizability"] = results["polarizability"]
+    attach_results(atoms, results)
 
 
 def _results(atoms: Atoms, values: Values) -> dict[str, Any]:

@@ -7,14 +7,16 @@ from collections.abc import Generator, Iterable, Iterator
 from ase import Atoms
 
 from freshet import _core
+from freshet.batches.additions import run_with_born_charges
 from freshet.batches.descriptors import run_describing
 from freshet.batches.preparation import make_job
 from freshet.batches.result import Result, make_result
-from freshet.batches.task import Description, Task, run_jobs, settings_for
+from freshet.batches.task import Description, Polarisation, Relaxation, Task, run_jobs, settings_for
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.core.jobs import Ending, Job, Runner
-from freshet.errors import StructureError
+from freshet.errors import ModelError, StructureError
 from freshet.graph import State
+from freshet.models.born_charges import BornCharges
 from freshet.models.potential import Potential
 from freshet.structures.copies import full_copy
 from freshet.structures.from_pymatgen import from_pymatgen, is_pymatgen
@@ -22,6 +24,8 @@ from freshet.structures.input_values import keep_input_values
 
 
 def make_runner(potential: Potential, settings: EngineSettings, task: Task, executor: object = None) -> Runner:
+    if isinstance(task, Relaxation) and not potential.has_energy:
+        raise ModelError("The model has no energy or forces. Relax with another model, and evaluate with this one.")
     settings = settings_for(task, settings)
     if executor is not None:
         from freshet.batches.dispatch import dispatch
@@ -36,6 +40,9 @@ def make_runner(potential: Potential, settings: EngineSettings, task: Task, exec
         with potential.engine(settings) as engine:
             if isinstance(task, Description):
                 yield from run_describing(engine, make_engine(_core.Model(task.model), settings), task, jobs)
+            elif isinstance(task, Polarisation):
+                charges = BornCharges([member.core for member in potential.members], settings)
+                yield from run_with_born_charges(engine, charges, jobs)
             else:
                 yield from run_jobs(engine, task, jobs)
 

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from freshet import _core
 from freshet.core import jobs
 from freshet.core.devices import EngineSettings
+from freshet.structures import electric
 
 OPTIMIZERS = ("lbfgs", "fire")
 # Defaults that the functions and the commands share.
@@ -77,7 +78,12 @@ class Description:
     mean: bool  # over each structure's atoms
 
 
-Task = Relaxation | Description | None  # None for single points
+@dataclass(frozen=True)
+class Polarisation:
+    """Single points with Born effective charges."""
+
+
+Task = Relaxation | Description | Polarisation | None  # None for single points
 
 
 def check_flag(name: str, value: object) -> None:
@@ -116,12 +122,13 @@ def strain_mask(mask: ArrayLike | None) -> Mask | None:
 
 def run_jobs(engine: _core.Engine, task: Task, queue: Iterable[jobs.Job | jobs.Ending]) -> Iterator[jobs.Ending]:
     """The runner that all others come down to."""
-    return jobs.feed(make_batch(engine, task), queue)
+    outputs = [name for name in electric.PROPERTIES if engine.output_width(name)]
+    return jobs.feed(make_batch(engine, task, outputs), queue)
 
 
-def make_batch(engine: _core.Engine, task: Task) -> _core.Batch:
+def make_batch(engine: _core.Engine, task: Task, outputs: Sequence[str] = ()) -> _core.Batch:
     if not isinstance(task, Relaxation):
-        return _core.Batch(engine)
+        return _core.Batch(engine, outputs=outputs)
     return _core.Batch(
         engine,
         optimizer=task.optimizer,
@@ -131,6 +138,7 @@ def make_batch(engine: _core.Engine, task: Task) -> _core.Batch:
         constant_volume=bool(task.constant_volume),
         constant_shape=bool(task.constant_shape),
         trajectories=bool(task.trajectory),
+        outputs=outputs,
     )
 
 

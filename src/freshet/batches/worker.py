@@ -1,6 +1,7 @@
 """What runs on a worker. It keeps its engine from one chunk of jobs to the next."""
 
 import dataclasses
+import functools
 import os
 import pickle
 import threading
@@ -9,12 +10,14 @@ import weakref
 from typing import NamedTuple
 
 from freshet import _core
+from freshet.batches.additions import run_with_born_charges
 from freshet.batches.descriptors import run_describing
 from freshet.batches.gpu_claims import GpuClaim
-from freshet.batches.task import Description, Task, run_jobs
+from freshet.batches.task import Description, Polarisation, Task, run_jobs
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.core.jobs import Ending, Job
 from freshet.errors import DeviceError
+from freshet.models.born_charges import BornCharges
 
 Contents = tuple[bytes, ...]  # the .freshet file of each model in a mean, and then that of any descriptors
 
@@ -36,11 +39,14 @@ class _Station:
         models = list(map(_core.Model, contents))
         self._features = make_engine(models.pop(), settings, gpu) if isinstance(task, Description) else None
         self._engine = make_engine(models, settings, gpu)
+        self._born_charges = functools.cache(lambda: BornCharges(models, settings, gpu))
         self.lock = threading.Lock()
 
     def run(self, task: Task, jobs: list[Job]) -> list[Ending]:
         if isinstance(task, Description) and self._features is not None:
             return list(run_describing(self._engine, self._features, task, jobs))
+        if isinstance(task, Polarisation):
+            return list(run_with_born_charges(self._engine, self._born_charges(), jobs))
         return list(run_jobs(self._engine, task, jobs))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
-from ase.outputs import Properties
+from ase.outputs import Properties, all_outputs
 from numpy.typing import NDArray
 
 from freshet import _core
@@ -18,8 +18,10 @@ from freshet.calculator.descriptors import Describer, check_layer_count
 from freshet.calculator.precision import AutomaticPrecision, Results
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
+from freshet.models.born_charges import BornCharges
 from freshet.models.loading import ModelSource
 from freshet.models.potential import PotentialChoice, ReadyPotential
+from freshet.structures import electric
 from freshet.structures.snapshot import Snapshot
 
 # The engines of the precision that is not in use are freed if they hold more.
@@ -39,10 +41,14 @@ class _ProcessState:
         self.engines: dict[bool, list[_core.Engine]] = {}  # for each model, by whether they compute in float64
         self.precision = AutomaticPrecision()
         self.describers: list[Describer] = []
+        self.born_charges: BornCharges | None = None
+        self.outputs: list[dict[str, NDArray[np.float64]]] = []  # each model's, for the latest structure
 
 
 class FreshetCalculator(Calculator, ReadyPotential):
     """Energies, forces and stresses from an equivariant potential.
+
+    A model that has them also gives `charges`, `dipole`, `polarizability` and `born_effective_charges`.
 
     Args:
         model: The path of a model file, a name such as "7net-0", or upstream's torch module, whose weights are copied
@@ -81,16 +87,17 @@ class FreshetCalculator(Calculator, ReadyPotential):
         self._snapshot: Snapshot | None = None
         super().__init__()  # type: ignore[no-untyped-call]
         self.parameters.update(self._potential.parameters, dtype=dtype)
-        if self._potential.is_committee:
-            self.implemented_properties = [*self.implemented_properties, *committee.PROPERTIES]
+        self.implemented_properties = self._properties()
         # A device that can't be used fails here, not in the first step.
         self._engines(dtype == "float64")
 
     def export_properties(self) -> Properties:
         # ASE refuses the names that it does not know, such as a committee's spread.
-        return Properties({name: value for name, value in self.results.items() if name not in committee.PROPERTIES})
+        return Properties({name: value for name, value in self.results.items() if name in all_outputs})
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
+        if name not in self.implemented_properties and name in FreshetCalculator.implemented_properties:
+            raise self._lacks(name)
         # `results` is shared, so threads must take turns from the comparison to the answer.
         with self._this_process().lock:
             return super().get_property(name, atoms, allow_calculation)  # type: ignore[no-untyped-call]
@@ -107,7 +114,7 @@ class FreshetCalculator(Calculator, ReadyPotential):
             self.results = {}
             snapshot = self._snapshot = self._given_or_last(atoms)
             volume = snapshot.volume()
-            members = [_in_ase_terms(each, volume) for each in self._results(snapshot, atoms, "stresses" in wanted)]
+            members = self._members_results(snapshot, atoms, wanted, volume)
             self.results = committee.pooled(members) if self._potential.is_committee else members[0]
         if volume is None and any(name.startswith("stress") for name in wanted):
             raise _NoVolumeError(
@@ -122,6 +129,8 @@ class FreshetCalculator(Calculator, ReadyPotential):
         """
         from freshet.calculator.hessian import hessian
 
+        if not self._potential.has_energy:
+            raise self._lacks("Hessian")
         with self._this_process().lock:
             snapshot = self._given_or_last(atoms)
             hessians = np.array([hessian(engine, snapshot) for engine in self._engines(True)])
@@ -203,6 +212,56 @@ class FreshetCalculator(Calculator, ReadyPotential):
             self._process = _ProcessState()
         return self._process
 
+    def _properties(self) -> list[str]:
+        potential = self._potential
+        names = list(FreshetCalculator.implemented_properties) if potential.has_energy else []
+        if potential.has_energy and potential.is_long_range:
+            names.remove("stresses")
+        names += [electric.PROPERTIES[output] for output in potential.outputs]
+        names += [electric.BORN_CHARGES] if "dipole" in names else []
+        return names + committee.spreads(names) if potential.is_committee else names
+
+    def _lacks(self, name: str) -> PropertyNotImplementedError:
+        if self._potential.has_energy:
+            return PropertyNotImplementedError(
+                "The model's electrostatics reach through the whole structure, so an atom has no stress of its own. "
+                "Use get_stress(), which includes them."
+            )
+        return PropertyNotImplementedError(
+            f"The model has no {name}. It gives only: {', '.join(self.implemented_properties) or 'descriptors'}. "
+            "Use another model for the energy and the forces."
+        )
+
+    def _members_results(
+        self, snapshot: Snapshot, atoms: Atoms | None, wanted: Sequence[str], volume: float | None
+    ) -> list[dict[str, Any]]:
+        potential, process = self._potential, self._this_process()
+        members: list[dict[str, Any]] = [{} for _ in potential.members]
+        if potential.has_energy:
+            virials = "stresses" in wanted and not potential.is_long_range
+            members = [_in_ase_terms(each, volume) for each in self._results(snapshot, atoms, virials)]
+        elif potential.outputs:
+            engines = self._engines(self._settings.dtype == "float64")
+            for engine in engines:
+                engine.compute_output(potential.outputs[0], *snapshot.arrays(), state=snapshot.state)
+            self._keep_outputs(engines, snapshot)
+        if not potential.outputs:
+            return members
+        for results, outputs in zip(members, process.outputs, strict=True):
+            results |= electric.electric_results(outputs, snapshot.coordinates(), electric.charge_of(snapshot.state))
+        if electric.BORN_CHARGES in wanted and "multipoles" in potential.outputs:
+            if process.born_charges is None:
+                process.born_charges = BornCharges([member.core for member in potential.members], self._settings)
+            for results, charges in zip(members, process.born_charges.of_each(snapshot), strict=True):
+                results[electric.BORN_CHARGES] = charges
+        return members
+
+    def _keep_outputs(self, engines: list[_core.Engine], snapshot: Snapshot) -> None:
+        # The automatic precision may also compute the structure before this one.
+        if (names := self._potential.outputs) and snapshot is self._snapshot:
+            atoms = len(snapshot.coordinates())
+            self._process.outputs = [{name: each.read_output(name, atoms) for name in names} for each in engines]
+
     def _results(self, snapshot: Snapshot, atoms: Atoms | None, virials: bool) -> Sequence[Results]:
         """Each model's."""
         settings = self._settings
@@ -216,8 +275,11 @@ class FreshetCalculator(Calculator, ReadyPotential):
     def _compute(self, snapshot: Snapshot, float64: bool, virials: bool) -> list[_core.Results]:
         engines = self._engines(float64)
         if self._potential.is_committee:
-            return _core.compute_committee(engines, *snapshot.arrays(), virials=virials, state=snapshot.state)
-        return [engines[0].compute(*snapshot.arrays(), virials=virials, state=snapshot.state)]
+            results = _core.compute_committee(engines, *snapshot.arrays(), virials=virials, state=snapshot.state)
+        else:
+            results = [engines[0].compute(*snapshot.arrays(), virials=virials, state=snapshot.state)]
+        self._keep_outputs(engines, snapshot)
+        return results
 
     def _engines(self, float64: bool) -> list[_core.Engine]:
         process = self._this_process()

@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 
-_WITH_SPREAD = ("energy", "forces", "stress")
-PROPERTIES = [f"{name}_{kind}" for name in _WITH_SPREAD for kind in ("comm", "var")]
+_WITH_SPREAD = ("energy", "forces", "stress", "dipole")
+
+
+def spreads(properties: Sequence[str]) -> list[str]:
+    """What a committee gives besides these."""
+    return [f"{name}_{kind}" for name in _WITH_SPREAD if name in properties for kind in ("comm", "var")]
 
 
 def pooled(members: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["atoms", "mean"],
         help="also write the invariant features: of all atoms (default), or their mean",
     )
+    add("--born-charges", action="store_true", help="also write the Born effective charges")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
 
     plot = plot_path(options.plot, options.output, options.overwrite)
     comparison = Comparison({name: getattr(options, f"{name}_key") for name in QUANTITIES})
-    work = StructureWork(options, None, options.descriptors)
+    work = StructureWork(options, None, options.descriptors, options.born_charges)
     status, _ = batch_command.run(options, work, comparison, also_written=[plot] if plot else [])
     print(comparison.report(), flush=True)
     if plot is not None:

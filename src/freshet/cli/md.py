@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the thermostat, and of new velocities if the file has none; or a ramp STEP:K,STEP:K,...",
     )
     add("--draw-velocities", action="store_true", help="replace the file's velocities with new ones at --temperature")
+    add("--born-charges", action="store_true", help="give each frame the Born effective charges")
     add("--thermostat", choices=THERMOSTATS, type=str.lower, help="default: bussi in nvt, and langevin in npt")
     add("--friction", metavar="PER_PS", type=positive, help="of Langevin dynamics, in 1/ps (default: 1)")
     add("--thermostat-time", metavar="PS", type=positive, help="of Bussi's thermostat, in ps (default: 0.1)")
@@ -120,7 +121,13 @@ def _run(options: argparse.Namespace, device: EngineSettings, output: Output, pl
     request = Request(*(getattr(options, name) for name in Request._fields))
     try:
         dynamics = Run(
-            [replica] * options.replicas, chosen_model(options).load(), request, device, output, options.draw_velocities
+            [replica] * options.replicas,
+            chosen_model(options).load(),
+            request,
+            device,
+            output,
+            options.draw_velocities,
+            options.born_charges,
         )
     except ValueError as error:
         raise FreshetError(str(error)) from None

@@ -22,10 +22,10 @@ def run(options: argparse.Namespace) -> None:
 
 def _list_all() -> None:
     width = max(map(len, MODELS)) + 2
-    print(f"{'name':{width}}{'licence':21}{'on disk':9}trained on")
+    print(f"{'name':{width}}{'licence':30}{'on disk':9}trained on")
     for model in MODELS.values():
         licence = model.licence.name + ("" if model.licence.allows_commerce else ", non-commercial")
-        print(f"{model.name:{width}}{licence:21}{'yes' if named_models.local_copy(model) else '':9}{model.about}")
+        print(f"{model.name:{width}}{licence:30}{'yes' if named_models.local_copy(model) else '':9}{model.about}")
     print("", *dict.fromkeys(model.licence for model in MODELS.values()), sep="\n")
 
 

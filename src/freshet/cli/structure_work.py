@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from freshet.batches.descriptors import description_task
+from freshet.batches.descriptors import single_point_task
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import Relaxation
@@ -23,10 +23,11 @@ class StructureWork(Work):
     options: argparse.Namespace
     relaxation: Relaxation | None
     descriptors: str | None = None  # "atoms" or "mean"
+    born_charges: bool = False
 
     def description(self, settings: EngineSettings) -> dict[str, Any]:
         if self.relaxation is None:
-            return {"command": "eval", "descriptors": self.descriptors}
+            return {"command": "eval", "descriptors": self.descriptors, "born_charges": self.born_charges or None}
         given = dataclasses.asdict(self.relaxation)
         # Journals from before these flags have None for them.
         given |= {name: given[name] or None for name in ("constant_volume", "constant_shape", "trajectory")}
@@ -34,7 +35,9 @@ class StructureWork(Work):
 
     @contextlib.contextmanager
     def start(self, model: Potential, settings: EngineSettings) -> Iterator[Computation]:
-        task = self.relaxation or description_task(model, self.descriptors == "atoms" or self.descriptors or False)
+        task = self.relaxation or single_point_task(
+            model, self.descriptors == "atoms" or self.descriptors or False, self.born_charges
+        )
         with connect(self.options) as client:
             runner = make_runner(model, settings, task, client)
             yield lambda structures: stream(structures, task, runner, model)

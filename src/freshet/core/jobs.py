@@ -29,10 +29,13 @@ class Job(NamedTuple):
 
 
 class Values(NamedTuple):
-    energy: float
+    energy: float  # NaN if the model has none
     energies: NDArray[np.float64]
     forces: NDArray[np.float64]
     virial: NDArray[np.float64]
+    outputs: dict[str, NDArray[np.float64]]  # the model's others, by name
+    charge: float  # that the model was given
+    born_charges: NDArray[np.float64] | None = None
 
 
 class Ending(NamedTuple):
@@ -75,5 +78,5 @@ def _ending(outcome: _core.Outcome) -> Ending:
     trajectory = tuple(map(_ending, outcome.trajectory))
     if error is not None or results is None:
         return Ending(outcome.label, error, False, outcome.steps, geometry, None, trajectory)
-    values = Values(results.energy, results.energies, results.forces, results.virial)
+    values = Values(results.energy, results.energies, results.forces, results.virial, outcome.outputs, outcome.charge)
     return Ending(outcome.label, None, outcome.converged, outcome.steps, geometry, values, trajectory)

@@ -34,6 +34,7 @@ def md(
     max_force_deviation: float | None = None,
     seed: int | None = None,
     interval: int | None = None,
+    born_charges: bool = False,
     callback: Callable[[int, Any], object] | None = None,
     output: str | os.PathLike[str] | None = None,
     resume: bool = False,
@@ -74,6 +75,7 @@ def md(
         max_force_deviation: In eV/A. A replica stops at the first step at which a committee disagrees by more.
         seed: Of the velocities, the thermostat and the barostat [a new one].
         interval: Steps between frames [10]. The first and last steps are frames too.
+        born_charges: Give each frame its `born_effective_charges`, besides the model's charges and dipole.
         callback: Called as `callback(step, atoms)` with each frame, in the form that is returned.
         output: A name for the files NAME.traj, NAME.log and NAME.restart. With none, nothing is written.
         resume: Go on from NAME.restart, if there is one.
@@ -122,7 +124,7 @@ def md(
             callback(step, present())
 
     with files.claimed() if files else contextlib.nullcontext():
-        run = Run(replicas, choice.load_or_recall(), request, engine, files, draw_velocities)
+        run = Run(replicas, choice.load_or_recall(), request, engine, files, draw_velocities, born_charges)
         try:
             run.complete(watch)
         except BreakdownError as error:

@@ -7,7 +7,7 @@ run cuts them back to those lengths, so it does not matter where the last attemp
 import contextlib
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from freshet import _core
@@ -63,14 +63,21 @@ class Recorder:
                 elif start.step < start.settings.steps and not stop:
                     text.append(log.comment([f"resumed at step {start.step} of {start.settings.steps}, {lines[1]}"]))
 
-    def reached(self, step: int, frames: Sequence[_core.Frame], stops: Sequence[Stop | None], record: bool) -> None:
+    def reached(
+        self,
+        step: int,
+        frames: Sequence[_core.Frame],
+        stops: Sequence[Stop | None],
+        record: bool,
+        more_results: Callable[[], Sequence[dict[str, Any]]],
+    ) -> None:
         """All replicas that have not stopped are at this step. Unless `record`, it is only a point to resume from."""
         with self._writing():
             for index, (frame, stop) in enumerate(zip(frames, stops, strict=True)):
                 if self._safe.stops[index]:
                     continue
                 if frame.step > self._safe.recorded and (record or stop):
-                    self._append(index, frame)
+                    self._append(index, frame, more_results()[index])
                 if stop:
                     self._logs[index].append(log.ending(stop, self._safe.settings))
             self._safe = self._safe._replace(
@@ -94,8 +101,8 @@ class Recorder:
                 self._rewind()
                 self._save()
 
-    def _append(self, index: int, frame: _core.Frame) -> None:
-        self._trajectories[index].append(frame)
+    def _append(self, index: int, frame: _core.Frame, more_results: dict[str, Any]) -> None:
+        self._trajectories[index].append(frame, more_results)
         self._logs[index].append(self._columns[index].row(frame))
 
     def _save(self) -> None:

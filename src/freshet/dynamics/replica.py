@@ -113,7 +113,7 @@ class Replica:
     def as_given(self) -> State:
         return State(self.atoms.positions, self.atoms.get_momenta(), self.atoms.cell.array)
 
-    def at(self, frame: _core.Frame, stop: Stop | None, has_committee: bool) -> Atoms:
+    def at(self, frame: _core.Frame, stop: Stop | None, has_committee: bool, more_results: dict[str, Any]) -> Atoms:
         atoms = full_copy(self.atoms)
         if has_committee:
             atoms.info["force_deviation"] = force_deviation(frame)
@@ -124,7 +124,7 @@ class Replica:
         atoms.arrays.update(positions=frame.positions.copy(), momenta=frame.momenta.copy())
         atoms.cell.array[:] = frame.cell
         # The calculator copies its structure, and constraints are slow to copy.
-        atoms.calc = _FrameResults(bare_copy(atoms), **results_of(frame))  # type: ignore[no-untyped-call]
+        atoms.calc = _FrameResults(bare_copy(atoms), **results_of(frame), **more_results)  # type: ignore[no-untyped-call]
         return atoms
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from freshet import _core
 from freshet.core.devices import EngineSettings
 from freshet.dynamics.barostat import strains_of
 from freshet.dynamics.degrees_of_freedom import DegreesOfFreedom
+from freshet.dynamics.electric_frames import ElectricFrames
 from freshet.dynamics.output import Output
 from freshet.dynamics.recorder import Recorder
 from freshet.dynamics.replica import Origin, Replica, Stop
@@ -22,6 +24,7 @@ from freshet.dynamics.settings import Request, Settings, checked, contradictions
 from freshet.dynamics.velocities import needs_drawing, refuse_identical, starting_state, warn_of_surprises
 from freshet.errors import FreshetError, StructureError
 from freshet.graph import State
+from freshet.models.born_charges import BornCharges
 from freshet.models.potential import Potential
 
 _PICOSECOND = 1000 * units.fs
@@ -49,6 +52,7 @@ class Run:
         device: EngineSettings,
         output: Output | None,
         draw_velocities: bool = False,
+        born_charges: bool = False,
     ) -> None:
         self._replicas, self._output = replicas, output
         given = checked(request, len(replicas))
@@ -66,11 +70,12 @@ class Run:
         self.settings, self.first_step, self._is_resumed = self._start.settings, self._start.step, saved is not None
         self.stops, self.step = list(self._start.stops), self._start.step
         self._loan = contextlib.ExitStack()
-        self._engine = self._loan.enter_context(
-            potential.engine(dataclasses.replace(device, dtype=self.settings.dtype))
-        )
+        device = dataclasses.replace(device, dtype=self.settings.dtype)
+        born = BornCharges([member.core for member in potential.members], device) if born_charges else None
+        self._engine = self._loan.enter_context(potential.engine(device))
         self._parameters = {**potential.parameters, "dtype": self.settings.dtype}
         self._dynamics = _dynamics(self._engine, self._start, self._freedoms, states)
+        self._electric = ElectricFrames(self._engine, self._start.origins, states, born)
         if not saved:
             warn_of_surprises(replicas, self._freedoms, self._start.states, self.settings, self._drawn)
 
@@ -109,7 +114,10 @@ class Run:
                 is_due = step % self.settings.interval == 0 or step == self.settings.steps or all(self.stops)
                 is_frame = is_due and self.step > self._start.recorded
                 if recorder:
-                    recorder.reached(self.step, self._dynamics.frames(), self.stops, is_frame)
+                    frames = self._dynamics.frames()
+                    recorder.reached(
+                        self.step, frames, self.stops, is_frame, functools.partial(self._electric.of, frames)
+                    )
                 errors = self.errors()
                 if len(errors) == len(self.stops):
                     where = f" {self._output} end with the last good frame." if self._output else ""
@@ -134,14 +142,17 @@ class Run:
         ]
 
     def atoms(self) -> list[Atoms]:
+        frames = self._dynamics.frames()
         return [
-            replica.at(frame, stop, self._has_committee)
-            for replica, frame, stop in zip(self._replicas, self._dynamics.frames(), self.stops, strict=True)
+            replica.at(frame, stop, self._has_committee, more)
+            for replica, frame, stop, more in zip(
+                self._replicas, frames, self.stops, self._electric.of(frames), strict=True
+            )
         ]
 
     def close(self) -> None:
         """Hands the engine back for later runs."""
-        del self._dynamics, self._engine
+        del self._dynamics, self._electric, self._engine
         self._loan.close()
 
     def _advance(self, step: int) -> None:

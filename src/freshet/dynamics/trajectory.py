@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from freshet import _core
 from freshet.dynamics.replica import Replica, force_deviation, results_of
 from freshet.io.growing_file import GrowingFile, Mark
+from freshet.structures.electric import BORN_CHARGES
 from freshet.structures.input_values import set_aside
 
 # The file starts with a signature, the number of frames, and the place of a table with each frame's offset.
@@ -42,13 +43,13 @@ class Trajectory:
         set_aside(earlier, replica.input_values)  # the output of another run has its own input_energy
         self._first_info = encode(_storable(earlier | replica.input_values))
 
-    def append(self, frame: _core.Frame) -> None:
+    def append(self, frame: _core.Frame, more_results: dict[str, Any]) -> None:
         frames, table = self.index
         if frames == 0:
             self.file.append(_SIGNATURE + struct.pack("<3q", 0, table, -1))
         elif frames == _capacity(frames):
             table = self._longer_table()
-        content, offset = self._encoded(frame)
+        content, offset = self._encoded(frame, results_of(frame) | more_results)
         self.file.append(content)
         self.file.patch(table + 8 * frames, struct.pack("<q", offset))
         self._publish(Index(frames + 1, table))
@@ -72,7 +73,7 @@ class Trajectory:
         self.file.append(offsets.ljust(8 * frames * _GROWTH, b"\0"))
         return start
 
-    def _encoded(self, frame: _core.Frame) -> tuple[bytes, int]:
+    def _encoded(self, frame: _core.Frame, results: dict[str, Any]) -> tuple[bytes, int]:
         """The frame's arrays and then its JSON, and where in the file the latter will be."""
         start, content, atoms = self.file.mark.size, bytearray(), self._atoms
 
@@ -91,8 +92,8 @@ class Trajectory:
         item |= {"positions.": stored(frame.positions), "momenta.": stored(frame.momenta), "cell": frame.cell.tolist()}
         item |= {f"{key}.": stored(atoms.arrays[name]) for key, name in _OPTIONAL_ARRAYS.items() if atoms.has(name)}
         calculator = item["calculator."] = {"name": "freshet", "parameters": self._parameters}
-        for name, value in results_of(frame).items():
-            if name in ("energies", "forces"):
+        for name, value in results.items():
+            if name in ("energies", "forces", "charges", BORN_CHARGES):
                 calculator[f"{name}."] = stored(value)
             else:
                 calculator[name] = np.asarray(value).tolist()

@@ -8,6 +8,19 @@ from numpy.typing import NDArray
 
 from freshet.graph import Floats
 
+_OFF, _AXIAL = math.sqrt(15) / 2, math.sqrt(5) / 2
+# [6, 3, 3]: the identity, and then the traceless T with r T r = r^2 Y_2.
+SYMMETRIC_TENSORS: Floats = np.array(
+    [
+        np.eye(3),
+        [[0, 0, _OFF], [0, 0, 0], [_OFF, 0, 0]],
+        [[0, _OFF, 0], [_OFF, 0, 0], [0, 0, 0]],
+        np.diag([-_AXIAL, 2 * _AXIAL, -_AXIAL]),
+        [[0, 0, 0], [0, 0, _OFF], [0, _OFF, 0]],
+        np.diag([-_OFF, 0, _OFF]),
+    ]
+)
+
 
 @functools.cache
 def wigner_3j(first: int, second: int, third: int) -> Floats:
@@ -34,6 +47,12 @@ def harmonics(degree: int, vectors: Floats) -> Floats:
         values = np.einsum("abk,na,nb->nk", wigner_3j(lower, 1, lower + 1), values, points)
     # On the polar axis, which is y, only the middle component is left.
     return np.asarray(values[:-1] * math.sqrt(2 * degree + 1) / values[-1, degree])
+
+
+def symmetric_components(matrices: Floats) -> Floats:
+    """From [..., 3, 3] to [..., 6]: the factors of SYMMETRIC_TENSORS that add up to each one's symmetric part."""
+    products = np.einsum("...ab,kab->...k", matrices, SYMMETRIC_TENSORS)
+    return without_noise(products / np.square(SYMMETRIC_TENSORS).sum(axis=(1, 2)))
 
 
 def _clebsch_gordan(l1: int, m1: int, l2: int, m2: int, l3: int) -> float:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,6 +118,19 @@ def read_states(content: bytes) -> ChargeAndSpin | State | None:
     operators = (operator for operator in outline["operators"] if operator["kind"] == "ChargeAndSpin")
     found: ChargeAndSpin | State | None = _decode(next(operators, outline.get("state")), None, header, data)
     return found
+
+
+class Traits(NamedTuple):
+    has_energy: bool
+    is_long_range: bool  # it has Coulomb sums
+
+
+def read_traits(content: bytes) -> Traits:
+    """The core must have accepted `content`."""
+    if content.startswith(_SIGNATURE + b',"version":"1"', 8):
+        return Traits(True, False)
+    outline = json.loads(_split(content)[0]["__metadata__"]["graph"])
+    return Traits(outline["energy"] is not None, any(each["kind"] == "Coulomb" for each in outline["operators"]))
 
 
 def _split(content: bytes) -> tuple[dict[str, Any], memoryview]:

@@ -142,6 +142,17 @@ def product_paths(module: Module, inputs: list[Block], instructions: list[_Produ
     return paths
 
 
+def channelwise_weights(module: Module) -> list[tuple[tuple[int, int, int], Floats]]:
+    """For each path of a "uvu" product with weights of its own: its three blocks, and its scaled matrix [u, v]."""
+    module.ignore("output_mask", *_GENERATED)
+    instructions = product_instructions(module, "uvu")
+    weights = _split(module, "weight", [instruction.shape for instruction in instructions])
+    return [
+        ((each.source, each.other, each.target), each.scale * weight)
+        for each, weight in zip(instructions, weights, strict=True)
+    ]
+
+
 def network(module: Module) -> tuple[list[Floats], Activation]:
     """A FullyConnectedNet's matrices, and the plain activation that goes between them."""
     matrices, function = _network(module, activation)

@@ -27,6 +27,7 @@ _STRUCTURE_COLUMNS = [
     "beta",
     "gamma",
 ]
+_DIPOLE_COLUMNS = ["dipole_x", "dipole_y", "dipole_z"]
 _OURS = "freshet_"
 # A spreadsheet runs a cell that starts in this way as a formula, even in quotes.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
@@ -34,10 +35,14 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
 def write_csv(path: Path, frames: Callable[[], Iterable[Atoms]]) -> None:
     """Our own values come first, and then those in `info` that are one number or text."""
-    keys = dict.fromkeys(key for atoms in frames() for key, value in atoms.info.items() if _is_scalar(value))
+    keys: dict[str, None] = {}
+    has_dipoles = False
+    for atoms in frames():
+        keys |= dict.fromkeys(key for key, value in atoms.info.items() if _is_scalar(value))
+        has_dipoles |= atoms.calc is not None and "dipole" in atoms.calc.results
     ours = [key.removeprefix(_OURS) for key in keys if key.startswith(_OURS)]
     columns = list(dict.fromkeys([*_FIRST_COLUMNS, *(name for name in ours if name != "error"), *_STRUCTURE_COLUMNS]))
-    columns.append("error")
+    columns += [*_DIPOLE_COLUMNS * has_dipoles, "error"]
     theirs = [key for key in keys if not key.startswith(_OURS)]
     headings = columns.copy()
     for key in theirs:
@@ -74,6 +79,10 @@ def _summary(atoms: Atoms) -> dict[str, Any]:
     if atoms.calc is None or not len(atoms):
         return values
     results = atoms.calc.results
+    if "dipole" in results:
+        values |= zip(_DIPOLE_COLUMNS, results["dipole"], strict=True)
+    if "energy" not in results:
+        return values
     values |= {"energy": results["energy"], "energy_per_atom": results["energy"] / len(atoms)}
     values["fmax"] = np.linalg.norm(atoms.get_forces(), axis=1).max()
     if atoms.pbc.any():

@@ -24,6 +24,7 @@ from freshet.errors import StructureError
 from freshet.io.xyz_constraints import describe, restore_constraints
 from freshet.io.xyz_reader import Spelling, xyz_frames
 from freshet.structures.constraints import acts_as, fixed_coordinates
+from freshet.structures.electric import BORN_CHARGES
 from freshet.structures.input_values import set_aside
 
 _SYMBOLS = dict(enumerate(chemical_symbols))
@@ -88,6 +89,14 @@ def caveats(frame: bytes) -> Iterator[str]:
 
 
 def _add_results(results: dict[str, Any], info: dict[str, Any], arrays: dict[str, Any]) -> None:
+    if "dipole" in results:
+        info["dipole"] = results["dipole"]
+    if "charges" in results:
+        arrays["charges"] = results["charges"]
+    if BORN_CHARGES in results:
+        arrays[BORN_CHARGES] = results[BORN_CHARGES].reshape(-1, 9)
+    if "energy" not in results:
+        return
     info["energy"] = info["free_energy"] = results["energy"]
     if "stress" in results:
         info["stress"] = results["stress"][_VOIGT_PLACES]

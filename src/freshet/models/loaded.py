@@ -1,6 +1,7 @@
 """A model that the core has accepted, and where it came from."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -47,6 +48,19 @@ class LoadedModel:
     core: _core.Model
     states: States | None = None  # if it depends on charge and spin
     origin: UpstreamFile | LiveModel | None = None  # has what the conversion drops
+
+    @property
+    def is_long_range(self) -> bool:
+        return self._traits.is_long_range
+
+    @property
+    def has_energy(self) -> bool:
+        return self._traits.has_energy
+
+    @functools.cached_property
+    def _traits(self) -> model_file.Traits:
+        with damage_explained():
+            return model_file.read_traits(self.content)
 
     def state_of(self, atoms: Atoms) -> State | None:
         return self.states.of(atoms) if self.states else None

@@ -20,6 +20,7 @@ from freshet.graph import State
 from freshet.models.files import model_path
 from freshet.models.loaded import LoadedModel, UpstreamFile
 from freshet.models.loading import ModelChoice, ModelSource, name_of
+from freshet.structures import electric
 from freshet.structures.states import refuse_unread_state
 
 # An engine that holds more is not kept, since other work may need the memory.
@@ -37,6 +38,9 @@ class Potential:
     Attributes:
         parameters: What trajectories and databases record of it.
         reads_state: Whether it depends on each structure's charge or spin.
+        has_energy: False for a model of dipoles alone.
+        is_long_range: Whether it has electrostatics.
+        outputs: The names of the electric outputs that all of its models have alike.
     """
 
     def __init__(self, choices: Sequence[ModelChoice], is_committee: bool) -> None:
@@ -44,6 +48,10 @@ class Potential:
         self._sources = list(map(_source_digest, choices, self.members))
         self.is_committee = is_committee
         self.reads_state = any(member.states for member in self.members)
+        self.has_energy = all(member.has_energy for member in self.members)
+        self.is_long_range = any(member.is_long_range for member in self.members)
+        widths = {name: {member.core.output_width(name) for member in self.members} for name in electric.PROPERTIES}
+        self.outputs = [name for name, found in widths.items() if len(found) == 1 and 0 not in found]
         self.parameters: dict[str, Any] = dict(choices[0].parameters("auto"))
         if is_committee:
             self.parameters["model"] = [name_of(choice.source) for choice in choices]
@@ -55,7 +63,9 @@ class Potential:
     def state_of(self, atoms: Atoms) -> State | None:
         """Raises StructureError unless every member can run the structure's charge and spin."""
         for member in self.members:
-            refuse_unread_state(atoms, member.states)
+            refuse_unread_state(atoms, member.states, member.has_energy)
+        if self.is_long_range:
+            electric.refuse_external_field(atoms)
         return self.state_read_from(atoms) if self.reads_state else None
 
     def state_read_from(self, atoms: Atoms) -> State | None:

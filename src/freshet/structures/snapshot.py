@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from freshet.graph import State
 
@@ -28,11 +28,17 @@ class Snapshot(NamedTuple):
 
     @classmethod
     def of(cls, atoms: Atoms, state: State | None = None) -> "Snapshot":
+        return cls.of_arrays(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, state)
+
+    @classmethod
+    def of_arrays(
+        cls, numbers: ArrayLike, positions: ArrayLike, cell: ArrayLike, pbc: ArrayLike, state: State | None
+    ) -> "Snapshot":
         return cls(
-            np.asarray(atoms.numbers, np.int64).tobytes(),
-            np.asarray(atoms.positions, np.float64).tobytes(),
-            np.asarray(atoms.cell.array, np.float64).tobytes(),
-            np.asarray(atoms.pbc, np.bool_).tobytes(),
+            np.asarray(numbers, np.int64).tobytes(),
+            np.asarray(positions, np.float64).tobytes(),
+            np.asarray(cell, np.float64).tobytes(),
+            np.asarray(pbc, np.bool_).tobytes(),
             state,
         )
 

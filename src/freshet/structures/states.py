@@ -84,12 +84,15 @@ class States:
         return value
 
 
-def refuse_unread_state(atoms: Atoms, states: States | None) -> None:
-    """Raises StructureError if the structure is an ion or has unpaired spins, and the model has no input for that."""
+def refuse_unread_state(atoms: Atoms, states: States | None, has_energy: bool = True) -> None:
+    """Raises StructureError if the structure is an ion or has unpaired spins, and the model has no input for that.
+
+    A model of dipoles alone is run on the structures of an energy model, which carry the spin for that one.
+    """
     if not atoms.info and "initial_charges" not in atoms.arrays:
         return
     for name, default in _NEUTRAL_SINGLET.items():
-        if states is not None and getattr(states.source, name) is not None:
+        if (states is not None and getattr(states.source, name) is not None) or (name == "spin" and not has_energy):
             continue
         for key in _stated_otherwise(atoms, (name, *_OTHER_KEYS[name]), default):
             raise _unread(name, f"{key} = {atoms.info[key]}", f"delete atoms.info[{key!r}], or that key in the file")

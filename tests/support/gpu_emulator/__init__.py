@@ -18,6 +18,7 @@ SUPPORTED = (sys.platform, platform.machine()) == ("linux", "x86_64")
 # Where pip puts NVRTC, and so where Freshet looks for it under each entry of sys.path.
 NVRTC = "site/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
 NCCL = "nccl/libnccl.so.2"
+CUFFT = "site/nvidia/cufft/lib/libcufft.so.11"
 _HERE = Path(__file__).parent
 
 
@@ -28,7 +29,8 @@ def build() -> Path:
     digest = hashlib.sha256(b"".join([sys.executable.encode(), *map(Path.read_bytes, sources)])).hexdigest()
     tests_cache = Path(os.environ.get("FRESHET_TEST_CACHE") or cache_root().with_name("freshet-tests"))
     folder = tests_cache.absolute() / "gpu-emulator" / digest[:16]
-    (folder / NVRTC).parent.mkdir(parents=True, exist_ok=True)
+    for library in (NVRTC, CUFFT):
+        (folder / library).parent.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "complete").exists():
@@ -51,6 +53,7 @@ def _compile(folder: Path, version: int) -> None:
     library("libcuda.so.1", *sources, "-ldl", *fast, *fibres)
     (folder / NCCL).parent.mkdir(exist_ok=True)
     library(NCCL, "nccl.cpp", "libcuda.so.1")
+    library(CUFFT, "cufft.cpp", "libcuda.so.1", "-O2", "-fcx-limited-range")
     settings = {"VERSION": version, "PYTHON": f'"{sys.executable}"', "COMPILER": f'"{folder / "compiler.py"}"'}
     library(NVRTC, "nvrtc.cpp", *(f"-DEMULATOR_{name}={value}" for name, value in settings.items()))
 

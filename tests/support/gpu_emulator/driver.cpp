@@ -260,6 +260,10 @@ int cuLaunchKernel(const Function* function, unsigned blocks_x, unsigned blocks_
   return cuLaunchKernelEx(&settings, function, arguments, nullptr);
 }
 
+int cuLaunchHostFunc(Stream* stream, void (*function)(void*), void* data) {
+  return enqueue(stream, [=] { function(data); });
+}
+
 int cuStreamSynchronize(Stream* stream) {
   if (!stream) return 0;
   const Lock lock(mutex);

@@ -23,7 +23,8 @@ def mace():
     with mock.patch("torch.load"):
         records = {name: record(models.mace_mp, name) for name in models.mace_mp_urls}
         records |= {f"off {name}": record(models.mace_off, name) for name in models.mace_off_urls}
-        return records | {"omol": record(models.mace_omol, None)}
+        records |= {name: record(models.mace_polar, name) for name in models.polar_model_urls}
+        return records | {"mace-mdp": record(models.mace_mdp, None), "omol": record(models.mace_omol, None)}
 
 
 def sevenn(nequip_id):

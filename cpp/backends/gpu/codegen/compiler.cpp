@@ -164,6 +164,7 @@ struct Compiler::Setup {
 };
 
 Compiler::Compiler(int architecture, const freshet_options& options, int newest_major) {
+  for (const char* const* path = options.nvrtc; path && *path; ++path) nvrtc_paths_.emplace_back(*path);
   // The suffix adds Hopper's own matrix instructions.
   const char* suffix = architecture == 90 ? "a" : "";
   setup_ = std::make_shared<Setup>(Setup{

@@ -28,7 +28,11 @@ class Compiler {
   std::vector<std::string> compile(const std::vector<std::string>& sources,
                                    const std::function<std::vector<std::string>()>& likely = {}) const;
 
+  // Those that the options name. CUDA's other libraries may lie beside them.
+  const std::vector<std::string>& nvrtc_paths() const { return nvrtc_paths_; }
+
  private:
+  std::vector<std::string> nvrtc_paths_;
   struct Setup;
   std::shared_ptr<Setup> setup_;
 };

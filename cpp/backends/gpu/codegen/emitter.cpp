@@ -97,7 +97,7 @@ class Emitter : Source {
 
   void write(const Map&) {}
   void write(const Convolution&) {}  // see convolution_source.hpp
-  void write(const Seed&) { functions("seed(operands, atom);"); }
+  void write(const Seed& kernel) { functions(text("seed(operands, atom, ", kernel.components, ");")); }
   void write(const PairSum& kernel) {
     functions(text("sum_pairs<kBackward, ", kernel.adjoint_parts, ">(operands, atom);"), "atom_of_block");
   }

@@ -16,8 +16,11 @@ FRESHET_INLINE void run_row(const Operands<Real>& operands, int row, const Body 
   }
 }
 
-FRESHET_INLINE void seed(const Operands<Real>& operands, int atom) {
-  operands.output[atom][lane()] = lane() > 0 ? 0 : operands.seeds ? Real(operands.seeds[atom]) : 1;
+FRESHET_INLINE void seed(const Operands<Real>& operands, int atom, int components) {
+  for (int m = 0; m < components; ++m) {
+    const Real value = operands.seeds ? Real(operands.seeds[Offset(atom) * components + m]) : 1;
+    operands.output[atom][m * kWarp + lane()] = lane() > 0 ? 0 : value;
+  }
 }
 
 // By a whole block.

@@ -35,6 +35,7 @@ class CudaBackend final : public Backend, Resident {
     runner()->evaluate(geometry, request, output);
   }
   bool tables_are_due() const override { return runner_->tables_are_due(); }
+  void read_output(const NamedOutput& output, double* rows) override { runner()->read_output(output, rows); }
   void release() override { runner()->release(); }
 
   Resident* resident() override { return this; }

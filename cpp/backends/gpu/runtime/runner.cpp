@@ -41,6 +41,7 @@ Runner<T>::Runner(const Program& program, const Variant& variant, const DeviceIn
       plan_(program, sizeof(T), 0),
       module_(binary),
       launcher_(program, variant, device, module_, stream_),
+      coulomb_(*program.model, variant, compiler, stream_),
       convolutions_(program, variant, device, compiler),
       networks_(variant, device, compiler, module_, stream_),
       motion_kernels_(compiler),
@@ -88,6 +89,7 @@ void Runner<T>::set_atoms(const Composition& composition, const Interrupt& inter
   arrays_.list.set_atoms(int(composition.species.size()), composition.owned);
   arrays_.halo.set_atoms(stream_, composition);
   arrays_.structures.set_atoms(stream_, *program_.model, composition);
+  coulomb_.set_atoms(composition);
   if (dispersion_) arrays_.dispersion.set_atoms(composition.owned);
   stream_.assign(arrays_.species, composition.species);
   stream_.assign(arrays_.slots, weights_.slots());
@@ -98,6 +100,8 @@ void Runner<T>::set_atoms(const Composition& composition, const Interrupt& inter
 
 template <class T>
 void Runner<T>::build_list(const Geometry& geometry) {
+  // So that the memory plan allows for it. A domain needs the others for this.
+  if (!composition_->is_domain && coulomb_.prepare(geometry, {})) forget_replay();
   stage(geometry);
   upload_geometry();
   arrays_.list.set_grids(stream_, geometry.grids());
@@ -257,7 +261,7 @@ template <class T>
 size_t Runner<T>::per_atom_bytes() const {
   return arrays_.geometry.bytes() + arrays_.species.bytes() + arrays_.slots.bytes() + arrays_.originals.bytes() +
          arrays_.seeds.bytes() + arrays_.structure_of.bytes() + arrays_.runs.bytes() + arrays_.halo.memory() +
-         arrays_.structures.memory() + arrays_.motion.memory() + arrays_.dispersion.memory();
+         arrays_.structures.memory() + arrays_.motion.memory() + arrays_.dispersion.memory() + coulomb_.memory();
 }
 
 template <class T>
@@ -273,6 +277,7 @@ void Runner<T>::release() {
   stream_.drain();
   forget_replay();
   arrays_ = Arrays();
+  coulomb_.release();
   convolutions_.release();
   networks_.release();
 }
@@ -287,7 +292,7 @@ void Runner<T>::forget_replay() {
 template <class T>
 void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Output& output) {
   const bool with_virials = deterministic_ || !output.virials.empty();
-  if (with_virials != with_virials_) forget_replay();
+  if (coulomb_.prepare(geometry, request.gather) || with_virials != with_virials_) forget_replay();
   with_virials_ = with_virials;
   arrays_.results.grow(result_size(with_virials));
   arrays_.staged_results.grow(result_size(with_virials));
@@ -300,7 +305,6 @@ void Runner<T>::evaluate(const Geometry& geometry, const Request& request, Outpu
   });
   stream_.wait();
   deliver(output);
-  if (request.output) deliver(*request.output, output);
 }
 
 // Launches cost as much as a small system's work. Recording them pays from the second call on the same atoms.
@@ -330,6 +334,7 @@ void Runner<T>::load(const Motion& motion, std::vector<Runner*> committee) {
 
 template <class T>
 void Runner<T>::relist(const std::vector<Grid>& grids) {
+  if (coulomb_.prepare(grids)) forget_replay();
   arrays_.list.set_grids(stream_, grids);
   stream_.launch(motion_kernels_["wrap_replicas"], {grids.size()}, kMotionThreads, resident_motion());
   list_neighbours();
@@ -417,8 +422,9 @@ template <class T>
 void Runner<T>::enqueue_forces(const Request& request) {
   const int owned = composition_->owned;
   if (request.seeds) {
-    arrays_.seeds.grow(owned);
-    stream_.upload(arrays_.seeds.data(), request.seeds, owned);
+    const size_t count = size_t(owned) * program_.model->energy_components();
+    arrays_.seeds.grow(count);
+    stream_.upload(arrays_.seeds.data(), request.seeds, count);
   }
   launcher_.clear(stream_, arrays_.results.data(), result_size(with_virials_));
   for (const Pass& pass : schedule_->passes) enqueue_pass(pass, request);
@@ -435,10 +441,11 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
   for (const int buffer : pass.cleared)
     launcher_.clear(stream_, whole_rows(buffer).data, rows_ * whole_rows(buffer).stride);
   if (deterministic_ && !pass.returned.empty()) launcher_.clear(stream_, arrays_.exact.data(), exact_size(*schedule_));
-  const bool overlaps = boundary_runs_ > 0 && device_route(request.exchange);
+  // No exchange may be under way while the domains wait for each other in a gather.
+  const bool overlaps = boundary_runs_ > 0 && device_route(request.exchange) && !request.gather;
   const Pass* next = overlaps && &pass != &schedule_->passes.back() ? &pass + 1 : nullptr;
   exchange(pass.received, FRESHET_FEATURES, request);
-  for (const int buffer : pass.summed_adjoints) arrays_.structures.sum(module_, stream_, whole_rows(buffer));
+  for (const int buffer : pass.summed_adjoints) sum_over_structures(buffer, request);
   if (arrays_.halo.is_under_way()) {
     // Only exports wait for the adjoints that the last pass has sent.
     enqueue_tiles(pass, boundary_runs_, runs_.size(), request);
@@ -456,7 +463,7 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
     stream_.launch(module_["settle_exact_sums"], {blocks_for(rows_, kBlockWarps)}, kBlockThreads, int(rows_),
                    arenas().exact_rows(buffer), arenas().rows(buffer, 0));
   }
-  for (const int buffer : pass.summed_values) arrays_.structures.sum(module_, stream_, whole_rows(buffer));
+  for (const int buffer : pass.summed_values) sum_over_structures(buffer, request);
   if (next && can_receive_late(pass, *next)) return start_exchange(pass.returned[0], FRESHET_ADJOINTS, request);
   exchange(pass.returned, FRESHET_ADJOINTS, request);
 }
@@ -523,6 +530,19 @@ void Runner<T>::enqueue_step(const Step& step, const Operands<T>& operands, size
 }
 
 template <class T>
+void Runner<T>::sum_over_structures(int buffer, const Request& request) {
+  const Rows<T> rows = whole_rows(buffer);
+  if (program_.model->coulomb_sums.count(buffer / 2)) {
+    const DeviceCoulomb::Call call{cells(), positions(), sums(arrays_.results.data()), request.gather};
+    return coulomb_.apply(buffer / 2, buffer % 2 == 1, rows, call);
+  }
+  arrays_.structures.sum(module_, stream_, rows);
+  if (!request.gather) return;
+  arrays_.structures.sum_over_domains(module_, stream_, rows, composition_->owned, program_.packings[buffer / 2],
+                                      request.gather);
+}
+
+template <class T>
 void Runner<T>::exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request) {
   if (!request.exchange) return;
   for (const int buffer : buffers) {
@@ -556,15 +576,9 @@ void Runner<T>::deliver(Output& output) const {
 }
 
 template <class T>
-void Runner<T>::deliver(const NamedOutput& named, Output& output) const {
-  const Rows<T> rows = whole_rows(2 * named.value);
-  const Packing& packing = program_.packings[named.value];
-  std::vector<T> padded(rows_ * rows.stride);
-  stream_.download(padded.data(), rows.data, padded.size());
-  stream_.wait();
-  for (size_t atom = 0; atom < rows_; ++atom) {
-    packing.pack(&padded[atom * rows.stride], &output.named[atom * packing.width]);
-  }
+void Runner<T>::read_output(const NamedOutput& output, double* rows) {
+  arrays_.structures.read_rows(module_, stream_, whole_rows(2 * output.value), composition_->owned,
+                               program_.packings[output.value], rows);
 }
 
 template class Runner<float>;

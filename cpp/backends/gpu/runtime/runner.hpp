@@ -2,6 +2,7 @@
 
 #include "backends/backend.hpp"
 #include "backends/gpu/runtime/device_convolutions.hpp"
+#include "backends/gpu/runtime/device_coulomb.hpp"
 #include "backends/gpu/runtime/device_dispersion.hpp"
 #include "backends/gpu/runtime/device_edge_values.hpp"
 #include "backends/gpu/runtime/device_halo.hpp"
@@ -30,6 +31,7 @@ class Runner {
   void borrow_list(const Runner& owner);
   void evaluate(const Geometry& geometry, const Request& request, Output& output);
   bool tables_are_due() const { return weights_.tables_are_due(); }
+  void read_output(const NamedOutput& output, double* rows);
   void release();
   size_t memory() const;
 
@@ -89,10 +91,10 @@ class Runner {
   void enqueue_tiles(const Pass& pass, size_t first_run, size_t end_run, const Request& request);
   void enqueue_tile(const Pass& pass, size_t first_run, size_t run_count, const double* seeds);
   void enqueue_step(const Step& step, const Operands<T>& operands, size_t first_run, size_t run_count);
+  void sum_over_structures(int buffer, const Request& request);
   void exchange(const std::vector<int>& buffers, freshet_direction direction, const Request& request);
   void start_exchange(int buffer, freshet_direction direction, const Request& request);
   void deliver(Output& output) const;
-  void deliver(const NamedOutput& named, Output& output) const;
 
   const Program& program_;
   Variant variant_;
@@ -103,6 +105,7 @@ class Runner {
   Module module_;
   Stream stream_;
   Launcher launcher_;
+  DeviceCoulomb coulomb_;
   std::optional<Launcher> folded_launcher_;
   int launchers_fold_ = 0;
   DeviceConvolutions<T> convolutions_;

@@ -85,10 +85,11 @@ def _compare(model: LoadedModel, path: Path, atoms: Atoms, label: str, options: 
 
     print(f"{'structure':11}{atoms.get_chemical_formula()}, {label}")
     print(f"{'Freshet':11}{ours.maker}\n{'upstream':11}{theirs.maker}\n")
-    print(f"{'':11}{'upstream':>12}{'difference':>12}{'allowed':>10}")
     rows = differences(ours, theirs, len(atoms))
+    width = max(11, *(len(row.name) for row in rows))
+    print(f"{'':{width}}{'upstream':>12}{'difference':>12}{'allowed':>10}")
     for row in rows:
-        print(f"{row.name:11}{row.size:12.6g}{row.difference:12.1e}{row.allowed:10.1e}  {row.unit}")
+        print(f"{row.name:{width}}{row.size:12.6g}{row.difference:12.1e}{row.allowed:10.1e}  {row.unit}")
     return [row.name for row in rows if not row.difference <= row.allowed]
 
 
@@ -106,7 +107,8 @@ def _our_results(model: LoadedModel, atoms: Atoms, options: argparse.Namespace) 
             raise
         except ValueError as error:
             raise FreshetError(f"--{error}") from None
-    names = ["energy", "forces", "stress"] if atoms.pbc.all() else ["energy", "forces"]
+    wanted = ["energy", "forces", *["stress"] * bool(atoms.pbc.all()), "charges", "dipole", "polarizability"]
+    names = [name for name in wanted if name in calculator.implemented_properties]
     values = {name: calculator.get_property(name, atoms) for name in names}
     maker = repr(calculator).rpartition(" on ")[2].removesuffix(">")
     return Results(maker, _is_double(options), values)

@@ -12,7 +12,16 @@ from freshet.structures.trial_crystal import trial_crystal
 _BOTH_DOUBLE, _OURS_SINGLE, _THEIRS_SINGLE = 1e-5, 2e-4, 2e-3
 _ORDINARY_FORCE = 5.0  # eV/A; rounding grows with larger ones
 # Each with its unit, and its share of the forces' tolerance.
-_QUANTITIES = {"energy": ("eV/atom", 0.1), "forces": ("eV/A", 1.0), "stress": ("eV/A^3", 0.1)}
+_QUANTITIES = {
+    "energy": ("eV/atom", 0.1),
+    "forces": ("eV/A", 1.0),
+    "stress": ("eV/A^3", 0.1),
+    "charges": ("e", 0.1),
+    "dipole": ("e A", 1.0),
+    "polarizability": ("", 1.0),
+}
+# Upstream may lack these: an old NequIP export computes no stress, and MACELES gives no dipole.
+_OPTIONAL = ("stress", "charges", "dipole")
 
 
 class Results(NamedTuple):
@@ -32,17 +41,19 @@ class Difference(NamedTuple):
 def differences(ours: Results, theirs: Results, count: int) -> list[Difference]:
     tolerance = _THEIRS_SINGLE if not theirs.is_double else _BOTH_DOUBLE if ours.is_double else _OURS_SINGLE
     # The smaller of the two sides' largest forces, so that a wrong result can't widen its own tolerance.
-    force = min(np.abs(side.values["forces"]).max() for side in (ours, theirs))
+    force = min(np.abs(side.values.get("forces", 0.0)).max() for side in (ours, theirs))
     tolerance *= max(1.0, force / _ORDINARY_FORCE)
     rows = []
     for name, value in ours.values.items():
-        if name == "stress" and name not in theirs.values:  # an old NequIP export may compute none
+        if name in _OPTIONAL and name not in theirs.values:
             continue
         unit, share = _QUANTITIES[name]
         mine, reference = (np.ravel(each) / (count if name == "energy" else 1) for each in (value, theirs.values[name]))
         size = reference[np.abs(reference).argmax()]
         # Upstream's float32 also rounds the atoms' own energies, which may be thousands of eV.
         rounding = 0 if theirs.is_double else 2 * np.finfo(np.float32).eps.item() * np.abs(mine).max()
+        if name in ("dipole", "polarizability"):  # sums over the atoms
+            share *= max(1.0, min(np.abs(mine).max(), abs(size)) / _ORDINARY_FORCE, count**0.5 / 10)
         rows.append(Difference(name, unit, size, np.abs(mine - reference).max(), share * tolerance + rounding))
     return rows
 

@@ -15,6 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+_MACE_TYPES = {"PolarMACE": "PolarMACE", "AtomicDielectricMACE": "DipolePolarizabilityMACE"}
 _COULOMB_EV, _COULOMB_KCAL = 14.399645, 332.06371
 
 
@@ -43,8 +44,23 @@ def run_mace(request: Request) -> dict[str, Any]:
     from mace.calculators import MACECalculator
 
     model = torch.load(request.model, map_location="cpu", weights_only=False)
-    calculator = MACECalculator(models=model.double(), device="cpu", default_dtype="float64", head=request.head)
-    return _answer("mace-torch", True, _calculate(calculator, request.atoms))
+    kind = _MACE_TYPES.get(type(model).__name__)
+    options = {
+        "device": "cpu",
+        "default_dtype": "float64",
+        "head": request.head,
+        **({"model_type": kind} if kind else {}),
+    }
+    calculator, atoms = MACECalculator(models=model.double(), **options), request.atoms
+    latent: dict[str, Any] = {}
+    if hasattr(model, "les"):
+        model.register_forward_hook(lambda _model, _inputs, output: latent.update(charges=output.get("latent_charges")))
+        if atoms.pbc.any() and atoms.cell.handedness < 0:  # which upstream would sum as an open structure
+            atoms.set_cell(-atoms.cell.array)
+    calculator.calculate(atoms)
+    names = ("energy", "forces", "stress", "charges", "dipole", "polarizability")
+    results = {name: (latent | calculator.results).get(name) for name in names}
+    return _answer("mace-torch", True, {name: value for name, value in results.items() if value is not None})
 
 
 def _mace_export(request: Request) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """MACE: the pickled `*.model`, and the TorchScript `*_compiled.model` and `*-lammps.pt`."""
 
 from freshet.errors import ModelError
-from freshet.graph import Graph
+from freshet.graph import ChargeAndSpin, Graph
 from freshet.importers.archive import Archive, StandIn
-from freshet.importers.mace.model import build_graph
+from freshet.importers.mace.model import MODELS, build_graph
 from freshet.importers.mace.module import MaceModule
+from freshet.importers.mace.readouts import Head
 from freshet.importers.module import Module
 
 
@@ -20,15 +21,15 @@ def import_graph(archive: Archive, head: str | None) -> Graph:
         top.ignore("atomic_numbers", "r_max", "num_interactions")  # copies of the model's
         exported_head = int(top.number("head")) if "head" in top else None
         model = top.child("model")
-    model.expect("mace.MACE", "mace.ScaleShiftMACE")
+    model.expect(*MODELS)
     # Files from before heads have none, or [None] once exported. MACE calls that one "Default".
     heads = [name or "Default" for name in model.setting("heads", [None])]
     chosen = _choose_head(heads, head, exported_head)
-    graph = build_graph(model, chosen, len(heads))
+    graph = build_graph(model, Head(chosen, len(heads)))
     top.require_all_read()
     source = "LAMMPS export" if model is not top else "TorchScript" if archive.is_torchscript else "pickled module"
     graph.about = {"family": "MACE", "source": source, "head": heads[chosen]}
-    if "joint_embedding" in model:
+    if any(isinstance(operator, ChargeAndSpin) for operator in graph.operators):
         graph.about["state"] = "each structure's charge and spin"
     return graph
 

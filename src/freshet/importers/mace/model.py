@@ -2,22 +2,28 @@
 
 import numpy as np
 
-from freshet.graph import Bias, Block, Gate, GatePart, Graph, Linear, Term
+from freshet.graph import Graph
 from freshet.importers.assembly import add_sum
-from freshet.importers.e3nn_layers import activation, check_harmonics
+from freshet.importers.e3nn_layers import check_harmonics
+from freshet.importers.mace.dielectric import add_dielectric_outputs
 from freshet.importers.mace.interaction import INTERACTIONS, add_interaction
 from freshet.importers.mace.joint_embedding import add_joint_embedding
+from freshet.importers.mace.latent_ewald import add_latent_ewald
 from freshet.importers.mace.layers import add_contraction, add_linear
 from freshet.importers.mace.layout import check_layout
 from freshet.importers.mace.pair_functions import RadialEmbedding, add_repulsion, read_radial_embedding
+from freshet.importers.mace.polar import add_polar
+from freshet.importers.mace.readouts import Head, add_one_hot, add_readout, layers_read
 from freshet.importers.module import Module
 
+_LATENT_EWALD, _POLAR, _DIELECTRIC = "mace.MACELES", "mace.PolarMACE", "mace.AtomicDielectricMACE"
+MODELS = ("mace.MACE", "mace.ScaleShiftMACE", _LATENT_EWALD, _POLAR, _DIELECTRIC)
 
-def build_graph(model: Module, head: int, heads: int) -> Graph:
+
+def build_graph(model: Module, head: Head) -> Graph:
     """Builds the graph of one of the model's heads."""
     elements = [int(number) for number in model.tensor("atomic_numbers")]
-    lone_atoms = model.child("atomic_energies_fn", "mace.AtomicEnergiesBlock").tensor("atomic_energies")
-    graph = Graph(model.number("r_max"), elements, lone_atoms.reshape(-1, len(elements))[head])
+    graph = Graph(model.number("r_max"), elements, np.zeros(len(elements)))
     interactions = model.members("interactions", *INTERACTIONS)
     products = model.members("products", "mace.EquivariantProductBasisBlock")
     model.ignore("num_interactions")
@@ -25,40 +31,31 @@ def build_graph(model: Module, head: int, heads: int) -> Graph:
     check_harmonics(model.child("spherical_harmonics"))
     embedding = read_radial_embedding(model.child("radial_embedding"), graph)
 
-    features = _add_embedding(graph, model.child("node_embedding", "mace.LinearNodeEmbeddingBlock"))
+    of_elements = model.child("node_embedding", "mace.LinearNodeEmbeddingBlock").child("linear")
+    features = add_linear(graph, of_elements, add_one_hot(graph))
     unscaled = []
-    if "joint_embedding" in model:
+    if model.kind == _POLAR:
+        model.ignore("joint_embedding", "embedding_readout", "pair_repulsion_fn")  # it may have them, but adds none
+    elif "joint_embedding" in model:
         features = add_sum(graph, [features, add_joint_embedding(graph, model.child("joint_embedding"))])
         if "embedding_readout" in model:
             readout = model.child("embedding_readout", "mace.LinearReadoutBlock")
-            unscaled.append(_add_readout(graph, readout, features, head, heads))
-    layers = graph.layers
+            unscaled.append(add_readout(graph, readout, features, head))
     for interaction, product in zip(interactions, products, strict=True):
         features = _add_layer(graph, interaction, product, embedding, features)
-        layers.append(features)
+        graph.layers.append(features)
 
-    readouts = model.members("readouts")
-    read_layers = layers[-1:] if len(readouts) == 1 else layers
-    energies = [
-        _add_readout(graph, readout, layer, head, heads) for readout, layer in zip(readouts, read_layers, strict=True)
-    ]
-    if "pair_repulsion" in model:
-        energies.append(add_repulsion(graph, model.child("pair_repulsion_fn")))
-    scale = 1.0
-    if model.saved.name == "ScaleShiftMACE":
-        block = model.child("scale_shift", "mace.ScaleShiftBlock")
-        scale, shift = (float(np.broadcast_to(block.tensor(name), heads)[head]) for name in ("scale", "shift"))
-        graph.offsets = graph.offsets + shift
-    graph.energy = add_sum(graph, energies, scale)
+    if model.kind == _DIELECTRIC:
+        add_dielectric_outputs(graph, model)
+        return graph
+    _add_local_energy(graph, model, head)
     if unscaled:
         graph.energy = add_sum(graph, [graph.energy, *unscaled])
+    if model.kind == _LATENT_EWALD:
+        add_latent_ewald(graph, model, head)
+    elif model.kind == _POLAR:
+        add_polar(graph, model)
     return graph
-
-
-def _add_embedding(graph: Graph, module: Module) -> int:
-    one_hot = graph.add_value([Block(len(graph.elements), 0)])
-    graph.operators.append(Linear(one_hot, [], [Bias(0, np.eye(len(graph.elements)))]))
-    return add_linear(graph, module.child("linear"), one_hot)
 
 
 def _add_layer(graph: Graph, interaction: Module, product: Module, embedding: RadialEmbedding, features: int) -> int:
@@ -68,42 +65,19 @@ def _add_layer(graph: Graph, interaction: Module, product: Module, embedding: Ra
     return add_sum(graph, [update, skip]) if skip is not None and product.setting("use_sc") else update
 
 
-def _add_readout(graph: Graph, module: Module, value: int, head: int, heads: int) -> int:
-    module.expect("mace.LinearReadoutBlock", "mace.NonLinearReadoutBlock", "mace.NonLinearBiasReadoutBlock")
-    if module.saved.name == "LinearReadoutBlock":
-        return _add_share(graph, add_linear(graph, module.child("linear"), value), head, heads)
-    # Each head has its own share of the hidden channels, and MACE masks the others to zero.
-    shares = module.setting("num_heads", 1)
-    share = head if shares > 1 else 0
-    gate = _gate_part(module.child("non_linearity", "e3nn.Activation"))
-    for name in ("linear_1", "linear_mid") if "Bias" in module.saved.name else ("linear_1",):
-        hidden = _add_share(graph, add_linear(graph, module.child(name), value), share, shares)
-        activated = graph.add_value(graph.values[hidden])
-        graph.operators.append(Gate(activated, hidden, [gate]))
-        value = _add_padding(graph, activated, share, shares)
-    return _add_share(graph, add_linear(graph, module.child("linear_2"), value), head, heads)
-
-
-def _gate_part(module: Module) -> GatePart:
-    functions = module.members("acts")
-    if len(functions) > 1:
-        raise module.refusal("has several activations")
-    return GatePart(0, None, *activation(functions[0])) if functions else GatePart(0, None, "identity", 1.0)
-
-
-def _add_share(graph: Graph, value: int, share: int, shares: int) -> int:
-    """One of several equal shares of a block of scalars."""
-    (block,) = graph.values[value]
-    selection = np.split(np.eye(block.channels), shares, axis=1)[share]
-    output = graph.add_value([Block(selection.shape[1], 0)])
-    graph.operators.append(Linear(output, [Term(value, 0, 0, selection[None])]))
-    return output
-
-
-def _add_padding(graph: Graph, value: int, share: int, shares: int) -> int:
-    """Put a share back in its place, among zeros."""
-    (block,) = graph.values[value]
-    placement = np.split(np.eye(block.channels * shares), shares)[share]
-    output = graph.add_value([Block(placement.shape[1], 0)])
-    graph.operators.append(Linear(output, [Term(value, 0, 0, placement[None])]))
-    return output
+def _add_local_energy(graph: Graph, model: Module, head: Head) -> None:
+    lone_atoms = model.child("atomic_energies_fn", "mace.AtomicEnergiesBlock").tensor("atomic_energies")
+    graph.offsets = lone_atoms.reshape(-1, len(graph.elements))[head.chosen]
+    readouts = model.members("readouts")
+    if model.kind == _POLAR and len(readouts) == 1:
+        readouts *= len(graph.layers)
+    layers = layers_read(graph, readouts)
+    energies = [add_readout(graph, readout, layer, head) for readout, layer in zip(readouts, layers, strict=True)]
+    if "pair_repulsion" in model and model.kind != _POLAR:
+        energies.append(add_repulsion(graph, model.child("pair_repulsion_fn")))
+    scale = 1.0
+    if model.kind != "mace.MACE":
+        block = model.child("scale_shift", "mace.ScaleShiftBlock")
+        scale, shift = (float(np.broadcast_to(block.tensor(name), head.of)[head.chosen]) for name in ("scale", "shift"))
+        graph.offsets = graph.offsets + shift
+    graph.energy = add_sum(graph, energies, scale)

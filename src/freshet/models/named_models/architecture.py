@@ -1,4 +1,4 @@
-"""What tells a SevenNet checkpoint from its sister models, for the names whose hash is not known."""
+"""What tells a file from its sister models, for the names whose hash is not known."""
 
 from dataclasses import dataclass
 
@@ -15,13 +15,23 @@ class Architecture:
         return f"{self.layers} layers, l up to {self.lmax} and {self.heads} head{'s' * (self.heads != 1)}"
 
 
-def architecture_of(content: bytes) -> Architecture | None:
-    """None unless it is a valid SevenNet checkpoint. Reading it checks the archive's checksums."""
-    from freshet.importers import sevennet
+@dataclass(frozen=True)
+class MaceClass:
+    name: str
+
+    def __str__(self) -> str:
+        return f"the class {self.name}"
+
+
+def architecture_of(content: bytes) -> Architecture | MaceClass | None:
+    """None unless it is a valid SevenNet checkpoint or MACE model. Reading it checks the archive's checksums."""
+    from freshet.importers import mace, sevennet
     from freshet.importers.archive import Archive
 
     try:
         archive = Archive(content)
+        if mace.recognises(archive):
+            return MaceClass(archive.data.name)
         if not (isinstance(archive.data, dict) and sevennet.recognises(archive)):
             return None
         settings = archive.data["config"]

@@ -2,16 +2,18 @@
 
 Addresses are those in mace-torch 0.3.17, sevenn 0.13.0, nequip 0.19.1 and nequix 0.4.5, which state no hashes. The
 hashes of the files in sevenn's wheel and in nequix's repository were computed from those files. The others are the ones
-that public projects record. A name with no hash is checked against the architecture that SevenNet's manual gives.
+that public projects record. A name with no hash is checked against the architecture that SevenNet's manual gives,
+or against its MACE class.
 """
 
 from dataclasses import dataclass
 
-from freshet.models.named_models.architecture import Architecture
+from freshet.models.named_models.architecture import Architecture, MaceClass
 from freshet.models.named_models.sources import (
     MaceRelease,
     NequipNet,
     NequixRelease,
+    OwnRelease,
     SevenNetRelease,
     Source,
     WheelMember,
@@ -32,6 +34,11 @@ class Licence:
 MIT = Licence("MIT", "any use, with the makers' notice kept (https://opensource.org/license/mit)")
 CC_BY = Licence("CC-BY-4.0", "any use, with credit to the makers (https://creativecommons.org/licenses/by/4.0)")
 GPL = Licence("GPL-3.0", "any use; what you distribute must stay under it (https://www.gnu.org/licenses/gpl-3.0)")
+CC_BY_NC = Licence(
+    "CC-BY-NC-4.0",
+    "no commercial use, and credit to the makers (https://creativecommons.org/licenses/by-nc/4.0)",
+    allows_commerce=False,
+)
 ASL = Licence("ASL", "academic use only, no commercial use (https://github.com/gabor1/ASL)", allows_commerce=False)
 
 
@@ -42,12 +49,13 @@ class NamedModel:
     licence: Licence
     source: Source
     sha256: str | None = None
-    architecture: Architecture | None = None  # which is checked if there is no hash
+    architecture: Architecture | MaceClass | None = None  # which is checked if there is no hash
 
 
 _MACE_MP = "https://github.com/ACEsuit/mace-mp/releases/download"
 _MACE_FOUNDATIONS = "https://github.com/ACEsuit/mace-foundations/releases/download"
 _MACE_OFF = "https://raw.githubusercontent.com/ACEsuit/mace-off/main/mace_off23"
+_LES_FIT = "https://raw.githubusercontent.com/ChengUCB/les_fit/de7f828c0c6975c9ae72e351448ef975ca3f118b"
 _SEVENNET = "https://github.com/MDIL-SNU/SevenNet/releases/download"
 _SEVENN = Wheel("sevenn", "0.13.0", "9378f7df2b75fe83274483a5f804790ae1023dd22ddeb6a48c1a03de97e22620")
 _NEQUIP = "https://www.nequip.net"
@@ -58,6 +66,7 @@ _MPTRJ = "MPtrj, PBE(+U)"
 _OMAT = "OMat24, PBE(+U)"
 _OAM = "OMat24, sAlex and MPtrj, PBE(+U)"
 _SPICE = "organic molecules, wB97M-D3(BJ)"
+_POLAR = "OMol25, wB97M-V; electrostatics; reads charge and spin"
 _CROSS_DOMAIN = "crystals, surfaces and molecules; needs a head"
 
 _ALL = [
@@ -179,6 +188,41 @@ _ALL = [
         ASL,
         MaceRelease(f"{_MACE_FOUNDATIONS}/mace_omol_0/MACE-omol-0-extra-large-1024.model"),
         "9b64b4fd5153ca578c694abc57806d8111050de6ff652e695c9b525bc4d36469",
+    ),
+    NamedModel(
+        "mace-polar-1-s",
+        _POLAR,
+        ASL,
+        MaceRelease(f"{_MACE_FOUNDATIONS}/mace_polar_1/MACE-POLAR-1-S.model"),
+        "e4495612037b3b3312633182882a38a694ecac9ea0be2b9889ac0b2a84a99510",
+    ),
+    NamedModel(
+        "mace-polar-1-m",
+        _POLAR,
+        ASL,
+        MaceRelease(f"{_MACE_FOUNDATIONS}/mace_polar_1/MACE-POLAR-1-M.model"),
+        "fab8b8713c832f31a2a853aaa22fd638be8a369cbf5095e6b3e982a18d10e93a",
+    ),
+    NamedModel(
+        "mace-polar-1-l",
+        _POLAR,
+        ASL,
+        MaceRelease(f"{_MACE_FOUNDATIONS}/mace_polar_1/MACE-POLAR-1-L.model"),
+        "9f65f8dc6ddaff1d631e299cb531376a7da5e68d1bef04f34a2d5073d5ef114b",
+    ),
+    NamedModel(
+        "mace-mdp",
+        "organic molecules; dipoles and polarizabilities, with no energy",
+        ASL,
+        MaceRelease("https://raw.githubusercontent.com/Nilsgoe/MACE-MDP/main/models/MACE-MDP.model"),
+        architecture=MaceClass("AtomicDielectricMACE"),
+    ),
+    NamedModel(
+        "maceles-off-small",
+        f"{_SPICE}; latent Ewald summation",
+        CC_BY_NC,
+        OwnRelease(f"{_LES_FIT}/MACELES-OFF/MACELES-OFF_small_converted.model"),
+        architecture=MaceClass("MACELES"),
     ),
     NamedModel(
         "mace-off23-small",
@@ -375,5 +419,7 @@ ALIASES = {
     "medium-omat-0": "mace-omat-0-medium",
     "mh-0": "mace-mh-0",
     "mh-1": "mace-mh-1",
+    **{f"polar-1-{size}": f"mace-polar-1-{size}" for size in "sml"},
+    "maceles-off": "maceles-off-small",
     **{f"nequip.net:{each.source.model_id}".lower(): each.name for each in _ALL if isinstance(each.source, NequipNet)},
 }

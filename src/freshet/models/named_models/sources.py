@@ -54,6 +54,11 @@ class _Address:
 
 
 @dataclass(frozen=True)
+class OwnRelease(_Address):
+    """No package has a name for it, or a cache."""
+
+
+@dataclass(frozen=True)
 class MaceRelease(_Address):
     def upstream_copies(self) -> Iterator[Path]:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mace")

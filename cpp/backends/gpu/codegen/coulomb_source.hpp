@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backends/gpu/codegen/emitter.hpp"
+#include "backends/gpu/codegen/source.hpp"
+
+namespace freshet::cuda {
+
+// One for each of the model's Coulomb sums, in their order. Only the degree is a constant, so most are the same.
+inline std::vector<std::string> coulomb_sources(const Model& model, const Variant& variant) {
+  std::vector<std::string> sources;
+  for (const auto& [value, sum] : model.coulomb_sums) {
+    sources.push_back(text(preamble(variant.float64, variant.deterministic), "constexpr int kDegree = ", sum.degree,
+                           ";\n#include \"backends/gpu/kernels/coulomb.hpp\"\n"));
+  }
+  return sources;
+}
+
+}  // namespace freshet::cuda

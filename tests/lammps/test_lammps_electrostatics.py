@@ -1,0 +1,66 @@
+"""Models with Coulomb sums give the calculator's results, however the box is split among ranks."""
+
+import pytest
+from calculator_helpers import DEVICES
+from decks import TOTALS
+from electrostatic import electrostatic_graph, write_electrostatic_model
+from structures import cluster, crystal, slab, two_atom_cell
+
+from freshet.graph import State
+from freshet.graph.fix_state import fix_state
+from freshet.graph.model_file import serialise
+
+NPT = "velocity all create 600 7\nfix bath all npt temp 600 600 0.1 tri 0 0 0.1\nrun 6"
+
+
+@pytest.fixture
+def charged(deck):
+    deck.model = deck.folder / "charged.freshet"
+    deck.model.write_bytes(serialise(fix_state(electrostatic_graph("dipoles", conserves=True), State(1.0, None))))
+    return deck
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_any_split_gives_the_calculators_results(charged, ranks, device):
+    deck = charged
+    deck.device = device
+    deck.start(two_atom_cell(), units="real")  # a rank has no atom
+    deck.record(level=TOTALS)
+    sheet = slab()
+    sheet.center(vacuum=4, axis=2)
+    deck.start(sheet, settings="newton off\nprocessors 1 1 *")
+    deck.record(level=TOTALS)
+    deck.start(cluster(), boundary="s s s", settings="comm_style tiled")
+    deck.record("balance 1 rcb\nrun 0", TOTALS)
+    deck.start(crystal(shear=0.1))
+    steps = deck.record(NPT, TOTALS, every=3)
+    deck.run(ranks)
+    assert steps.frames[0].atoms.get_volume() != steps.frames[-1].atoms.get_volume()
+
+
+def test_the_mesh_and_a_committee_in_float32(deck):
+    kinds = ("charges", "quadrupoles")
+    deck.model = tuple(write_electrostatic_model(deck.folder / f"{kind}.freshet", kind) for kind in kinds)
+    deck.dtype = "float32"
+    deck.start(crystal((7, 6, 6)))
+    deck.record(level=TOTALS)
+    deck.run()
+
+
+@pytest.mark.parametrize(
+    ("boundary", "commands", "message"),
+    [
+        ("p p s", "", "its vacuum must be fixed"),
+        ("p p p", "fix strain all numdiff/virial 1 1e-6", "strains the atoms but not the box"),
+        ("p p p", "compute each all stress/atom NULL virial", "no stress or virial of its own"),
+        ("p p p", "compute each all centroid/stress/atom NULL virial", "no centroid virial or heat flux"),
+    ],
+)
+def test_what_would_be_wrong_is_refused(charged, boundary, commands, message):
+    charged.start(crystal(), boundary=boundary)
+    charged.add(commands)
+    if "compute" in commands:
+        charged.add("compute total all reduce sum c_each[1]\nthermo_style custom step c_total")
+    charged.add("run 0")
+    charged.launch().assert_one_error(message)
