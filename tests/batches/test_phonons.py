@@ -95,6 +95,35 @@ def test_the_supercell_is_large_enough_in_any_basis_and_a_primitive_cell_is_kept
         np.testing.assert_allclose(at(ours, wave_vector), at(results[0], wave_vector), atol=1e-3)
 
 
+def test_a_left_handed_cell_gets_its_primitive_cell(spheres):
+    left = fcc(cubic=True)
+    left.cell = left.cell[[1, 0, 2]]
+    ours, expected = freshet.phonons([left, fcc(cubic=True)], spheres, relax=False, supercell=[1, 1, 1])
+    assert len(ours.primitive) == 1
+    np.testing.assert_allclose(at(ours, [0.03, 0.05, 0.11]), at(expected, [0.03, 0.05, 0.11]), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_supercell_of_a_centred_lattice_keeps_its_point_group(spheres):
+    crystal = Atoms("Ar", cell=[[-1.25, 1.25, 2.6], [1.25, -1.25, 2.6], [1.25, 1.25, -2.6]], pbc=True)
+    ours = freshet.phonons(crystal, spheres, relax=False, min_length=6)
+    np.testing.assert_allclose(np.linalg.norm(ours.supercell.cell, axis=1), [7.5, 7.5, 10.4])
+    np.testing.assert_allclose(at(ours, [0.07, 0, 0.03]), at(ours, [0, 0.07, 0.03]), atol=1e-8)
+
+
+@pytest.mark.parametrize("normal", range(3))
+@pytest.mark.parametrize("second", [(0.7, 2.9, 0), (0, -2.9, 0), (1.3, 3.1, 0)])
+def test_the_primitive_cell_of_a_slab_has_its_normal_in_the_same_place(spheres, normal, second):
+    cell = np.roll([(0, 0, 0), (2.6, 0, 0), second], normal, axis=0)
+    slab = Atoms("Ar", cell=cell, pbc=cell.any(axis=1))
+    repeats = np.roll([1, 2, 1], normal)
+    ours = freshet.phonons(slab.repeat(repeats), spheres, relax=False, supercell=np.roll([1, 1, 2], normal))
+    expected = freshet.phonons(slab, spheres, relax=False, supercell=np.roll([1, 2, 2], normal))
+    assert len(ours.primitive) == 1
+    assert list(np.abs(ours.primitive.cell[:, 2]) < 1e-9) == list(slab.pbc)
+    np.testing.assert_allclose(at(ours, [0.07, 0.03, 0]), at(expected, [0.07, 0.03, 0]), atol=5e-3)
+
+
 def test_a_slab_is_repeated_in_its_plane_and_needs_no_vacuum(spheres):
     bare, padded = fcc111("Ar", (1, 1, 2), a=3.7), fcc111("Ar", (1, 1, 2), a=3.7, vacuum=6)
     bare.positions[:, 2] -= 1

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from ase import Atoms
-from ase.geometry import minkowski_reduce
 from numpy.typing import ArrayLike, NDArray
 
 from freshet.batches.equilibrium import EquilibriumStudy
 from freshet.batches.functions import checked_structures
+from freshet.batches.phonon_cells import default_supercell, primitive_matrix
 from freshet.batches.space_group import periodic_box, symmetrise
 from freshet.batches.stream import is_structure
 from freshet.batches.task import (
@@ -164,9 +164,10 @@ class PhononStudy(EquilibriumStudy):
                     "Phonons need a crystal or a slab. Check the pbc; for a molecule, use the calculator's get_hessian."
                 )
             job = yield from self.equilibrium(atoms, job)
-            matrix = self._supercell_of(atoms, job.state)
             with phonopy_errors():
-                phonopy = _make_phonopy(self._exactly_symmetric(atoms), matrix, self.primitive, self.symmetry)
+                crystal = self._exactly_symmetric(atoms)
+                matrix = self._supercell_of(crystal, job.state)
+                phonopy = _make_phonopy(crystal, matrix, self.primitive, self.symmetry)
                 phonopy.generate_displacements(distance=self.displacement)
             large = phonopy.supercell
             job = job._replace(numbers=large.numbers, cell=large.cell)
@@ -189,7 +190,7 @@ class PhononStudy(EquilibriumStudy):
         return crystal
 
     def _supercell_of(self, atoms: Atoms, state: State | None) -> NDArray[np.int64]:
-        matrix = _long_enough(atoms, self.min_length) if self.supercell is None else np.array(self.supercell)
+        matrix = default_supercell(atoms, self.min_length) if self.supercell is None else np.array(self.supercell)
         if any((each[~atoms.pbc] != np.eye(3)[~atoms.pbc]).any() for each in (matrix, matrix.T)):
             raise StructureError("The supercell repeats a slab along the vector that is not periodic. Give it 1 there.")
         cells = round(np.linalg.det(matrix))
@@ -206,24 +207,9 @@ class PhononStudy(EquilibriumStudy):
         return matrix
 
 
-def _long_enough(atoms: Atoms, length: float) -> NDArray[np.int64]:
-    """Repeats the shortest vectors of the lattice, which in a skewed cell are not its own."""
-    vectors, combination = minkowski_reduce(atoms.cell.complete(), atoms.pbc)
-    lengths, own = np.linalg.norm(vectors, axis=1), atoms.cell.lengths()
-    if own[atoms.pbc].sum() < 1.001 * lengths[atoms.pbc].sum():
-        lengths, combination = own, np.eye(3, dtype=int)
-    repeats = np.ones(3, int)
-    repeats[atoms.pbc] = np.ceil(length / lengths[atoms.pbc].round(4))
-    matrix: NDArray[np.int64] = combination.T * repeats  # phonopy's columns are the new vectors
-    if np.linalg.det(matrix) < 0:
-        matrix[:, atoms.pbc.argmax()] *= -1
-    return matrix
-
-
 def _make_phonopy(atoms: Atoms, supercell: NDArray[np.int64], primitive: bool, symmetry: bool) -> "Phonopy":
     from phonopy import Phonopy
     from phonopy.structure.atoms import PhonopyAtoms
-    from phonopy.structure.cells import guess_primitive_matrix
 
     box = periodic_box(atoms)
     scaled = atoms.positions @ np.linalg.inv(box)
@@ -232,9 +218,7 @@ def _make_phonopy(atoms: Atoms, supercell: NDArray[np.int64], primitive: bool, s
     unit = PhonopyAtoms(atoms.get_chemical_symbols(), cell=box, scaled_positions=scaled, masses=_masses(atoms))
     # phonopy's symmetry is blind to masses.
     has_one_isotope = len(set(zip(atoms.numbers, atoms.get_masses(), strict=True))) == len(set(atoms.numbers))
-    matrix = guess_primitive_matrix(unit) if primitive and has_one_isotope else np.eye(3)
-    if abs(np.linalg.det(matrix)) > 0.75:  # it is primitive, and wave vectors should keep their meaning
-        matrix = np.eye(3)
+    matrix = primitive_matrix(unit, atoms.pbc) if primitive and has_one_isotope else np.eye(3)
     return Phonopy(unit, supercell, primitive_matrix=matrix, is_symmetry=symmetry and has_one_isotope)
 
 

@@ -110,7 +110,7 @@ def draw_phonons(folder: Path, frames: Iterator[Atoms]) -> "Figure":
     rows = -(-len(crystals) // columns)
     figure = _figure(4.5 * columns, 3.5 * rows)
     for place, atoms in enumerate(crystals, 1):
-        phonons: Any = phonopy.load(folder / atoms.info["freshet_phonopy"], is_nac=False)
+        phonons: Any = phonopy.load(folder / atoms.info["freshet_phonopy"], is_nac=False, is_symmetry=False)
         cell = Cell(phonons.primitive.cell)
         path = cell.bandpath(npoints=300, pbc=atoms.pbc)
         distances, ticks, names = path.get_linear_kpoint_axis()

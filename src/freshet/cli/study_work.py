@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import itertools
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,7 @@ from freshet.io.result_frames import result_frame, status_of
 from freshet.models.potential import Potential
 
 _MESH_LENGTH = 50.0  # A; phonopy takes this many points along 1/A
+_HALF_VECTORS = list(itertools.product((0, 0.5), repeat=3))  # where modes often go soft; an odd mesh has only Gamma
 _IMAGINARY = -0.1  # THz; interpolation alone can give a little less than zero near Gamma
 _ACOUSTIC = 1e-3  # THz; the modes at Gamma that are zero but for rounding lie below this
 
@@ -137,7 +140,10 @@ class PhononWork(StudyWork):
         """The crystal, and the notes on it."""
         if result.phonopy is None:
             return result.atoms, {"error": result.error}
-        write_atomically(self._file(label), str(result.phonopy.to_phonopy_yaml()).encode())
+        with tempfile.TemporaryDirectory() as folder:
+            # If the file has no force constants, phonopy.load takes any FORCE_CONSTANTS in the working folder.
+            result.phonopy.save(saved := Path(folder, "phonopy.yaml"), settings={"force_constants": True})
+            write_atomically(self._file(label), saved.read_bytes())
         name = f"{self._folder.name}/{self._file(label).name}"
         return result.atoms, self._summary(result.phonopy) | {"phonopy": name}
 
@@ -152,12 +158,15 @@ class PhononWork(StudyWork):
 
     def _summary(self, phonopy: Any) -> dict[str, object]:
         phonopy.run_mesh(_MESH_LENGTH)
-        lowest, highest = phonopy.mesh.frequencies.min(), phonopy.mesh.frequencies.max()
+        phonopy.run_qpoints(_HALF_VECTORS)
+        frequencies = np.vstack([phonopy.mesh.frequencies, phonopy.qpoints.frequencies])
+        lowest, highest = frequencies.min(), frequencies.max()
         summary = {"stable": lowest > _IMAGINARY, "min_frequency": lowest, "max_frequency": highest}
         if summary["stable"]:
             phonopy.run_thermal_properties(temperatures=[0, self._temperature], cutoff_frequency=_ACOUSTIC)
-            thermal, per_atom = phonopy.thermal_properties, units.kJ / units.mol / len(phonopy.primitive)
-            summary["zero_point_energy"], summary["free_energy"] = thermal.free_energy * per_atom
-            summary["entropy"] = thermal.entropy[1] * per_atom / 1000 / units.kB
-            summary["heat_capacity"] = thermal.heat_capacity[1] * per_atom / 1000 / units.kB
+            _, free_energy, entropy, heat_capacity = phonopy.thermal_properties.thermal_properties
+            per_atom = units.kJ / units.mol / len(phonopy.primitive)
+            summary["zero_point_energy"], summary["free_energy"] = free_energy * per_atom
+            summary["entropy"] = entropy[1] * per_atom / 1000 / units.kB
+            summary["heat_capacity"] = heat_capacity[1] * per_atom / 1000 / units.kB
         return summary
