@@ -2,6 +2,8 @@
 
 import argparse
 import time
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -37,19 +39,18 @@ def hops(count: int, repeats: int, calculator: freshet.FreshetCalculator) -> lis
 class Remembering(Calculator):
     """Each image's own results from one shared model, as ASE asks for them several times in a step."""
 
-    implemented_properties = ("energy", "forces")
-
     def __init__(self, shared: Calculator) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.implemented_properties = ["energy", "forces"]
         self._shared = shared
 
-    def calculate(self, atoms: Atoms, properties: list[str], system_changes: list[str]) -> None:
-        super().calculate(atoms)
+    def calculate(self, atoms: Any = None, properties: Any = None, system_changes: Any = None) -> None:
+        self.atoms = atoms.copy()
         self.results = {"forces": self._shared.get_forces(atoms), "energy": self._shared.get_potential_energy(atoms)}
 
 
 def in_ase(
-    paths: list[list[Atoms]], calculators: list[Calculator], fmax: float, most_steps: int = _STEPS
+    paths: list[list[Atoms]], calculators: Sequence[Calculator], fmax: float, most_steps: int = _STEPS
 ) -> tuple[list[float], list[int]]:
     barriers, steps = [], []
     for path in paths:
@@ -94,7 +95,8 @@ def main() -> None:
     print(_ROW.format("", "paths", "mean steps", "seconds", "for a path", "us/image", "times as long", ""))
     report("freshet.neb", seconds, steps, f"{sum(result.converged for result in results)} converged")
 
-    peers = {"ASE over Freshet": [freshet.FreshetCalculator(options.model, options.device) for _ in range(_IMAGES)]}
+    peers: dict[str, Sequence[Calculator]] = {}
+    peers["ASE over Freshet"] = [freshet.FreshetCalculator(options.model, options.device) for _ in range(_IMAGES)]
     if options.sevenn_count:
         from sevenn.calculator import SevenNetCalculator
 
@@ -106,7 +108,7 @@ def main() -> None:
         started = time.perf_counter()
         barriers, steps = in_ase(paths[:count], calculators, options.fmax)
         seconds = time.perf_counter() - started
-        gap = max(abs(barrier - result.barrier) for barrier, result in zip(barriers, results, strict=False))
+        gap = np.abs(np.array([result.barrier for result in results[: len(barriers)]], float) - barriers).max()
         report(name, seconds, steps, f"barriers within {gap * 1000:.3f} meV")
 
 

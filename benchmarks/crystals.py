@@ -3,11 +3,14 @@
 import argparse
 import time
 import warnings
+from unittest import mock
 
 from varied_structures import crystals
 
 import freshet
+from freshet import _core
 from freshet.batches import workflows
+from freshet.core.jobs import Ending, advance
 
 
 def main() -> None:
@@ -26,15 +29,15 @@ def main() -> None:
     structures = [known[37 * place % len(known)] for place in range(options.count)]
     calculator = freshet.FreshetCalculator(options.model, options.device, "float64")
     freshet.evaluate(structures, calculator)
-    advance, in_core = workflows.advance, []
+    in_core: list[float] = []
 
-    def timed(batch: object) -> object:
+    def timed(batch: _core.Batch) -> list[Ending]:
         started = time.perf_counter()
         endings = advance(batch)
         in_core.append(time.perf_counter() - started)
         return endings
 
-    workflows.advance = timed
+    mock.patch.object(workflows, "advance", timed).start()
     warnings.simplefilter("ignore")
     for job in options.jobs:
         in_core.clear()
@@ -45,7 +48,7 @@ def main() -> None:
             results = freshet.phonons(
                 structures, calculator, min_length=options.min_length, symmetry=not options.no_symmetry
             )
-            errors = [result if isinstance(result, Exception) else None for result in results]
+            errors = [str(result) if isinstance(result, Exception) else None for result in results]
         seconds = time.perf_counter() - started
         share = f"{sum(in_core):.2f} s ({sum(in_core) / seconds:.0%}) of it in force calls"
         print(f"{job}: {errors.count(None)} of {len(structures)} crystals in {seconds:.2f} s, {share}", flush=True)
