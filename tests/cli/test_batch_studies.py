@@ -78,6 +78,41 @@ def test_neb_cuts_a_file_into_paths_and_resumes(words, capsys):
     assert len(ase.io.read("out.xyz", ":")) == 9
 
 
+def test_neb_does_not_take_several_paths_for_one(words, spheres):
+    first, last = vacancy_hop()
+    moved, middle = [end.copy() for end in (first, last)], first.copy()
+    for end in moved:
+        end.translate([1.85, 1.85, 0])
+    middle.positions = (first.positions + last.positions) / 2
+    ase.io.write("pairs.traj", [first, last, *moved])
+    ase.io.write("alloys.traj", [first, middle, last, *vacancy_hop(1)])
+    assert main(words("neb pairs.traj alloys.traj -o out.csv")) == 3
+    assert ["--frames 2" in row["error"] for row in rows()] == [True, True]
+    assert main(words("neb pairs.traj --frames 4 --steps 0 --no-relax-ends")) == 0
+    [steps] = freshet.neb([first, middle, last] * 2, spheres)
+    assert "Image 3 is the first end again" in steps.error
+
+
+def test_the_keys_of_an_earlier_run_do_not_pass_for_new_results(words):
+    ase.io.write("in.traj", crystals()[0])
+    assert main(words("elastic in.traj --no-relax")) == main(words("eval out.xyz -o out.csv")) == 0
+    [row] = rows()
+    assert "c11" not in row and float(row["input_freshet_c11"]) > 0
+
+
+def test_phonons_are_judged_at_the_zone_boundary_and_ignore_the_files_of_others(words, spheres):
+    phonopy = pytest.importorskip("phonopy")
+    ase.io.write("in.traj", simple := bulk("Ar", "sc", a=2.4))
+    Path("FORCE_CONSTANTS").write_text("1 8\n" + "".join(f"1 {atom}\n" + "0 0 0\n" * 3 for atom in range(1, 9)))
+    assert main(words("phonons in.traj --no-relax --supercell 2 2 2 -o out.csv")) == 0
+    for phonons in (
+        phonopy.load(rows()[0]["phonopy"]),
+        freshet.phonons(simple, spheres, relax=False, supercell=[2] * 3),
+    ):
+        phonons.run_mesh([4, 4, 4], is_gamma_center=True)
+        assert float(rows()[0]["min_frequency"]) == pytest.approx(phonons.mesh.frequencies.min(), abs=1e-6)
+
+
 def test_elastic_writes_the_functions_constants_and_resumes(words, spheres, capsys):
     ase.io.write("in.traj", crystals())
     command = "elastic in.traj --pressure 10 -o out.csv --plot"

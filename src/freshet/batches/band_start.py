@@ -83,6 +83,16 @@ def check_distinct(positions: Floats, cause: str) -> None:
         raise StructureError(cause)
 
 
+def check_one_way(positions: Floats) -> None:
+    """The ends may be alike, as after a full turn of a methyl group."""
+    is_at_start = np.abs(positions[:-1] - positions[0]).max(axis=(1, 2)) < _SAME_CELL
+    if (returns := np.flatnonzero(is_at_start[1:] & ~is_at_start[:-1])).size:
+        raise StructureError(
+            f"Image {returns[0] + 1} is the first end again, so these are probably several paths, or all steps of "
+            "ASE's NEB. Give each path alone (--frames N), or only the last step's images."
+        )
+
+
 def shortest_order(first: Atoms, last: Atoms, insist: bool) -> NDArray[np.int64]:
     """For each atom of the first end, the atom of the last that it should go to.
 

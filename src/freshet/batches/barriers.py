@@ -145,6 +145,7 @@ class NebStudy:
                 positions,
                 "Nothing moves along the path. If an atom goes to its own periodic image, give the images between too.",
             )
+            band_start.check_one_way(positions)
             job = job._replace(fixed=band_start.common_fixed(images, positions))
             ends, are_relaxed = yield from self._ends(job, positions)
             if len(images) == 2:

@@ -24,6 +24,7 @@ def write_results(path: str | os.PathLike[str], results: Iterable[Result], overw
     if file.path.exists() and not overwrite:
         raise FreshetError(f"{file.path} exists already. Choose another name, or add overwrite=True.")
     records = [_record(*numbered) for numbered in enumerate(results)]
+    file.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".freshet-", dir=file.path.parent) as folder:
         try:
             file.write(records.__iter__, ready := Path(folder, "ready"))

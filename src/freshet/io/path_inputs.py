@@ -7,12 +7,16 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from ase import Atoms
+from ase.geometry import find_mic
 
 from freshet.errors import FreshetError, StructureError
 from freshet.io.inputs import Inputs
 
 _Image = Atoms | StructureError
+
+_JUMP = 2.0  # A; about the shortest hop of a vacancy, and more than an atom moves between two images of a band
 
 
 class PathInputs(Inputs):
@@ -29,6 +33,7 @@ class PathInputs(Inputs):
         if length is not None and len(places) % length:
             raise FreshetError(f"The {len(places):,} structures don't make up paths of {length}. Check --frames.")
         self._starts = set(range(0, len(places), length)) if length else _starts(places)
+        self._is_guessed = length is None
         self._path_sources: dict[int, str] = {}
         self.expected = len(self._starts)
 
@@ -36,7 +41,7 @@ class PathInputs(Inputs):
         for label, (source, images) in enumerate(self.preview()):
             if label not in skipped:
                 self._path_sources[label] = source
-                yield label, images
+                yield label, [error] if self._is_guessed and (error := _doubt(images)) else images
 
     def preview(self) -> Generator[tuple[str, Any], None, None]:
         """A path's source is that of its first image."""
@@ -55,6 +60,35 @@ class PathInputs(Inputs):
 
     def take_source(self, label: int) -> str:
         return self._path_sources.pop(label)
+
+
+def _doubt(images: list[_Image]) -> StructureError | None:
+    """Why these may be the ends or images of several paths, which as one band would give a meaningless barrier."""
+    structures = [image for image in images if isinstance(image, Atoms)]
+    if len(structures) < max(4, len(images)) or "freshet_images" in structures[0].info:
+        return None
+    for place, (before, after) in enumerate(itertools.pairwise(structures)):
+        if not np.array_equal(before.numbers, after.numbers):
+            cause = "have different atoms"
+        elif (longest := _longest_move(before, after)) > _JUMP:
+            cause = f"have an atom {longest:.1f} A apart"
+        else:
+            continue
+        return StructureError(
+            f"These {len(images)} structures may be several paths, since numbers {place} and {place + 1} {cause}. Say "
+            f"how many make up one: --frames 2 for pairs of ends, or --frames {len(images)} for all."
+        )
+    return None
+
+
+def _longest_move(before: Atoms, after: Atoms) -> float:
+    moves = after.positions - before.positions
+    far = moves[np.linalg.norm(moves, axis=1) > _JUMP]
+    if not (len(far) and np.isfinite(far).all() and np.isfinite(before.cell.array).all()):
+        return 0.0
+    with contextlib.suppress(np.linalg.LinAlgError, RuntimeError):  # the band's own checks name a bad cell
+        return float(find_mic(far, before.cell, before.pbc)[1].max())
+    return 0.0
 
 
 class _Place(NamedTuple):

@@ -11,9 +11,11 @@ from freshet.io.xyz_writer import frame_text
 
 
 def result_frame(atoms: Atoms, source: str, status: str | None, **notes: object) -> bytes:
-    """Each note becomes the key `freshet_NAME`, unless it is None."""
+    """Each note becomes the key `freshet_NAME`, unless it is None. Those of earlier runs become `input_` keys."""
     notes = {"source": source, "status": status, "steps": None, "error": None, **notes}
-    text = frame_text(atoms, {f"freshet_{name}": value for name, value in notes.items()})
+    keys = {f"freshet_{name}": value for name, value in notes.items()}
+    keys |= {key: None for key in atoms.info if str(key).startswith("freshet_") and key not in keys}
+    text = frame_text(atoms, keys)
     return text.encode(errors="backslashreplace")
 
 
