@@ -3,7 +3,7 @@
 import ase.io
 import numpy as np
 import pytest
-from batch_helpers import EXACT, assert_same_results, sheared, slab
+from batch_helpers import EXACT, assert_same_frame, assert_same_results, sheared, slab
 from calculator_helpers import water
 from synthetic import write_charged_model
 
@@ -30,6 +30,15 @@ def test_one_or_many_and_mixed_with_atoms(small_model):
     for one, result in zip(given, expected, strict=True):
         assert_same_results(freshet.relax(one, small_model, **options), [result])
     assert given[0] == structure_of(sheared())
+
+
+def test_md_takes_one_or_many(small_model):
+    options = {"steps": 2, "temperature": 300, "seed": 0, **EXACT}
+    expected = freshet.md([sheared(), water()], small_model, **options)
+    given = [structure_of(sheared()), molecule_of(water())]
+    ends = [*freshet.md(iter(given), small_model, **options), freshet.md(given[0], small_model, **options)]
+    for ours, theirs in zip(ends, [*expected, expected[0]], strict=True):
+        assert_same_frame(ours, theirs)
 
 
 def test_properties_come_along_and_results_are_set_aside(small_model):

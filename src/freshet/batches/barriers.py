@@ -13,7 +13,7 @@ from ase import Atoms
 from freshet.batches import band_start
 from freshet.batches.band import BandOptimizer, Floats, band_forces
 from freshet.batches.result import fill_in
-from freshet.batches.stream import is_structure, own_copy, state_of
+from freshet.batches.stream import own_copy, state_of
 from freshet.batches.task import Relaxation, check_count, check_flag, check_positive, settings_for
 from freshet.batches.workflows import Workflow, checked, collect
 from freshet.core.devices import EngineSettings
@@ -21,6 +21,7 @@ from freshet.core.jobs import Ending, Job
 from freshet.errors import StructureError
 from freshet.models.potential import AnyModel, Potential, PotentialChoice
 from freshet.structures.copies import full_copy
+from freshet.structures.from_pymatgen import is_structure
 from freshet.structures.input_values import set_labels_aside
 
 _LOOSE = 4  # times fmax; an end with larger forces is clearly no minimum

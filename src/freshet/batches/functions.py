@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from freshet.batches.descriptors import single_point_task
 from freshet.batches.result import Result
-from freshet.batches.stream import is_structure, make_runner, stream
+from freshet.batches.stream import make_runner, stream
 from freshet.batches.task import SYMPREC, Relaxation, Task, check_flag, strain_mask
 from freshet.core.devices import EngineSettings
 from freshet.core.jobs import Ending, Job, Runner
 from freshet.errors import FreshetError
 from freshet.models.potential import AnyModel, Potential, PotentialChoice
+from freshet.structures.from_pymatgen import is_structure
 
 
 def relax(
@@ -48,8 +49,8 @@ def relax(
     """Relax structures together, and return their results in the same order. One that fails has its own `error`.
 
     Args:
-        structures: ASE's or pymatgen's. They are not changed. FixAtoms, FixCartesian and FixSymmetry apply, and so
-            does a FixScaled that fixes Cartesian coordinates.
+        structures: ASE's or pymatgen's. They are not changed. FixAtoms, FixCartesian, FixSymmetry and Hookean apply,
+            and so does a FixScaled that fixes Cartesian coordinates.
         model: This and the arguments from `device` to `energy_unit` are as for FreshetCalculator. A calculator may
             stand for them. The dtype "auto" is float64 for an `fmax` below 1e-3, and otherwise float32.
         fmax: A structure has converged when every force is below this, in eV/A.

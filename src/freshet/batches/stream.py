@@ -71,10 +71,6 @@ def stream(
         yield ending.label, make_result(atoms, ending, task)
 
 
-def is_structure(item: object) -> bool:
-    return isinstance(item, Atoms) or is_pymatgen(item)
-
-
 def state_of(atoms: Atoms, given: object, potential: Potential) -> State | None:
     """The charge and spin of `atoms`, which is our copy of `given`."""
     try:

@@ -15,7 +15,6 @@ from freshet.batches.equilibrium import EquilibriumStudy
 from freshet.batches.functions import checked_structures
 from freshet.batches.phonon_cells import default_supercell, primitive_matrix
 from freshet.batches.space_group import periodic_box, symmetrise
-from freshet.batches.stream import is_structure
 from freshet.batches.task import (
     DISPLACEMENT,
     EQUILIBRIUM_FMAX,
@@ -30,6 +29,7 @@ from freshet.core.devices import EngineSettings
 from freshet.errors import FreshetError, StructureError
 from freshet.graph import State
 from freshet.models.potential import AnyModel, Potential, PotentialChoice
+from freshet.structures.from_pymatgen import is_structure
 
 if TYPE_CHECKING:
     from phonopy import Phonopy

@@ -1,6 +1,7 @@
 """`freshet.md`."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -12,7 +13,8 @@ from freshet.dynamics.output import Output
 from freshet.dynamics.replica import Replica
 from freshet.dynamics.run import BreakdownError, Run, naming_replica
 from freshet.dynamics.settings import Request, Target
-from freshet.models.potential import AnyModel, PotentialChoice
+from freshet.models.potential import AnyModel, Potential, PotentialChoice
+from freshet.structures.from_pymatgen import from_pymatgen, is_pymatgen, is_structure
 
 
 def md(
@@ -54,9 +56,9 @@ def md(
     A setting that is left out has the default in brackets or, in a resumed run, its saved value.
 
     Args:
-        structures: One, or replicas that run together. They are not changed. FixAtoms, FixCartesian, FixedLine,
-            FixedPlane, FixBondLengths, FixCom and Hookean apply, and so does a FixScaled that fixes Cartesian
-            coordinates.
+        structures: One, or replicas that run together, from ASE or pymatgen. They are not changed. FixAtoms,
+            FixCartesian, FixedLine, FixedPlane, FixBondLengths, FixCom and Hookean apply, and so does a FixScaled that
+            fixes Cartesian coordinates.
         model: This and the arguments from `device` on are as for FreshetCalculator. A calculator may stand for them.
         steps: The length of the whole run [the ramps' last step, or 1000].
         ensemble: "nve", "nvt", "langevin" or "npt" ["nve"].
@@ -94,7 +96,8 @@ def md(
         raise ValueError("resume needs the output of the run to go on with. Give its name.")
     engine = choice.settings(EngineSettings(device, dtype or "auto", threads, deterministic))
     dtype = None if engine.dtype == "auto" else engine.dtype
-    replicas = _replicas(structures)
+    potential = functools.cache(choice.load_or_recall)  # it is loaded as late as possible, after the quick checks
+    replicas = _replicas(structures, potential)
     if not replicas:
         return []
     files = None if output is None else Output.named(output, len(replicas), resume, overwrite)
@@ -117,14 +120,14 @@ def md(
     )
 
     def present() -> Atoms | list[Atoms]:
-        return run.atoms()[0] if isinstance(structures, Atoms) else run.atoms()
+        return run.atoms()[0] if is_structure(structures) else run.atoms()
 
     def watch(step: int, is_frame: bool) -> None:
         if is_frame and callback is not None:
             callback(step, present())
 
     with files.claimed() if files else contextlib.nullcontext():
-        run = Run(replicas, choice.load_or_recall(), request, engine, files, draw_velocities, born_charges)
+        run = Run(replicas, potential(), request, engine, files, draw_velocities, born_charges)
         try:
             run.complete(watch)
         except BreakdownError as error:
@@ -136,17 +139,22 @@ def md(
     return last
 
 
-def _replicas(structures: object) -> list[Replica]:
+def _replicas(structures: Any, potential: Callable[[], Potential]) -> list[Replica]:
     if isinstance(structures, str | bytes | dict) or not isinstance(structures, Atoms | Iterable):
         raise TypeError(
-            f"structures must be an ase.Atoms or a list of them, not a {type(structures).__name__}. To read a file, "
-            "use ase.io.read."
+            f"structures must be an ase.Atoms, a pymatgen structure or a list of them, not a "
+            f"{type(structures).__name__}. To read a file, use ase.io.read."
         )
     replicas = []
     # Each is copied as it comes, because a generator may yield one object again and again.
-    for index, atoms in enumerate([structures] if isinstance(structures, Atoms) else structures):
-        if not isinstance(atoms, Atoms):
-            raise TypeError(f"structures[{index}] is a {type(atoms).__name__}, not an ase.Atoms.")
-        with naming_replica(index, not isinstance(structures, Atoms)):
+    given: Iterable[Any] = [structures] if is_structure(structures) else structures
+    for index, atoms in enumerate(given):
+        if not is_structure(atoms):
+            raise TypeError(
+                f"structures[{index}] is a {type(atoms).__name__}, not an ase.Atoms or a pymatgen structure."
+            )
+        with naming_replica(index, not is_structure(structures)):
+            if is_pymatgen(atoms):
+                atoms = from_pymatgen(atoms, potential().reads_state)
             replicas.append(Replica(atoms))
     return replicas

@@ -18,6 +18,10 @@ from freshet.errors import StructureError
 _ARRAY_NAMES = {"magmom": "initial_magmoms", "charge": "initial_charges"}
 
 
+def is_structure(item: object) -> bool:
+    return isinstance(item, Atoms) or is_pymatgen(item)
+
+
 def is_pymatgen(item: object) -> bool:
     module = sys.modules.get("pymatgen.core.structure")  # it is loaded if the user has one of its objects
     return module is not None and isinstance(item, module.IStructure | module.IMolecule)
@@ -30,8 +34,10 @@ def from_pymatgen(structure: Any, model_reads_state: bool) -> Atoms:
     if (lattice := getattr(structure, "lattice", None)) is not None:
         atoms.cell, atoms.pbc = lattice.matrix, lattice.pbc
     atoms.info = copy.deepcopy(structure.properties) | _state(structure, atoms, model_reads_state)
-    if any(getattr(each, "A", None) for each in species):  # deuterium or tritium
-        atoms.set_masses([float(each.atomic_mass) if getattr(each, "A", None) else None for each in species])
+    # Deuterium or tritium. Plain hydrogen has a mass number too, which is 1.
+    masses = [float(each.atomic_mass) if (getattr(each, "A", None) or 1) > 1 else None for each in species]
+    if any(masses):
+        atoms.set_masses(masses)
     if any(spins := [getattr(each, "spin", None) or 0.0 for each in species]):
         atoms.set_initial_magnetic_moments(spins)
     for name, values in structure.site_properties.items():
