@@ -124,3 +124,12 @@ def test_the_command_says_where_a_replica_passed_the_bound(committee, capsys):
     assert "md.traj ends at step 0" in capsys.readouterr().out
     assert "force deviation" in Path("md.svg").read_text()
     assert len(frames()) == 1
+
+
+@pytest.mark.gpu
+def test_a_committee_with_dispersion_takes_the_cpus_steps_through_several_lists(committee):
+    options = {"ensemble": "npt", "temperature": 9000, "dispersion": "d3bj", "xc": "pbe", "barostat_time": 10, **EXACT}
+    on_gpu, on_cpu = (freshet.md(perovskite(), committee[:2], 20, device=each, **options) for each in ("cuda", "cpu"))
+    assert np.abs(on_cpu.positions - perovskite().positions).max() > 0.5
+    for name in ("positions", "force_deviations"):
+        np.testing.assert_allclose(on_gpu.arrays[name], on_cpu.arrays[name], atol=1e-7)

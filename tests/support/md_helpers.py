@@ -101,7 +101,10 @@ RUNS = {
     "water in npt": (constrained(rigid_waters(), FixCom(), Hookean(19, 23, 2, 1.0)), _NPT | {"barostat": "tri"}),
     "chain in npt": (constrained(argon(5.8), _CHAIN), _NPT | {"thermostat": "bussi"}),
     "springs": (constrained(Atoms(argon(5.5), cell=[7] * 3), *_SPRINGS), {"ensemble": "nvt"}),
-    "everything": (constrained(Atoms(argon(5.8), cell=[7] * 3), _CHAIN, FixCom(), *_SPRINGS, *_GUIDES), {"ensemble": "langevin"}),
+    "everything": (
+        constrained(Atoms(argon(5.8), cell=[7] * 3), _CHAIN, FixCom(), *_SPRINGS, *_GUIDES),
+        {"ensemble": "langevin"},
+    ),
 }
 
 

@@ -35,7 +35,7 @@ def strains_of(origin: Origin, settings: Settings) -> NDArray[np.float64] | None
     # The core divides the mobility by a slab's area or a wire's length, which the atoms' own extent makes a volume.
     normals = np.linalg.svd(origin.start_cell[origin.pbc])[2][origin.pbc.sum() :]
     extents = np.ptp(origin.start_positions @ normals.T, axis=0) + _ATOM_WIDTH if len(origin.numbers) else 1
-    return np.where(np.abs(strains) < _ROUNDING, 0, strains) / np.sqrt(np.prod(np.nan_to_num(extents, nan=1)))
+    return np.where(np.abs(strains) < _ROUNDING, 0, strains / np.sqrt(np.prod(np.nan_to_num(extents, nan=1))))
 
 
 def pressure_weights(origin: Origin, settings: Settings) -> NDArray[np.float64]:

@@ -154,5 +154,5 @@ def supercell(atoms: Atoms, repeats: Sequence[int]) -> Atoms:
                 ends = [(first + count * place, nearest + shift) for place, shift in shifts]
             else:
                 ends = [(first + count * place, [*end[:3], end[3] - shift @ end[:3]]) for place, shift in shifts]
-            repeated.constraints += [Hookean(*pair, given["k"], given["rt"]) for pair in ends]
+            repeated.constraints += [Hookean(own, other, given["k"], given["rt"]) for own, other in ends]
     return repeated

@@ -131,7 +131,7 @@ def _parsed(archive: zipfile.ZipFile, path: Path) -> Restart:
     columns = {name: _by_replica(archive, name, *form, replicas) for name, form in stored.items()}
     arrays = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     # A run goes on with the equations and the columns that it began with. Version 1 thermostatted the centre of mass.
-    kept = {
+    kept: dict[str, Any] = {
         "free_centre_of_mass": version == 1 or bool(settings.pop("free_centre_of_mass")),
         "short_log": version < 3 or bool(settings.pop("short_log")),
     }
