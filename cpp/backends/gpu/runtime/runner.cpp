@@ -345,6 +345,7 @@ void Runner<T>::relist(const std::vector<Grid>& grids) {
   if (dispersion_ || !committee_.empty()) stream_.wait();
   if (dispersion_) arrange_sites(arrays_.staged_geometry.data(), grids);
   for (Runner* member : committee_) {
+    if (member->coulomb_.prepare(grids)) member->forget_replay();
     member->borrow_list(*this);
     if (member->dispersion_) member->arrange_sites(arrays_.staged_geometry.data(), grids);
   }
