@@ -64,12 +64,17 @@ def test_ions_soften_the_crystal_and_the_tensor_is_in_the_inputs_axes(spheres):
     assert plain.tensor[5, 5] < clamped.tensor[5, 5] - 1
 
 
-def test_the_moduli_are_pymatgens(spheres):
-    elasticity = pytest.importorskip("pymatgen.core.elasticity")
-    [result] = freshet.elastic(hexagonal(), spheres, pressure=PRESSURE)
-    theirs = elasticity.ElasticTensor.from_voigt(result.tensor)
-    ours = result.bulk_modulus, result.shear_modulus, result.youngs_modulus, result.poisson_ratio
-    assert ours == pytest.approx((theirs.k_vrh, theirs.g_vrh, theirs.y_mod / 1e9, theirs.homogeneous_poisson))
+def test_the_moduli_of_a_cubic_crystal_in_any_orientation(spheres):
+    upright, turned = bulk("Ar", "fcc", a=3.7), bulk("Ar", "fcc", a=3.7)
+    turned.rotate(35, (1, 2, 3), rotate_cell=True)
+    results = freshet.elastic([upright, turned], spheres, relax=False, strain=1e-4)
+    c11, c12, c44 = results[0].tensor[[0, 0, 3], [0, 1, 3]]
+    voigt, reuss = (c11 - c12 + 3 * c44) / 5, 5 / (4 / (c11 - c12) + 3 / c44)
+    bulk_modulus, shear = (c11 + 2 * c12) / 3, (voigt + reuss) / 2
+    poisson = (3 * bulk_modulus - 2 * shear) / (6 * bulk_modulus + 2 * shear)
+    for result in results:
+        ours = result.bulk_modulus, result.shear_modulus, result.youngs_modulus, result.poisson_ratio
+        assert ours == pytest.approx((bulk_modulus, shear, 3 * bulk_modulus * (1 - 2 * poisson), poisson))
 
 
 def test_an_unstable_crystal_has_no_moduli_and_a_bad_one_fails_alone(spheres):

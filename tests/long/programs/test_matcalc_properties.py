@@ -8,6 +8,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase.build import bulk
+from batch_helpers import write_soft_spheres
 from upstream import environments
 
 import freshet
@@ -48,3 +49,11 @@ def test_an_unrelaxed_crystal(atoms, tmp_path):
     for name in ("clamped", "relaxed"):
         [result] = freshet.elastic(atoms, "7net-0", relax_ions=name == "relaxed")
         np.testing.assert_allclose(result.tensor, expected[name], atol=0.5)
+
+
+def test_the_moduli_are_pymatgens(tmp_path):
+    elasticity = pytest.importorskip("pymatgen.core.elasticity")
+    [result] = freshet.elastic(bulk("Ar", "hcp", a=2.6), write_soft_spheres(tmp_path / "spheres.freshet"), pressure=10)
+    theirs = elasticity.ElasticTensor.from_voigt(result.tensor)
+    ours = result.bulk_modulus, result.shear_modulus, result.youngs_modulus, result.poisson_ratio
+    assert ours == pytest.approx((theirs.k_vrh, theirs.g_vrh, theirs.y_mod / 1e9, theirs.homogeneous_poisson))
