@@ -93,7 +93,8 @@ def main() -> None:
 
     atoms.rattle(0.01)  # in a small perfect cell, a bond could join either of two images
     print(f"{options.model} on {options.device}, {len(atoms)} atoms, a frame every {_INTERVAL} steps")
-    seconds, ends = {}, {}
+    seconds: dict[str, float] = {}
+    ends: dict[str, Atoms] = {}
 
     def is_wanted(name: str) -> bool:
         return name == "Langevin" or not options.only or any(word in name for word in options.only)
