@@ -86,6 +86,20 @@ def test_harmonics(description, device, monkeypatch):
     compare(o3.SphericalHarmonics(*description), device, monkeypatch)
 
 
+def test_harmonics_keep_their_precision_where_matrix_products_lose_it(device):
+    """e3nn's have no such product, so TF32 and autocast leave them equivariant."""
+    plain, x = o3.SphericalHarmonics([0, 1, 2, 3], True, "component"), torch.randn(64, 3, device=device).float()
+    layer, before = patched(plain), torch.get_float32_matmul_precision()
+    expected = plain(x)
+    with torch.autocast(x.device.type):
+        torch.testing.assert_close(layer(x), expected)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        torch.testing.assert_close(layer(x), expected)
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
 def test_other_uses_get_upstreams_code():
     plain = o3.Linear("2x0e + 2x1o", "3x1o")
     layer, x, weight = patched(plain), torch.randn(4, 5, 8), torch.randn(6)

@@ -31,11 +31,13 @@ class Harmonics(Form):
     def __call__(self, layer: Any, vectors: Tensor) -> Tensor:
         if layer.normalize:
             vectors = torch.nn.functional.normalize(vectors, dim=-1)
+        # TF32 and autocast would leave a float32 product three digits, and so break the model's equivariance.
+        dtype, vectors = vectors.dtype, vectors.double()
         by_degree = [vectors.new_full((vectors.shape[0], 1), self._first_poles[0]), vectors * self._first_poles[1]]
         vectors = vectors.unsqueeze(1)
         for step in self._steps:
             by_degree.append((by_degree[-1].unsqueeze(2) * vectors).flatten(1).mm(step.like(vectors)))
-        return join([by_degree[degree] for degree in self._degrees])
+        return join([by_degree[degree] for degree in self._degrees]).to(dtype)
 
 
 def _pole(degree: int, normalisation: str) -> float:
