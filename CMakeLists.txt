@@ -16,9 +16,6 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON) # a change inside the core need not link th
 add_compile_options(-Wall -Wextra $<$<BOOL:${FRESHET_WERROR}>:-Werror>)
 
 add_subdirectory(cpp)
-target_sources(freshet_core PRIVATE
-  cpp/api/dispersion_api.cpp cpp/engine/dispersion_engine.cpp cpp/backends/gpu/runtime/dispersion_passes.cpp)
-install(FILES cpp/include/freshet_dispersion.h DESTINATION freshet/include)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)

@@ -24,6 +24,8 @@ add_library(freshet_core SHARED
   simulation/optimizers.cpp
   simulation/relaxation.cpp
   engine/d3.cpp
+  engine/dispersion_engine.cpp
+  api/dispersion_api.cpp
   engine/far_pairs.cpp
   long_range/host_mesh.cpp
   long_range/host_sums.cpp
@@ -76,6 +78,7 @@ add_library(freshet_core SHARED
   backends/gpu/runtime/device_convolutions.cpp
   backends/gpu/runtime/device_coulomb.cpp
   backends/gpu/runtime/device_fft.cpp
+  backends/gpu/runtime/dispersion_passes.cpp
   backends/gpu/runtime/driver.cpp
   backends/gpu/codegen/emitter.cpp
   backends/gpu/runtime/launcher.cpp
@@ -104,7 +107,7 @@ endif()
 target_link_libraries(freshet_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(freshet_core PROPERTIES OUTPUT_NAME freshet EXPORT_NAME freshet)
 install(TARGETS freshet_core EXPORT freshet DESTINATION freshet INCLUDES DESTINATION freshet/include)
-install(FILES include/freshet.h include/freshet_halo.h DESTINATION freshet/include)
+install(FILES include/freshet.h include/freshet_dispersion.h include/freshet_halo.h DESTINATION freshet/include)
 # For find_package(freshet). Public structs may grow between minor releases, so only the same one is compatible.
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(freshet-config-version.cmake COMPATIBILITY SameMinorVersion)

@@ -68,7 +68,7 @@ def adapt_page(app, name, source):
 def with_doc_comments(header):
     """Hawkmoth shows only what follows a /** comment, so every declaration gets one, from its plain comment."""
     header = re.sub(r"^/\* ---- (.*) ---- \*/$", r"/** .. rubric:: \1 */", header, flags=re.MULTILINE)
-    header = re.sub(r"^( +)(\w.*;) +/\* (.*) \*/$", r"\1/* \3 */\n\1\2", header, flags=re.MULTILINE)
+    header = re.sub(r"^( +)(\w.*\S) +/\* (.*) \*/$", r"\1/* \3 */\n\1\2", header, flags=re.MULTILINE)
     header = re.sub(r"^( *)/\* ", r"\1/** ", header, flags=re.MULTILINE)
     # One enumerator to a line.
     header = re.sub(r"(?<=[{,]) (?=FRESHET_\w+ = )", "\n  ", header)
@@ -81,7 +81,8 @@ def with_doc_comments(header):
 def write_files(app, config):
     site = Path(app.outdir)
     site.mkdir(parents=True, exist_ok=True)
-    (site / "freshet.h").write_text(with_doc_comments((ROOT / "cpp/include/freshet.h").read_text()))
+    for header in ROOT.glob("cpp/include/*.h"):
+        (site / header.name).write_text(with_doc_comments(header.read_text()))
     config.hawkmoth_root = str(site)
     (site / "index.html").write_text(f'<meta http-equiv="refresh" content="0; url={root_doc}.html">\n')
 

@@ -23,8 +23,11 @@ def test_the_site_has_every_public_name_and_page_and_the_diagram(site):
     python = (site / "reference/python.html").read_text()
     assert set(freshet.__all__) <= set(re.findall(r'id="freshet\.(\w+)"', python))
 
-    header = (ROOT / "cpp/include/freshet.h").read_text()
-    names = set(re.findall(r"\b(?:freshet|FRESHET)_\w+", header)) - {"FRESHET_H", "FRESHET_ISA"}
+    installed = re.findall(r"include/freshet\w*\.h", (ROOT / "cpp/CMakeLists.txt").read_text())
+    headers = "".join((ROOT / "cpp" / path).read_text() for path in installed)
+    assert "freshet_halo_create" in headers
+    names = set(re.findall(r"\b(?:freshet|FRESHET)_\w+", headers))
+    names -= {"FRESHET_ISA", *re.findall(r"#ifndef (FRESHET\w*_H)\b", headers)}
     assert names <= set(re.findall(r'id="c\.(?:\w+\.)?(\w+)"', (site / "reference/c.html").read_text()))
 
     diagram = (site / "internals/force-call.html").read_text()
