@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <utility>
 
 #include "folders.hpp"
 #include "refusal.hpp"
@@ -81,7 +80,7 @@ void DirectRoute::connect(const Ranks& ranks, const std::vector<freshet_engine*>
   ranks_ = &ranks;
   const freshet_status status =
       freshet_halo_connect(halo_.get(), engines.data(), int32_t(engines.size()), views.data(), int32_t(views.size()));
-  if (gather_failure_) std::rethrow_exception(std::exchange(gather_failure_, nullptr));
+  gather_failure_.rethrow();
   if (status == FRESHET_OK) return;
   // Only that failure is known to all ranks.
   if (status == FRESHET_BAD_DEVICE) refuse(freshet_error(), " Or unset ", HaloSettings::kVariable, ".");
@@ -90,14 +89,11 @@ void DirectRoute::connect(const Ranks& ranks, const std::vector<freshet_engine*>
 
 int DirectRoute::gather(void* route, freshet_message own, freshet_message* all) noexcept {
   DirectRoute& self = *static_cast<DirectRoute*>(route);
-  try {
+  return self.gather_failure_.guard([&] {
     self.messages_ = self.ranks_->gather({static_cast<const char*>(own.bytes), own.size});
     for (const std::string& message : self.messages_) *all++ = {message.data(), message.size()};
     return 0;
-  } catch (...) {
-    self.gather_failure_ = std::current_exception();
-    return 1;
-  }
+  });
 }
 
 }  // namespace freshet_lammps

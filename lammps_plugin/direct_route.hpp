@@ -1,8 +1,8 @@
 #pragma once
 
-#include <exception>
 #include <memory>
 
+#include "callback_failure.hpp"
 #include "freshet_halo.h"
 #include "ranks.hpp"
 
@@ -45,7 +45,7 @@ class DirectRoute {
   // During connect().
   const Ranks* ranks_ = nullptr;
   std::vector<std::string> messages_;
-  std::exception_ptr gather_failure_;
+  CallbackFailure gather_failure_;
 };
 
 }  // namespace freshet_lammps

@@ -1,34 +1,19 @@
 #include "dispersion.hpp"
 
-#include <utility>
-
 #include "atom.h"
 #include "clock.hpp"
 #include "comm.h"
-#include "domain.h"
-#include "modify.h"
 #include "neighbor.h"
-#include "refusal.hpp"
+#include "requirements.hpp"
 
 namespace freshet_lammps {
-namespace {
 
 using namespace LAMMPS_NS;
 
-// These strain the atoms and their ghosts, and leave the box as it is. D3 takes its images from the box.
-void check_strains(const LAMMPS& lammps) {
-  const int* periodic = lammps.domain->periodicity;
-  if (!periodic[0] && !periodic[1] && !periodic[2]) return;
-  const bool numdiff = !lammps.modify->get_fix_by_style("^numdiff/virial").empty();
-  if (!numdiff && lammps.modify->get_compute_by_style("^born/matrix").empty()) return;
-  refuse(numdiff ? "`fix numdiff/virial`" : "`compute born/matrix`", " strains the atoms but not the box, so it can't ",
-         "be used with `dispersion`. Strain the box with change_box, or overlay LAMMPS's own dispersion/d3.");
-}
-
-}  // namespace
-
 void Dispersion::follow_atoms(const LAMMPS& lammps, const freshet_dispersion* term) {
-  check_strains(lammps);
+  check_strains(
+      lammps,
+      "so it can't be used with `dispersion`. Strain the box with change_box, or overlay LAMMPS's own dispersion/d3.");
   halo_.find_routes(lammps, freshet_dispersion_cutoff(term) + lammps.neighbor->skin);
 }
 
@@ -42,22 +27,19 @@ freshet_status Dispersion::compute(freshet_dispersion_engine* engine, const LAMM
   core_seconds_ = -seconds();
   const freshet_status status = freshet_dispersion_engine_compute(engine, &domain, results_.prepare(owned, wanted));
   core_seconds_ += seconds();
-  if (broadcast_failure_) std::rethrow_exception(std::exchange(broadcast_failure_, nullptr));
+  broadcast_failure_.rethrow();
   return status;
 }
 
 int Dispersion::broadcast(void* dispersion, double* values) noexcept {
   Dispersion& self = *static_cast<Dispersion*>(dispersion);
-  try {
+  return self.broadcast_failure_.guard([&] {
     const double start = seconds();
     if (self.another_rank_failed_()) return 1;
     self.halo_.broadcast(values);
     self.core_seconds_ -= seconds() - start;
     return 0;
-  } catch (...) {
-    self.broadcast_failure_ = std::current_exception();
-    return 1;
-  }
+  });
 }
 
 }  // namespace freshet_lammps

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <exception>
 #include <functional>
 
+#include "callback_failure.hpp"
 #include "far_halo.hpp"
 #include "freshet_dispersion.h"
 #include "results.hpp"
@@ -30,7 +30,7 @@ class Dispersion {
   FarHalo halo_;
   Results results_;
   std::function<bool()> another_rank_failed_;
-  std::exception_ptr broadcast_failure_;
+  CallbackFailure broadcast_failure_;
   double core_seconds_ = 0;
 };
 

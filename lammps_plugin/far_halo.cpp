@@ -1,68 +1,36 @@
 #include "far_halo.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <tuple>
 
 #include "atom.h"
+#include "box.hpp"
 #include "comm.h"
-#include "domain.h"
 #include "ranks.hpp"
 
 namespace freshet_lammps {
 namespace {
 
 using namespace LAMMPS_NS;
-using Vector = std::array<double, 3>;
 
 // In fractions of the box's edges.
 struct Bounds {
   Vector middle, half;
 };
 
-class Box {
- public:
-  explicit Box(const Domain& domain) : triclinic_(domain.triclinic) {
-    const double tilted = triclinic_ ? 1 : 0, *h = domain.h, *inverse = domain.h_inv;  // in Voigt order
-    edges = {{{h[0], 0, 0}, {tilted * h[5], h[1], 0}, {tilted * h[4], tilted * h[3], h[2]}}};
-    normals_ = {{{inverse[0], tilted * inverse[5], tilted * inverse[4]},
-                 {0, inverse[1], tilted * inverse[3]},
-                 {0, 0, inverse[2]}}};
-    for (int k = 0; k < 3; ++k) {
-      // In two dimensions z is called periodic, but has no images.
-      periodic[k] = domain.periodicity[k] && k < domain.dimension;
-      heights_[k] = 1 / std::hypot(normals_[k][0], normals_[k][1], normals_[k][2]);
-    }
+// False only if no image of one comes this close to the other.
+bool may_reach(const Box& box, const Bounds& first, const Bounds& second, double reach) {
+  double squares = 0;
+  for (int k = 0; k < 3; ++k) {
+    double apart = std::abs(first.middle[k] - second.middle[k]);
+    if (box.periodic[k] && apart > 0.5) apart = std::abs(apart - std::round(apart));
+    const double gap = std::max(apart - first.half[k] - second.half[k], 0.0) * box.heights[k];
+    squares = box.triclinic ? std::max(squares, gap * gap) : squares + gap * gap;
   }
-
-  Vector fractions(const double* x) const {
-    Vector result;
-    for (int k = 0; k < 3; ++k) result[k] = normals_[k][0] * x[0] + normals_[k][1] * x[1] + normals_[k][2] * x[2];
-    return result;
-  }
-
-  // False only if no image of one comes this close to the other.
-  bool may_reach(const Bounds& first, const Bounds& second, double reach) const {
-    double squares = 0;
-    for (int k = 0; k < 3; ++k) {
-      double apart = std::abs(first.middle[k] - second.middle[k]);
-      if (periodic[k] && apart > 0.5) apart = std::abs(apart - std::round(apart));
-      const double gap = std::max(apart - first.half[k] - second.half[k], 0.0) * heights_[k];
-      squares = triclinic_ ? std::max(squares, gap * gap) : squares + gap * gap;
-    }
-    return squares <= reach * reach;
-  }
-
-  std::array<Vector, 3> edges;
-  bool periodic[3];
-
- private:
-  bool triclinic_;
-  std::array<Vector, 3> normals_;
-  Vector heights_;
-};
+  return squares <= reach * reach;
+}
 
 Bounds bounds_of(const std::vector<Vector>& points) {
   Bounds bounds;
@@ -82,18 +50,15 @@ struct Packet {
   double values[kValues];
 };
 
-// The callback of Comm::rendezvous. Joins the packets in the order of the ranks.
-int join_packets(int count, char* bytes, int& replies, int*&, char*&, void* joined) {
+// In the order of the ranks.
+void join_packets(const char* bytes, int count, std::vector<double>& values) {
   std::vector<const Packet*> packets(count);
   for (int p = 0; p < count; ++p) packets[p] = reinterpret_cast<const Packet*>(bytes) + p;
   std::sort(packets.begin(), packets.end(), [](const Packet* a, const Packet* b) {
     return std::tie(a->sender, a->number) < std::tie(b->sender, b->number);
   });
-  auto& values = *static_cast<std::vector<double>*>(joined);
   values.clear();
   for (const Packet* packet : packets) values.insert(values.end(), packet->values, packet->values + packet->count);
-  replies = 0;
-  return 0;
 }
 
 }  // namespace
@@ -112,10 +77,10 @@ void FarHalo::find_routes(const LAMMPS& lammps, double reach) {
     if (rank == comm_->me || all[rank].empty()) continue;
     Bounds theirs;
     std::memcpy(&theirs, all[rank].data(), sizeof theirs);
-    if (!box.may_reach(own, theirs, reach)) continue;
+    if (!may_reach(box, own, theirs, reach)) continue;
     Route& route = routes_.emplace_back(Route{rank, {}});
     for (size_t i = 0; i < atoms.size(); ++i) {
-      if (box.may_reach({atoms[i], {}}, theirs, reach)) route.atoms.push_back(int(i));
+      if (may_reach(box, {atoms[i], {}}, theirs, reach)) route.atoms.push_back(int(i));
     }
   }
 }
@@ -138,10 +103,8 @@ const std::vector<double>& FarHalo::exchange(Pack pack) {
     }
     bytes_sent_ += route.atoms.size() * Width * sizeof(double);
   }
-  constexpr int kPointToPoint = 0, kUnordered = 0;
-  char* no_replies = nullptr;
-  comm_->rendezvous(kPointToPoint, int(count), reinterpret_cast<char*>(packets.data()), sizeof(Packet), kUnordered,
-                    receivers.data(), join_packets, kUnordered, no_replies, 0, &received_);
+  Ranks(comm_).send(packets.data(), sizeof(Packet), std::move(receivers),
+                    [&](const char* bytes, int arrived) { join_packets(bytes, arrived, received_); });
   return received_;
 }
 
@@ -167,11 +130,7 @@ freshet_structure FarHalo::collect_atoms(const LAMMPS& lammps, const Exclusions&
   structure.atoms = int64_t(numbers_.size());
   structure.numbers = numbers_.data();
   structure.positions = positions_.data();
-  const Box box(*lammps.domain);
-  for (int k = 0; k < 3; ++k) {
-    std::copy_n(box.edges[k].begin(), 3, structure.cell[k]);
-    structure.periodic[k] = box.periodic[k];
-  }
+  Box(*lammps.domain).copy_to(structure);
   return structure;
 }
 

@@ -1,17 +1,14 @@
 #include "ghosts.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 
 #include "atom.h"
-#include "domain.h"
+#include "box.hpp"
 
 namespace freshet_lammps {
 namespace {
-
-using Vector = std::array<double, 3>;
 
 // The extent of the owned atoms along one direction.
 class Extent {
@@ -62,10 +59,9 @@ Points classify_points(const LAMMPS_NS::Atom& atom, const LAMMPS_NS::Domain& dom
   points.in_reach.resize(points.count(), false);
 
   const Extent x({1, 0, 0}, atom), y({0, 1, 0}, atom), z({0, 0, 1}, atom);
-  // The normals of a triclinic box's two tilted faces are rows of its inverse, which is stored in Voigt order.
-  const double* inverse = domain.h_inv;
-  const Extent a = domain.triclinic ? Extent({inverse[0], inverse[5], inverse[4]}, atom) : x;
-  const Extent b = domain.triclinic ? Extent({0, inverse[1], inverse[3]}, atom) : y;
+  const Box box(domain);
+  const Extent a = box.triclinic ? Extent(box.normals[0], atom) : x,
+               b = box.triclinic ? Extent(box.normals[1], atom) : y;
   for (int p = points.owned; p < points.count(); ++p) {
     const double* at = atom.x[p];
     const double dx = x.distance(at), dy = y.distance(at), dz = z.distance(at);

@@ -42,6 +42,8 @@ class Halo {
   // holds that atom. A fall-back on GPUs adds to `warnings`.
   void connect(const std::vector<freshet_engine*>& engines, std::vector<std::string>& warnings);
   bool is_connected() const { return is_connected_; }
+  // See freshet_halo_state.
+  bool is_broken() const { return direct_ && direct_->state().broken; }
   // For the log. Empty if the models exchange nothing.
   std::string route_name() const;
   // With the engines, since other ones may have other routes.

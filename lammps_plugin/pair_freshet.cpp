@@ -305,8 +305,10 @@ bool PairFreshet::went_well(freshet_status status) {
   whole_system_.rethrow();
   if (exchange_failure_) {
     surveyed_ = false;
-    std::rethrow_exception(std::exchange(exchange_failure_, nullptr));
+    exchange_failure_.rethrow();
   }
+  // Ranks that wait for this one's rows would never come to hear of its failure.
+  if (status != FRESHET_OK && halo_.is_broken()) fail_on_this_rank(freshet_error());
   if (failure_.empty() && !any_rank_failed(status)) {
     if (status != FRESHET_OK) fail_on_this_rank(freshet_error());
     return true;
@@ -373,16 +375,13 @@ freshet_status PairFreshet::set_domain() {
 
 int PairFreshet::exchange(void* pair, freshet_direction direction, void* rows, int32_t width) noexcept {
   PairFreshet& self = *static_cast<PairFreshet*>(pair);
-  try {
+  return self.exchange_failure_.guard([&] {
     const double start = seconds();
     if (self.any_rank_failed(FRESHET_OK)) return 1;
     self.costs_.bytes_sent += self.halo_.exchange(direction, rows, width, self.engines_.float64());
     self.costs_.core_seconds -= seconds() - start;
     return 0;
-  } catch (...) {
-    self.exchange_failure_ = std::current_exception();
-    return 1;
-  }
+  });
 }
 
 // With `newton on`, LAMMPS sums the ghosts' values into their owners by itself, but only the mean's.

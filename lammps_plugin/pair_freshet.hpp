@@ -1,7 +1,6 @@
 #pragma once
 
-#include <exception>
-
+#include "callback_failure.hpp"
 #include "deviations.hpp"
 #include "dispersion.hpp"
 #include "engines.hpp"
@@ -84,7 +83,7 @@ class PairFreshet : public LAMMPS_NS::Pair {
   Exclusions exclusions_;
   std::vector<int> types_;
   Halo halo_{this};
-  std::exception_ptr exchange_failure_;
+  CallbackFailure exchange_failure_;
   bool may_fall_back_ = false;  // from this evaluation to one in float32
   // The same on all ranks: why this evaluation failed on some, and the cause among those that float32 is no cure for.
   std::string failure_, fatal_failure_;

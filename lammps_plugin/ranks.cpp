@@ -69,19 +69,25 @@ std::string Ranks::from_first(const std::function<std::string()>& produce) const
   return std::move(gather(result)[0]);
 }
 
-std::vector<Ranks::Letter> Ranks::deliver(std::vector<Letter> letters) const {
+void Ranks::send(void* items, size_t item_size, std::vector<int> receivers, Receive receive) const {
   constexpr int kPointToPoint = 0, kNotSorted = 0;
-  std::vector<int> receivers;
-  for (Letter& letter : letters) receivers.push_back(std::exchange(letter.rank, me()));
-  const auto receive = [](int count, char* bytes, int& sends_back, int*&, char*&, void* received) {
-    const auto* first = reinterpret_cast<const Letter*>(bytes);
-    static_cast<std::vector<Letter>*>(received)->assign(first, first + count);
+  const auto arrive = [](int count, char* bytes, int& sends_back, int*&, char*&, void* receive) {
+    (*static_cast<Receive*>(receive))(bytes, count);
     return sends_back = 0;
   };
-  std::vector<Letter> received;
   char* unused = nullptr;
-  comm_->rendezvous(kPointToPoint, int(letters.size()), reinterpret_cast<char*>(letters.data()), sizeof(Letter),
-                    kNotSorted, receivers.data(), receive, kNotSorted, unused, 0, &received);
+  comm_->rendezvous(kPointToPoint, int(receivers.size()), static_cast<char*>(items), int(item_size), kNotSorted,
+                    receivers.data(), arrive, kNotSorted, unused, 0, &receive);
+}
+
+std::vector<Ranks::Letter> Ranks::deliver(std::vector<Letter> letters) const {
+  std::vector<int> receivers;
+  for (Letter& letter : letters) receivers.push_back(std::exchange(letter.rank, me()));
+  std::vector<Letter> received;
+  send(letters.data(), sizeof(Letter), std::move(receivers), [&](const char* bytes, int count) {
+    const auto* first = reinterpret_cast<const Letter*>(bytes);
+    received.assign(first, first + count);
+  });
   return received;
 }
 

@@ -34,12 +34,16 @@ class Ranks {
   // Runs `produce` on rank 0. Every rank gets its result or its Refusal.
   std::string from_first(const std::function<std::string()>& produce) const;
 
+  // Takes each item to its entry of `receivers`, and gives `receive` all that arrive here. Those of one sender keep
+  // their order. Unlike the calls above, it passes through no other rank, and so may be used in a step.
+  using Receive = std::function<void(const char* items, int count)>;
+  void send(void* items, size_t item_size, std::vector<int> receivers, Receive receive) const;
+
   // A number, and the rank at the other end.
   struct Letter {
     int rank, number;
   };
-  // Takes each letter to its rank, where it has the sender's. Those of one sender keep their order. Unlike the calls
-  // above, it passes through no other rank, and so may follow each rebuild of the lists.
+  // Sends each letter to its rank, where it has the sender's.
   std::vector<Letter> deliver(std::vector<Letter> letters) const;
 
  private:

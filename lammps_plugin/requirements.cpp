@@ -1,11 +1,11 @@
 #include "requirements.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "atom.h"
+#include "box.hpp"
 #include "comm.h"
-#include "domain.h"
+#include "modify.h"
 #include "neighbor.h"
 #include "refusal.hpp"
 #include "update.h"
@@ -34,18 +34,25 @@ void check_box(const LAMMPS& lammps, double reach) {
   // style's.
   constexpr double kMaxAtomsInCube = 65536;
   const Domain& domain = *lammps.domain;
-  const double* inverse = domain.h_inv;  // in Voigt order
-  const double per_height[3] = {domain.triclinic ? std::hypot(inverse[0], inverse[5], inverse[4]) : inverse[0],
-                                domain.triclinic ? std::hypot(inverse[1], inverse[3]) : inverse[1], inverse[2]};
+  const Vector heights = Box(domain).heights;
   double atoms = double(lammps.atom->natoms), images = 1;
   for (int k = 0; k < 3; ++k) {
-    const double boxes = 2 * reach * per_height[k];
+    const double boxes = 2 * reach / heights[k];
     atoms *= std::min(boxes, 1.0);
     if (domain.periodicity[k]) images *= std::max(boxes, 1.0);
   }
   if (std::max(atoms, 1.0) * images <= kMaxAtomsInCube) return;
-  refuse("The box is only ", 1 / *std::max_element(per_height, per_height + 3),
+  refuse("The box is only ", *std::min_element(heights.begin(), heights.end()),
          " A thick, which gives an atom thousands of neighbours. Check that it is in Angstrom and has not collapsed.");
+}
+
+void check_strains(const LAMMPS& lammps, const char* consequence) {
+  const int* periodic = lammps.domain->periodicity;
+  if (!periodic[0] && !periodic[1] && !periodic[2]) return;
+  const bool numdiff = !lammps.modify->get_fix_by_style("^numdiff/virial").empty();
+  if (!numdiff && lammps.modify->get_compute_by_style("^born/matrix").empty()) return;
+  refuse(numdiff ? "`fix numdiff/virial`" : "`compute born/matrix`", " strains the atoms but not the box, ",
+         consequence);
 }
 
 void check_requirements(const LAMMPS& lammps) {

@@ -1,12 +1,10 @@
 #include "whole_system.hpp"
 
-#include <utility>
-
+#include "box.hpp"
 #include "comm.h"
-#include "domain.h"
-#include "modify.h"
 #include "ranks.hpp"
 #include "refusal.hpp"
+#include "requirements.hpp"
 
 namespace freshet_lammps {
 
@@ -23,30 +21,21 @@ void check_long_range(const LAMMPS& lammps) {
     refuse("The model's electrostatics repeat a slab or a wire along all three edges of the box, so its vacuum must ",
            "be fixed. Use the boundary f in place of s or m.");
   }
-  const bool numdiff = !lammps.modify->get_fix_by_style("^numdiff/virial").empty();
-  if (!numdiff && lammps.modify->get_compute_by_style("^born/matrix").empty()) return;
-  refuse(numdiff ? "`fix numdiff/virial`" : "`compute born/matrix`", " strains the atoms but not the box, which the ",
-         "model's electrostatics read. Strain the box with change_box.");
+  check_strains(lammps, "which the model's electrostatics read. Strain the box with change_box.");
 }
 
 void WholeSystem::describe_to(freshet_engine* engine, const LAMMPS& lammps) {
   comm_ = lammps.comm;
-  const Domain& box = *lammps.domain;
-  const double tilted = box.triclinic ? 1 : 0, *h = box.h;  // in Voigt order
-  const freshet_system system{{{h[0], 0, 0}, {tilted * h[5], h[1], 0}, {tilted * h[4], tilted * h[3], h[2]}},
-                              {box.xperiodic, box.yperiodic, box.zperiodic},
-                              comm_->nprocs > 1 ? gather : nullptr,
-                              this};
+  freshet_system system{{}, {}, comm_->nprocs > 1 ? gather : nullptr, this};
+  Box(*lammps.domain).copy_to(system);
   if (freshet_engine_set_system(engine, &system) != FRESHET_OK) refuse(freshet_error());
 }
 
-void WholeSystem::rethrow() {
-  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
-}
+void WholeSystem::rethrow() { failure_.rethrow(); }
 
 int WholeSystem::gather(void* system, const double* values, int64_t count, freshet_gathered* all) noexcept {
   WholeSystem& self = *static_cast<WholeSystem*>(system);
-  try {
+  return self.failure_.guard([&] {
     if (self.another_rank_failed_()) return 1;
     const char* bytes = reinterpret_cast<const char*>(values);
     const std::vector<std::string> messages = Ranks(self.comm_).gather({bytes, bytes + count * sizeof(double)});
@@ -62,10 +51,7 @@ int WholeSystem::gather(void* system, const double* values, int64_t count, fresh
     all->values = joined.data();
     all->count = int64_t(joined.size());
     return 0;
-  } catch (...) {
-    self.failure_ = std::current_exception();
-    return 1;
-  }
+  });
 }
 
 }  // namespace freshet_lammps

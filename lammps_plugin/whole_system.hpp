@@ -1,9 +1,9 @@
 #pragma once
 
-#include <exception>
 #include <functional>
 #include <vector>
 
+#include "callback_failure.hpp"
 #include "freshet.h"
 
 namespace LAMMPS_NS {
@@ -34,7 +34,7 @@ class WholeSystem {
   std::function<bool()> another_rank_failed_;
   LAMMPS_NS::Comm* comm_ = nullptr;
   std::vector<double> gathered_;
-  std::exception_ptr failure_;
+  CallbackFailure failure_;
 };
 
 }  // namespace freshet_lammps

@@ -13,7 +13,9 @@ class Halo {
 
   // Collective. `row_bytes` is the size of the widest row.
   void connect(int gpu, size_t row_bytes, const freshet_neighbour* neighbours, int count);
-  freshet_halo_state inspect() const { return {route_, description_.c_str(), trouble_.c_str()}; }
+  freshet_halo_state inspect() const {
+    return {route_, description_.c_str(), trouble_.c_str(), links_ && links_->is_broken()};
+  }
 
   // Null if there is no direct route.
   Links* links() const { return links_.get(); }

@@ -53,6 +53,7 @@ size_t Links::rows(Side side) const {
 
 void Links::connect(std::vector<Link> links, size_t row_bytes) {
   finish();
+  exchange_is_open_ = false;
   links_ = std::move(links);
   // Ranks agree on the count again, even if one has left an evaluation early.
   exchanges_ = ((exchanges_ >> 32) + 1) << 32;
@@ -148,6 +149,7 @@ void Links::probe(freshet_direction direction, size_t row_bytes) {
 
 char* Links::device_outbox(freshet_direction direction, size_t row_bytes) {
   finish();
+  exchange_is_open_ = true;
   if (std::max(rows(kExports), rows(kImports)) * row_bytes > capacity_) {
     fail(FRESHET_BAD_ARGUMENT, "The rows are too wide for the halo. Give this engine to freshet_halo_connect.");
   }
@@ -197,6 +199,7 @@ void Links::finish() {
   for (const Link& link : links_) {
     if (places_[link.rank] >= 0) wait_for(link.rank);
   }
+  exchange_is_open_ = false;
 }
 
 void Links::wait_for(int rank) const {
@@ -227,8 +230,10 @@ const char* Links::host_inbox() {
 }
 
 void Links::release_neighbours() noexcept {
+  if (!under_way_) return;
   try {
-    if (under_way_) announce();
+    announce();
+    exchange_is_open_ = false;
   } catch (const std::exception&) {
     // The device has failed, and the caller reports that.
   }

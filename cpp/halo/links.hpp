@@ -47,6 +47,8 @@ class Links {
   const char* host_inbox();
   // After a failure between send() and the inbox, lets the neighbours end their exchange.
   void release_neighbours() noexcept;
+  // After a failure: whether an exchange has begun that the neighbours may be unable to end.
+  bool is_broken() const { return exchange_is_open_; }
 
  private:
   struct Board;
@@ -76,7 +78,8 @@ class Links {
   Deadline deadline_;
   freshet_direction direction_ = FRESHET_FEATURES;
   size_t row_bytes_ = 0;
-  bool under_way_ = false;
+  bool exchange_is_open_ = false;  // from the outbox on
+  bool under_way_ = false;         // from send() on
   std::vector<Transfer> transfers_;
 };
 

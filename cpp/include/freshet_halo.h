@@ -63,6 +63,9 @@ typedef struct freshet_halo_state {
   freshet_route route;     /* FRESHET_ROUTE_BEST until a model has rows to exchange */
   const char* description; /* of a direct route; otherwise empty */
   const char* trouble;     /* why faster routes were given up, with remedies; empty if none was */
+  /* Non-zero after a computation that failed in the middle of an exchange. The neighbours may wait for this rank's rows
+   * for ever, so end the job without any collective call. */
+  int32_t broken;
 } freshet_halo_state;
 
 typedef struct freshet_halo freshet_halo;

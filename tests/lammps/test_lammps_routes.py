@@ -246,10 +246,13 @@ def test_one_rank_without_a_gpu_takes_all_to_the_cpus_route(deck):
 
 
 @emulated
-def test_a_network_that_breaks_in_a_run_stops_the_job(deck):
+@pytest.mark.parametrize(("dtype", "command"), [("float64", "run 100"), ("auto", "minimize 0 0 100 100")])
+def test_a_network_that_breaks_in_a_run_stops_the_job(deck, dtype, command):
+    """Where float32 may stand in, ranks tell each other of failures. But one that waits for rows does not listen."""
     use_emulator(deck, "nccl")
+    deck.dtype = dtype
     start_chain(deck)
-    deck.add("run 100")
+    deck.add(command)
     output = deck.launch(wrapper=on_rank(1, "FRESHET_EMULATED_FAULT=nccl-breaks"))
     assert output.lines_with("^ +Step")
     output.assert_one_error("on proc 1.*NCCL failed: remote process")
