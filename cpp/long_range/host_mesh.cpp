@@ -13,10 +13,9 @@ namespace {
 constexpr int kReceiversPerTask = 32;
 
 // A plane has one first index. Lines that hold none of the box's waves are not transformed.
-template <class T>
+template <class T, int kOrder>
 class Mesh {
  public:
-  static constexpr int kOrder = spline_order(sizeof(T) == 8);
   using Entry = std::complex<T>;
 
   Mesh(const CoulombWork& work, int structure, AlignedVector<char>& storage)
@@ -188,14 +187,16 @@ class Mesh {
 
 }  // namespace
 
-void HostMesh::run(const CoulombWork& work, int structure, bool float64, ThreadPool& pool, const Interrupt& interrupt,
-                   double* virial) {
+void HostMesh::run(const CoulombWork& work, int structure, bool float64, bool wide, ThreadPool& pool,
+                   const Interrupt& interrupt, double* virial) {
   const auto run_on = [&](auto mesh) {
     for (int channel = 0; channel < work.sum.channels; ++channel) {
       with_degree(work.sum.degree, [&](auto degree) { mesh.template run<degree()>(channel, pool, interrupt, virial); });
     }
   };
-  float64 ? run_on(Mesh<double>(work, structure, storage_)) : run_on(Mesh<float>(work, structure, storage_));
+  if (float64) return run_on(Mesh<double, spline_order(true)>(work, structure, storage_));
+  if (wide) return run_on(Mesh<double, spline_order(false)>(work, structure, storage_));
+  run_on(Mesh<float, spline_order(false)>(work, structure, storage_));
 }
 
 }  // namespace freshet

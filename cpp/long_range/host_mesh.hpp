@@ -20,8 +20,8 @@ void with_degree(int degree, Visit visit) {
 // Finds the fields at one structure's own sites by a mesh, and adds the waves' virial.
 class HostMesh {
  public:
-  void run(const CoulombWork& work, int structure, bool float64, ThreadPool& pool, const Interrupt& interrupt,
-           double* virial);
+  void run(const CoulombWork& work, int structure, bool float64, bool wide, ThreadPool& pool,
+           const Interrupt& interrupt, double* virial);
   size_t memory() const { return bytes_of(storage_); }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "long_range/mesh_precision.hpp"
 #include "math/coulomb_pairs.hpp"
 #include "math/coulomb_waves.hpp"
 
@@ -202,7 +203,7 @@ void HostCoulomb::find_fields(const CoulombWork& work, Output& output) {
     double* virial = &output.total_virials[6 * size_t(s)];
     if (work.structures[s].slab_axis >= 0) sum_slab_dipoles<Degree>(work, s);
     if (work.structures[s].method == CoulombMethod::mesh)
-      mesh_.run(work, s, costs_.float64, pool_, *interrupt_, virial);
+      mesh_.run(work, s, costs_.float64, needs_wide_mesh(model_), pool_, *interrupt_, virial);
     if (work.structures[s].method != CoulombMethod::waves) continue;
     WaveSum<Degree> waves(work, s);
     for (int channel = 0; channel < work.sum.channels; ++channel) waves.run(channel, pool_, *interrupt_, virial);

@@ -171,6 +171,18 @@ def test_a_supercell_on_a_mesh_has_the_cell_s_direct_sum(backend, kind):
 
 
 @pytest.mark.parametrize("backend", EACH_DEVICE)
+def test_a_sum_of_another_s_fields_on_a_mesh(backend):
+    graph = electrostatic_graph("charges")
+    fields = graph.outputs["fields"]
+    graph.outputs["twice"] = twice = graph.add_value(graph.values[fields])
+    graph.operators.append(g.Coulomb(twice, fields, WIDTH, WAVE_CUTOFF, SELF_TERMS[:1]))
+    model, atoms = load(graph), disordered()
+    expected = REFERENCE.engine(model).compute_output("twice", *arrays(atoms))
+    found = backend.engine(model).compute_output("twice", *arrays(atoms.repeat((5, 6, 5))))
+    assert np.abs(found.reshape(150, -1, 1) - expected).max() < backend.tolerance
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
 def test_deterministic_results_have_the_same_bits(backend):
     structures = [disordered((11, 10, 10)), slab(), cluster()]
     engines = [backend.engine(electrostatic_model("dipoles"), threads, deterministic=True) for threads in (1, 3)]

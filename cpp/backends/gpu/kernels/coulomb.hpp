@@ -1,4 +1,4 @@
-// Coulomb sums. The source defines kDegree first. See math/coulomb_sites.hpp.
+// Coulomb sums. The source defines kDegree and kWideMesh first. See math/coulomb_sites.hpp.
 #pragma once
 
 #include "backends/gpu/kernels/blocks/warp.hpp"
@@ -155,7 +155,7 @@ template <>
 struct MeshType<true> {
   using Type = double;
 };
-using MeshReal = MeshType<kDeterministic>::Type;
+using MeshReal = MeshType<kDeterministic || kWideMesh>::Type;
 
 // Calls visit(offset of a point, the three splines' weights there for a term) on this lane's share of a site's points.
 template <int Derivatives, class Visit>

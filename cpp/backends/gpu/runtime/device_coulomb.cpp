@@ -37,7 +37,7 @@ DeviceCoulomb::DeviceCoulomb(const Model& model, const Variant& variant, const C
       stream_(stream),
       // No list outlasts a larger strain.
       costs_{variant.float64, kMeshCost, 0.5, 0.1, 1 + kSkin / (model.cutoff + kSkin)},
-      mesh_entry_(variant.float64 || variant.deterministic ? sizeof(double) : sizeof(float)),
+      mesh_entry_(variant.float64 || variant.deterministic || needs_wide_mesh(model) ? sizeof(double) : sizeof(float)),
       fft_(compiler.nvrtc_paths(), mesh_entry_ == sizeof(double)) {
   if (!model.has_coulomb_sums()) return;
   const std::vector<std::string> binaries = compiler.compile(coulomb_sources(model, variant));
