@@ -31,6 +31,8 @@ add_library(freshet_core SHARED
   long_range/host_sums.cpp
   long_range/sites.cpp
   model/container.cpp
+  model/frame_loader.cpp
+  model/frames.cpp
   model/json.cpp
   model/load.cpp
   model/model.cpp
@@ -42,6 +44,7 @@ add_library(freshet_core SHARED
   neighbours/host_list.cpp
   plan/direct_networks.cpp
   plan/folded_layer.cpp
+  plan/frame_kernels.cpp
   plan/fusion.cpp
   plan/kernel_weights.cpp
   plan/kernels.cpp
@@ -54,12 +57,14 @@ add_library(freshet_core SHARED
   plan/program.cpp
   plan/radial_functions.cpp
   plan/schedule.cpp
+  plan/so2_weights.cpp
   plan/spline_fit.cpp
   plan/table_budget.cpp
   plan/table_store.cpp
   plan/weight_tiles.cpp
   plan/weights.cpp
   backends/reference/backend.cpp
+  backends/reference/frames.cpp
   backends/reference/operators.cpp
   api/convolution_api.cpp
   training/convolver.cpp

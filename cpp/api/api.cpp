@@ -48,7 +48,9 @@ int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbe
   return int32_t(model->model->elements.size());
 }
 
-int32_t freshet_model_reads_state(const freshet_model* model) { return model->model->charge_and_spin() != nullptr; }
+int32_t freshet_model_reads_state(const freshet_model* model) {
+  return model->model->charge_and_spin() && !model->model->default_state.given;
+}
 
 int32_t freshet_model_is_long_range(const freshet_model* model) { return model->model->has_coulomb_sums(); }
 

@@ -127,7 +127,7 @@ void Engine::set_domain(const freshet_domain& domain) {
     fail(FRESHET_BAD_MODEL,
          "Dispersion reaches beyond a domain's ghosts. Take it out with freshet_model_take_dispersion.");
   }
-  if (evaluator_.model().charge_and_spin()) {
+  if (evaluator_.model().charge_and_spin() && !evaluator_.model().default_state.given) {
     fail(FRESHET_BAD_MODEL,
          "The model depends on the total charge and spin, which a domain does not have. State them with ",
          "`freshet convert MODEL --charge Q --spin S -o fixed.freshet`, and use that file.");
@@ -141,6 +141,11 @@ void Engine::set_domain(const freshet_domain& domain) {
     fail(FRESHET_BAD_MODEL,
          "The model sums over the whole structure (StructureSum), which can't be done across domains. ",
          "Run it in one process.");
+  }
+  if (evaluator_.model().routing && domain.exchange && !(system && system->gather)) {
+    fail(FRESHET_BAD_MODEL,
+         "The model mixes its experts by the whole system's composition, for which this caller gives ",
+         "no gather with freshet_engine_set_system. Run it in one process.");
   }
   check_size(domain.points);
   domain_.emplace(domain, float64_ ? sizeof(double) : sizeof(float), halo_);

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "engine/mixtures.hpp"
 #include "model/elements.hpp"
 #include "plan/schedule.hpp"
 
@@ -165,6 +166,7 @@ void Evaluator::follow(const Evaluator& leader, const Interrupt& interrupt, bool
   Stamps held = std::exchange(borrowed_, {});
   if ((model_->charge_and_spin() && states_ != leader.states_) || backend_->tables_are_due()) held = {};
   states_ = leader.states_;
+  whole_counts_.clear();
   explain_failures([&] {
     if (held.order != leader.own_.order) take_order(leader);
     clear_output(virials);
@@ -190,6 +192,11 @@ void Evaluator::explain_failures(Work work) {
     fail_structure(composition_.structure_of[crowding.atom], "Atom ", label(order_[crowding.atom]), " has more than ",
                    kMaxNeighbours, " neighbours within ", model_->cutoff + kSkin,
                    " A. Check that the positions and the cell are in Angstrom, and that the cell has not collapsed.");
+  } catch (const Surplus& surplus) {
+    fail_structure(composition_.structure_of[surplus.atom], "Atom ", label(order_[surplus.atom]), " has more than ",
+                   model_->most_neighbours, " neighbours within ", model_->cutoff,
+                   " A. The model's own package would leave out the farthest (max_neighbors), which Freshet does not. ",
+                   "Check that the cell has not collapsed, or use that package for so dense a structure.");
   } catch (const Shortage& shortage) {
     backend_->release();
     const auto fit = int64_t(0.99 * shortage.share_that_fits * points_.owned);
@@ -226,6 +233,12 @@ void Evaluator::take_sizes(const Configuration& configuration) {
 
 void Evaluator::check_input(const Configuration& configuration) const {
   for (int s = 0; s < configuration.structures; ++s) {
+    const Box& box = configuration.boxes[s];
+    const bool is_open = !box.periodic[0] && !box.periodic[1] && !box.periodic[2];
+    if (!model_->takes_lone_atoms && box.atoms == 1 && is_open && points_.labels.empty()) {
+      fail_structure(s, "The structure is a lone atom, on which the model was not trained. Its own package takes that ",
+                     "energy from a table of DFT results. Use that table, or a model that supports single atoms.");
+    }
     for (int k = 0; k < 3; ++k) {
       const double* vector = configuration.boxes[s].cell.row[k];
       if (!is_sound(vector)) fail_coordinates(s, vector, "Cell vector ", k);
@@ -253,15 +266,32 @@ void Evaluator::embed_states() {
   const ChargeAndSpin* op = model_->charge_and_spin();
   std::map<std::pair<double, double>, int> rows;
   for (int s = 0; op && s < composition_.structures; ++s) {
-    const State state = op->checked(states_[s], s);
+    const State state = op->checked(states_[s].given ? states_[s] : model_->default_state, s);
     const auto [row, is_new] = rows.try_emplace({state.charge, state.spin}, int(rows.size()));
     if (is_new) composition_.state_rows.push_back(op->row(state));
     composition_.state_of.push_back(row->second);
   }
 }
 
+// Any domain's atoms may have changed since the last call. Returns whether the counts are the same.
+bool Evaluator::count_whole_system() {
+  std::vector<double> counts;
+  if (model_->routing && !points_.labels.empty() && system_ && system_->gather) {
+    counts.resize(model_->elements.size());
+    for (int p = 0; p < points_.owned; ++p) {
+      const int number = points_.numbers[p];
+      if (number >= 0 && number <= kLastElement && element_of_[number] >= 0) ++counts[element_of_[number]];
+    }
+    const Gathered all = system_->gather(counts.data(), counts.size());
+    counts.assign(counts.size(), 0);
+    for (size_t i = 0; i < all.count; ++i) counts[i % counts.size()] += all.values[i];
+  }
+  return std::exchange(whole_counts_, counts) == counts;
+}
+
 void Evaluator::hand_over_atoms(const Interrupt& interrupt) {
   embed_states();
+  choose_mixtures(*model_, whole_counts_, composition_);
   const bool holds_any = backend_->memory() > 0;
   try {
     backend_->set_atoms(composition_, interrupt);
@@ -286,7 +316,8 @@ void Evaluator::clear_output(bool virials) {
 }
 
 void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
-  const bool ready = std::exchange(backend_ready_, false) && !backend_->tables_are_due();
+  bool ready = std::exchange(backend_ready_, false) && !backend_->tables_are_due();
+  ready &= count_whole_system();
   if (!ready) order_points(configuration);
   clear_output(virials);
   if (request.exchange && system_ && model_->sums_over_structures()) request.gather = system_->gather;

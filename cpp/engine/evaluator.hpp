@@ -92,6 +92,7 @@ class Evaluator {
   void order_by_place(const Configuration& configuration);
   void hand_over_atoms(const Interrupt& interrupt);
   void embed_states();
+  bool count_whole_system();
   void clear_output(bool virials);
   void take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials);
   void run_backend(const Configuration& configuration, Request request, bool virials);
@@ -112,6 +113,7 @@ class Evaluator {
   bool backend_ready_ = false;  // for these points; not after a failure
   bool is_evaluated_ = false;   // the back end holds the results for these points
   std::optional<System> system_;
+  std::vector<double> whole_counts_;  // see choose_mixtures
   std::vector<int> order_;
   Composition composition_;
   Geometry geometry_;

@@ -22,6 +22,11 @@ struct Composition {
   // If the model reads the charge and spin: their value for each distinct state, and each structure's index into that.
   std::vector<std::vector<double>> state_rows;
   std::vector<int> state_of;
+  // The distinct weights of the experts, and each structure's index into them. With no experts, there is one empty.
+  std::vector<std::vector<double>> mixtures;
+  std::vector<int> mixture_of;
+
+  int mixture_of_atom(int atom) const { return mixture_of[structure_of[atom]]; }
 
   // With no gaps but the padding.
   template <class T>
@@ -53,6 +58,9 @@ struct Overlap {
   int first, second;
 };
 struct Crowding {
+  int atom;
+};
+struct Surplus {  // of neighbours, for the model
   int atom;
 };
 struct Shortage {

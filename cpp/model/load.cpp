@@ -4,6 +4,7 @@
 
 #include "math/harmonics.hpp"
 #include "model/elements.hpp"
+#include "model/frame_loader.hpp"
 #include "model/pair_loader.hpp"
 #include "support/error.hpp"
 
@@ -97,6 +98,15 @@ class Loader {
     model_.offsets = container_.take(graph["offsets"], {element_count()});
 
     if (const Json* basis = optional(graph, "pair_basis")) model_.pair_basis = pairs().pair_basis(*basis);
+    if (const Json* routing = optional(graph, "routing")) model_.routing = frames().routing(*routing);
+    if (const Json* limits = optional(graph, "limits")) {
+      const Json& most = (*limits)["most_neighbours"];
+      if (!most.is_null()) model_.most_neighbours = int(most.integer(1, 1 << 30));
+      model_.takes_lone_atoms = (*limits)["lone_atoms"].boolean();
+    }
+    if (const Json* state = optional(graph, "default_state")) {
+      model_.default_state = {true, (*state)["charge"].number(), (*state)["spin"].number()};
+    }
 
     int64_t features = 0;
     for (const Json& value : graph["values"].array(kMaxValues)) {
@@ -108,7 +118,6 @@ class Loader {
         blocks.push_back({channels_of(block["channels"]), degree_of(block["degree"])});
         features += blocks.back().channels * blocks.back().components();
       }
-      require(domain != ValueDomain::edge || model_.pair_basis, "it has values of edges, and no pair basis");
     }
     if (features > kMaxFeatures) fail_damaged_model("it has more than ", kMaxFeatures, " features for each atom");
     written_.resize(model_.values.size());
@@ -135,6 +144,7 @@ class Loader {
       }
     }
     require(model_.energy >= 0 || (!model_.outputs.empty() && !model_.dispersion), "it has no energy");
+    check_frames(model_);
     model_.unit_is_assumed = unit_is_assumed(graph);
     return std::move(model_);
   }
@@ -144,6 +154,9 @@ class Loader {
 
   int element_count() const { return int(model_.elements.size()); }
   PairLoader pairs() { return {container_, model_}; }
+  FrameLoader frames() {
+    return {container_, model_, [this](const Json& json, ValueDomain domain) { return input(json, domain); }};
+  }
 
   int placed(int value, ValueDomain domain) const {
     require(model_.domains[value] == domain, "values of atoms, edges and structures are mixed up");
@@ -157,6 +170,7 @@ class Loader {
   }
 
   int edge_scalars(int value) const {
+    require(model_.pair_basis.has_value(), "it has values of edges, and no pair basis");
     const Blocks& blocks = model_.values[placed(value, ValueDomain::edge)];
     require(blocks.size() == 1 && blocks[0].degree == 0, "a value of edges is not one block of scalars");
     return value;
@@ -188,6 +202,7 @@ class Loader {
     if (kind == "Contract") return contract(json, of_atoms());
     if (kind == "Density") return Density{scalar(of_atoms()), pairs().radial(json["radial"], 1)};
     if (kind == "Repulsion") return pairs().repulsion(json, scalar(of_atoms()));
+    if (std::optional<Operator> op = frames().read_operator(json, output)) return std::move(*op);
     return row_operator(json, output);
   }
 
@@ -314,7 +329,7 @@ class Loader {
     for (const Json& bias : json["biases"].array(kMaxTerms)) {
       const int target = index_into(bias["target"], targets.size());
       require(targets[target].degree == 0, "a bias is not a scalar");
-      require(domain != ValueDomain::edge, "a linear map on edges has a bias");
+      require(domain != ValueDomain::edge || !model_.pair_basis, "a linear map on edges has a bias");
       result.biases.push_back({target, weight(bias, {kAny, targets[target].channels})});
     }
     return result;

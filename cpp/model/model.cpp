@@ -1,6 +1,7 @@
 #include "model/model.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "support/error.hpp"
 
@@ -22,6 +23,20 @@ RowLayouts RowOperator::layouts(const std::vector<Blocks>& values) const {
   RowLayouts result{{}, values[output]};
   for (const int input : inputs) result.inputs.push_back(values[input]);
   return result;
+}
+
+std::vector<int> inputs_of(const Operator& op) {
+  if (const auto* rows = std::get_if<RowOperator>(&op)) return rows->inputs;
+  if (const auto* layer = std::get_if<EdgeLayer>(&op); layer && layer->input >= 0) return {layer->input};
+  if (const auto* project = std::get_if<Project>(&op)) return {project->input};
+  if (const auto* elements = std::get_if<AddElements>(&op)) return {elements->input};
+  if (const auto* rotate = std::get_if<Rotate>(&op)) return {rotate->input, rotate->weights};
+  if (const auto* map = std::get_if<So2Linear>(&op)) return {map->input};
+  std::set<int> inputs;
+  if (const auto* linear = std::get_if<Linear>(&op)) {
+    for (const Linear::Term& term : linear->terms) inputs.insert(term.input);
+  }
+  return {inputs.begin(), inputs.end()};
 }
 
 bool Model::has_values_of(ValueDomain domain) const { return std::count(domains.begin(), domains.end(), domain) > 0; }

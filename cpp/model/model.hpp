@@ -1,6 +1,7 @@
 // The validated model graph. src/freshet/graph/__init__.py defines what each operator computes.
 #pragma once
 
+#include <climits>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -12,6 +13,7 @@
 #include "math/activation.hpp"
 #include "math/coulomb.hpp"
 #include "math/repulsion.hpp"
+#include "model/frames.hpp"
 #include "model/operators/registry.hpp"
 #include "model/state.hpp"
 
@@ -156,7 +158,10 @@ struct Transfer {
 };
 
 using Operator = std::variant<Linear, Convolve, Contract, Density, Repulsion, EdgeLayer, Gather, Project, RowOperator,
-                              Transfer, ChargeAndSpin>;
+                              Transfer, ChargeAndSpin, Gaussians, AddElements, Rotate, So2Linear, FrameSum>;
+
+// The values that an operator reads, if it is one that may write a value of edges.
+std::vector<int> inputs_of(const Operator& op);
 
 constexpr int kReferences = 7;
 
@@ -192,6 +197,10 @@ struct Model {
   bool unit_is_assumed = false;
   std::optional<PairBasis> pair_basis;
   std::optional<Dispersion> dispersion;
+  std::optional<Routing> routing;
+  State default_state;            // if given, for a structure that has none, and for a domain
+  int most_neighbours = INT_MAX;  // within the cutoff
+  bool takes_lone_atoms = true;   // a structure of one atom, with no periodic direction
 
   bool on_edges(int value) const { return domains[value] == ValueDomain::edge; }
   bool has_values_of(ValueDomain domain) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <vector>
 
 #include "math/edge.hpp"
@@ -28,7 +29,7 @@ class HostList {
   // Writes the receiver's edges that are within the cutoff now, and returns their number.
   template <class T>
   int find_edges(const Geometry& geometry, const Composition& composition, double cutoff, int receiver, int* senders,
-                 Edge<T>* edges) const {
+                 Edge<T>* edges, int most_edges = INT_MAX) const {
     const Cell& cell = geometry.cell(composition.structure_of[receiver]);
     int count = 0;
     for (Offset n = starts_[receiver]; n < starts_[receiver + 1]; ++n) {
@@ -39,6 +40,7 @@ class HostList {
       senders[count] = composition.originals[neighbours_[n].atom];
       edges[count++] = make_edge<T>(vector, square);
     }
+    if (count > most_edges) throw Surplus{receiver};
     return count;
   }
 

@@ -58,7 +58,10 @@ void pack_embedding(const Program& program, const Linear& embedding, int element
 
 WeightLayout weight_layout(const Program& program, const Kernel& kernel) {
   const size_t elements = program.model->elements.size();
-  if (const auto* map = std::get_if<Map>(&kernel)) return {map->shared_size, map->species_size};
+  if (const auto* map = std::get_if<Map>(&kernel)) return {map->so2 ? 0 : map->shared_size, map->species_size};
+  if (const auto* frames = std::get_if<FrameKernel>(&kernel)) {
+    return {frames->weights.size(), frames->elements ? 2 * size_t(frames->channels) : 0};
+  }
   if (const auto* rows = std::get_if<RowKernel>(&kernel)) return {rows->weights.size()};
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) {
     return {0, polynomial->terms.size() * polynomial->channels};
@@ -78,6 +81,8 @@ void pack_shared(const Program& program, const Kernel& kernel, T* weights) {
   if (const auto* map = std::get_if<Map>(&kernel)) pack_map(*map, program.panel, std::nullopt, weights);
   if (const auto* rows = std::get_if<RowKernel>(&kernel))
     std::copy(rows->weights.begin(), rows->weights.end(), weights);
+  if (const auto* frames = std::get_if<FrameKernel>(&kernel))
+    std::copy(frames->weights.begin(), frames->weights.end(), weights);
 }
 
 template <class T>
@@ -92,6 +97,10 @@ void pack_element(const Program& program, const Kernel& kernel, const std::vecto
   } else if (const auto* sum = std::get_if<PairSum>(&kernel); sum && sum->repulsion) {
     auto* pairs = reinterpret_cast<PairRepulsion<T>*>(block);
     for (const int sender : elements) *pairs++ = sum->repulsion->between<T>(element, sender);
+  } else if (const auto* frames = std::get_if<FrameKernel>(&kernel)) {
+    const AddElements& op = *frames->elements;
+    std::copy_n(op.receivers.slice(element), op.receivers.shape[1], block);
+    std::copy_n(op.senders.slice(element), op.senders.shape[1], block + frames->channels);
   } else if (std::holds_alternative<EdgeSetup>(kernel)) {
     for (const int sender : elements) *block++ = T(program.model->pair_basis->cutoffs.slice(element)[sender]);
   }

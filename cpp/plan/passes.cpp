@@ -97,7 +97,7 @@ void set_up_edges(const Program& program, Pass& pass) {
     backward |= step.on_edges && step.backward;
   }
   if (pass.has_edge_values) pass.steps.insert(pass.steps.begin(), Step{program.edge_setup});
-  if (backward) pass.steps.push_back({program.edge_setup, true});
+  if (backward && is<EdgeSetup>(program, pass.steps.front())) pass.steps.push_back({program.edge_setup, true});
 }
 
 // Ghosts' rows are fetched only once, so domains exchange alike whether or not they compute the first layer again.
@@ -111,7 +111,7 @@ void note_work_across_tiles(const Program& program, Pass& pass, std::set<int>& f
     if (!reads_edges(program.kernels[step.kernel])) continue;
     pass.reads_edges = true;
     pass.writes_edge_adjoints |= step.backward;
-    if (step.inputs.empty() || !is<Convolution>(program, step)) continue;
+    if (step.inputs.empty() || !reads_senders(program.kernels[step.kernel])) continue;
     const Operand& input = step.inputs[0];
     if (!step.backward && fetched.insert(input.value).second) pass.received.push_back(input.value);
     if (step.backward && returned.insert(input.adjoint).second) pass.returned.push_back(input.adjoint);
@@ -129,9 +129,12 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
 
   for (int stage = int(program.stages.size()) - 2; stage >= 0; --stage) {
     std::vector<Step> steps = program.stages[stage].backward;
-    std::set<int> dropped = values_of_edges(program, program.stages[stage]);
+    std::set<int> dropped = recompute.edge_values ? values_of_edges(program, program.stages[stage]) : std::set<int>{};
     const bool may_split = dropped.empty();
-    if (recompute.first_stage && stage <= stage_of_first_layer(program))
+    // Where the edges' messages are computed again anyway, what the atoms make of them costs little more.
+    const bool has_frames =
+        std::any_of(steps.begin(), steps.end(), [&](const Step& step) { return is<FrameKernel>(program, step); });
+    if ((has_frames && recompute.edge_values) || (recompute.first_stage && stage <= stage_of_first_layer(program)))
       dropped.merge(values_of_stage_alone(program, stage));
     const std::vector<Step> own = compute_again(program.stages[stage].forward, dropped, steps, originals);
     steps.insert(steps.begin(), own.begin(), own.end());
@@ -152,8 +155,10 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
     passes.push_back({steps});
   }
   std::set<int> fetched;
+  bool has_rows = false;
   for (Pass& pass : passes) {
-    set_up_edges(program, pass);
+    if (recompute.edge_values || !has_rows) set_up_edges(program, pass);
+    has_rows |= pass.has_edge_values;
     note_work_across_tiles(program, pass, fetched);
   }
   return passes;

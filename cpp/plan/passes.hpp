@@ -19,6 +19,8 @@ struct Pass {
 struct Recompute {
   bool first_stage;    // all of its values; that repeats one convolution, the cheapest
   bool sent_features;  // the convolutions' inputs; a domain would have to exchange them again
+  // Otherwise they outlive their pass, and the edges get their rows once. That needs all atoms in one tile.
+  bool edge_values = true;
 };
 
 // Values that are computed again get buffers of their own, which are added to `originals`. That has, for each

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "plan/folded_layer.hpp"
+#include "plan/frame_kernels.hpp"
 #include "plan/fusion.hpp"
 #include "plan/kernels.hpp"
 #include "plan/weight_tiles.hpp"
@@ -29,16 +30,6 @@ Packing packing_of(const Blocks& blocks, int panel) {
 
 std::vector<int> unless_none(int input) { return input < 0 ? std::vector<int>{} : std::vector{input}; }
 
-// The operators that may write a value of edges have their inputs listed here.
-std::vector<int> inputs_of(const Operator& op) {
-  if (const auto* rows = std::get_if<RowOperator>(&op)) return rows->inputs;
-  if (const auto* layer = std::get_if<EdgeLayer>(&op)) return unless_none(layer->input);
-  if (const auto* project = std::get_if<Project>(&op)) return {project->input};
-  std::set<int> inputs;
-  for (const Linear::Term& term : std::get<Linear>(op).terms) inputs.insert(term.input);
-  return {inputs.begin(), inputs.end()};
-}
-
 class Lowering {
  public:
   Lowering(const Model& model, const Machine& machine) : model_(model), machine_(machine), layouts_(model.values) {
@@ -51,6 +42,7 @@ class Lowering {
     }
     for (const Operator& op : model.operators) {
       if (const auto* convolve = std::get_if<Convolve>(&op)) facts_[convolve->input].sent = true;
+      if (const auto* rotate = std::get_if<Rotate>(&op)) facts_[rotate->input].sent = true;
     }
   }
 
@@ -74,10 +66,10 @@ class Lowering {
 
  private:
   struct Facts {
-    int original;                       // the model's value of which this is a copy, or else itself
+    int original;                       // the model's value of which this is a copy, or else itself; -1 for frames
     int stage = 0;                      // in which the value is complete
     bool moves = false;                 // depends on the positions
-    bool sent = false;                  // is a convolution's input
+    bool sent = false;                  // edges read their senders' rows of it
     bool has_adjoint = false;           // reaches the energy
     const Linear* embedding = nullptr;  // if it depends on the element alone
     bool stored = false;                // an embedding that has been written out for each atom
@@ -193,11 +185,36 @@ class Lowering {
     add_step(stage, Gathering{layouts_[op.input][0].channels, need_harmonics_of(op.output)}, {input}, op.output);
   }
 
+  void add(const FrameSum& op) {
+    if (program_.edge_setup < 0) program_.edge_setup = add_kernel(FrameKernel{FrameKernel::Kind::list});
+    const std::set<int>& rotated = facts_[op.input].sources;
+    const int stage = rotated.empty() ? 0 : read(*rotated.begin()).stage + 1;
+    frames_ = frames_in(stage, op.power);
+    const int input = in_stage(op.input, stage);
+    add_step(stage, describe(op, layouts_), {input, frames_}, op.output);
+  }
+
+  int frames_in(int stage, double power) {
+    const auto [frames, is_new] = frames_by_stage_.try_emplace({stage, power}, int(facts_.size()));
+    if (!is_new) return frames->second;
+    FrameKernel kernel = describe_frames(model_, power);
+    program_.widths.insert(program_.widths.end(), 2,
+                           padded({{wigner_offset(kernel.degree + 1), 0}}, machine_.panel)[0].channels);
+    program_.on_edges.push_back(true);
+    facts_.push_back({-1});
+    add_step(stage, std::move(kernel), {}, frames->second);
+    return frames->second;
+  }
+
   // These always write values of edges.
+  void add(const Gaussians&) {}
+  void add(const AddElements&) {}
+  void add(const Rotate&) {}
+  void add(const So2Linear&) {}
   void add(const EdgeLayer&) {}
   void add(const Project&) {}
 
-  // A value of edges lasts for one tile, so it is computed only when a Gather needs it, and in that one's stage.
+  // A value of edges lasts for one tile, so it is computed only when a sum needs it, and in that one's stage.
   void defer(const Operator& op, int output) {
     Facts& facts = facts_[output];
     facts.deferred = &op;
@@ -229,11 +246,19 @@ class Lowering {
     } else if (const auto* project = std::get_if<Project>(&op)) {
       const Projection kernel{channels, need_harmonics_of(project->input)};
       add_step(stage, Tabulated<Projection>{kernel, &project->weight, kernel.degree + 1}, inputs, output);
+    } else if (const auto* gaussians = std::get_if<Gaussians>(&op)) {
+      add_step(stage, describe(*gaussians, layouts_), inputs, output);
+    } else if (const auto* elements = std::get_if<AddElements>(&op)) {
+      add_step(stage, describe(*elements, layouts_), inputs, output);
+    } else if (const auto* rotate = std::get_if<Rotate>(&op)) {
+      add_step(stage, describe(*rotate, layouts_), {inputs[0], inputs[1], frames_}, output);
+    } else if (const auto* so2 = std::get_if<So2Linear>(&op)) {
+      add_step(stage, describe_so2_map(model_, *so2, false, machine_.panel), inputs, output);
     } else {
       const Linear& linear = std::get<Linear>(op);
       if (inputs.empty()) add_step(stage, describe_map(linear, -1, true, layouts_), {}, output);
       for (size_t i = 0; i < inputs.size(); ++i) {
-        Map map = describe_map(linear, facts_[inputs[i]].original, false, layouts_);
+        Map map = describe_map(linear, facts_[inputs[i]].original, i == 0, layouts_);
         add_step(stage, std::move(map), {inputs[i]}, output, &linear).output.accumulate = i > 0;
       }
     }
@@ -249,17 +274,21 @@ class Lowering {
   int width_of(int value) const { return program_.widths[buffer_of(value)]; }
 
   int adjoint_to_write(int value) {
+    if (facts_[value].original < 0) return -1;
     facts_[value].has_adjoint = true;
     return buffer_of(value) + 1;
   }
 
   void add_adjoint(const Link& link) {
     if (!facts_[link.output].has_adjoint || !facts_[link.output].moves) return;
-    Step step{link.kernel, !link.linear, {}, {}, link.on_edges};
-    if (link.linear) {
+    const auto* forward = std::get_if<Map>(&program_.kernels[link.kernel]);
+    const So2Linear* so2 = forward ? forward->so2 : nullptr;
+    Step step{link.kernel, !link.linear && !so2, {}, {}, link.on_edges};
+    if (!step.backward) {
       const int input = link.inputs[0];
       if (!facts_[input].moves) return;
-      Map map = describe_adjoint_map(*link.linear, facts_[input].original, layouts_);
+      Map map = so2 ? describe_so2_map(model_, *so2, true, machine_.panel)
+                    : describe_adjoint_map(*link.linear, facts_[input].original, layouts_);
       map.on_edges = link.on_edges;
       step.kernel = add_kernel(std::move(map));
       step.inputs = {{buffer_of(link.output) + 1}};
@@ -281,6 +310,8 @@ class Lowering {
   Layouts layouts_;
   std::deque<Facts> facts_;  // by value; references to them outlast new copies
   std::vector<Link> links_;
+  std::map<std::pair<int, double>, int> frames_by_stage_;  // and by the envelope's power
+  int frames_ = -1;                                        // those of the FrameSum at hand
 };
 
 // The first step to write an adjoint sets it, and later ones add to it.
@@ -298,8 +329,11 @@ void mark_accumulation(Program& program) {
 
 const char* name_of(const Kernel& kernel) {
   constexpr const char* kNames[] = {"Linear",    "Convolve",  "Contract", nullptr,   "PairSum", "Seed",
-                                    "EdgeSetup", "EdgeLayer", "Gather",   "Project", "Copy"};
+                                    "EdgeSetup", "EdgeLayer", "Gather",   "Project", "Copy",    nullptr};
   static_assert(std::size(kNames) == std::variant_size_v<Kernel>);
+  constexpr const char* kFrameNames[] = {"EdgeList", "Frames", "Gaussians", "AddElements", "Rotate", "FrameSum"};
+  if (const auto* frames = std::get_if<FrameKernel>(&kernel)) return kFrameNames[int(frames->kind)];
+  if (const auto* map = std::get_if<Map>(&kernel); map && map->so2) return "So2Linear";
   const auto* rows = std::get_if<RowKernel>(&kernel);
   return rows ? rows->kind : kNames[kernel.index()];
 }
@@ -308,6 +342,11 @@ bool reads_edges(const Kernel& kernel) {
   return !std::holds_alternative<Map>(kernel) && !std::holds_alternative<Polynomial>(kernel) &&
          !std::holds_alternative<RowKernel>(kernel) && !std::holds_alternative<Seed>(kernel) &&
          !std::holds_alternative<Copy>(kernel);
+}
+
+bool reads_senders(const Kernel& kernel) {
+  const auto* frames = std::get_if<FrameKernel>(&kernel);
+  return std::holds_alternative<Convolution>(kernel) || (frames && frames->kind == FrameKernel::Kind::rotate);
 }
 
 bool sums_over_structures(const Kernel& kernel) {

@@ -7,6 +7,7 @@
 
 #include "math/copy_row.hpp"
 #include "math/edge_values.hpp"
+#include "math/frames.hpp"
 #include "model/model.hpp"
 
 namespace freshet {
@@ -39,6 +40,7 @@ struct Map {
   std::vector<Target> targets;
   bool transposed = false, on_edges = false, tiled = false;
   size_t shared_size = 0, species_size = 0;
+  const So2Linear* so2 = nullptr;  // if set, the weights are those of so2_weights.hpp
 
   Weight reserve(const Tensor& tensor, size_t size) {
     const bool per_species = tensor.shape[0] > 1;
@@ -136,8 +138,21 @@ struct Tabulated : Arithmetic {
   int blocks;
 };
 
+// A step on values in the edges' frames, other than a map. The first two kinds stand for no operator: `list` gives
+// every edge a row, and `frames` writes the Wigner matrices and the envelope, which the last two read as a last input.
+struct FrameKernel {
+  enum class Kind { list, frames, gaussians, add_elements, rotate, sum };
+  Kind kind;
+  int channels = 0;  // for `rotate`, the width of the atoms' rows
+  int degree = 0;
+  double cutoff = 0, power = 0, sharpness = 0;
+  std::vector<FrameBlock> blocks{};
+  std::vector<double> weights{};
+  const AddElements* elements = nullptr;
+};
+
 using Kernel = std::variant<Map, Convolution, Polynomial, RowKernel, PairSum, Seed, EdgeSetup, Tabulated<Activating>,
-                            Gathering, Tabulated<Projection>, Copy>;
+                            Gathering, Tabulated<Projection>, Copy, FrameKernel>;
 
 // The buffers of a value and of its adjoint. One that the step does not touch is -1.
 struct Operand {
@@ -204,6 +219,8 @@ struct Program {
 const char* name_of(const Kernel& kernel);
 bool reads_edges(const Kernel& kernel);
 bool sums_over_structures(const Kernel& kernel);
+// Whether it reads the senders' rows of its first input, and adds to those of that one's adjoint.
+bool reads_senders(const Kernel& kernel);
 
 // Null unless exactly one forward step reads the buffer, as its input number `input`, and no caller does.
 const Step* only_reader(const Program& program, int buffer, size_t input = 0);

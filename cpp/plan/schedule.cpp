@@ -33,7 +33,7 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
   std::vector<Buffer>& buffers = schedule.buffers;
   std::vector<int> order, placed;
   for (int id = 0; id < int(lives.size()); ++id) {
-    buffers[id].whole |= lives[id].last_pass > lives[id].first_pass;
+    buffers[id].whole |= lives[id].last_pass > lives[id].first_pass && !buffers[id].on_edges;
     if (lives[id].last_step >= 0) order.push_back(id);
   }
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return buffers[a].stride > buffers[b].stride; });
@@ -90,6 +90,20 @@ std::vector<Run> cut_into_runs(const std::vector<int>& species, int atoms, int l
     }
   }
   return runs;
+}
+
+std::vector<Run> cut_at_mixtures(const std::vector<Run>& runs, const Composition& composition) {
+  if (composition.mixtures.size() <= 1) return runs;
+  std::vector<Run> pieces;
+  for (const Run& run : runs) {
+    for (int atom = run.first; atom < run.first + run.count; ++atom) {
+      if (atom == run.first || composition.mixture_of_atom(atom) != composition.mixture_of_atom(atom - 1)) {
+        pieces.push_back({atom, 0, run.species});
+      }
+      ++pieces.back().count;
+    }
+  }
+  return pieces;
 }
 
 }  // namespace freshet

@@ -1,6 +1,7 @@
 // A program's passes, and the place of each buffer.
 #pragma once
 
+#include "model/composition.hpp"
 #include "plan/passes.hpp"
 
 namespace freshet {
@@ -61,5 +62,7 @@ struct Arenas {
 
 // Cuts each species among the first `atoms` into runs of about equal length, none longer than `longest`.
 std::vector<Run> cut_into_runs(const std::vector<int>& species, int atoms, int longest);
+// Cuts them further, so that each has one mixture of experts.
+std::vector<Run> cut_at_mixtures(const std::vector<Run>& runs, const Composition& composition);
 
 }  // namespace freshet

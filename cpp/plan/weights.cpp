@@ -34,6 +34,7 @@ void Weights<T>::prepare(const Composition& composition, std::function<size_t()>
   try {
     if (slot_of_element_.empty()) start();
     add_elements(composition.elements, interrupt);
+    so2_.prepare(composition, available, pool, interrupt);
     find_pairs(composition);
     TableRoom room{std::move(available), 0};
     for (const TableStore<T>& table : tables_) room.row_bytes += table.row_bytes();
@@ -118,6 +119,7 @@ bool Weights<T>::give_up_shortcuts(int atoms) {
 
 template <class T>
 void Weights<T>::trim() {
+  so2_.trim();
   try {
     for (TableStore<T>& table : tables_) table.trim();
   } catch (const std::bad_alloc&) {
@@ -128,7 +130,7 @@ void Weights<T>::trim() {
 
 template <class T>
 WeightBytes Weights<T>::bytes() const {
-  WeightBytes sum;
+  WeightBytes sum = so2_.bytes();
   for (const Entry& entry : entries_)
     sum.needed += entry.weights.bytes() + (entry.low_rank ? entry.low_rank->bytes() : 0);
   if (fold_) sum.needed += fold_->bytes();
@@ -144,6 +146,7 @@ template <class T>
 void Weights<T>::clear() {
   is_folded_ = is_direct_ = false;
   if (fold_) fold_->clear();
+  so2_.trim();
   budget_.reset();
   direct_.reset();
   entries_.clear();
@@ -166,7 +169,7 @@ void Weights<T>::start() {
     Entry& entry = entries_.emplace_back();
     entry.layout = weight_layout(program_, kernel);
     std::vector<T> shared = zeros<T>(entry.layout.shared);
-    pack_shared(program_, kernel, shared.data());
+    if (!shared.empty()) pack_shared(program_, kernel, shared.data());
     entry.weights = WeightArray<T>(memory_, shared.size());
     entry.weights.write(0, shared.data(), shared.size());
 

@@ -8,6 +8,7 @@
 #include "plan/folded_layer.hpp"
 #include "plan/kernel_weights.hpp"
 #include "plan/low_rank_store.hpp"
+#include "plan/so2_weights.hpp"
 #include "plan/table_budget.hpp"
 
 namespace freshet {
@@ -38,7 +39,7 @@ class Weights {
  public:
   // Both must outlive it.
   Weights(const Program& program, WeightMemory& memory, Shortcuts shortcuts)
-      : program_(program), memory_(memory), shortcuts_(std::move(shortcuts)) {}
+      : program_(program), memory_(memory), shortcuts_(std::move(shortcuts)), so2_(program, memory) {}
 
   // Adds what these atoms need, which may move any array. `available` gives the bytes that the back end may hold.
   // It may be called again after any exception, and must be.
@@ -72,9 +73,11 @@ class Weights {
   // Of each row of the composition. This is what kernels get as the species.
   const std::vector<int>& slots() const { return slot_of_row_; }
 
+  // The operands' tile must be set, and its atoms must have one mixture of experts.
   void bind(int kernel, Operands<T>& operands) const {
     const Entry& entry = entries_[kernel];
-    operands.weights = entry.weights.data();
+    const T* merged = so2_.of(kernel, operands.first);
+    operands.weights = merged ? merged : entry.weights.data();
     operands.table = entry.table < 0 ? RadialTable<T>{nullptr, nullptr, nullptr, int(slot_of_element_.size()), 0}
                                      : tables_[entry.table].view(entry.first_column);
     if constexpr (sizeof(T) == 4) {
@@ -107,6 +110,7 @@ class Weights {
   const Program& program_;
   WeightMemory& memory_;
   Shortcuts shortcuts_;
+  So2Weights<T> so2_;
   int most_atoms_with_shortcuts_ = INT_MAX;
   std::optional<FoldedLayer> fold_;
   bool is_folded_ = false;

@@ -367,7 +367,7 @@ def test_no_two_models_share_a_file_or_a_hash():
     hashes = [bytes.fromhex(model.sha256) for model in models if model.sha256]
     assert (len(set(hashes)), set(map(len, hashes))) == (len(hashes), {32})
     assert len(set(map(cache_path, models))) == len(models)
-    assert all(model.sha256 or model.architecture for model in models)
+    assert all(model.sha256 or model.architecture or model.licence is catalogue.FAIR for model in models)
     assert all(model.source.origin.startswith(("https://", "the wheel")) for model in models)
     assert set(catalogue.ALIASES.values()) <= set(catalogue.MODELS)
 

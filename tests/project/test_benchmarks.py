@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from ase.md.langevin import Langevin
 from electrostatic import write_electrostatic_model
+from fairchem_fixtures import written
 from folders import ROOT
 
 import freshet
@@ -39,6 +40,13 @@ def test_capacity_checks_the_forces(small_model):
     atoms, *_, deviation = run("capacity.py", small_model, 1000, "--device", "cpu")[-1].split()
     assert int(atoms) == 1250
     assert float(deviation) < 1e-4
+
+
+def test_uma(tmp_path):
+    row = run("uma.py", written("uma_s_1p1", tmp_path), *["--device", "cpu", "--atoms", "5", "--calls", "1"])[
+        -1
+    ].split()
+    assert row[:2] == ["Freshet", "5"] and float(row[2]) > 0
 
 
 def test_electrostatics(tmp_path):

@@ -24,7 +24,7 @@ constexpr int kRowsPerTask = 64;
 // thread takes lie together, so that it mostly reads and writes its own atoms' rows.
 std::vector<Run> cut_into_tiles(const Composition& composition, int threads, int most_atoms) {
   const int longest = std::clamp(composition.owned / (4 * threads), 1, most_atoms);
-  std::vector<Run> tiles = cut_into_runs(composition.species, composition.owned, longest);
+  std::vector<Run> tiles = cut_at_mixtures(cut_into_runs(composition.species, composition.owned, longest), composition);
   const auto begin = composition.species.begin();
   const auto progress = [&](const Run& tile) {
     const auto [first, last] = std::equal_range(begin, begin + composition.owned, tile.species);
@@ -292,8 +292,9 @@ class CpuBackend : public Backend {
   void find_edges(const Geometry& geometry, const Run& tile, const Edges<T>& edges) const {
     for (int atom = tile.first; atom < tile.first + tile.count; ++atom) {
       const Offset start = edges.starts[atom];
-      edges.counts[atom] = list_->find_edges(geometry, *composition_, program_.model->cutoff, atom,
-                                             edges.senders + start, edges.vectors + start);
+      edges.counts[atom] =
+          list_->find_edges(geometry, *composition_, program_.model->cutoff, atom, edges.senders + start,
+                            edges.vectors + start, program_.model->most_neighbours);
       std::fill_n(edges.adjoints + start, edges.counts[atom], Edge<T>{});
     }
   }

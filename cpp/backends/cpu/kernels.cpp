@@ -3,6 +3,7 @@
 #include "backends/cpu/convolution.hpp"
 #include "backends/cpu/dispersion.hpp"
 #include "backends/cpu/edge_values.hpp"
+#include "backends/cpu/frames.hpp"
 #include "backends/cpu/map.hpp"
 #include "backends/cpu/pointwise.hpp"
 #include "backends/cpu/polynomial.hpp"
@@ -17,6 +18,7 @@ size_t scratch_size_of_any(const Kernel& kernel, int most_edges) {
   if (const auto* convolution = std::get_if<Convolution>(&kernel)) return scratch_size<T>(*convolution, most_edges);
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return scratch_size<T>(*polynomial, most_edges);
   if (std::holds_alternative<PairSum>(kernel)) return EdgeScratch<T>(most_edges).edge_adjoints;
+  if (const auto* frames = std::get_if<FrameKernel>(&kernel)) return 2 * size_t(frames->channels);
   return 0;
 }
 

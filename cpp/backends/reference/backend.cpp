@@ -34,12 +34,13 @@ class ReferenceBackend : public Backend {
     links.reserve(list_->size());
     for (int atom = 0; atom < geometry.atoms(); ++atom) {
       elements.push_back(composition_->elements[composition_->species[atom]]);
-      const int count = list_->find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data());
+      const int count = list_->find_edges(geometry, *composition_, model_.cutoff, atom, senders.data(), edges.data(),
+                                          model_.most_neighbours);
       for (int e = 0; e < count; ++e) links.push_back({atom, senders[e], edges[e], {}});
     }
     coulomb_.prepare(geometry, request.gather, request.interrupt);
     named_.assign(model_.outputs.size(), {});
-    if (model_.has_values_of(ValueDomain::edge) && atoms_are_independent()) {
+    if (model_.pair_basis && atoms_are_independent()) {
       evaluate_each_alone(elements, links, request, output);
     } else {
       reference::Evaluation(model_, *composition_, std::move(elements), 0, geometry.atoms(), links, request.interrupt)

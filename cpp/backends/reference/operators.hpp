@@ -44,6 +44,11 @@ class Evaluation {
   void apply(const Transfer& op, Sweep sweep);
   void apply_coulomb(const Transfer& op, Sweep sweep);
   void apply(const ChargeAndSpin& op, Sweep sweep);
+  void apply(const Gaussians& op, Sweep sweep);
+  void apply(const AddElements& op, Sweep sweep);
+  void apply(const Rotate& op, Sweep sweep);
+  void apply(const So2Linear& op, Sweep sweep);
+  void apply(const FrameSum& op, Sweep sweep);
   int rows_of(int value) const;
   int structure_of(int atom) const { return composition_.structure_of[first_ + atom]; }
   // Calls visit(index, link, the pair basis) for the links within their pair's cutoff.

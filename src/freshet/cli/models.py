@@ -35,7 +35,8 @@ def _describe(model: NamedModel) -> None:
         "trained on": model.about,
         "licence": model.licence,
         "from": model.source.origin,
-        "sha256": model.sha256 or f"not pinned; the file must have {model.architecture}",
+        "sha256": model.sha256
+        or "not pinned" + f"; the file must have {model.architecture}" * bool(model.architecture),
         "file": named_models.local_copy(model) or "not downloaded yet",
     }
     for label, text in rows.items():

@@ -10,7 +10,7 @@ from freshet.core.energy_units import ENERGY_UNITS
 from freshet.errors import FreshetError
 from freshet.models.potential import PotentialChoice
 
-MODEL_HELP = "a MACE, SevenNet, NequIP, Allegro, Nequix or .freshet file, or a name such as 7net-0"
+MODEL_HELP = "a MACE, SevenNet, NequIP, Allegro, Nequix, UMA, eSEN or .freshet file, or a name such as 7net-0"
 
 
 def add_head(parser: argparse.ArgumentParser) -> None:

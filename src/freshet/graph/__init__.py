@@ -8,7 +8,11 @@ operator, and operators are listed in running order. An operator's values are of
 An edge runs from a sender j to a receiver i, with r = |r_j - r_i| below the cutoff and u = (r_j - r_i) / r.
 Y_l(u) are e3nn's harmonics with "component" normalisation: Y_0 = 1 and Y_1 = sqrt(3) (x, y, z).
 
-Values of edges need the graph's `pair_basis`. Only edges within their pair's cutoff have rows.
+With a `pair_basis`, only edges within their pair's cutoff have rows. EdgeLayer, Gather and Project need one.
+
+With none, values of edges are in the edge's frame: R is a rotation that takes u to the y axis, and D_l is its Wigner
+matrix, with Y_l(R v) = D_l Y_l(v). A block of edges of degree d then holds the orders m = -d to d of a tensor of that
+or a higher degree. No output depends on which R is taken. A value of edges may stem from one rotated value at most.
 
 In shapes, E is the number of elements, and "E|1" is an axis of length 1 where all elements share the entry.
 Units are eV and Angstrom. Field names are the model file's keys: renaming one changes the format.
@@ -209,7 +213,8 @@ class Bias:
 class Linear(Operator):
     """The sum of its terms and biases. With biases alone it is an embedding of the element.
 
-    Its values may be of any one domain. Only those of atoms can have weights by element, and edges have no biases.
+    Its values may be of any one domain. Only those of atoms can have weights by element.
+    With a pair basis, edges have no biases.
     """
 
     terms: list[Term]
@@ -354,6 +359,69 @@ class Project(Operator):
 
 
 @dataclass
+class Gaussians(Operator):
+    """One block of scalars of each edge: exp(-sharpness (r - centres)^2)."""
+
+    first_version: ClassVar = 5
+    centres: Floats  # [channels]
+    sharpness: float
+
+
+@dataclass
+class AddElements(Operator):
+    """input + receivers[receiver's element] + senders[sender's element], for one block of scalars of each edge."""
+
+    first_version: ClassVar = 5
+    input: Input
+    receivers: Floats  # [E, channels]
+    senders: Floats
+
+
+@dataclass
+class Rotate(Operator):
+    """A value of edges: both atoms' tensors in the edge's frame, each order times a weight.
+
+    output[2 b][m, c] = w[|m|][2 b][c] (D input_j[b])[m, c], and block 2 b + 1 has the same of input_i.
+
+    `weights` is a value of edges. It has a block of scalars w for each order from 0 up and, within that, for each block
+    of the output that has the order.
+    """
+
+    first_version: ClassVar = 5
+    input: Input
+    weights: Input
+
+
+@dataclass
+class So2Linear(Operator):
+    """A linear map between values of edges that commutes with rotations about the edge.
+
+    x[m] joins the channels of order m of all blocks that have it. Then output[0] = x[0] @ real[0] + bias, and for m > 0
+    output[m] + i output[-m] = (x[m] + i x[-m]) @ (real[m] + i imaginary[m - 1]), for the orders that both values have.
+
+    Several experts are summed, with the weights that the graph's `routing` gives the edge's structure.
+    """
+
+    first_version: ClassVar = 5
+    input: Input
+    real: list[Floats]  # each [experts|1, the input's channels of that order, the output's]
+    imaginary: list[Floats]
+    bias: Floats | None  # [the output's channels]
+
+
+@dataclass
+class FrameSum(Operator):
+    """output_i[b] = sum over edges of envelope(r) D^T input[b], from a value of edges, whose missing orders are zero.
+
+    The envelope is a PolynomialEnvelope of `power`.
+    """
+
+    first_version: ClassVar = 5
+    input: Input
+    power: float
+
+
+@dataclass
 class StructureSum(Operator):
     """A value of structures: the sum of the input over each structure's atoms."""
 
@@ -455,6 +523,32 @@ class State:
 
 
 @dataclass
+class Routing:
+    """The weights of a structure's experts: softmax(h) + floor, where h is a network's output.
+
+    Its first layer is the sum over atoms of elements[element] / (atoms + extra_atoms), plus the output of the graph's
+    ChargeAndSpin times `state`. Every layer has a bias, and SiLU follows each, even the last.
+    """
+
+    first_version: ClassVar = 5
+    elements: Floats  # [E, outputs]
+    extra_atoms: float
+    state: Floats | None  # [channels, outputs]
+    layers: list[Floats]  # the further ones, each [inputs, outputs]
+    biases: list[Floats]  # of all layers
+    floor: float
+
+
+@dataclass
+class Limits:
+    """Structures beyond these are refused, since upstream does something else for them than to run the graph."""
+
+    first_version: ClassVar = 5
+    most_neighbours: int | None  # of an atom, within the cutoff
+    lone_atoms: bool  # whether it takes a structure of one atom with no periodic direction
+
+
+@dataclass
 class Dispersion:
     """Two-body D3, a term of the atoms' energies beside the graph. cpp/engine has the formulas."""
 
@@ -492,6 +586,9 @@ class Graph:
     state: State | None = None  # if the weights hold for this one only
     layers: list[int] = field(default_factory=list)  # the node features after each layer; simplifying forgets them
     pair_basis: PairBasis | None = None
+    routing: Routing | None = None
+    limits: Limits | None = None
+    default_state: State | None = None  # for a structure that states none; without it, that is the neutral singlet
     dispersion: Dispersion | None = None
     unit_is_assumed: bool = False  # the upstream file does not record its unit of energy, and nobody has stated it
     energy_scale: float = 1.0  # what the upstream model typically multiplies its network's output by; not stored

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from freshet.graph import Bias, ChargeAndSpin, Floats, Graph, Linear, Lookup, Operator, Response, State
+from freshet.graph import Bias, ChargeAndSpin, Floats, Graph, Linear, Lookup, Operator, Response, Routing, State
 from freshet.graph.simplify import simplify
 
 
@@ -14,7 +14,16 @@ def fix_state(graph: Graph, state: State) -> Graph:
         _constant(each, state) if isinstance(each, ChargeAndSpin) else each for each in graph.operators
     ]
     label = ", ".join(f"{name} {value:g}" for name, value in state.as_info().items())
-    return simplify(replace(graph, operators=operators, state=state, about=graph.about | {"state": label}))
+    about = graph.about | {"state": label}
+    return simplify(replace(graph, operators=operators, routing=_fixed_routing(graph, state), state=state, about=about))
+
+
+def _fixed_routing(graph: Graph, state: State) -> Routing | None:
+    routing = graph.routing
+    if routing is None or routing.state is None:
+        return routing
+    (row,) = (_constant(each, state).biases[0].weight[0] for each in graph.operators if isinstance(each, ChargeAndSpin))
+    return replace(routing, state=None, biases=[routing.biases[0] + row @ routing.state, *routing.biases[1:]])
 
 
 def _constant(operator: ChargeAndSpin, state: State) -> Linear:

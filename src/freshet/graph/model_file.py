@@ -16,6 +16,7 @@ _KINDS: dict[str, Any] = {name: kind for name, kind in vars(graph_module).items(
 _FIRST_VERSIONS: dict[str, int] = {name: getattr(kind, "first_version", 1) for name, kind in _KINDS.items()}
 NEWEST_VERSION = max(_FIRST_VERSIONS.values())
 _BLOCK_KINDS: dict[Domain, str] = {"atom": "Block", "edge": "EdgeBlock", "structure": "StructureBlock"}
+_OPTIONAL_KEYS = ("state", "pair_basis", "unit_is_assumed", "routing", "limits", "default_state")
 _STORED_TYPES = {"F64": "<f8", "F32": "<f4", "I32": "<i4"}
 _MOST_HEADER_BYTES = 8 << 20  # as in the core
 
@@ -31,7 +32,7 @@ def is_model_file(start: bytes) -> bool:
 def serialise(graph: Graph) -> bytes:
     """Restart files hold a hash of these bytes, so a graph that an earlier release could write keeps its bytes."""
     others = {name: value for name, value in graph.outputs.items() if name != "energy"}
-    optional = {"outputs": others, **{key: getattr(graph, key) for key in ("state", "pair_basis", "unit_is_assumed")}}
+    optional = {"outputs": others, **{key: getattr(graph, key) for key in _OPTIONAL_KEYS}}
     stored = {
         "kind": "Graph",
         "cutoff": graph.cutoff,
@@ -46,7 +47,8 @@ def serialise(graph: Graph) -> bytes:
         "about": graph.about,
         **{key: item for key, item in optional.items() if item},
     }
-    content = _write(stored, {}, bytearray(), {4 if others or "structure" in graph.domains else 1})
+    lowest = 5 if graph.default_state else 4 if others or "structure" in graph.domains else 1
+    content = _write(stored, {}, bytearray(), {lowest})
     return with_dispersion(content, graph.dispersion) if graph.dispersion else content
 
 
@@ -118,6 +120,12 @@ def read_states(content: bytes) -> ChargeAndSpin | State | None:
     operators = (operator for operator in outline["operators"] if operator["kind"] == "ChargeAndSpin")
     found: ChargeAndSpin | State | None = _decode(next(operators, outline.get("state")), None, header, data)
     return found
+
+
+def read_default_state(content: bytes) -> State | None:
+    """The core must have accepted `content`."""
+    stored = json.loads(_split(content)[0]["__metadata__"]["graph"]).get("default_state")
+    return None if stored is None else State(stored["charge"], stored["spin"])
 
 
 class Traits(NamedTuple):

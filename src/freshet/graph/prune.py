@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from freshet.graph import (
     Bias,
     Block,
+    ChargeAndSpin,
     Contract,
     Convolve,
     Gate,
@@ -145,6 +146,8 @@ def _live_blocks(graph: Graph, operators: list[Operator]) -> list[set[int]]:
     live: list[set[int]] = [set() for _ in graph.values]
     for value in graph.outputs.values():
         live[value].update(range(len(graph.values[value])))
+    if graph.routing and graph.routing.state is not None:
+        live[next(each.output for each in operators if isinstance(each, ChargeAndSpin))].add(0)
     for operator in reversed(operators):
         if live[operator.output] and not isinstance(operator, _DIVISIBLE):
             live[operator.output].update(range(len(graph.values[operator.output])))

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from freshet.errors import ModelError
 from freshet.graph import Graph
 from freshet.graph.simplify import simplify
-from freshet.importers import live, mace, nequip, nequix, sevennet
+from freshet.importers import fairchem, live, mace, nequip, nequix, sevennet
 from freshet.importers.archive import Archive
 from freshet.importers.refusals import explain_foreign, refuse_other_exports
 from freshet.importers.units import state_energy_unit
 
-_FAMILIES = (mace, nequip, nequix, sevennet)
+_FAMILIES = (fairchem, mace, nequip, nequix, sevennet)
 
 # What an importer runs into when a file's contents are not laid out as its kind promises.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, StopIteration)

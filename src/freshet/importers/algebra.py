@@ -1,4 +1,4 @@
-"""Sums and products of blocks of atoms, for the parts of a model that are formulas and not layers."""
+"""Sums and products of blocks, for the parts of a model that are formulas and not layers."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from freshet.graph import (
     Broadcast,
     ChargeAndSpin,
     Contract,
+    Domain,
     Floats,
     Graph,
     Reciprocal,
@@ -78,7 +79,7 @@ def joined(pieces: Sequence[Quantity]) -> Quantity:
     return total([piece @ placement for piece, placement in zip(pieces, placements, strict=True)])
 
 
-def store(graph: Graph, blocks: Sequence[Quantity]) -> int:
+def store(graph: Graph, blocks: Sequence[Quantity], domain: Domain = "atom") -> int:
     """A value with these blocks."""
     terms = [
         Term(value, source, target, weight)
@@ -86,7 +87,7 @@ def store(graph: Graph, blocks: Sequence[Quantity]) -> int:
         for value, source, weight in each.parts
     ]
     biases = [Bias(target, each.bias) for target, each in enumerate(blocks) if each.bias.any()]
-    return add_linear(graph, [each.block for each in blocks], Affine(terms, biases))
+    return add_linear(graph, [each.block for each in blocks], Affine(terms, biases), domain)
 
 
 class Product(NamedTuple):

@@ -14,7 +14,7 @@ from freshet.importers.inert_pickle import StandIn, Storage, unpickle
 
 __all__ = ["Archive", "StandIn"]
 
-# Far above any published potential, yet a zip bomb can't exhaust the memory.
+# For a file that is smaller than its contents, so that a zip bomb can't exhaust the memory.
 MOST_UNPACKED_BYTES = 4 << 30
 MOST_MEMBERS = 100_000
 MOST_TEXT_BYTES = 2 << 20
@@ -51,7 +51,7 @@ class Archive:
             raise ModelError(f"The zip archive is truncated or damaged, as by half a download. {_REMEDY}") from error
         members = [member for member in self._zip.infolist() if not member.is_dir()]
         size = sum(member.file_size for member in members)
-        allowed = min(MOST_UNPACKED_BYTES, _SPARE_BYTES + _MOST_COMPRESSION * len(content))
+        allowed = max(len(content), min(MOST_UNPACKED_BYTES, _SPARE_BYTES + _MOST_COMPRESSION * len(content)))
         if size > allowed:
             raise ModelError(
                 f"The archive would unpack to {size >> 20:,} MiB, more than the {allowed >> 20:,} MiB allowed for a "

@@ -36,7 +36,8 @@ def add_linear(graph: Graph, blocks: list[Block], affine: Affine, domain: Domain
 
 def add_gate(graph: Graph, value: int, parts: list[GatePart]) -> int:
     blocks = graph.values[value]
-    output = graph.add_value([blocks[part.gate if part.source is None else part.source] for part in parts])
+    layout = [blocks[part.gate if part.source is None else part.source] for part in parts]
+    output = graph.add_value(layout, graph.domains[value])
     graph.operators.append(Gate(output, value, parts))
     return output
 

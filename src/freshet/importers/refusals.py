@@ -11,7 +11,8 @@ _WEB_PAGE = re.compile(rb"<[!?a-z]|(http/|from: |mime-version:|bplist00).*?(html
 
 _USABLE = (
     "Use a MACE *.model, *_compiled.model or *-lammps.pt, a SevenNet checkpoint or deployed_serial.pt, "
-    "a NequIP or Allegro *.nequip.zip, *.nequip.pth or deployed.pth, a Nequix *.nqx, or a .freshet file."
+    "a NequIP or Allegro *.nequip.zip, *.nequip.pth or deployed.pth, a Nequix *.nqx, a UMA or eSEN *.pt, "
+    "or a .freshet file."
 )
 _NEQUIP_WEIGHTS = re.compile(r"(^|\.)(layer0_convnet\.conv|allegro\.latents)\.")
 _ORIGINAL = "Use the MACE *.model, SevenNet checkpoint or *.nequip.zip that it was made from."

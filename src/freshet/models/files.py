@@ -6,7 +6,7 @@ import stat
 from freshet.errors import ModelError
 from freshet.models import named_models
 
-_MOST_FILE_BYTES = 4 << 30
+_MOST_FILE_BYTES = 16 << 30  # UMA-M has two sets of 1.4 billion weights
 
 
 def model_path(source: str | os.PathLike[str]) -> str:

@@ -106,4 +106,5 @@ def validate(content: bytes, origin: UpstreamFile | LiveModel | None = None) -> 
     core = _core.Model(content)
     with damage_explained():
         source = model_file.read_states(content)
-        return LoadedModel(content, core, States(source) if source else None, origin)
+        states = States(source, model_file.read_default_state(content)) if source else None
+        return LoadedModel(content, core, states, origin)

@@ -23,6 +23,7 @@ class States:
     """The states that a model can run: all that its operator takes, or the one that it was fixed at."""
 
     source: ChargeAndSpin | State
+    default: State | None = None  # where a structure states none, if that is not the neutral singlet
 
     def __post_init__(self) -> None:
         if isinstance(self.source, State) and None in map(_number, self.source.as_info().values()):
@@ -32,9 +33,13 @@ class States:
     def fixed(self) -> bool:
         return isinstance(self.source, State)
 
+    @property
+    def _defaults(self) -> dict[str, float]:
+        return _NEUTRAL_SINGLET | (self.default.as_info() if self.default else {})
+
     def example(self) -> State:
-        """The neutral singlet, or the nearest state that the model has."""
-        return State(*(_nearest(getattr(self.source, name), value) for name, value in _NEUTRAL_SINGLET.items()))
+        """The default, or the nearest state that the model has."""
+        return State(*(_nearest(getattr(self.source, name), value) for name, value in self._defaults.items()))
 
     def of(self, atoms: Atoms) -> State:
         """Raises StructureError unless the model can run this structure as it is described."""
@@ -59,7 +64,7 @@ class States:
         # A model may have been trained with the 0 that stands for a spin that is not stated.
         if given is not None and not (name == "spin" and _number(given) == 0 and _nearest(known, 0) != 0):
             return self._checked(name, given)
-        default = known if self.fixed else _NEUTRAL_SINGLET[name]
+        default = known if self.fixed else self._defaults[name]
         for evidence in _evidence_against(atoms, name, default, charge):
             raise StructureError(
                 f"The model depends on the {name}, which is {default:g} unless stated, but {evidence}. "
@@ -139,8 +144,12 @@ def _number(given: object) -> float | None:
 
 
 def _evidence_against(atoms: Atoms, name: str, default: float, charge: float | None) -> Iterator[str]:
-    for key in _stated_otherwise(atoms, _OTHER_KEYS[name], default):
+    # Such a model was trained with no spin stated, on structures of any magnetic order.
+    is_unstated = name == "spin" and default == 0
+    for key in _stated_otherwise(atoms, _OTHER_KEYS[name], 1 if is_unstated else default):
         yield f"the structure has {key} = {atoms.info[key]}"
+    if is_unstated:
+        return
     if name == "charge":
         charges = atoms.get_initial_charges()
         if charges.any() and abs(charges.sum() - default) > _ROUNDING:

@@ -78,8 +78,8 @@ def test_a_pickle_of_too_many_instructions():
 
 def test_a_huge_file_and_a_device(tmp_path):
     (path := tmp_path / "huge.model").touch()
-    os.truncate(path, 5 << 30)
-    assert_refused(lambda: load_model(path), "5,120 MiB, and a model file may have 4,096")
+    os.truncate(path, 17 << 30)
+    assert_refused(lambda: load_model(path), "17,408 MiB, and a model file may have 16,384")
     assert_refused(lambda: load_model("/dev/zero"), "is a device")
 
 

@@ -23,6 +23,12 @@ REQUIREMENTS = {
     ],
     # All that nequix's calculator imports. This JAX needs Python 3.11.
     "nequix": ["jax==0.10.2", "e3nn-jax==0.21.0", "equinox==0.13.8", "jraph", "ase", "matscipy", "pyyaml", "tqdm"],
+    # All that fairchem's calculator imports, for the long tests. It needs Python 3.11.
+    "fairchem": [
+        *("torch==2.13.0", "e3nn==0.6.0", "ase", "ase-db-backends", "backoff", "clusterscope==0.0.18"),
+        *("huggingface-hub", "hydra-core", "monty", "numba", "orjson", "requests", "setuptools<81", "submitit"),
+        *("torchtnt", "wandb", "websockets"),
+    ],
     # Programs that drive a calculator, for the long tests. They need Python 3.11.
     "programs": [
         "matcalc==0.8.0",
@@ -36,8 +42,8 @@ REQUIREMENTS = {
         "openmmml==1.8",
     ],
 }
-# Installed with --no-deps: nequix asks for several gigabytes of CUDA libraries.
-WITHOUT_DEPENDENCIES = {"nequix": ["nequix==0.4.5"]}
+# Installed with --no-deps: these ask for several gigabytes of CUDA libraries.
+WITHOUT_DEPENDENCIES = {"nequix": ["nequix==0.4.5"], "fairchem": ["fairchem-core==2.24.0"]}
 
 
 def cache_folder() -> Path:

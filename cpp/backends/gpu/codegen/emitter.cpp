@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/gpu/codegen/frame_source.hpp"
 #include "backends/gpu/codegen/source.hpp"
 #include "backends/gpu/kernels/arguments.hpp"
 
@@ -34,6 +35,39 @@ std::string literal(int value) { return text(value); }
 std::string literal(double value) { return text(std::hexfloat, value); }
 std::string literal(Activation value) { return text("Activation(", int(value), ")"); }
 
+std::string row_calls(const RowKernel& kernel) {
+  std::vector<std::string> calls;
+  const std::string warps =
+      text("(kBackward ? ", warps_per_part(kernel, true), " : ", warps_per_part(kernel, false), ")");
+  const auto call = [&](auto... fields) {
+    calls.push_back(text("if (blockIdx.y / ", warps, " == ", calls.size() % concurrent_parts(kernel),
+                         ") run_row<kBackward, ", warps, ">(operands, ", kernel.on_edges ? "row" : "atom", ", ",
+                         kernel.body, "{", join({literal(fields)...}, ", "), "});"));
+  };
+  const auto call_each = [&](const auto& parts) {
+    for (const auto& part : parts) part.visit_fields(call);
+  };
+  std::visit(call_each, kernel.parts);
+  return join(calls, "\n  ");
+}
+
+// Empty unless other kernels may share its functions, as those of a model's layers do.
+std::string shared_source(const Kernel& kernel) {
+  if (const auto* rows = std::get_if<RowKernel>(&kernel)) return row_calls(*rows);
+  const auto* frames = std::get_if<FrameKernel>(&kernel);
+  return frames ? body_of(*frames, false) + body_of(*frames, true) : "";
+}
+
+// The first kernel whose functions are the same. Only that one's are compiled.
+int first_alike(const Program& program, int kernel) {
+  const std::string source = shared_source(program.kernels[kernel]);
+  const std::string_view name = name_of(program.kernels[kernel]);
+  for (int other = 0; other < kernel && !source.empty(); ++other) {
+    if (name_of(program.kernels[other]) == name && shared_source(program.kernels[other]) == source) return other;
+  }
+  return kernel;
+}
+
 class Emitter : Source {
  public:
   Emitter(const Program& program, const Variant& variant)
@@ -51,7 +85,9 @@ class Emitter : Source {
       line("constexpr bool kZeroDamping = ", dispersion->zero_damping, ";");
       line("#include \"backends/gpu/kernels/dispersion.hpp\"");
     }
-    if (program_.has_edge_values()) line("#include \"backends/gpu/kernels/edge_values.hpp\"");
+    if (program_.has_edge_values()) {
+      line("#include \"backends/gpu/kernels/", program_.model->pair_basis ? "edge_values" : "frames", ".hpp\"");
+    }
     if (program_.model->sums_over_structures()) line("#include \"backends/gpu/kernels/structure_sums.hpp\"");
     for (const Kernel& kernel : program_.kernels) {
       if (const auto* rows = std::get_if<RowKernel>(&kernel)) line("#include \"", rows->header, "\"");
@@ -65,7 +101,7 @@ class Emitter : Source {
     line("namespace freshet::cuda {");
     for (const MapShape shape : shapes_) write_tiled_map(shape);
     for (const Kernel& kernel : program_.kernels) {
-      std::visit([&](const auto& each) { write(each); }, kernel);
+      if (first_alike(program_, kernel_) == kernel_) std::visit([&](const auto& each) { write(each); }, kernel);
       ++kernel_;
     }
     line("}");
@@ -73,19 +109,23 @@ class Emitter : Source {
   }
 
  private:
-  // `body` may use kBackward, operands and atom.
+  // `body` may use kBackward, operands, and atom, or row if the kernel goes by edges.
+  void function(bool backward, const std::string& body, const char* find_atom = "own_atom") {
+    const bool by_edges = goes_by_edges(program_.kernels[kernel_], backward);
+    const char* index = by_edges ? "row" : "atom";
+    // Four blocks on a multiprocessor hide more latency than the registers of three would.
+    line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
+         function_name(program_, kernel_, backward), "(const Operands<Real> operands) {");
+    line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
+    if (waits_for_previous_kernel(program_.kernels[kernel_])) line("  follow_previous_kernel();");
+    line("  const int ", index, " = ", by_edges ? "own_edge_row" : find_atom, "(operands);");
+    line("  if (", index, " < 0) return;");
+    line("  ", body);
+    line("}");
+  }
+
   void functions(const std::string& body, const char* find_atom = "own_atom") {
-    for (const bool backward : {false, true}) {
-      // Four blocks on a multiprocessor hide more latency than the registers of three would.
-      line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
-           function_name(program_, kernel_, backward), "(const Operands<Real> operands) {");
-      line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
-      if (waits_for_previous_kernel(program_.kernels[kernel_])) line("  follow_previous_kernel();");
-      line("  const int atom = ", find_atom, "(operands);");
-      line("  if (atom < 0) return;");
-      line("  ", body);
-      line("}");
-    }
+    for (const bool backward : {false, true}) function(backward, body, find_atom);
   }
 
   void write_tiled_map(MapShape shape) {
@@ -117,24 +157,10 @@ class Emitter : Source {
                    int(kernel.activation), "), ", kernel.has_input, ", ", kernel.tabulated, "});"));
   }
 
-  void write(const RowKernel& kernel) {
-    std::vector<std::string> calls;
-    const std::string warps =
-        text("(kBackward ? ", warps_per_part(kernel, true), " : ", warps_per_part(kernel, false), ")");
-    const auto call = [&](auto... fields) {
-      calls.push_back(text("if (blockIdx.y / ", warps, " == ", calls.size() % concurrent_parts(kernel),
-                           ") run_row<kBackward, ", warps, ">(operands, ", kernel.on_edges ? "row" : "atom", ", ",
-                           kernel.body, "{", join({literal(fields)...}, ", "), "});"));
-    };
-    const auto call_each = [&](const auto& parts) {
-      for (const auto& part : parts) part.visit_fields(call);
-    };
-    std::visit(call_each, kernel.parts);
-    const std::string body = join(calls, "\n  ");
-    if (!kernel.on_edges) return functions(body);
-    functions(
-        text("const Span rows = operands.rows_of(atom);\n  for (int row = rows.begin; row < rows.end; ++row) {\n  ",
-             body, "\n  }"));
+  void write(const RowKernel& kernel) { functions(row_calls(kernel)); }
+
+  void write(const FrameKernel& kernel) {
+    for (const bool backward : {false, true}) function(backward, body_of(kernel, backward));
   }
 
   void write(const Copy& kernel) {
@@ -202,7 +228,7 @@ Machine machine(const Variant& variant) {
 std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
 
 std::string function_name(const Program& program, int kernel, bool backward) {
-  return text(name_of(program.kernels[kernel]), "_", kernel, backward ? "_backward" : "_forward");
+  return text(name_of(program.kernels[kernel]), "_", first_alike(program, kernel), backward ? "_backward" : "_forward");
 }
 
 // A map on edges reads their number before it could wait.
@@ -224,7 +250,13 @@ std::string function_name(MapShape shape) {
   return shape.is_spread() ? "spread_map" : text("tiled_map_", shape.rows(), "x", shape.columns());
 }
 
+bool goes_by_edges(const Kernel& kernel, bool backward) {
+  if (const auto* frames = std::get_if<FrameKernel>(&kernel)) return goes_by_edges(*frames, backward);
+  return std::holds_alternative<RowKernel>(kernel) && std::get<RowKernel>(kernel).on_edges;
+}
+
 int slices(const Kernel& kernel, bool backward) {
+  if (const auto* frames = std::get_if<FrameKernel>(&kernel)) return slices_of(*frames, backward);
   if (const auto* rows = std::get_if<RowKernel>(&kernel))
     return concurrent_parts(*rows) * warps_per_part(*rows, backward);
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) return polynomial->channels / kWarp;

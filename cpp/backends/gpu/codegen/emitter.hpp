@@ -28,10 +28,11 @@ Machine machine(const Variant& variant);
 
 std::string emit(const Program& program, const Variant& variant);
 
-// Every kernel but a map or a convolution has two functions of its own. Each takes Operands, and gives every atom
-// `slices` warps.
+// Every kernel but a map or a convolution has two functions of its own. Each takes Operands, and gives `slices`
+// warps to every atom, or if it goes by edges to every edge.
 std::string function_name(const Program& program, int kernel, bool backward);
 int slices(const Kernel& kernel, bool backward);
+bool goes_by_edges(const Kernel& kernel, bool backward);
 
 // Whether its functions begin with follow_previous_kernel(), as programmatic dependent launch needs.
 bool waits_for_previous_kernel(const Kernel& kernel);

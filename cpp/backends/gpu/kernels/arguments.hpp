@@ -104,7 +104,7 @@ struct HaloCopy {
 
 // The parts of one array of results.
 struct Sums {
-  Word* overlap;  // 0, or one plus the first atom, shifted by 32, and the second
+  Word* overlap;  // 0, or one plus the first atom, shifted by 32, and the second; which is -1 for a Surplus
   double*
       total_virials;  // [structure][copy][6]: atoms add to different copies, so that they seldom wait for each other
   int virial_copies;

@@ -69,7 +69,7 @@ extern "C" __global__ void list_neighbours(const ListBuild build, const ListTile
 }
 
 extern "C" __global__ void find_edges(const ListTile tile, const Cell* cells, const int* structure_of,
-                                      const double* positions, double cutoff, const int* originals,
+                                      const double* positions, double cutoff, int most_edges, const int* originals,
                                       const Edges<Real> edges, Word* overlap) {
   follow_previous_kernel();
   if (warp_in_grid() >= tile.count) return;
@@ -107,6 +107,7 @@ extern "C" __global__ void find_edges(const ListTile tile, const Cell* cells, co
     }
   }
   if (lane() != 0) return;
+  if (count > most_edges) *overlap = Word(receiver + 1) << 32 | unsigned(-1);
   tile.edge_starts[receiver] = place;
   edges.counts[receiver] = count;
 }

@@ -111,6 +111,7 @@ Launcher::Launcher(const Program& program, const Variant& variant, const DeviceI
       for (const bool backward : {false, true}) {
         entry.functions[backward] = module[function_name(program, index, backward).c_str()];
         entry.slices[backward] = slices(kernel, backward);
+        entry.by_edges[backward] = goes_by_edges(kernel, backward);
       }
       continue;
     }
@@ -173,7 +174,8 @@ void Launcher::launch(const Stream& stream, const Step& step, const Operands<T>&
     }
   };
   if (!entry.map) {
-    return begin(entry.functions[step.backward], {blocks_for(operands.count, kBlockWarps), entry.slices[step.backward]},
+    const size_t warps = entry.by_edges[step.backward] ? operands.edge_rows.capacity : operands.count;
+    return begin(entry.functions[step.backward], {blocks_for(warps, kBlockWarps), entry.slices[step.backward]},
                  kBlockThreads);
   }
   const Map& map = *entry.map;

@@ -56,6 +56,7 @@ class Launcher {
     size_t most_spread_rows;
     Handle functions[2];  // of any other kernel: forward and backward
     size_t slices[2];
+    bool by_edges[2];
     bool launches_early;
   };
 

@@ -15,6 +15,10 @@ constexpr double kRoomyShare = 1.0 / 8;
 constexpr int kLargeTileRuns = 384;
 // Values of edges are wide, so a tile with them is cut down to this, or further if memory is short.
 constexpr size_t kEdgeTileBytes = size_t(1) << 30;
+// Those in the edges' frames are ten times wider still, and a tile needs enough atoms for the maps on atoms.
+constexpr size_t kFrameTileBytes = size_t(4) << 30;
+// Computing them twice is a third of all work, so they are kept while all takes less than this share of the memory.
+constexpr double kKeepingShare = 1.0 / 4;
 // The host waits for the GPU after this many tiles, so that an interrupt finds little work queued.
 constexpr int kTilesBetweenPolls = 16;
 constexpr int kVirialCopies = 32;
@@ -48,6 +52,8 @@ Runner<T>::Runner(const Program& program, const Variant& variant, const DeviceIn
       weight_memory_(stream_),
       weights_(program, weight_memory_, convolutions_.shortcuts()) {
   if (program.model->dispersion) dispersion_.emplace(*program.model->dispersion, stream_);
+  if (program.has_edge_values() && !program.model->pair_basis)
+    keeping_ = make_schedule(program, {false, false, false}, 0);
 }
 
 template <class T>
@@ -62,7 +68,8 @@ void Runner<T>::prepare_weights(const Composition& composition, const Interrupt&
 
 template <class T>
 auto Runner<T>::convolution_load() const -> typename DeviceConvolutions<T>::Load {
-  return {tile_rows_, arrays_.list.places_per_atom(), is_one_tile() && boundary_runs_ == 0, has_room_};
+  return {tile_rows_, arrays_.list.places_per_atom(),
+          is_one_tile() && boundary_runs_ == 0 && composition_->mixtures.size() == 1, has_room_};
 }
 
 template <class T>
@@ -83,6 +90,7 @@ void Runner<T>::set_atoms(const Composition& composition, const Interrupt& inter
                                       composition.owned - composition.boundary, kMapRows)) {
     runs_.push_back({composition.boundary + run.first, run.count, run.species});
   }
+  runs_ = cut_at_mixtures(runs_, composition);
   for (Run& run : runs_) run.species = weights_.slots()[run.first];
   arrays_.geometry.grow(geometry_size_);
   arrays_.staged_geometry.grow(geometry_size_);
@@ -193,6 +201,20 @@ MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T
   }
 }
 
+// If so, it sets the tile, which holds all atoms.
+template <class T>
+bool Runner<T>::can_keep_edge_values(EdgeTile<T>& tile) const {
+  if (!keeping_ || !is_one_tile() || boundary_runs_ > 0 || composition_->mixtures.size() > 1) return false;
+  tile = {runs_.size(), tile_rows_, tile_rows_ * arrays_.list.places_per_atom(), keeping_->edge_width};
+  return footprint(*keeping_, tile).total() <= kKeepingShare * plan_.available(memory(), usable_device_memory);
+}
+
+template <class T>
+size_t Runner<T>::edge_tile_bytes() const {
+  if (!keeping_) return kEdgeTileBytes;
+  return std::min(kFrameTileBytes, size_t(kRoomyShare * plan_.available(memory(), usable_device_memory)));
+}
+
 template <class T>
 void Runner<T>::allocate() {
   stream_.wait();
@@ -201,7 +223,8 @@ void Runner<T>::allocate() {
   EdgeTile<T> tile{};
   MemoryPlan::Choice choice{};
   try {
-    choice = choose_schedule(kEdgeTileBytes, tile);
+    choice = can_keep_edge_values(tile) ? MemoryPlan::Choice{&*keeping_, false, false}
+                                        : choose_schedule(edge_tile_bytes(), tile);
   } catch (const Shortage&) {
     // Splines take the least memory.
     if (!weights_.give_up_shortcuts(composition_->owned)) throw;
@@ -471,6 +494,13 @@ void Runner<T>::enqueue_pass(const Pass& pass, const Request& request) {
 
 template <class T>
 void Runner<T>::enqueue_tiles(const Pass& pass, size_t first_run, size_t end_run, const Request& request) {
+  // The maps on a tile's edges have one set of weights.
+  const auto mixture = [&](size_t run) { return composition_->mixture_of_atom(runs_[run].first); };
+  for (size_t run = first_run + 1; pass.has_edge_values && run < end_run; ++run) {
+    if (mixture(run) == mixture(first_run)) continue;
+    enqueue_tiles(pass, first_run, run, request);
+    first_run = run;
+  }
   for (size_t left = blocks_for(end_run - first_run, tile_runs_); left > 0; --left) {
     const size_t count = (end_run - first_run) / left;
     enqueue_tile(pass, first_run, count, request.seeds ? arrays_.seeds.data() : nullptr);
@@ -492,6 +522,8 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   operands.seeds = seeds;
   operands.edges = arrays_.list.edges();
   operands.edge_rows = arrays_.edge_values.rows();
+  operands.edge_rows.capacity =
+      int(std::min<size_t>(operands.edge_rows.capacity, operands.count * size_t(arrays_.list.places_per_atom())));
   operands.states = arrays_.structures.states(arrays_.structure_of.data());
   if (pass.has_edge_values) stream_.clear(operands.edge_rows.count, 1);
   const Extent by_warp{blocks_for(operands.count, kBlockWarps)};
@@ -505,7 +537,8 @@ void Runner<T>::enqueue_tile(const Pass& pass, size_t first_run, size_t run_coun
   if (is_first || (!alone && pass.reads_edges)) {
     launcher_.start(stream_, module_["find_edges"], by_warp, kBlockThreads,
                     arrays_.list.tile(operands.first, operands.count), cells(), structure_of, positions(),
-                    program_.model->cutoff, arrays_.originals.data(), operands.edges, results.overlap);
+                    program_.model->cutoff, program_.model->most_neighbours, arrays_.originals.data(), operands.edges,
+                    results.overlap);
     convolutions_.prepare_edges(stream_, operands);
   }
   for (const Step& step : pass.steps) {
@@ -561,7 +594,11 @@ void Runner<T>::start_exchange(int buffer, freshet_direction direction, const Re
 template <class T>
 void Runner<T>::deliver(Output& output) const {
   const Sums staged = sums(arrays_.staged_results.data());
-  if (const Word overlap = *staged.overlap) throw Overlap{int(overlap >> 32) - 1, int(overlap & 0xFFFFFFFF)};
+  if (const Word overlap = *staged.overlap) {
+    const int first = int(overlap >> 32) - 1, second = int(overlap & 0xFFFFFFFF);
+    if (second < 0) throw Surplus{first};
+    throw Overlap{first, second};
+  }
   if (deterministic_) {
     for (Offset i = 0; i < staged.fine_parts; ++i) staged.forces[i] += staged.forces[staged.fine_parts + i];
     for (size_t i = 0; i < 6 * rows_; ++i)

@@ -65,6 +65,8 @@ class Runner {
   bool is_one_tile() const { return size_t(composition_->owned) <= tile_rows_; }
   Footprint footprint(const Schedule& schedule, const EdgeTile<T>& tile) const;
   MemoryPlan::Choice choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const;
+  bool can_keep_edge_values(EdgeTile<T>& tile) const;
+  size_t edge_tile_bytes() const;
   void allocate();
   size_t exact_size(const Schedule& schedule) const;
   int virial_copies() const;
@@ -102,6 +104,7 @@ class Runner {
   bool deterministic_;
   int host_threads_;
   MemoryPlan plan_;
+  std::optional<Schedule> keeping_;  // computes no value in the edges' frames twice
   Module module_;
   Stream stream_;
   Launcher launcher_;

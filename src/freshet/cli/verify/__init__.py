@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "model",
         metavar="MODEL",
-        help="a MACE, SevenNet, NequIP, Allegro or Nequix file that you trust, or a name such as 7net-0",
+        help="a MACE, SevenNet, NequIP, Allegro, Nequix, UMA or eSEN file that you trust, or a name such as 7net-0",
     )
     add(
         "structure",

@@ -21,6 +21,8 @@ _DISTRIBUTIONS = {
     "NequIP": "nequip",
     "Allegro": "nequip-allegro",
     "Nequix": "nequix",
+    "UMA": "fairchem-core",
+    "eSEN": "fairchem-core",
 }
 _LINES_SHOWN = 12
 

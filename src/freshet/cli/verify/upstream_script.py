@@ -234,6 +234,21 @@ def run_nequix(request: Request) -> dict[str, Any]:
     return _answer("nequix", True, {"energy": energy[0], "forces": forces[: len(atoms)], "stress": _voigt(stress[0])})
 
 
+def run_fairchem(request: Request) -> dict[str, Any]:
+    import torch
+    from fairchem.core import FAIRChemCalculator
+    from fairchem.core.units.mlip_unit import load_predict_unit
+    from fairchem.core.units.mlip_unit.api.inference import InferenceSettings
+
+    atoms = request.atoms
+    atoms.info = {key: int(atoms.info[key]) for key in ("charge", "spin") if key in atoms.info}
+    # It has a float64 mode only in its later releases.
+    is_double = hasattr(InferenceSettings, "base_precision_dtype")
+    settings = InferenceSettings(base_precision_dtype=torch.float64) if is_double else "default"
+    calculator = FAIRChemCalculator(load_predict_unit(request.model, settings, device="cpu"), task_name=request.head)
+    return _answer("fairchem-core", is_double, _calculate(calculator, atoms))
+
+
 def _is_torchscript(path: str) -> bool:
     with zipfile.ZipFile(path) as archive:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
@@ -276,7 +291,8 @@ def _run_in_torch(request: Request) -> dict[str, Any]:
 def main(folder: Path) -> None:
     request = Request(**json.loads((folder / "request.json").read_text()))
     try:
-        answer = (run_nequix if request.family == "Nequix" else _run_in_torch)(request)
+        run = {"Nequix": run_nequix, "UMA": run_fairchem, "eSEN": run_fairchem}.get(request.family, _run_in_torch)
+        answer = run(request)
     except ModuleNotFoundError as error:
         answer = {"missing": error.name}
     except RefusalError as error:

@@ -13,6 +13,8 @@ from freshet.errors import ModelError
 from freshet.models.named_models.architecture import architecture_of
 from freshet.models.named_models.catalogue import ALIASES, MODELS, NamedModel
 from freshet.models.named_models.errors import DownloadError
+from freshet.models.named_models.hub import HubFile
+from freshet.models.named_models.sources import Source
 
 
 def find(text: str) -> NamedModel | None:
@@ -41,9 +43,12 @@ def fetch(name: str) -> Path:
         return path
     path = cache_path(model)
     try:
+        if isinstance(model.source, HubFile):
+            _announce(model)
+            return model.source.download()
         with _download_lock(path.parent):
             if not _is_valid(path, model):
-                _download(model)
+                _download(model, model.source)
     except DownloadError as error:
         raise ModelError(
             f"Can't download {name}: {error}\nTo use a file instead, {model.source.manual_steps}."
@@ -57,6 +62,8 @@ def fetch(name: str) -> Path:
 
 def local_copy(model: NamedModel) -> Path | None:
     """A copy that passes its check, in Freshet's cache or in upstream's, which is never written to."""
+    if isinstance(model.source, HubFile):
+        return next(model.source.upstream_copies(), None)
     return next((path for path in _candidate_paths(model) if _is_valid(path, model)), None)
 
 
@@ -92,25 +99,29 @@ def _mismatch(content: bytes, model: NamedModel) -> str | None:
     )
 
 
-def _download(model: NamedModel) -> None:
+def _announce(model: NamedModel) -> None:
     print(f"Downloading {model.name} from {model.source.origin}. Licence: {model.licence.name}.", file=sys.stderr)
     if not model.licence.allows_commerce:
         # Not Python's warning, which many scripts filter out. The LAMMPS plugin passes on a line that starts so.
         print(f"freshet: warning: {model.name} is under the licence {model.licence}.", file=sys.stderr)
     sys.stderr.flush()
+
+
+def _download(model: NamedModel, source: Source) -> None:
+    _announce(model)
     path = cache_path(model)
     partial = path.with_name(f".{path.name}.partial")
     # A partial file from an earlier run may belong to another download. If the result is bad, start afresh once.
     for _ in range(1 + partial.exists()):
-        files = model.source.download(partial)
+        files = source.download(partial)
         partial.unlink(missing_ok=True)
-        if not (mismatch := _mismatch(files[model.source], model)):
+        if not (mismatch := _mismatch(files[source], model)):
             break
     else:
         raise DownloadError(f"the file that came {mismatch}. It was discarded.")
     # A wheel holds several models. Keeping them all avoids downloading it again.
     for each in MODELS.values():
-        if each.source in files:
+        if not isinstance(each.source, HubFile) and each.source in files:
             write_atomically(cache_path(each), files[each.source])
 
 

@@ -3,12 +3,13 @@
 Addresses are those in mace-torch 0.3.17, sevenn 0.13.0, nequip 0.19.1 and nequix 0.4.5, which state no hashes. The
 hashes of the files in sevenn's wheel and in nequix's repository were computed from those files. The others are the ones
 that public projects record. A name with no hash is checked against the architecture that SevenNet's manual gives,
-or against its MACE class.
+or against its MACE class. The files of fairchem-core 2.24.0 are gated, and left to Hugging Face's library.
 """
 
 from dataclasses import dataclass
 
 from freshet.models.named_models.architecture import Architecture, MaceClass
+from freshet.models.named_models.hub import HubFile
 from freshet.models.named_models.sources import (
     MaceRelease,
     NequipNet,
@@ -40,6 +41,9 @@ CC_BY_NC = Licence(
     allows_commerce=False,
 )
 ASL = Licence("ASL", "academic use only, no commercial use (https://github.com/gabor1/ASL)", allows_commerce=False)
+FAIR = Licence(
+    "FAIR-Chemistry", "gated: read and accept its terms on Hugging Face (https://huggingface.co/facebook/UMA)"
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class NamedModel:
     name: str
     about: str  # what it was trained on
     licence: Licence
-    source: Source
+    source: Source | HubFile
     sha256: str | None = None
     architecture: Architecture | MaceClass | None = None  # which is checked if there is no hash
 
@@ -68,6 +72,7 @@ _OAM = "OMat24, sAlex and MPtrj, PBE(+U)"
 _SPICE = "organic molecules, wB97M-D3(BJ)"
 _POLAR = "OMol25, wB97M-V; electrostatics; reads charge and spin"
 _CROSS_DOMAIN = "crystals, surfaces and molecules; needs a head"
+_UNCHECKED = "checked by architecture only"
 
 _ALL = [
     NamedModel(
@@ -400,6 +405,22 @@ _ALL = [
         MIT,
         NequixRelease(f"{_NEQUIX_OMAT}/nequix-oam-1-pft.nqx"),
         "4ce693d68886512aab50c84ea2400efd68163e11155f7c7babe98e695177e809",
+    ),
+    *(
+        NamedModel(name, f"{_CROSS_DOMAIN}; {_UNCHECKED}", FAIR, HubFile("facebook/UMA", f"checkpoints/{name}.pt"))
+        for name in ("uma-s-1p1", "uma-m-1p1", "uma-s-1p2", "uma-s-1p2p1")
+    ),
+    NamedModel(
+        "esen-sm-conserving-all-omol",
+        f"OMol25, wB97M-V; reads charge and spin; {_UNCHECKED}",
+        FAIR,
+        HubFile("facebook/OMol25", "checkpoints/esen_sm_conserving_all.pt"),
+    ),
+    NamedModel(
+        "esen-sm-conserving-all-oc25",
+        f"OC25, solid-liquid interfaces; {_UNCHECKED}",
+        FAIR,
+        HubFile("facebook/OC25", "checkpoints/esen_sm_conserve.pt"),
     ),
 ]
 MODELS = {model.name: model for model in _ALL}

@@ -18,6 +18,11 @@ FRESHET_INLINE int own_atom(const Operands<Real>& operands) {
   return warp_in_grid() < operands.count ? operands.first + warp_in_grid() : -1;
 }
 
+// The same for the tile's rows of edges.
+FRESHET_INLINE int own_edge_row(const Operands<Real>& operands) {
+  return warp_in_grid() < *operands.edge_rows.count ? warp_in_grid() : -1;
+}
+
 // The same where each atom has a whole block, and blockIdx.y counts to kBlockWarps.
 FRESHET_INLINE int atom_of_block(const Operands<Real>& operands) {
   const int index = blockIdx.x * kBlockWarps + blockIdx.y;

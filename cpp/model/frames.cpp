@@ -1,0 +1,93 @@
+#include "model/frames.hpp"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+
+#include "math/activation.hpp"
+#include "math/frames.hpp"
+
+namespace freshet {
+namespace {
+
+template <class Entry>
+void add_scaled(std::vector<double>& sums, double factor, const Entry* entries) {
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] += factor * entries[i];
+}
+
+}  // namespace
+
+ExpertMatrices::ExpertMatrices(Tensor tensor) : wide_(std::move(tensor)) {
+  const auto is_single = [](double value) { return std::abs(value) <= FLT_MAX && float(value) == value; };
+  if (!std::all_of(wide_.values.begin(), wide_.values.end(), is_single)) return;
+  narrow_.assign(wide_.values.begin(), wide_.values.end());
+  wide_.values = std::vector<double>();
+}
+
+Tensor ExpertMatrices::merged(const std::vector<double>& mixture) const {
+  const std::vector<int>& shape = wide_.shape;
+  const size_t size = size_t(shape[1]) * shape[2];
+  Tensor result{{shape[1], shape[2]}, std::vector<double>(size)};
+  for (int expert = 0; expert < shape[0]; ++expert) {
+    const double share = shape[0] == 1 ? 1 : mixture[expert];
+    narrow_.empty() ? add_scaled(result.values, share, &wide_.values[expert * size])
+                    : add_scaled(result.values, share, &narrow_[expert * size]);
+  }
+  return result;
+}
+
+So2Linear::Matrices So2Linear::merged(const std::vector<double>& mixture) const {
+  Matrices result{{}, {Tensor{}}};
+  for (const ExpertMatrices& each : real) result.real.push_back(each.merged(mixture));
+  for (const ExpertMatrices& each : imaginary) result.imaginary.push_back(each.merged(mixture));
+  return result;
+}
+
+std::vector<double> Routing::mixture(const std::vector<double>& counts, const double* state_row) const {
+  const double atoms = std::accumulate(counts.begin(), counts.end(), extra_atoms);
+  std::vector<double> hidden = biases[0].values;
+  for (int e = 0; e < int(counts.size()); ++e) {
+    if (counts[e] > 0) add_scaled(hidden, counts[e] / atoms, elements.slice(e));
+  }
+  for (int c = 0; state && c < state->shape[0]; ++c) add_scaled(hidden, state_row[c], state->slice(c));
+  for (size_t layer = 0;; ++layer) {
+    for (double& entry : hidden) entry = activate(Activation::silu, entry).value;
+    if (layer == layers.size()) break;
+    std::vector<double> next = biases[layer + 1].values;
+    for (int h = 0; h < int(hidden.size()); ++h) add_scaled(next, hidden[h], layers[layer].slice(h));
+    hidden = std::move(next);
+  }
+  const double largest = *std::max_element(hidden.begin(), hidden.end());
+  double sum = 0;
+  for (double& entry : hidden) sum += entry = std::exp(entry - largest);
+  for (double& entry : hidden) entry = entry / sum + floor;
+  return hidden;
+}
+
+std::vector<int> order_offsets(const Blocks& blocks, int order) {
+  std::vector<int> offsets{0};
+  for (const Block& block : blocks) offsets.push_back(offsets.back() + (block.degree >= order ? block.channels : 0));
+  return offsets;
+}
+
+std::vector<double> circle_points(int degree) {
+  // Far from every zero of the associated Legendre functions up to degree 4.
+  constexpr double kHeight = 0.19;
+  const double radius = std::sqrt(1 - kHeight * kHeight);
+  const int count = 2 * degree + 1;
+  std::vector<double> circle(count * kCirclePointSize), squares(kMaxHarmonics);
+  for (int k = 0; k < count; ++k) {
+    double* point = &circle[k * kCirclePointSize];
+    const double angle = 2 * M_PI * k / count;
+    point[0] = radius * std::sin(angle), point[1] = kHeight, point[2] = radius * std::cos(angle);
+    Harmonics<kMaxDegree, double>(point[0], point[1], point[2]).evaluate(point + 3);
+    for (int b = 0; b < kMaxHarmonics; ++b) squares[b] += point[3 + b] * point[3 + b];
+  }
+  for (int k = 0; k < count; ++k) {
+    for (int b = 0; b < (degree + 1) * (degree + 1); ++b) circle[k * kCirclePointSize + 3 + b] /= squares[b];
+  }
+  return circle;
+}
+
+}  // namespace freshet
