@@ -1,6 +1,7 @@
 """Time the models with electrostatics on water: against the same model without them, and against mace-torch.
 
 `make_mace.py --elements H O --electrostatics KIND` writes the models. Times are medians of whole ASE calls in float32.
+dF/F is the largest difference of the forces over the largest force, since seeded weights give huge ones.
 """
 
 import argparse
@@ -94,8 +95,8 @@ def print_peers(kind: str, options: argparse.Namespace) -> None:
             print(f"  {peer} failed: {done.stderr.strip().splitlines()[-1][:200]}", flush=True)
             continue
         theirs, their_forces = json.loads(done.stdout.splitlines()[-1])
-        deviation = np.abs(np.subtract(forces, their_forces)).max()
-        print(f"  {peer}: {1e3 * theirs:.1f} ms, {theirs / seconds:.1f} times ours; max dF {deviation:.1e}", flush=True)
+        deviation = np.abs(np.subtract(forces, their_forces)).max() / np.abs(forces).max()
+        print(f"  {peer}: {1e3 * theirs:.1f} ms, {theirs / seconds:.1f} times ours; dF/F {deviation:.1e}", flush=True)
 
 
 def run_peer(peer: str, model: str, kind: str, device: str, size: int, cpu_time: bool) -> None:
@@ -118,9 +119,9 @@ def print_capacity(options: argparse.Namespace) -> None:
         started = options.clock()
         forces = calculator.get_property("forces", atoms)
         seconds = options.clock() - started
-    deviation = np.abs(forces.reshape(-1, *expected.shape) - expected).max()
+    deviation = np.abs(forces.reshape(-1, *expected.shape) - expected).max() / np.abs(expected).max()
     gigabytes = used_bytes(options.device) / 1e9
-    print(f"les   {len(atoms):>8} atoms: {1e3 * seconds:9.3f} ms, {gigabytes:.1f} GB; max dF {deviation:.1e}")
+    print(f"les   {len(atoms):>8} atoms: {1e3 * seconds:9.3f} ms, {gigabytes:.1f} GB; dF/F {deviation:.1e}")
 
 
 def main() -> None:
