@@ -58,6 +58,8 @@ def test_a_model_with_no_energy_is_evaluated_and_nothing_else(structures, tmp_pa
         freshet.relax(structures, model, steps=0, **EXACT)
     with pytest.raises(FreshetError, match="no energy"):
         freshet.phonons(structures[:1], model, **EXACT)
+    with pytest.raises(FreshetError, match="no energy to add a dispersion to"):
+        freshet.evaluate(structures, model, dispersion="d3bj", xc="pbe", **EXACT)
 
 
 def test_the_command_writes_them_beside_the_references(model, tmp_path, monkeypatch):
@@ -72,6 +74,8 @@ def test_the_command_writes_them_beside_the_references(model, tmp_path, monkeypa
         assert_has_electric_results([written], each, "dipole", BORN)
         (row,) = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
         assert float(row["dipole_z"]) == written.get_dipole_moment()[2]
+    assert main([*words.split(), "-o", "out.traj"]) == 0
+    assert ase.io.read("out.traj").calc.results[BORN].shape == (3, 3, 3)
     calculator = freshet.FreshetCalculator(each, **EXACT)
     np.testing.assert_allclose(written.info["polarizability"], calculator.get_property("polarizability", written))
     assert written.info["input_dipole"].tolist() == [1, 1, 1]

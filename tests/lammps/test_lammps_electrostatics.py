@@ -4,6 +4,7 @@ import pytest
 from calculator_helpers import DEVICES
 from decks import TOTALS
 from electrostatic import electrostatic_graph, write_electrostatic_model
+from frames import assert_near, calculated
 from structures import cluster, crystal, slab, two_atom_cell
 
 from freshet.graph import State
@@ -34,8 +35,11 @@ def test_any_split_gives_the_calculators_results(charged, ranks, device):
     deck.start(cluster(), boundary="s s s", settings="comm_style tiled")
     deck.record("balance 1 rcb\nrun 0", TOTALS)
     deck.start(crystal(shear=0.1))
-    steps = deck.record(NPT, TOTALS, every=3)
+    deck.add("compute own all pe/atom")
+    steps = deck.record(NPT, TOTALS, every=3, columns=["c_own"])
     deck.run(ranks)
+    last = steps.frames[-1]
+    assert_near(last.columns["c_own"], calculated(last.atoms, deck.model)["energies"], 1e-8)
     assert steps.frames[0].atoms.get_volume() != steps.frames[-1].atoms.get_volume()
 
 

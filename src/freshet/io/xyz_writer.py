@@ -70,6 +70,8 @@ def frame_atoms(frame: bytes) -> Atoms:
     """The structure that `frame_text` was given, with its notes in `info` and all of its constraints."""
     atoms: Atoms = next(xyz_frames(frame.decode().split("\n"))).atoms(keep_spelling=True)
     restore_constraints(atoms)
+    if atoms.calc is not None and BORN_CHARGES in atoms.calc.results:
+        atoms.calc.results[BORN_CHARGES] = atoms.calc.results[BORN_CHARGES].reshape(-1, 3, 3)
     return atoms
 
 

@@ -62,6 +62,10 @@ class ModelChoice:
 
         if any(each["kind"] == "Dispersion" for each in model_file.read_outline(model.content)["operators"]):
             raise ModelError(f"{name_of(self.source)} holds dispersion already. Leave dispersion and xc out.")
+        if not model.has_energy:
+            raise ModelError(
+                f"{name_of(self.source)} has no energy to add a dispersion to. Leave dispersion and xc out."
+            )
         term = d3_term(model.core.elements, self.dispersion, self.xc)
         return validate(model_file.with_dispersion(model.content, term), model.origin)
 
