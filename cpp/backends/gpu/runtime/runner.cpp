@@ -599,14 +599,15 @@ void Runner<T>::deliver(Output& output) const {
     if (second < 0) throw Surplus{first};
     throw Overlap{first, second};
   }
+  // These come first: in deterministic results they add up exactly, however many copies there are.
+  const double* copy = staged.total_virials;
+  for (size_t first = 0; first < output.total_virials.size(); first += 6) {
+    for (int i = 0; i < 6 * staged.virial_copies; ++i) output.total_virials[first + i % 6] += *copy++;
+  }
   if (deterministic_) {
     for (Offset i = 0; i < staged.fine_parts; ++i) staged.forces[i] += staged.forces[staged.fine_parts + i];
     for (size_t i = 0; i < 6 * rows_; ++i)
       output.total_virials[6 * size_t(composition_->structure_of[i / 6]) + i % 6] += staged.virials[i];
-  }
-  const double* copy = staged.total_virials;
-  for (size_t first = 0; first < output.total_virials.size(); first += 6) {
-    for (int i = 0; i < 6 * staged.virial_copies; ++i) output.total_virials[first + i % 6] += *copy++;
   }
   std::copy_n(staged.energies, output.energies.size(), output.energies.begin());
   std::copy_n(staged.forces, output.forces.size(), output.forces.begin());
