@@ -10,6 +10,7 @@ import pytest
 import synthetic
 from batch_helpers import sheared
 from calculator_helpers import exact, perovskite, water
+from fairchem_fixtures import cases, written
 from upstream import environments
 
 import freshet
@@ -29,6 +30,8 @@ def folder(tmp_path_factory):
         model = synthetic.write_model(folder / "model.freshet")
     synthetic.write_charged_model(folder / "charged.freshet")
     ase.io.write(folder / "ions.traj", [water()] * 3)
+    written("uma_s_1p2", folder)
+    ase.io.write(folder / "uma.traj", [atoms for _, atoms, _ in cases("uma_s_1p2", "omat")[:2]])
     script = Path(environments.__file__).with_name("run_torchsim.py")
     environments.run("sevenn", script, Path(freshet.__file__).parents[1], model, folder)
     return folder
@@ -74,6 +77,11 @@ def test_each_system_has_its_own_charge_and_spin(folder):
         atoms = water()
         atoms.info = {"charge": charge, "spin": spin}
         assert energy == pytest.approx(calculator.get_potential_energy(atoms), abs=1e-9)
+
+
+def test_each_system_has_its_own_experts(folder):
+    expected = [results["energy"] for _, _, results in cases("uma_s_1p2", "omat")[:2]]
+    assert report(folder)["uma"]["energy"] == pytest.approx(expected, abs=1e-9)
 
 
 def test_an_error_names_the_system(folder):

@@ -57,6 +57,8 @@ def main(path, folder):
     ions = types.SimpleNamespace(**{name: getattr(ions, name) for name in STATE_FIELDS})
     ions.charge, ions.spin = torch.tensor([0.0, -1.0, 0.0]), torch.tensor([0.0, 2.0, 3.0])
     report["ions"] = FreshetModel(folder / "charged.freshet", "cpu", torch.float64)(ions)["energy"].tolist()
+    uma = FreshetModel(folder / "uma_s_1p2.pt", "cpu", torch.float64, head="omat")
+    report["uma"] = outputs(uma, ase.io.read(folder / "uma.traj", ":"))
     report["crystals"], report["molecules"] = outputs(model, crystals), outputs(model, molecules)
     report["float32"] = outputs(FreshetModel(path, threads=1, device="cpu"), crystals)
     report["deepcopy"] = outputs(copy.deepcopy(model), crystals)
