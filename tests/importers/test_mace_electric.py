@@ -38,7 +38,9 @@ def references(variant):
         yield Atoms(**{key: results.pop(key) for key in _GIVEN}, info=info), results
 
 
-@pytest.mark.parametrize("variant", [*LATENT, *POLAR, "dielectric"])
+@pytest.mark.parametrize(
+    "variant", [*LATENT, *(pytest.param(each, marks=pytest.mark.upstream) for each in [*POLAR, "dielectric"])]
+)
 @pytest.mark.parametrize(
     ("device", "dtype"),
     [
@@ -61,6 +63,7 @@ def test_every_property_agrees(variant, device, dtype, tmp_path):
             )
 
 
+@pytest.mark.upstream
 @pytest.mark.parametrize(
     ("variant", "path", "changes", "message"),
     [

@@ -17,6 +17,7 @@ def scripted(kind, **members):
     return archive_of({"data.pkl": pickled(instance(f"__torch__.{kind}")), "constants.pkl": pickled(()), **members})
 
 
+CUEQ_LAYER = instance("cuequivariance_torch.layers.Linear")
 FILES = {
     "empty": (b"", "empty.*again"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer.*git lfs pull"),
@@ -58,11 +59,18 @@ FILES = {
     ),
     "MACE with nothing in it": (saved(instance(MACE)), "lacks atomic_numbers"),
     "MACE with wrong types": (saved(instance(MACE, atomic_numbers="many")), "damaged.*again"),
-    "MACE with wrong children": (saved(instance(MACE, atomic_numbers=[1], atomic_energies_fn=3)), "damaged"),
+    "MACE with wrong children": (saved(instance(MACE, atomic_numbers=[1], r_max=5.0, interactions=3)), "damaged"),
     "MACE with hooks": (saved(instance(MACE, _forward_hooks={0: "hook"})), "forward hooks"),
     "MACE with an unknown cuEquivariance layer": (
-        saved(instance(MACE, atomic_numbers=[1], atomic_energies_fn=instance("cuequivariance_torch.layers.Linear"))),
-        "atomic_energies_fn.*cuequivariance layers.*mace_cueq_to_e3nn",
+        saved(
+            instance(
+                MACE,
+                atomic_numbers=[1],
+                r_max=5.0,
+                interactions=instance("torch.nn.ModuleList", _modules={"0": CUEQ_LAYER}),
+            )
+        ),
+        "interactions.*cuequivariance layers.*mace_cueq_to_e3nn",
     ),
 }
 
