@@ -92,6 +92,11 @@ bool Committee::is_long_range() const {
                      [](const Model& member) { return freshet_model_is_long_range(member.get()); });
 }
 
+bool Committee::needs_float64() const {
+  return std::any_of(members_.begin(), members_.end(),
+                     [](const Model& member) { return freshet_model_needs_float64(member.get()); });
+}
+
 TypeElements Committee::elements_of(const std::vector<std::string>& symbols) const {
   TypeElements elements;
   for (size_t m = 0; m < size(); ++m) {

@@ -45,9 +45,10 @@ void Precision::survey(const LAMMPS& lammps) {
   surveyed_ = true;
 }
 
-Precision::Choice Precision::choose(const LAMMPS& lammps, Dtype dtype) {
+Precision::Choice Precision::choose(const LAMMPS& lammps, Dtype dtype, bool model_needs_float64) {
   if (dtype == Dtype::kFloat32) return {false, false, "float32, as dtype asks"};
   if (dtype == Dtype::kFloat64) return {true, false, "float64, as dtype asks"};
+  if (model_needs_float64) return {true, false, "float64, as the model's electrostatics need"};
   if (!surveyed_) survey(lammps);
   const bool step_has_forces = std::exchange(last_step_, lammps.update->ntimestep) == lammps.update->ntimestep;
 

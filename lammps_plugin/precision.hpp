@@ -24,7 +24,7 @@ class Precision {
 
   // The fixes and computes may have changed.
   void start_run() { surveyed_ = false; }
-  Choice choose(const LAMMPS_NS::LAMMPS& lammps, Dtype dtype);
+  Choice choose(const LAMMPS_NS::LAMMPS& lammps, Dtype dtype, bool model_needs_float64);
   // Float64 is not tried again until there are fewer atoms.
   void give_up_float64(int64_t atoms) { too_many_atoms_ = atoms; }
 

@@ -54,6 +54,8 @@ int32_t freshet_model_reads_state(const freshet_model* model) {
 
 int32_t freshet_model_is_long_range(const freshet_model* model) { return model->model->has_coulomb_sums(); }
 
+int32_t freshet_model_needs_float64(const freshet_model* model) { return model->model->coulomb_sums.size() > 1; }
+
 int32_t freshet_model_output_width(const freshet_model* model, const char* name) {
   const freshet::NamedOutput* output = model->model->output(name);
   return output ? output->width : 0;

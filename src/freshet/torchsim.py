@@ -33,14 +33,15 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
     Args:
         model: This and the arguments from `head` on are as for FreshetCalculator.
         device: Where the tensors are and the model runs. By default the current GPU if torch has one, or else the CPU.
-        dtype: Of the tensors and the arithmetic: `torch.float32` or `torch.float64`.
+        dtype: Of the tensors and the arithmetic: `torch.float32` or `torch.float64`. By default the tensors are
+            float32, and so is the arithmetic unless the model needs float64.
     """
 
     def __init__(
         self,
         model: AnyModel,
         device: "torch.device | str | None" = None,
-        dtype: "torch.dtype" = torch.float32,
+        dtype: "torch.dtype | None" = None,
         *,
         head: str | None = None,
         threads: int | None = None,
@@ -54,12 +55,12 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         place = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
         if place.type == "cuda" and place.index is None:
             place = torch.device("cuda", torch.cuda.current_device())
-        precision = str(dtype).removeprefix("torch.")
+        precision = "auto" if dtype is None else str(dtype).removeprefix("torch.")
         settings = EngineSettings("cpu" if place.type == "cpu" else str(place), precision, threads, deterministic)
-        self._device, self._dtype = place, getattr(torch, precision)
+        self._device, self._dtype = place, torch.float32 if dtype is None else getattr(torch, precision)
         self._compute_forces = self._compute_stress = True
         self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
-        self._settings = settings
+        self._settings = self._potential.with_precision(settings)
         self._engine: _core.Engine | None = self._new_engine()
         self._batch: _core.Batch | None = None
 

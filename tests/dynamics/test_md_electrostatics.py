@@ -44,3 +44,21 @@ def test_replicas_with_born_charges_move_as_without_frames(model, device, tmp_pa
 def test_a_model_with_no_energy_is_refused(tmp_path):
     with pytest.raises(FreshetError, match="no energy or forces"):
         freshet.md(water(), write_model_without_energy(tmp_path / "dipoles.freshet"), 1, **EXACT)
+
+
+@pytest.mark.parametrize("responds", [False, True])
+def test_only_chained_sums_make_float64_the_default(responds, tmp_path):
+    model, atoms = write_electrostatic_model(tmp_path / "model.freshet", responds=responds), sheared()
+    exact = freshet.FreshetCalculator(model, "cpu", "float64").get_forces(atoms)
+
+    def are_exact(**options):
+        options["device"] = "cpu"
+        found = [
+            freshet.FreshetCalculator(model, **options).get_forces(atoms),
+            freshet.evaluate([atoms], model, **options)[0].atoms.get_forces(),
+            freshet.md(atoms, model, 0, **options).get_forces(),
+        ]
+        return {bool(np.abs(forces - exact).max() < 1e-11 * np.abs(exact).max()) for forces in found}
+
+    assert are_exact() == {responds}
+    assert are_exact(dtype="float32") == {False}

@@ -68,3 +68,11 @@ def test_what_would_be_wrong_is_refused(charged, boundary, commands, message):
         charged.add("compute total all reduce sum c_each[1]\nthermo_style custom step c_total")
     charged.add("run 0")
     charged.launch().assert_one_error(message)
+
+
+def test_dynamics_with_chained_sums_is_in_float64_by_default(deck):
+    deck.model, deck.dtype = write_electrostatic_model(deck.folder / "responds.freshet", responds=True), "auto"
+    deck.start(two_atom_cell())
+    deck.add("fix motion all nve\nrun 1")
+    (line,) = deck.run().lines_with("^Freshet precision: ")
+    assert "float64" in line

@@ -23,10 +23,10 @@ SUMS = {
 }
 
 
-def electrostatic_graph(kind, conserves=False):
+def electrostatic_graph(kind, conserves=False, responds=False):
     """Its energy is not symmetric in the sources and the fields, which would hide faults in the backward sweep.
 
-    With `conserves`, it reads the structure's charge.
+    With `conserves`, it reads the structure's charge. With `responds`, the fields are the sources of a second sum.
     """
     degree, channels, options = SUMS[kind]
     b = Builder(0)
@@ -41,6 +41,9 @@ def electrostatic_graph(kind, conserves=False):
         sources[0] = algebra.add_conservation(graph, sources[0], algebra.constant(np.ones(channels)), totals)
     value, fields = algebra.store(graph, sources), graph.add_value(graph.values[moments])
     graph.operators.append(g.Coulomb(fields, value, WIDTH, WAVE_CUTOFF, SELF_TERMS[: degree + 1], **options))
+    if responds:
+        value, fields = fields, graph.add_value(graph.values[moments])
+        graph.operators.append(g.Coulomb(fields, value, WIDTH, WAVE_CUTOFF, SELF_TERMS[: degree + 1], **options))
     pairs = list(zip(algebra.quantities(graph, value), algebra.quantities(graph, fields), strict=True))
     products = [
         algebra.dot(source @ b.rng.normal(size=(channels, channels)), field, scale=3) for source, field in pairs
@@ -58,8 +61,8 @@ def electrostatic_model(kind, conserves=False):
     return load(electrostatic_graph(kind, conserves))
 
 
-def write_electrostatic_model(path, kind="dipoles", conserves=False):
-    path.write_bytes(serialise(electrostatic_graph(kind, conserves)))
+def write_electrostatic_model(path, kind="dipoles", conserves=False, responds=False):
+    path.write_bytes(serialise(electrostatic_graph(kind, conserves, responds)))
     return path
 
 

@@ -26,7 +26,7 @@ from freshet.structures.input_values import keep_input_values
 def make_runner(potential: Potential, settings: EngineSettings, task: Task, executor: object = None) -> Runner:
     if isinstance(task, Relaxation) and not potential.has_energy:
         raise ModelError("The model has no energy or forces. Relax with another model, and evaluate with this one.")
-    settings = settings_for(task, settings)
+    settings = settings_for(task, potential.with_precision(settings))
     if executor is not None:
         from freshet.batches.dispatch import dispatch
         from freshet.batches.pools import pool_for

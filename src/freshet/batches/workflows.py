@@ -43,7 +43,7 @@ def run_study(
     inputs: Iterable[tuple[int, object]], study: Study[_Result], potential: Potential, settings: EngineSettings
 ) -> Generator[tuple[int, _Result], None, None]:
     """One result for each label, as they end. An input is taken only when the batch has room for it."""
-    with potential.engine(study.settings(settings)) as engine:
+    with potential.engine(study.settings(potential.with_precision(settings))) as engine:
         scheduler = _Scheduler(make_batch(engine, study.relaxation()), study)
         for label, given in inputs:
             yield from scheduler.resume(_Running(label, study.workflow(given, potential), []))

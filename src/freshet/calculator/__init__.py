@@ -83,13 +83,14 @@ class FreshetCalculator(Calculator, ReadyPotential):
     ) -> None:
         self._settings = EngineSettings(device, dtype, threads, deterministic)
         self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
+        self._settings = self._potential.with_precision(self._settings)
         self._process = _ProcessState()
         self._snapshot: Snapshot | None = None
         super().__init__()  # type: ignore[no-untyped-call]
         self.parameters.update(self._potential.parameters, dtype=dtype)
         self.implemented_properties = self._properties()
         # A device that can't be used fails here, not in the first step.
-        self._engines(dtype == "float64")
+        self._engines(self._settings.dtype == "float64")
 
     def export_properties(self) -> Properties:
         # ASE refuses the names that it does not know, such as a committee's spread.

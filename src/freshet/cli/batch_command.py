@@ -96,6 +96,7 @@ def run(
     output = BatchOutput(options.output, options.overwrite, options.table, trajectory, work.has_paths)
     _check_names(output, [*options.inputs, *options.model], options.overwrite)
     model = choice.load()
+    settings = model.with_precision(settings)
     # The file as the user has it, since its conversion may change from one release to the next.
     model_digest = ",".join(file_digest(Path(model_path(name))).hex() for name in options.model)
     inputs = work.read(options.inputs, [*journal_paths(output.path), *also_written])

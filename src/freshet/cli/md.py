@@ -80,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="do not print the description of the run, which the log also has")
     add_overwrite(parser)
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or reference")
-    add("--dtype", choices=["float32", "float64"], help="default: float32")
+    add("--dtype", choices=["float32", "float64"], help="default: float32, or float64 for a model that needs it")
     add("--threads", metavar="N", type=count, help="default: OMP_NUM_THREADS, or else all cores")
     add("--deterministic", action="store_true", help="give the same bits in every run, at some cost in time")
 

@@ -130,15 +130,15 @@ def read_default_state(content: bytes) -> State | None:
 
 class Traits(NamedTuple):
     has_energy: bool
-    is_long_range: bool  # it has Coulomb sums
+    coulomb_sums: int
 
 
 def read_traits(content: bytes) -> Traits:
     """The core must have accepted `content`."""
     if content.startswith(_SIGNATURE + b',"version":"1"', 8):
-        return Traits(True, False)
+        return Traits(True, 0)
     outline = json.loads(_split(content)[0]["__metadata__"]["graph"])
-    return Traits(outline["energy"] is not None, any(each["kind"] == "Coulomb" for each in outline["operators"]))
+    return Traits(outline["energy"] is not None, sum(each["kind"] == "Coulomb" for each in outline["operators"]))
 
 
 def _split(content: bytes) -> tuple[dict[str, Any], memoryview]:

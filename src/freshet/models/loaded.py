@@ -51,7 +51,12 @@ class LoadedModel:
 
     @property
     def is_long_range(self) -> bool:
-        return self._traits.is_long_range
+        return self._traits.coulomb_sums > 0
+
+    @property
+    def needs_float64(self) -> bool:
+        """Each Coulomb sum magnifies the rounding errors of the one before, by more the larger the cell."""
+        return self._traits.coulomb_sums > 1
 
     @property
     def has_energy(self) -> bool:

@@ -60,6 +60,11 @@ class Potential:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": {}}
 
+    def with_precision(self, settings: EngineSettings) -> EngineSettings:
+        """With float64 in place of the dtype "auto", if float32 can't be trusted with a member."""
+        is_needed = settings.dtype == "auto" and any(member.needs_float64 for member in self.members)
+        return dataclasses.replace(settings, dtype="float64") if is_needed else settings
+
     def state_of(self, atoms: Atoms) -> State | None:
         """Raises StructureError unless every member can run the structure's charge and spin."""
         for member in self.members:
