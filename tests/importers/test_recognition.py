@@ -17,7 +17,6 @@ def scripted(kind, **members):
     return archive_of({"data.pkl": pickled(instance(f"__torch__.{kind}")), "constants.pkl": pickled(()), **members})
 
 
-CUEQ_LAYER = instance("cuequivariance_torch.layers.Linear")
 FILES = {
     "empty": (b"", "empty.*again"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer.*git lfs pull"),
@@ -67,10 +66,12 @@ FILES = {
                 MACE,
                 atomic_numbers=[1],
                 r_max=5.0,
-                interactions=instance("torch.nn.ModuleList", _modules={"0": CUEQ_LAYER}),
+                interactions=instance("torch.nn.ModuleList"),
+                products=instance("torch.nn.ModuleList"),
+                spherical_harmonics=instance("cuequivariance_torch.layers.Linear"),
             )
         ),
-        "interactions.*cuequivariance layers.*mace_cueq_to_e3nn",
+        "spherical_harmonics.*cuequivariance layers.*mace_cueq_to_e3nn",
     ),
 }
 
