@@ -17,6 +17,7 @@ def scripted(kind, **members):
     return archive_of({"data.pkl": pickled(instance(f"__torch__.{kind}")), "constants.pkl": pickled(()), **members})
 
 
+CUEQ_LAYERS = instance("torch.nn.ModuleList", first=instance("cuequivariance_torch.layers.Linear", training=False))
 FILES = {
     "empty": (b"", "empty.*again"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer.*git lfs pull"),
@@ -61,17 +62,8 @@ FILES = {
     "MACE with wrong children": (saved(instance(MACE, atomic_numbers=[1], r_max=5.0, interactions=3)), "damaged"),
     "MACE with hooks": (saved(instance(MACE, _forward_hooks={0: "hook"})), "forward hooks"),
     "MACE with an unknown cuEquivariance layer": (
-        saved(
-            instance(
-                MACE,
-                atomic_numbers=[1],
-                r_max=5.0,
-                interactions=instance("torch.nn.ModuleList"),
-                products=instance("torch.nn.ModuleList"),
-                spherical_harmonics=instance("cuequivariance_torch.layers.Linear"),
-            )
-        ),
-        "spherical_harmonics.*cuequivariance layers.*mace_cueq_to_e3nn",
+        saved(instance(MACE, atomic_numbers=[1], r_max=5.0, interactions=CUEQ_LAYERS)),
+        "interactions.*cuequivariance layers.*mace_cueq_to_e3nn",
     ),
 }
 

@@ -47,9 +47,8 @@ def build_harness(target):
     harness, flags = HERE / "model_file_harness.cpp", [*FLAGS["address"], "-O0"]
     if LONG:
         return link([*compile_objects([harness], [*flags, "-DWHOLE_CORE"]), *core_objects("address")], flags, target)
-    parser = [
-        CORE / "model" / name for name in ("container.cpp", "json.cpp", "load.cpp", "model.cpp", "pair_loader.cpp")
-    ]
+    names = ("container", "json", "load", "model", "pair_loader", "frame_loader")
+    parser = [CORE / "model" / f"{name}.cpp" for name in names]
     return link(compile_objects([harness, *parser], flags), flags, target)
 
 
