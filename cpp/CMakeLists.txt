@@ -91,7 +91,7 @@ add_library(freshet_core SHARED
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp
 )
 target_include_directories(freshet_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE .)
-target_include_directories(freshet_core SYSTEM PRIVATE ../third_party/pocketfft)
+target_include_directories(freshet_core SYSTEM PRIVATE third_party/pocketfft)
 target_compile_options(freshet_core PRIVATE -fno-math-errno)
 
 # nlohmann/json's headers come from the build requirement of that name, or else from the system. The path is not

@@ -36,7 +36,8 @@ def folder_of(name):
 
 
 def core_files():
-    return [path for path in sorted(CPP.rglob("*.[ch]*")) if path.parent not in CLIENTS]
+    files = sorted(CPP.rglob("*.[ch]*"))
+    return [path for path in files if path.parent not in CLIENTS and CPP / "third_party" not in path.parents]
 
 
 def test_every_file_is_in_a_layer():

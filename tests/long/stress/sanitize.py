@@ -50,6 +50,8 @@ def compile_objects(sources, flags):
         CORE / "include",
         "-isystem",
         JSON_HEADERS,
+        "-isystem",
+        CORE / "third_party" / "pocketfft",
         *flags,
     ]
     for source in sources:

@@ -47,7 +47,7 @@ def build_harness(target):
     harness, flags = HERE / "model_file_harness.cpp", [*FLAGS["address"], "-O0"]
     if LONG:
         return link([*compile_objects([harness], [*flags, "-DWHOLE_CORE"]), *core_objects("address")], flags, target)
-    names = ("container", "json", "load", "model", "pair_loader", "frame_loader")
+    names = ("container", "json", "load", "model", "pair_loader", "frame_loader", "frames")
     parser = [CORE / "model" / f"{name}.cpp" for name in names]
     return link(compile_objects([harness, *parser], flags), flags, target)
 
