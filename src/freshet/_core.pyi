@@ -27,6 +27,12 @@ class Model:
     def cutoff(self) -> float: ...
     @property
     def elements(self) -> list[int]: ...
+    @property
+    def is_long_range(self) -> bool:
+        """Whether it has Coulomb sums."""
+    @property
+    def needs_float64(self) -> bool:
+        """Whether float32 can't be trusted with it."""
 
 class Results:
     energy: float

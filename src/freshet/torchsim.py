@@ -60,7 +60,7 @@ class FreshetModel(ModelInterface):  # type: ignore[misc]
         self._device, self._dtype = place, torch.float32 if dtype is None else getattr(torch, precision)
         self._compute_forces = self._compute_stress = True
         self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
-        self._settings = self._potential.with_precision(settings)
+        self._settings = self._potential.resolve_dtype(settings)
         self._engine: _core.Engine | None = self._new_engine()
         self._batch: _core.Batch | None = None
 

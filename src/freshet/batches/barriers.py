@@ -14,7 +14,7 @@ from freshet.batches import band_start
 from freshet.batches.band import BandOptimizer, Floats, band_forces
 from freshet.batches.result import fill_in
 from freshet.batches.stream import own_copy, state_of
-from freshet.batches.task import Relaxation, check_count, check_flag, check_positive, settings_for
+from freshet.batches.task import Relaxation, check_count, check_flag, check_positive, needs_float64
 from freshet.batches.workflows import Workflow, checked, collect
 from freshet.core.devices import EngineSettings
 from freshet.core.jobs import Ending, Job
@@ -128,8 +128,8 @@ class NebStudy:
     def relaxation(self) -> Relaxation:
         return Relaxation(self.fmax, False, self.steps, "lbfgs", 0.0, None)
 
-    def settings(self, given: EngineSettings) -> EngineSettings:
-        return settings_for(self.relaxation(), given)
+    def needs_float64(self) -> bool:
+        return needs_float64(self.relaxation())
 
     def failure(self, message: str) -> NebResult:
         return NebResult(None, [], False, 0, message)

@@ -1,6 +1,5 @@
 """What phonons and elastic constants share: both are finite differences about a crystal's equilibrium."""
 
-import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,7 +11,6 @@ from freshet.batches.result import fill_in
 from freshet.batches.stream import own_copy, state_of
 from freshet.batches.task import Relaxation, check_flag, check_positive
 from freshet.batches.workflows import Workflow, checked
-from freshet.core.devices import EngineSettings
 from freshet.core.jobs import Job
 from freshet.errors import StructureError
 from freshet.models.potential import Potential
@@ -40,8 +38,8 @@ class EquilibriumStudy:
     def relaxation(self) -> Relaxation:
         return Relaxation(self.fmax, self.cell, self.steps, "lbfgs", self.pressure, None, symprec=self.symprec)
 
-    def settings(self, given: EngineSettings) -> EngineSettings:
-        return dataclasses.replace(given, dtype="float64") if given.dtype == "auto" else given
+    def needs_float64(self) -> bool:
+        return True
 
     def own_crystal(self, given: object, potential: Potential) -> tuple[Atoms, Job]:
         """A copy, and its single point."""

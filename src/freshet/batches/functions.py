@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from freshet.batches.descriptors import single_point_task
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
-from freshet.batches.task import SYMPREC, Relaxation, Task, check_flag, strain_mask
+from freshet.batches.task import SYMPREC, Relaxation, Task, check_flag, needs_float64, strain_mask
 from freshet.core.devices import EngineSettings
 from freshet.core.jobs import Ending, Job, Runner
 from freshet.errors import FreshetError
@@ -125,7 +125,7 @@ def evaluate(
 def _run(
     structures: Iterable[object], potential: Potential, settings: EngineSettings, task: Task, executor: object
 ) -> list[Result]:
-    runner = make_runner(potential, settings, task, executor)
+    runner = make_runner(potential, potential.resolve_dtype(settings, needs_float64(task)), task, executor)
     results = dict(stream(enumerate(structures), task, functools.partial(_salvaging, runner), potential))
     return [results[label] for label in range(len(results))]
 

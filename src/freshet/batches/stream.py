@@ -11,7 +11,7 @@ from freshet.batches.additions import run_with_born_charges
 from freshet.batches.descriptors import run_describing
 from freshet.batches.preparation import make_job
 from freshet.batches.result import Result, make_result
-from freshet.batches.task import Description, Polarisation, Relaxation, Task, run_jobs, settings_for
+from freshet.batches.task import Description, Polarisation, Relaxation, Task, run_jobs
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.core.jobs import Ending, Job, Runner
 from freshet.errors import ModelError, StructureError
@@ -24,9 +24,9 @@ from freshet.structures.input_values import keep_input_values
 
 
 def make_runner(potential: Potential, settings: EngineSettings, task: Task, executor: object = None) -> Runner:
+    """`settings` come from `Potential.resolve_dtype`."""
     if isinstance(task, Relaxation) and not potential.has_energy:
         raise ModelError("The model has no energy or forces. Relax with another model, and evaluate with this one.")
-    settings = settings_for(task, potential.with_precision(settings))
     if executor is not None:
         from freshet.batches.dispatch import dispatch
         from freshet.batches.pools import pool_for

@@ -3,14 +3,13 @@
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from freshet import _core
 from freshet.core import jobs
-from freshet.core.devices import EngineSettings
 from freshet.structures import electric
 
 OPTIMIZERS = ("lbfgs", "fire")
@@ -101,12 +100,8 @@ def check_positive(name: str, value: float, unit: str) -> None:
         raise ValueError(f"{name} must be a positive number{f' in {unit}' * bool(unit)}, not {value!r}.")
 
 
-def settings_for(task: Task, settings: EngineSettings) -> EngineSettings:
-    """With the dtype "auto" replaced by the one that the task needs."""
-    if settings.dtype != "auto":
-        return settings
-    is_tight = isinstance(task, Relaxation) and task.fmax < _FLOAT32_FMAX
-    return replace(settings, dtype="float64" if is_tight else "float32")
+def needs_float64(task: Task) -> bool:
+    return isinstance(task, Relaxation) and task.fmax < _FLOAT32_FMAX
 
 
 def strain_mask(mask: ArrayLike | None) -> Mask | None:

@@ -30,8 +30,8 @@ class Study(Protocol[_Outcome]):
     def relaxation(self) -> Relaxation:
         """How its jobs relax, unless they are single points."""
 
-    def settings(self, given: EngineSettings) -> EngineSettings:
-        """With the dtype "auto" replaced by the one that it needs."""
+    def needs_float64(self) -> bool:
+        """Whatever the model."""
 
     def workflow(self, given: Any, potential: Potential) -> Workflow[_Outcome]:
         """It must copy the input before it first yields, and may raise StructureError."""
@@ -43,7 +43,7 @@ def run_study(
     inputs: Iterable[tuple[int, object]], study: Study[_Result], potential: Potential, settings: EngineSettings
 ) -> Generator[tuple[int, _Result], None, None]:
     """One result for each label, as they end. An input is taken only when the batch has room for it."""
-    with potential.engine(study.settings(potential.with_precision(settings))) as engine:
+    with potential.engine(settings) as engine:
         scheduler = _Scheduler(make_batch(engine, study.relaxation()), study)
         for label, given in inputs:
             yield from scheduler.resume(_Running(label, study.workflow(given, potential), []))
@@ -69,6 +69,7 @@ def collect(
             input_failed = True
             raise
 
+    settings = potential.resolve_dtype(settings, study.needs_float64())
     rest, message = counted(), ""
     try:
         results.update(run_study(rest, study, potential, settings))

@@ -83,7 +83,8 @@ class FreshetCalculator(Calculator, ReadyPotential):
     ) -> None:
         self._settings = EngineSettings(device, dtype, threads, deterministic)
         self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
-        self._settings = self._potential.with_precision(self._settings)
+        if (resolved := self._potential.resolve_dtype(self._settings)).dtype == "float64":
+            self._settings = resolved  # otherwise "auto" stays, and each call chooses
         self._process = _ProcessState()
         self._snapshot: Snapshot | None = None
         super().__init__()  # type: ignore[no-untyped-call]

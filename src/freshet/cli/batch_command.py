@@ -3,6 +3,7 @@
 import abc
 import argparse
 import contextlib
+import dataclasses
 import functools
 import itertools
 import sys
@@ -17,6 +18,7 @@ from tqdm import tqdm
 
 from freshet.cli.comparison import Comparison
 from freshet.cli.options import check_output, chosen_model
+from freshet.cli.resumed_dtype import AUTOMATIC, resumed_dtype
 from freshet.cli.tally import Tally
 from freshet.core.devices import EngineSettings
 from freshet.errors import FreshetError, StructureError
@@ -44,8 +46,12 @@ class Work(abc.ABC):
     has_paths = False  # whether the output holds a record's path in place of its one frame
 
     @abc.abstractmethod
-    def description(self, settings: EngineSettings) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
         """The command's name and those of its settings that determine the results."""
+
+    @abc.abstractmethod
+    def needs_float64(self) -> bool:
+        """Whatever the model."""
 
     @abc.abstractmethod
     def start(self, model: Potential, settings: EngineSettings) -> contextlib.AbstractContextManager[Computation]:
@@ -96,18 +102,22 @@ def run(
     output = BatchOutput(options.output, options.overwrite, options.table, trajectory, work.has_paths)
     _check_names(output, [*options.inputs, *options.model], options.overwrite)
     model = choice.load()
-    settings = model.with_precision(settings)
     # The file as the user has it, since its conversion may change from one release to the next.
     model_digest = ",".join(file_digest(Path(model_path(name))).hex() for name in options.model)
     inputs = work.read(options.inputs, [*journal_paths(output.path), *also_written])
     _check_names(output, list(inputs.names()), options.overwrite)
     output.check_format(functools.partial(_trials, inputs, work))
     tally = Tally(comparison, work.noun, work.headline)
-    with work.start(model, settings) as computation, contextlib.closing(Journal(output.path)) as journal:
+    with contextlib.ExitStack() as stack:
+        journal = stack.enter_context(contextlib.closing(Journal(output.path)))
+        description = _description(options, model_digest, inputs) | work.description()
+        automatic = model.resolve_dtype(EngineSettings(), work.needs_float64()).dtype
+        description["dtype"] = resumed_dtype(journal, description, model, settings.dtype, automatic)
+        computation = stack.enter_context(work.start(model, dataclasses.replace(settings, dtype=description["dtype"])))
         _check_names(output, [], options.overwrite)  # another run may have finished before this one took the lock
-        description = _description(options, model_digest, inputs) | work.description(settings)
         is_still_valid = validity_check(inputs, relaxes_cells=bool(description.get("cell")))
-        for record in journal.start(description, options.overwrite, is_still_valid, work.is_intact):
+        notes = {AUTOMATIC: settings.dtype == "auto"}
+        for record in journal.start(description, options.overwrite, is_still_valid, work.is_intact, notes):
             tally.add(record)
         work.begin(is_resumed=tally.total > 0)
         if tally.total:
@@ -165,7 +175,6 @@ def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs)
         "beside": inputs.fingerprint_beside(),
         "model": model_digest,
         "head": options.head,
-        "dtype": "float32" if options.dtype == "auto" else options.dtype,
         "dispersion": options.dispersion,
         "xc": options.xc,
         "types": options.types and dict(sorted(options.types.items())),

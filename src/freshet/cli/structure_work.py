@@ -9,7 +9,7 @@ from typing import Any
 from freshet.batches.descriptors import single_point_task
 from freshet.batches.result import Result
 from freshet.batches.stream import make_runner, stream
-from freshet.batches.task import Relaxation
+from freshet.batches.task import Relaxation, needs_float64
 from freshet.cli.batch_command import Computation, Work
 from freshet.cli.scheduler import connect
 from freshet.core.devices import EngineSettings
@@ -25,13 +25,16 @@ class StructureWork(Work):
     descriptors: str | None = None  # "atoms" or "mean"
     born_charges: bool = False
 
-    def description(self, settings: EngineSettings) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
         if self.relaxation is None:
             return {"command": "eval", "descriptors": self.descriptors, "born_charges": self.born_charges or None}
         given = dataclasses.asdict(self.relaxation)
         # Journals from before these flags have None for them.
         given |= {name: given[name] or None for name in ("constant_volume", "constant_shape", "trajectory")}
         return {"command": "relax", **given}
+
+    def needs_float64(self) -> bool:
+        return needs_float64(self.relaxation)
 
     @contextlib.contextmanager
     def start(self, model: Potential, settings: EngineSettings) -> Iterator[Computation]:

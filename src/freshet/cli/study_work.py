@@ -37,12 +37,15 @@ class StudyWork(Work):
     def __init__(self, study: Any) -> None:
         self.study = study
 
-    def description(self, settings: EngineSettings) -> dict[str, Any]:
-        return {"command": self.command, "dtype": self.study.settings(settings).dtype, **dataclasses.asdict(self.study)}
+    def description(self) -> dict[str, Any]:
+        return {"command": self.command, **dataclasses.asdict(self.study)}
+
+    def needs_float64(self) -> bool:
+        return bool(self.study.needs_float64())
 
     @contextlib.contextmanager
     def start(self, model: Potential, settings: EngineSettings) -> Iterator[Computation]:
-        with model.engine(self.study.settings(settings)):
+        with model.engine(settings):
             pass
         yield lambda inputs: run_study(inputs, self.study, model, settings)
 
@@ -54,8 +57,8 @@ class NebWork(StudyWork):
         super().__init__(study)
         self._frames = frames
 
-    def description(self, settings: EngineSettings) -> dict[str, Any]:
-        return super().description(settings) | {"frames": self._frames}
+    def description(self) -> dict[str, Any]:
+        return super().description() | {"frames": self._frames}
 
     def read(self, names: Sequence[str], ignored: Sequence[Path]) -> Inputs:
         return PathInputs(names, ignored, self._frames)
@@ -111,8 +114,8 @@ class PhononWork(StudyWork):
         self._temperature, self._folder = temperature, Path(f"{output}.phonopy")
         self._may_exist = overwrite or journal_paths(output)[0].exists()
 
-    def description(self, settings: EngineSettings) -> dict[str, Any]:
-        return super().description(settings) | {"temperature": self._temperature}
+    def description(self) -> dict[str, Any]:
+        return super().description() | {"temperature": self._temperature}
 
     def begin(self, is_resumed: bool) -> None:
         earlier = [] if is_resumed else [path for path in self._folder.glob("*.yaml") if path.stem.isdecimal()]

@@ -57,8 +57,8 @@ class Run:
         self._replicas, self._output = replicas, output
         given = checked(request, len(replicas))
         saved = output.earlier_run() if output else None
-        if not saved and potential.with_precision(device).dtype == "float64":
-            given.setdefault("dtype", "float64")
+        if not saved:
+            given.setdefault("dtype", potential.resolve_dtype(device).dtype)
         self.settings = saved.settings if saved else new_settings(given, len(replicas))
         self._drawn = (
             [] if saved else needs_drawing(replicas, self.settings.ensemble, "temperature" in given, draw_velocities)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -128,17 +128,11 @@ def read_default_state(content: bytes) -> State | None:
     return None if stored is None else State(stored["charge"], stored["spin"])
 
 
-class Traits(NamedTuple):
-    has_energy: bool
-    coulomb_sums: int
-
-
-def read_traits(content: bytes) -> Traits:
+def has_energy(content: bytes) -> bool:
     """The core must have accepted `content`."""
     if content.startswith(_SIGNATURE + b',"version":"1"', 8):
-        return Traits(True, 0)
-    outline = json.loads(_split(content)[0]["__metadata__"]["graph"])
-    return Traits(outline["energy"] is not None, sum(each["kind"] == "Coulomb" for each in outline["operators"]))
+        return True
+    return json.loads(_split(content)[0]["__metadata__"]["graph"])["energy"] is not None
 
 
 def _split(content: bytes) -> tuple[dict[str, Any], memoryview]:

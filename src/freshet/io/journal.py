@@ -50,6 +50,10 @@ def journal_paths(output: Path) -> tuple[Path, Path, Path]:
     return Path(f"{output}.partial"), Path(f"{output}.partial.json"), Path(f"{output}.partial.sorted")
 
 
+def is_from_first_release(run: dict[str, Any]) -> bool:
+    return "types" not in run
+
+
 class Journal:
     """Frames are appended as they come, and each carries a checksum, so a write may be cut off anywhere."""
 
@@ -67,16 +71,33 @@ class Journal:
     def __contains__(self, label: object) -> bool:
         return isinstance(label, int) and label < len(self._offsets) and self._offsets[label] != _MISSING
 
+    def earlier_attempt(self, run: dict[str, Any]) -> dict[str, Any] | None:
+        """The whole stored description, if there are records and it agrees with all that `run` says."""
+        if not os.fstat(self._file.fileno()).st_size or self._why_not_resumable(run):
+            return None
+        return dict(json.loads(self._description.read_bytes()))
+
+    def stored_records(self) -> Iterator[Record]:
+        """As they lie in the file, up to the first that is damaged."""
+        with self._reading() as file:
+            yield from iter(lambda: _read_record(file), None)
+
+    def describe(self, stored: dict[str, Any]) -> None:
+        with self._writing():
+            write_atomically(self._description, json.dumps(stored).encode())
+
     def start(
         self,
         run: dict[str, Any],
         overwrite: bool,
         is_still_valid: Callable[[Record], bool],
         is_intact: Callable[[Record], bool] = lambda _: True,
+        notes: dict[str, Any] | None = None,
     ) -> Iterator[Record]:
         """Yield what an earlier attempt at the same run has left. Exhaust this before appending.
 
         A record is kept only if `is_intact` accepts it; and if the first release wrote it, `is_still_valid` too.
+        A new run stores `notes` beside its description. They are never compared.
         """
         self._run = run
         obstacle = self._why_not_resumable(run)
@@ -85,10 +106,10 @@ class Journal:
                 f"{self.path} can't be resumed, because {obstacle}. Repeat the first command exactly, choose another "
                 "--output, or add --overwrite to start again."
             )
-        stored: dict[str, Any] = {"format": _FORMAT, "version": _VERSION, "run": run}
+        stored: dict[str, Any] = {"format": _FORMAT, "version": _VERSION, "run": run, **(notes or {})}
         if not obstacle:
             stored = json.loads(self._description.read_bytes())
-        doubtful = 0 if "types" in stored["run"] else stored.get("first_release_bytes", sys.maxsize)
+        doubtful = stored.get("first_release_bytes", sys.maxsize) if is_from_first_release(stored["run"]) else 0
         with self._reading() as file:
             while not obstacle and (record := _read_record(file)) is not None:
                 if not is_intact(record) or (self._end < doubtful and not is_still_valid(record)):
@@ -104,7 +125,7 @@ class Journal:
             if obstacle or doubtful > self._end:
                 # In this order, a crash can't leave old records with a new description.
                 os.fsync(self._file.fileno())
-                write_atomically(self._description, json.dumps(stored).encode())
+                self.describe(stored)
 
     def append(self, record: Record) -> None:
         count, rest = record.frame.split(b"\n", 1)

@@ -49,23 +49,10 @@ class LoadedModel:
     states: States | None = None  # if it depends on charge and spin
     origin: UpstreamFile | LiveModel | None = None  # has what the conversion drops
 
-    @property
-    def is_long_range(self) -> bool:
-        return self._traits.coulomb_sums > 0
-
-    @property
-    def needs_float64(self) -> bool:
-        """Each Coulomb sum magnifies the rounding errors of the one before, by more the larger the cell."""
-        return self._traits.coulomb_sums > 1
-
-    @property
-    def has_energy(self) -> bool:
-        return self._traits.has_energy
-
     @functools.cached_property
-    def _traits(self) -> model_file.Traits:
+    def has_energy(self) -> bool:
         with damage_explained():
-            return model_file.read_traits(self.content)
+            return model_file.has_energy(self.content)
 
     def state_of(self, atoms: Atoms) -> State | None:
         return self.states.of(atoms) if self.states else None

@@ -49,7 +49,7 @@ class Potential:
         self.is_committee = is_committee
         self.reads_state = any(member.states for member in self.members)
         self.has_energy = all(member.has_energy for member in self.members)
-        self.is_long_range = any(member.is_long_range for member in self.members)
+        self.is_long_range = any(member.core.is_long_range for member in self.members)
         widths = {name: {member.core.output_width(name) for member in self.members} for name in electric.PROPERTIES}
         self.outputs = [name for name, found in widths.items() if len(found) == 1 and 0 not in found]
         self.parameters: dict[str, Any] = dict(choices[0].parameters("auto"))
@@ -60,10 +60,12 @@ class Potential:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": {}}
 
-    def with_precision(self, settings: EngineSettings) -> EngineSettings:
-        """With float64 in place of the dtype "auto", if float32 can't be trusted with a member."""
-        is_needed = settings.dtype == "auto" and any(member.needs_float64 for member in self.members)
-        return dataclasses.replace(settings, dtype="float64") if is_needed else settings
+    def resolve_dtype(self, settings: EngineSettings, work_needs_float64: bool = False) -> EngineSettings:
+        """With "auto" replaced: by float64 if a member or the work needs it. Each front end calls this once a run."""
+        if settings.dtype != "auto":
+            return settings
+        is_needed = work_needs_float64 or any(member.core.needs_float64 for member in self.members)
+        return dataclasses.replace(settings, dtype="float64" if is_needed else "float32")
 
     def state_of(self, atoms: Atoms) -> State | None:
         """Raises StructureError unless every member can run the structure's charge and spin."""
