@@ -109,7 +109,10 @@ void DeviceConvolutions<T>::compile(const Weights<T>& weights) {
       wanted.emplace_back(&make_edge_tiles_, "make_edge_tiles");
     }
   }
-  const std::vector<std::string> binaries = compiler_.compile(sources);
+  // Direct networks are the next to need their kernels.
+  const std::vector<std::string> binaries = compiler_.compile(sources, [&] {
+    return weights.direct() ? std::vector{direct_network_source(variant_)} : std::vector<std::string>{};
+  });
   for (size_t i = 0; i < sources.size(); ++i) {
     *wanted[i].first = modules_.try_emplace(sources[i], binaries[i]).first->second[wanted[i].second];
   }
