@@ -80,7 +80,10 @@ def assert_finishes(arguments, started, done):
 def test_kill_9(relax, started):
     dying = (
         "from freshet.io.journal import Journal\nhonest, turns = Journal.append, iter(range(99))\n"
-        "Journal.append = lambda *given: honest(*given) if next(turns) < 5 else os.kill(os.getpid(), 9)"
+        "def append(journal, records):\n"
+        "    for record in records:\n"
+        "        honest(journal, [record]) if next(turns) < 5 else os.kill(os.getpid(), 9)\n"
+        "Journal.append = append"
     )
     assert in_a_process(relax, dying).returncode == -signal.SIGKILL
     assert not OUTPUT.exists()
@@ -325,8 +328,25 @@ def test_with_no_locks_two_runs_still_do_not_mix(words, monkeypatch):
         assert list(first.start({"fmax": 1}, False, bool)) == list(second.start({"fmax": 2}, False, bool)) == []
         for _ in range(2):
             with pytest.raises(FreshetError, match="Another run"):
-                first.append(record)
-            second.append(record)
+                first.append([record])
+            second.append([record])
+
+
+@pytest.mark.parametrize("damaged", [None, 0, 4, 6])
+def test_records_come_back_in_input_order_unless_one_was_damaged(words, monkeypatch, damaged):
+    monkeypatch.setattr("freshet.io.journal._READ_AT_ONCE", 100)
+    frames = [f"1\nnumber={label}\nH 0 0 0\n".encode() for label in range(9)]
+    records = [Record(label, "converged", frame, (frame,) * (label % 3)) for label, frame in enumerate(frames)]
+    with contextlib.closing(Journal(OUTPUT)) as journal:
+        assert list(journal.start({}, False, bool)) == []
+        for labels in ([3, 4, 5, 6, 7], [], [1, 0], [8, 2]):
+            journal.append([records[label] for label in labels])
+        if damaged is None:
+            assert journal.finish(lambda stored, _: list(stored())) == records
+            return
+        rewrite(PARTIAL, f"number={damaged}", "number=x")
+        with pytest.raises(FreshetError, match="changed or damaged"):
+            journal.finish(lambda stored, _: list(stored()))
 
 
 def test_two_runs_do_not_share_an_output(relax, capsys):

@@ -1,6 +1,8 @@
 """The fast paths for extended XYZ give exactly what the general ones give: values, types, order and errors."""
 
+import contextlib
 import decimal
+import gzip
 import math
 import pickle
 import random
@@ -12,7 +14,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io.extxyz import key_val_str_to_dict
 
-from freshet.io import xyz_comment, xyz_pairs, xyz_plain, xyz_reader
+from freshet.io import text_files, xyz_comment, xyz_pairs, xyz_reader, xyz_writer
 from freshet.io.xyz_writer import frame_atoms, frame_text
 from freshet.structures.copies import atoms_from, attach_results
 
@@ -130,9 +132,50 @@ def test_decimals_round_as_in_python():
             halfway = (decimal.Decimal(number) + decimal.Decimal(math.nextafter(number, 0))) / 2
             words += [f"{each:e}" for each in (halfway, halfway.next_plus(), halfway.next_minus())]
             words += [f"{number:.{rng.randint(1, 22)}{form}}" for form in "ef"]
-    assert isinstance(xyz_plain._floats(words), list)  # from the fast parser
+    assert isinstance(xyz_pairs._floats(words), list)  # from the fast parser
     for given in (words, ["-0", "1.0"], ["+1.0", ".5", "1e999"]):
-        assert list(map(float.hex, xyz_plain._floats(given))) == [float(word).hex() for word in given]
+        assert list(map(float.hex, xyz_pairs._floats(given))) == [float(word).hex() for word in given]
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_lines_in_blocks_are_those_read_one_by_one(tmp_path, monkeypatch, size):
+    rng, path = random.Random(4), tmp_path / "text"
+    parts = ["H 0 0 0\n"] * 12 + ["\n", " \t\n", "\r\n", "\r", "x", "\x0c", "\x1c\n", "\ufeff2\n", "\xa0"]
+    monkeypatch.setattr(text_files, "_BLOCK_LINES", size)
+    for _ in range(60):
+        path.write_bytes("".join(["1\n", *rng.choices(parts, k=15)]).encode())
+        quick = list(text_files.tidy_lines(path))
+        with monkeypatch.context() as patch:
+            patch.setattr(text_files, "_is_tidy", lambda _: False)
+            assert quick == list(text_files.tidy_lines(path))
+
+
+def test_the_lines_before_a_fault_are_not_lost_with_their_block(tmp_path, monkeypatch):
+    rng, path, found = random.Random(5), tmp_path / "cut.gz", []
+    lines = [rng.randbytes(40).hex() for _ in range(8000)]
+    path.write_bytes(gzip.compress("\n".join(lines).encode())[:-5000])
+    monkeypatch.setattr(text_files, "_BLOCK_LINES", len(lines))
+    with pytest.raises(EOFError):
+        found.extend(text_files.tidy_lines(path))
+    assert len(found) > len(lines) / 2
+    assert found == lines[: len(found)]
+
+
+def test_frames_are_those_of_the_general_writer(monkeypatch):
+    rng, structures = random.Random(6), [Atoms()]
+    for _ in range(600):
+        with contextlib.suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            structures.append(random_frame(rng).structure())
+    for shape in [(1, 2, 2), (1, 0), (2,), ()]:
+        structures.append(Atoms("H"))
+        structures[-1].arrays["odd"] = np.ones(shape)
+    for atoms in structures:
+        atoms.calc = None
+    assert len(structures) > 200
+    quick = [frame_text(atoms, {}) for atoms in structures]
+    monkeypatch.setattr(xyz_writer, "_real_properties", lambda *given: None)
+    assert quick == [frame_text(atoms, {}) for atoms in structures]
 
 
 def test_structures_share_nothing():

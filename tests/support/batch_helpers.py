@@ -23,10 +23,10 @@ def with_defaults(words, defaults):
 def interrupt(arguments, after):
     """Runs a command until its journal has taken this many records."""
 
-    def append(journal, record):
-        if not next(turns, False):
+    def append(journal, records):
+        honest(journal, taken := [record for record in records if next(turns, False)])
+        if len(taken) < len(records):
             raise KeyboardInterrupt
-        honest(journal, record)
 
     turns, honest = iter([True] * after), Journal.append
     with pytest.MonkeyPatch.context() as patch:

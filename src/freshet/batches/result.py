@@ -1,6 +1,7 @@
 """From a job's ending back to ASE's terms."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,8 @@ from freshet.structures import electric
 from freshet.structures.copies import attach_results, full_copy
 from freshet.structures.input_values import set_aside, set_labels_aside
 from freshet.structures.snapshot import cell_volume
+
+Attach = Callable[[Atoms, dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,15 @@ class Result:
     descriptors: NDArray[np.float64] | None = field(default=None, repr=False)
 
 
-def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
+def make_result(atoms: Atoms, ending: Ending, task: Task, attach: Attach = attach_results) -> Result:
     """`atoms` is our own copy of the input, and becomes the result's."""
     trajectory = None
     if isinstance(task, Relaxation):
         if task.trajectory:
-            trajectory = [fill_in(full_copy(atoms), step) for step in ending.trajectory]
-        fill_in(atoms, ending)
+            trajectory = [fill_in(full_copy(atoms), step, attach) for step in ending.trajectory]
+        fill_in(atoms, ending, attach)
     elif ending.values is not None:
-        _attach(atoms, ending.values)
+        attach(atoms, _all_results(atoms, ending.values))
     if ending.values is None:
         return Result(atoms, None, False, ending.steps, ending.error, trajectory)
     if ending.descriptors is not None:
@@ -60,7 +63,7 @@ def make_result(atoms: Atoms, ending: Ending, task: Task) -> Result:
     )
 
 
-def fill_in(atoms: Atoms, ending: Ending) -> Atoms:
+def fill_in(atoms: Atoms, ending: Ending, attach: Attach = attach_results) -> Atoms:
     """Gives our own copy of a structure the geometry and results of the ending, as far as it has them."""
     if ending.geometry is not None:
         positions, cell = ending.geometry
@@ -71,11 +74,12 @@ def fill_in(atoms: Atoms, ending: Ending) -> Atoms:
             set_labels_aside(atoms)
         atoms.arrays["positions"], atoms.cell.array[:] = positions, cell
     if ending.values is not None:
-        _attach(atoms, ending.values)
+        attach(atoms, _all_results(atoms, ending.values))
     return atoms
 
 
-def _attach(atoms: Atoms, values: Values) -> None:
+def _all_results(atoms: Atoms, values: Values) -> dict[str, Any]:
+    """For the calculator. A polarizability goes into `info` as well."""
     results = {} if math.isnan(values.energy) else _results(atoms, values)
     if values.outputs:
         results |= electric.electric_results(values.outputs, atoms.positions, values.charge)
@@ -83,7 +87,7 @@ def _attach(atoms: Atoms, values: Values) -> None:
     if "polarizability" in results:  # ASE writes only the results that it knows
         set_aside(atoms.info, ["polarizability"])
         atoms.info["polarizability"] = results["polarizability"]
-    attach_results(atoms, results)
+    return results
 
 
 def _results(atoms: Atoms, values: Values) -> dict[str, Any]:

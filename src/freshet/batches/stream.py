@@ -18,7 +18,7 @@ from freshet.errors import ModelError, StructureError
 from freshet.graph import State
 from freshet.models.born_charges import BornCharges
 from freshet.models.potential import Potential
-from freshet.structures.copies import full_copy
+from freshet.structures.copies import attach_results, attach_values, full_copy
 from freshet.structures.from_pymatgen import from_pymatgen, is_pymatgen
 from freshet.structures.input_values import keep_input_values
 
@@ -51,24 +51,36 @@ def make_runner(potential: Potential, settings: EngineSettings, task: Task, exec
 
 
 def stream(
-    structures: Iterable[tuple[int, object]], task: Task, runner: Runner, potential: Potential
+    structures: Iterable[tuple[int, object]],
+    task: Task,
+    runner: Runner,
+    potential: Potential,
+    only_written: bool = False,
 ) -> Generator[tuple[int, Result], None, None]:
-    """One result for each label. A StructureError may stand in for a structure that could not be read."""
+    """One result for each label. A StructureError may stand in for a structure that could not be read.
+
+    `only_written` says that the structures were just read, and that the results will only be written. Then the
+    structures themselves become the results, whose calculators hold the values and no more.
+    """
+    take, attach = (_taken_over, attach_values) if only_written else (own_copy, attach_results)
     running: dict[int, Atoms] = {}
 
     def jobs() -> Iterator[Job | Ending]:
         for label, structure in structures:
             try:
                 # Copied at once, because a generator may change one object and yield it again.
-                atoms = running[label] = own_copy(structure, potential)
-                job: Job | Ending = make_job(label, atoms, task)._replace(state=state_of(atoms, structure, potential))
+                atoms = running[label] = take(structure, potential)
+                job = make_job(label, atoms, task)
+                if (state := state_of(atoms, structure, potential)) is not None:
+                    job = job._replace(state=state)
             except StructureError as error:
-                job = Ending(label, str(error))
-            yield job
+                yield Ending(label, str(error))
+            else:
+                yield job
 
     for ending in runner(jobs()):
         atoms = running.pop(ending.label) if ending.label in running else Atoms()
-        yield ending.label, make_result(atoms, ending, task)
+        yield ending.label, make_result(atoms, ending, task, attach)
 
 
 def state_of(atoms: Atoms, given: object, potential: Potential) -> State | None:
@@ -82,6 +94,14 @@ def state_of(atoms: Atoms, given: object, potential: Potential) -> State | None:
             f"{error} From pymatgen, these are the structure's charge, which is the sum of its oxidation states unless "
             "it was set, and a molecule's spin_multiplicity. Change them with set_charge or set_charge_and_spin."
         ) from None
+
+
+def _taken_over(structure: object, potential: Potential) -> Atoms:
+    if not isinstance(structure, Atoms):
+        return own_copy(structure, potential)
+    keep_input_values(structure, structure)
+    structure.calc = None
+    return structure
 
 
 def own_copy(structure: object, potential: Potential) -> Atoms:

@@ -141,27 +141,33 @@ def _trials(inputs: Inputs, work: Work) -> Generator[Record, None, None]:
 
 
 def _compute(inputs: Inputs, work: Work, computation: Computation, journal: Journal, tally: Tally) -> None:
-    def store(label: int, result: Any) -> None:
-        record = work.record(label, inputs.take_source(label), result)
-        journal.append(record)
-        tally.add(record, getattr(result, "atoms", None))
+    def store(results: list[tuple[int, Any]]) -> None:
+        records: list[Record] = []
+        try:
+            records.extend(work.record(label, inputs.take_source(label), result) for label, result in results)
+        finally:
+            journal.append(records)
+        for record, (_, result) in zip(records, results, strict=True):
+            tally.add(record, getattr(result, "atoms", None))
         bar.total = inputs.expected
         bar.set_postfix_str(tally.counts(), refresh=False)
-        bar.update()
+        bar.update(len(records))
 
     with (
         _progress(inputs, tally, journal) as bar,
         contextlib.closing(inputs.structures(skipped=journal)) as structures,  # a reader may hold a temporary copy
-        contextlib.closing(FileThread()) as files,
+        contextlib.closing(FileThread(store)) as files,
         contextlib.closing(computation(files.prefetch(structures, _weight))) as results,
     ):
-        for label, result in results:
-            files.submit_write(functools.partial(store, label, result))
+        for result in results:
+            files.submit_write(result)
 
 
 def _weight(item: tuple[int, object]) -> int:
-    structures = item[1] if isinstance(item[1], list) else [item[1]]
-    return sum(len(each) if isinstance(each, Atoms) else 1 for each in structures)
+    given = item[1]
+    if isinstance(given, list):
+        return sum(_weight((0, each)) for each in given)
+    return len(given) if isinstance(given, Atoms) else 1
 
 
 def _description(options: argparse.Namespace, model_digest: str, inputs: Inputs) -> dict[str, Any]:
@@ -197,6 +203,6 @@ def _progress(inputs: Inputs, tally: Tally, journal: Journal) -> Iterator["tqdm[
         ) as bar:
             yield bar
     except BaseException:
-        if tally.total:
-            print(f"{journal.path} holds {tally.total:,} results. Repeat the command to go on.", file=sys.stderr)
+        if journal.count:
+            print(f"{journal.path} holds {journal.count:,} results. Repeat the command to go on.", file=sys.stderr)
         raise

@@ -53,9 +53,13 @@ class Errors:
             return
         keys, references, ours, divisors = zip(*self._pending, strict=True)
         self._pending, self._pending_size = [], 0
-        sizes = np.array([len(each) for each in ours])
-        values = np.array([np.concatenate(references), np.concatenate(ours)]) / np.repeat(divisors, sizes)
-        usable = np.logical_and.reduceat(np.isfinite(values).all(axis=0), sizes.cumsum() - sizes)
+        sizes = np.fromiter(map(len, ours), int, len(ours))
+        values = np.concatenate(references + ours).reshape(2, -1) / np.repeat(divisors, sizes)
+        if (finite := np.isfinite(values)).all():
+            self.keys.update(keys)
+            self._include(*values)
+            return
+        usable = np.logical_and.reduceat(finite.all(axis=0), sizes.cumsum() - sizes)
         self.keys.update(itertools.compress(keys, usable))
         self.unusable += len(keys) - int(usable.sum())
         if usable.any():
@@ -94,6 +98,9 @@ class Comparison:
     def __init__(self, keys: dict[str, str | None]) -> None:
         # Training sets often hold both, and then `energy` is some other model's.
         self._keys = {name: [key] if key else [f"REF_{name}", name] for name, key in keys.items()}
+        self._places = {
+            name: [(key, place) for key in keys for place in (f"input_{key}", key)] for name, keys in self._keys.items()
+        }
         self._named = [name for name, key in keys.items() if key]
         self._errors = {name: Errors(name) for name in QUANTITIES}
 
@@ -101,7 +108,7 @@ class Comparison:
         """`atoms` is a result, in which the input's `energy` has become `input_energy`."""
         results, count = atoms.calc.results, len(atoms)
         for name, size, divisor in (("energy", 1, count), ("forces", 3 * count, 1), ("stress", 6, units.GPa)):
-            if name in results and (found := _reference(atoms, self._keys[name])) is not None:
+            if name in results and (found := _reference(atoms, self._places[name])) is not None:
                 ours, reference = _components(name, results[name], size), _components(name, found[1], size)
                 if reference is None or ours is None:
                     self._errors[name].unusable += 1
@@ -128,12 +135,13 @@ class Comparison:
         return "\n".join(lines) or "The input has no reference values under the usual keys, such as energy."
 
 
-def _reference(atoms: Atoms, keys: list[str]) -> tuple[str, Any] | None:
-    for key in keys:
-        for name in (f"input_{key}", key):
-            for values in (atoms.info, atoms.arrays):
-                if name in values:
-                    return key, values[name]
+def _reference(atoms: Atoms, places: list[tuple[str, str]]) -> tuple[str, Any] | None:
+    info, arrays = atoms.info, atoms.arrays
+    for key, place in places:
+        if place in info:
+            return key, info[place]
+        if place in arrays:
+            return key, arrays[place]
     return None
 
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import gc
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ from freshet.core.devices import EngineSettings
 from freshet.io.journal import Record
 from freshet.io.result_frames import result_frame, status_of
 from freshet.models.potential import Potential
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclasses.dataclass
@@ -41,16 +44,28 @@ class StructureWork(Work):
         task = self.relaxation or single_point_task(
             model, self.descriptors == "atoms" or self.descriptors or False, self.born_charges
         )
-        with connect(self.options) as client:
+        with connect(self.options) as client, _rare_garbage_collection():
             runner = make_runner(model, settings, task, client)
-            yield lambda structures: stream(structures, task, runner, model)
+            yield lambda structures: stream(structures, task, runner, model, only_written=True)
 
     def record(self, label: int, source: str, result: Result) -> Record:
         if self.relaxation is None:
             status, steps = "evaluated" if result.error is None else "failed", None
         else:
             status, steps = status_of(result.error, result.converged), result.steps
-        path = (result_frame(atoms, source, None, steps=step) for step, atoms in enumerate(result.trajectory or ()))
-        return Record(
-            label, status, result_frame(result.atoms, source, status, steps=steps, error=result.error), (*path,)
-        )
+        frame = result_frame(result.atoms, source, status, steps=steps, error=result.error)
+        if not result.trajectory:
+            return Record(label, status, frame)
+        path = (result_frame(atoms, source, None, steps=step) for step, atoms in enumerate(result.trajectory))
+        return Record(label, status, frame, tuple(path))
+
+
+@contextlib.contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Thousands of structures are under way, and form no cycles. By default Python would search them over and over."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

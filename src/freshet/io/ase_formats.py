@@ -14,6 +14,7 @@ from ase import Atoms
 from ase.io.formats import ioformats
 
 from freshet.io.text_files import NamedText, open_bytes, open_text, plain_name, tidy_lines
+from freshet.structures.copies import full_copy
 
 Reader = Callable[[], Atoms]
 
@@ -42,8 +43,15 @@ def ase_readers(path: Path, kind: str, only_last: bool) -> Iterator[Reader]:
 
 
 def constant_reader(atoms: object) -> Reader:
+    """It gives a copy. A batch changes what it is given, and ASE's readers may build on their last frame."""
     assert isinstance(atoms, Atoms)
-    return lambda: atoms
+
+    def read() -> Atoms:
+        copy = full_copy(atoms)
+        copy.calc = atoms.calc
+        return copy
+
+    return read
 
 
 @contextlib.contextmanager

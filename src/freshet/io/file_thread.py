@@ -3,22 +3,26 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _BLOCK_WEIGHT = 1000
 _BLOCKS_AHEAD = 32  # more atoms than fill a GPU, so that its next batch is read while it computes
+_GROUP_RESULTS = 50
 
 
-class FileThread:
+class FileThread(Generic[_Result]):
     """Reads and writes share one queue, so limiting the prefetch also limits the pending writes."""
 
-    def __init__(self) -> None:
+    def __init__(self, write: Callable[[list[_Result]], None]) -> None:
+        """`write` is given the results that are waiting, a group at a time. None waits for others to come."""
+        self._write = write
         self._thread = ThreadPoolExecutor(1)
         self._failure: BaseException | None = None
         self._closing = False
-        self._writes: deque[Callable[[], None]] = deque()
+        self._writes: deque[_Result] = deque()
         self._is_due = False  # whether the thread has yet to begin a round of writes
 
     def prefetch(self, items: Iterator[_Item], weight: Callable[[_Item], int]) -> Iterator[_Item]:
@@ -36,10 +40,10 @@ class FileThread:
             blocks.append(self._thread.submit(read_block))
             yield from block
 
-    def submit_write(self, write: Callable[[], None]) -> None:
+    def submit_write(self, result: _Result) -> None:
         """Once a write has failed, no more are made, and this or `close` raises its error."""
         self._raise_failure()
-        self._writes.append(write)
+        self._writes.append(result)
         if not self._is_due:
             self._is_due = True
             self._thread.submit(self._write_pending)
@@ -54,9 +58,11 @@ class FileThread:
     def _write_pending(self) -> None:
         self._is_due = False  # first, so that a write that this round misses asks for another
         try:
-            for _ in range(len(self._writes)):
-                if self._failure is None:
-                    self._writes.popleft()()
+            waiting = len(self._writes)
+            while waiting and self._failure is None:
+                group = [self._writes.popleft() for _ in range(min(waiting, _GROUP_RESULTS))]
+                waiting -= len(group)
+                self._write(group)
         except BaseException as error:
             self._failure = error
 

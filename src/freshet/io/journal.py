@@ -11,7 +11,7 @@ import sys
 import time
 import zlib
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -22,6 +22,7 @@ _FORMAT, _VERSION = "freshet-run", 1
 _MARK = re.compile(rb"freshet_record=([0-9]{1,12}):([a-z]+):([0-9a-f]{8})(?::([0-9]{1,12}))? ")
 _SYNC_SECONDS = 30.0  # the most that a crash of the whole machine can cost
 _MISSING = -1
+_READ_AT_ONCE = 1 << 18  # bytes
 _OTHER = {
     "input": "other input files",
     "beside": "another CONTCAR, POSCAR, POTCAR or OUTCAR beside an input",
@@ -36,8 +37,8 @@ class Record(NamedTuple):
     path: tuple[bytes, ...] = ()  # more frames: the steps of a relaxation, or the images of a band
 
     def checksum(self) -> int:
-        checksum = zlib.crc32(f"{self.label}:{self.status}:".encode())
-        for frame in (self.frame, *self.path):
+        checksum = zlib.crc32(self.frame, zlib.crc32(f"{self.label}:{self.status}:".encode()))
+        for frame in self.path:
             checksum = zlib.crc32(frame, checksum)
         return checksum
 
@@ -62,6 +63,7 @@ class Journal:
         self.path, self._description, self._sorted = journal_paths(output)
         self._offsets, self._sizes = array("q"), array("q")  # by label
         self._end = 0
+        self.count = 0  # of labels that have a record
         self._synced = time.monotonic()
         self._run: dict[str, Any] = {}
         with self._writing():
@@ -127,24 +129,28 @@ class Journal:
                 os.fsync(self._file.fileno())
                 self.describe(stored)
 
-    def append(self, record: Record) -> None:
-        count, rest = record.frame.split(b"\n", 1)
-        more = f":{len(record.path)}" if record.path else ""
-        mark = f"freshet_record={record.label}:{record.status}:{record.checksum():08x}{more} ".encode()
-        content = b"".join([count, b"\n", mark, rest, *record.path])
+    def append(self, records: Sequence[Record]) -> None:
+        """In one write. If that is cut off, the records that are whole still count."""
+        parts = list(map(_marked, records))
+        content, written = memoryview(b"".join(parts)), 0
         with self._writing():
             # On a file system with no locks, this detects a second run.
             if os.fstat(self._file.fileno()).st_size != self._end or (
                 not self._end and self._why_not_resumable(self._run)
             ):
                 raise self._taken()
-            written = 0
-            while written < len(content):
-                written += self._file.write(content[written:])
+            try:
+                while written < len(content):
+                    written += self._file.write(content[written:])
+            finally:
+                end = self._end + written
+                for record, part in zip(records, parts, strict=True):
+                    if self._end + len(part) > end:
+                        break
+                    self._note(record.label, self._end + len(part))
             if time.monotonic() - self._synced > _SYNC_SECONDS:
                 os.fsync(self._file.fileno())
                 self._synced = time.monotonic()
-        self._note(record.label, self._end + len(content))
 
     def finish(self, write: Callable[[Records, Path], str | None]) -> str | None:
         """Calls `write` with the records and a temporary path, removes the journal, and returns what `write` did."""
@@ -191,14 +197,30 @@ class Journal:
 
     def _records(self) -> Iterator[Record]:
         """In input order."""
-        for label, (offset, size) in enumerate(zip(self._offsets, self._sizes, strict=True)):
+        label = 0
+        for offset, sizes in self._runs():
             # With pread, two passes don't share a file position.
-            record = None if offset == _MISSING else _read_record(io.BytesIO(self._bytes_at(offset, size)))
-            if record is None or record.label != label:
-                raise FreshetError(
-                    f"{self.path} was changed or damaged during the run. Repeat the command to repair it."
-                )
-            yield record
+            content = b"" if offset == _MISSING else self._bytes_at(offset, sum(sizes))
+            for start, end in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
+                record = _whole_record(content[start:end])
+                if record is None or record.label != label:
+                    raise FreshetError(
+                        f"{self.path} was changed or damaged during the run. Repeat the command to repair it."
+                    )
+                yield record
+                label += 1
+
+    def _runs(self) -> Iterator[tuple[int, list[int]]]:
+        """The offset and the sizes of records that follow each other both in the input and in the file."""
+        start = end = 0
+        sizes: list[int] = []
+        for offset, size in zip(self._offsets, self._sizes, strict=True):
+            if offset != end or end - start > _READ_AT_ONCE:
+                yield start, sizes
+                start, sizes = offset, []
+            sizes.append(size)
+            end = offset + size
+        yield start, sizes
 
     def _bytes_at(self, offset: int, size: int) -> bytes:
         content = b""
@@ -212,6 +234,7 @@ class Journal:
         if (gap := label + 1 - len(self._offsets)) > 0:
             self._offsets.extend([_MISSING] * gap)
             self._sizes.extend([0] * gap)
+        self.count += self._offsets[label] == _MISSING
         self._offsets[label], self._sizes[label], self._end = self._end, end - self._end, end
 
     def _why_not_resumable(self, run: dict[str, Any]) -> str | None:
@@ -245,6 +268,22 @@ class Journal:
                 f"{self._output} can't be written: {error.strerror or error}. Put that right and repeat the command, "
                 "which keeps the results so far."
             ) from None
+
+
+def _marked(record: Record) -> bytes:
+    more = f":{len(record.path)}" if record.path else ""
+    mark = f"\nfreshet_record={record.label}:{record.status}:{record.checksum():08x}{more} ".encode()
+    return b"".join([record.frame.replace(b"\n", mark, 1), *record.path])
+
+
+def _whole_record(content: bytes) -> Record | None:
+    """As `_read_record`, but the record's size is known, so the lines of a single frame need no counting."""
+    comment = content.find(b"\n") + 1
+    mark = _MARK.match(content, comment)
+    if mark is None or mark[4]:
+        return _read_record(io.BytesIO(content))
+    record = Record(int(mark[1]), mark[2].decode(), content[:comment] + content[mark.end() :])
+    return record if record.checksum() == int(mark[3], 16) else None
 
 
 def _read_record(file: BinaryIO) -> Record | None:

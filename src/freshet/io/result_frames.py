@@ -12,9 +12,17 @@ from freshet.io.xyz_writer import frame_text
 
 def result_frame(atoms: Atoms, source: str, status: str | None, **notes: object) -> bytes:
     """Each note becomes the key `freshet_NAME`, unless it is None. Those of earlier runs become `input_` keys."""
-    notes = {"source": source, "status": status, "steps": None, "error": None, **notes}
-    keys = {f"freshet_{name}": value for name, value in notes.items()}
-    keys |= {key: None for key in atoms.info if str(key).startswith("freshet_") and key not in keys}
+    keys: dict[str, object] = {
+        "freshet_source": source,
+        "freshet_status": status,
+        "freshet_steps": None,
+        "freshet_error": None,
+    }
+    for name, value in notes.items():
+        keys[f"freshet_{name}"] = value
+    for key in atoms.info:
+        if str(key).startswith("freshet_"):
+            keys.setdefault(key, None)
     text = frame_text(atoms, keys)
     return text.encode(errors="backslashreplace")
 

@@ -27,4 +27,4 @@ def _has_partial_occupancy(atoms: Atoms) -> bool:
         shares = [share for site in sites.values() for share in site.values() if not isinstance(share, str)]
         return any(len(site) > 1 for site in sites.values()) or any(share < FULL_OCCUPANCY for share in shares)
     # Many programs fill a PDB file's column with zeros.
-    return any(0 < share < FULL_OCCUPANCY for share in atoms.arrays.get("occupancy", ()))
+    return "occupancy" in atoms.arrays and any(0 < share < FULL_OCCUPANCY for share in atoms.arrays["occupancy"])

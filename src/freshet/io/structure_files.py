@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ase import Atoms
 from ase.io.formats import PEEK_BYTES, UnknownFileTypeError, filetype, ioformats
@@ -91,17 +91,22 @@ def _start_of(path: Path) -> str:
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (StructureError, MemoryError):
-        raise
     except Exception as error:  # ASE's readers raise many kinds of exception
-        if isinstance(error, OSError) and error.errno in _PASSING_FAULTS:
-            raise
-        raise StructureError(f"{path} can't be read as a structure: {_explain(error)}.") from None
+        _raise_explained(error, path)
+
+
+def _raise_explained(error: Exception, path: Path) -> NoReturn:
+    is_passing = isinstance(error, OSError) and error.errno in _PASSING_FAULTS
+    if is_passing or isinstance(error, StructureError | MemoryError):
+        raise error
+    raise StructureError(f"{path} can't be read as a structure: {_explain(error)}.") from None
 
 
 def _read_checked(read: Reader, path: Path, kind: str) -> Atoms:
-    with _explained(path):
+    try:
         atoms = read()
+    except Exception as error:
+        _raise_explained(error, path)
     if kind in _ALWAYS_PERIODIC:
         atoms.pbc = atoms.cell.rank == 3
     check_structure(atoms, path)

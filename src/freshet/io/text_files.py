@@ -15,6 +15,7 @@ _COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 # Each of the last two keeps ASCII as it is, so a wrong choice can change a comment but never a number.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _SAMPLE = 1 << 16  # bytes
+_BLOCK_LINES = 500
 _NOT_ASCII = bytes(range(128, 256))
 
 
@@ -50,20 +51,43 @@ def open_text(path: Path) -> Iterator[NamedText]:
 
 def tidy_lines(path: Path) -> Iterator[str]:
     """Without their line ends, and without the blank lines at the end of the file."""
-    blanks = 0
+    blanks, previous = 0, ""
     with open_text(path) as text:
         text.reconfigure(newline="")
-        for previous, line in itertools.pairwise(itertools.chain([""], text)):
-            if line == "\r\n" and previous.endswith("\r"):  # one line end, converted for Windows twice
+        for block in _blocks_of_lines(text):
+            if not blanks and _is_tidy(whole := "".join(block)) and not any(map(str.isspace, block)):
+                previous = block[-1]
+                yield from whole.removesuffix("\n").split("\n")
                 continue
-            if "\0" in line:
-                raise ValueError("it is not text. If it is UTF-16 with no byte-order mark, save it as UTF-8")
-            if not line.isascii():  # files that were joined have a byte-order mark within
-                line = line.replace("\N{NO-BREAK SPACE}", " ").lstrip("\ufeff")
-            if not line or line.isspace():
-                blanks += 1
-                continue
-            if blanks:
-                yield from [""] * blanks
-                blanks = 0
-            yield line.rstrip("\r\n")
+            for line in block:
+                is_repeat, previous = line == "\r\n" and previous.endswith("\r"), line
+                if is_repeat:  # one line end, converted for Windows twice
+                    continue
+                if "\0" in line:
+                    raise ValueError("it is not text. If it is UTF-16 with no byte-order mark, save it as UTF-8")
+                if not line.isascii():  # files that were joined have a byte-order mark within
+                    line = line.replace("\N{NO-BREAK SPACE}", " ").lstrip("\ufeff")
+                if not line or line.isspace():
+                    blanks += 1
+                    continue
+                if blanks:
+                    yield from [""] * blanks
+                    blanks = 0
+                yield line.rstrip("\r\n")
+
+
+def _is_tidy(text: str) -> bool:
+    return text.isascii() and "\r" not in text and "\0" not in text
+
+
+def _blocks_of_lines(text: NamedText) -> Iterator[list[str]]:
+    while True:
+        block: list[str] = []
+        try:
+            block.extend(itertools.islice(text, _BLOCK_LINES))
+        except Exception:  # as in a compressed file that is cut off, whose lines up to there are good
+            yield from [block] if block else []
+            raise
+        if not block:
+            return
+        yield block

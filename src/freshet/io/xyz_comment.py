@@ -1,5 +1,6 @@
 """Finds the cell, the units and the standard keys in the comment line of an XYZ frame, however they are spelled."""
 
+import functools
 import re
 from typing import Any
 
@@ -13,6 +14,7 @@ _LENGTHS = {"angstrom": 1.0, "ang": 1.0, "a": 1.0, "å": 1.0, "bohr": units.Bohr
 _ATOMIC_UNITS = ("au", "a.u.", "atomic", "atomic_unit")
 _LENGTH_KEYS = ("length_unit", "length_units", "position_unit", "position_units", "pos_unit", "pos_units")
 _UNIT_KEYS = frozenset([*_LENGTH_KEYS, "unit", "units"])
+_STANDARD_KEYS = {key.lower(): key for key in ("Lattice", "Properties", "pbc", "charge", "spin")}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NESTED_LATTICE = re.compile(r"(?<!\S)(lattice\s*=\s*)\[\s*(\[[^=]*?\])\s*\]", re.IGNORECASE)
 _TITLE_IN_BOHR = re.compile(r"(?:^|\b(?:coordinates|positions|geometry|units?)\W+)(?:in )?\W*bohrs?\W*$", re.IGNORECASE)
@@ -37,8 +39,9 @@ def standard_keys(comment: str, line: int) -> tuple[dict[str, Any], float]:
     if "CELL(" in comment or "CELL{" in comment:
         return _ipi_keys(comment, line)
     info = parse_comment(_NESTED_LATTICE.sub(_flattened, comment) if "[" in comment else comment)
-    for key, value in list(info.items()):
-        name = key.lower()
+    misspelt, unit_keys = _keys_to_look_at(tuple(info))
+    for key in misspelt:
+        name, value = key.lower(), info[key]
         if name == "lattice" and "Lattice" not in info and np.ndim(value) and np.size(value):
             if np.size(value) != 9:
                 raise ValueError(f"line {line} should give {key} as the nine numbers of three vectors")
@@ -51,10 +54,17 @@ def standard_keys(comment: str, line: int) -> tuple[dict[str, Any], float]:
         info["pbc"] = _periodicity(info["pbc"], line)
     if "Lattice" not in info and re.search(r"\blattice\s*=\s*\S?[-+.\d]+[\s,]+[-+.\d]", comment, re.IGNORECASE):
         raise ValueError(f'line {line} should give the cell as Lattice="...", with nine numbers in straight quotes')
-    length = _take_length(info, line) if "=" in comment else _length_in_title(info, line)
+    length = _take_length(info, unit_keys, line) if "=" in comment else _length_in_title(info, line)
     if length != 1 and "Lattice" in info:
         info["Lattice"] = info["Lattice"] * length
     return info, length
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_to_look_at(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The standard keys that are spelled otherwise, and those that may name a unit of length."""
+    misspelt = [key for key in keys if _STANDARD_KEYS.get(key.lower(), key) != key]
+    return misspelt, [key for key in keys if key.lower() in _UNIT_KEYS]
 
 
 def _flattened(lattice: re.Match[str]) -> str:
@@ -70,10 +80,11 @@ def _periodicity(value: Any, line: int) -> list[bool]:
     return [flag_of(word, line) for word in words] * (3 // len(words))
 
 
-def _take_length(info: dict[str, Any], line: int) -> float:
+def _take_length(info: dict[str, Any], keys: list[str], line: int) -> float:
     """A key that is applied is removed, or the output would be converted again when it is read."""
-    for key, value in info.items():
-        if key.lower() not in _UNIT_KEYS or _LENGTHS.get(unit := str(value).lower().removesuffix("s")) == 1:
+    for key in keys:
+        value = info[key]
+        if _LENGTHS.get(unit := str(value).lower().removesuffix("s")) == 1:
             continue
         if unit in _LENGTHS or (key.lower() in _LENGTH_KEYS and unit in _ATOMIC_UNITS):
             del info[key]

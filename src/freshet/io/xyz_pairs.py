@@ -2,9 +2,12 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import orjson
+from numpy.typing import NDArray
 
 # Printable ASCII but for the space, quotes, brackets, backslash and equals sign.
 _WORD = r"[!#-&(-<>-Z^-z|~]+"
@@ -33,12 +36,28 @@ def _numbers(key: str, text: str) -> Any:
     if "." not in text:
         return np.int_(text) if text.isdecimal() and len(text) <= _LONGEST_INTEGER and key not in _MATRICES else None
     try:
-        numbers = list(map(float, text.split()))
+        words = text.split()
+        if len(words) == 1 and key not in _MATRICES:
+            return np.float64(float(text))
+        numbers = parse_floats(words)
     except ValueError:
         return None
     if key in _MATRICES:
-        return np.array(numbers).reshape(3, 3).T if len(numbers) == 9 else None
-    return np.array(numbers) if len(numbers) > 1 else np.float64(numbers[0])
+        return numbers.reshape(3, 3).T if len(numbers) == 9 else None
+    return numbers
+
+
+def parse_floats(words: list[str]) -> NDArray[np.float64]:
+    return np.fromiter(_floats(words), float, len(words))
+
+
+def _floats(words: list[str]) -> Iterable[float]:
+    """A JSON parser is several times as fast as `float`, and rounds alike. It reads -0 as an integer, with no sign."""
+    try:
+        numbers: list[float] = orjson.loads(f"[{','.join(words)}]")
+    except orjson.JSONDecodeError:
+        numbers = []
+    return numbers if len(numbers) == len(words) and set(map(type, numbers)) == {float} else map(float, words)
 
 
 def _other_value(key: str, pair: str) -> Any:

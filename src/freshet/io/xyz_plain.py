@@ -1,11 +1,9 @@
 """A fast path for the XYZ frames that programs write. It gives what ASE's reader gives, or leaves the frame to it."""
 
 import functools
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 from ase import Atoms
 from ase.calculators.calculator import all_properties
 from ase.constraints import FixAtoms, FixCartesian
@@ -13,9 +11,11 @@ from ase.data import atomic_numbers
 from numpy.typing import NDArray
 
 from freshet.io.xyz_columns import PLAIN_PROPERTIES, standard_fields
+from freshet.io.xyz_pairs import parse_floats
 from freshet.structures.copies import atoms_from, attach_results
 
 _FLAGS = {"T": True, "F": False}
+_RESULTS = frozenset(all_properties)
 _VOIGT = np.array([0, 4, 8, 5, 2, 1])  # of a flattened 3 x 3 matrix
 # ASE's names for the columns that it treats specially, with the one type and width that are taken here.
 _SPECIAL = {
@@ -29,6 +29,7 @@ _SPECIAL = {
 class _Layout(NamedTuple):
     columns: list[tuple[str, str, int, int]]  # ASE's name, the type (R, I, S or L), the first word and the width
     width: int  # the words in a row
+    is_all_real: bool  # after the symbols, which come first
     result_keys: frozenset[str]  # those of the comment that go to the calculator
 
 
@@ -60,7 +61,8 @@ def _layout(properties: str) -> _Layout | None:
         start += width
     if ":".join(fields) != properties or 3 * len(found) != len(fields) or "species" not in columns:
         return None
-    return _Layout(list(found.values()), start, frozenset(extxyz.per_config_properties))
+    is_all_real = next(iter(found)) == "symbols" and set(fields[4::3]) == {"R"}
+    return _Layout(list(found.values()), start, is_all_real, frozenset(extxyz.per_config_properties))
 
 
 def _read_columns(rows: list[str], layout: _Layout) -> dict[str, NDArray[Any]]:
@@ -68,6 +70,8 @@ def _read_columns(rows: list[str], layout: _Layout) -> dict[str, NDArray[Any]]:
     words = " \0 ".join([*rows, ""]).split()  # with a mark after each row, to show that all have the right width
     if len(words) != count * stride or words[layout.width :: stride] != ["\0"] * count or "\0" in "".join(rows):
         raise ValueError
+    if layout.is_all_real:
+        return _read_table(words, count, layout)
     arrays = {}
     for name, kind, start, width in layout.columns:
         if width == 1:
@@ -80,9 +84,20 @@ def _read_columns(rows: list[str], layout: _Layout) -> dict[str, NDArray[Any]]:
     return arrays
 
 
+def _read_table(words: list[str], count: int, layout: _Layout) -> dict[str, NDArray[Any]]:
+    """Converts all numbers at once. It uses up `words`, in which a mark follows each row."""
+    del words[layout.width :: layout.width + 1]
+    arrays = {"symbols": _convert(words[:: layout.width], "symbols", "S")}
+    del words[:: layout.width]
+    table = parse_floats(words).reshape(count, -1)
+    for name, _, start, width in layout.columns[1:]:
+        arrays[name] = (table[:, start - 1] if width == 1 else table[:, start - 1 : start - 1 + width]).copy()
+    return arrays
+
+
 def _convert(words: list[str], name: str, kind: str) -> NDArray[Any]:
     if kind == "R":
-        return np.fromiter(_floats(words), float, len(words))
+        return parse_floats(words)
     if name == "symbols":
         return np.fromiter(map(atomic_numbers.__getitem__, words), int, len(words))
     if kind == "I":
@@ -93,15 +108,6 @@ def _convert(words: list[str], name: str, kind: str) -> NDArray[Any]:
     return np.array(list(map(_FLAGS.__getitem__, words))) if kind == "L" else np.array(words, object)
 
 
-def _floats(words: list[str]) -> Iterable[float]:
-    """A JSON parser is several times as fast as `float`, and rounds alike. It reads -0 as an integer, with no sign."""
-    try:
-        numbers: list[float] = orjson.loads(f"[{','.join(words)}]")
-    except orjson.JSONDecodeError:
-        numbers = []
-    return numbers if list(map(type, numbers)) == [float] * len(words) else map(float, words)
-
-
 def _assemble(info: dict[str, Any], columns: dict[str, NDArray[Any]], result_keys: frozenset[str]) -> Atoms:
     info.pop("Properties", None)
     pbc = info.pop("pbc", "Lattice" in info)
@@ -110,8 +116,9 @@ def _assemble(info: dict[str, Any], columns: dict[str, NDArray[Any]], result_key
     if "initial_charges" in columns:
         arrays["initial_charges"] = columns.pop("initial_charges")
     move_mask = columns.pop("move_mask", None)
-    results = {name: columns.pop(name) for name in list(columns) if name in all_properties}
-    results |= {key: info.pop(key) for key in list(info) if key in result_keys}
+    results = {name: columns.pop(name) for name in list(filter(_RESULTS.__contains__, columns))}
+    for key in list(filter(result_keys.__contains__, info)):
+        results[key] = info.pop(key)
     if "stress" in results and results["stress"].shape == (3, 3):
         results["stress"] = results["stress"].take(_VOIGT)
     atoms = atoms_from(arrays | columns, cell, pbc, info)

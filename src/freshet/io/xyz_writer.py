@@ -8,8 +8,9 @@ import contextlib
 import functools
 import itertools
 import json
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ _SYMBOLS = dict(enumerate(chemical_symbols))
 _VOIGT_PLACES = np.array([0, 5, 4, 5, 1, 3, 4, 3, 2])
 _COLUMN_TYPES = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S", "O": "S"}
 _RESERVED_COLUMNS = ("species", "pos", "Z", "move_mask")
+_FORM = operator.attrgetter("dtype", "shape")
 _WORD = re.compile(r"[^\s\"'{}\[\]\\=]+")
 _COLUMN_NAME = re.compile(r"[^\s\"'{}\[\]\\=:]+")
 _NUMBERS = (float, int, Spelling, np.integer, np.floating, np.bool_)
@@ -48,21 +50,21 @@ def frame_text(atoms: Atoms, notes: dict[str, Any]) -> str:
     if atoms.calc is not None:
         _add_results(atoms.calc.results, info, arrays)
 
-    properties, tables = ["species:S:1"], []
-    for name, array in {"pos": positions, **arrays}.items():
-        if _fits_columns(name, array, len(numbers)):
-            tables.append(table := array if array.ndim == 2 else array[:, None])
-            properties.append(f"{name}:{_COLUMN_TYPES[array.dtype.kind]}:{table.shape[1]}")
-        else:
-            set_aside(info, [name])
-            info[name] = array
+    arrays = {"pos": positions, **arrays}
+    properties = _real_properties(tuple(arrays), tuple(map(_FORM, arrays.values())), len(numbers))
+    tables = [array if array.ndim > 1 else array.reshape(-1, 1) for array in arrays.values()] if properties else []
+    if text := properties and _float_text(np.concatenate(tables, axis=1)):
+        columns: Iterable[list[str]] = [_rows_of(text)]
+    else:
+        properties, tables = _any_columns(arrays, info, len(numbers))
+        columns = _column_texts(tables)
 
     lattice = atoms.cell.array.ravel()
     cell = {"Lattice": lattice} if np.count_nonzero(lattice) else {}
-    pairs = {**cell, "Properties": ":".join(properties), **info, "pbc": atoms.pbc}
-    comment = " ".join([_pair(str(key), value) for key, value in pairs.items()])
-    symbols = [_SYMBOLS.get(number, "X") for number in numbers.tolist()]
-    rows = map(" ".join, zip(symbols, *_column_texts(tables), strict=True)) if symbols else ()
+    pairs = {**cell, "Properties": properties, **info, "pbc": atoms.pbc}
+    comment = " ".join(map(_pair, map(str, pairs), pairs.values()))
+    symbols = map(_SYMBOLS.get, numbers.tolist(), itertools.repeat("X"))
+    rows = map(" ".join, zip(symbols, *columns, strict=True)) if len(numbers) else ()
     return "\n".join([str(len(numbers)), comment, *rows, ""])
 
 
@@ -125,6 +127,29 @@ def _fixing(atoms: Atoms) -> tuple[list[Any], NDArray[np.bool_] | None]:
     return [], None
 
 
+@functools.lru_cache(maxsize=1024)
+def _real_properties(names: tuple[str, ...], forms: tuple[tuple[Any, tuple[int, ...]], ...], count: int) -> str | None:
+    """The value of Properties if all arrays are columns of floats, as in most frames."""
+    if any(dtype.kind != "f" for dtype, _ in forms):
+        return None
+    arrays = {name: np.empty(shape, dtype) for name, (dtype, shape) in zip(names, forms, strict=True)}
+    properties, tables = _any_columns(arrays, {}, count)
+    return properties if len(tables) == len(arrays) else None
+
+
+def _any_columns(arrays: dict[str, Any], info: dict[str, Any], count: int) -> tuple[str, list[NDArray[Any]]]:
+    """The value of Properties, and its tables. Arrays that can't be columns go to `info`."""
+    properties, tables = ["species:S:1"], []
+    for name, array in arrays.items():
+        if _fits_columns(name, array, count):
+            tables.append(table := array if array.ndim == 2 else array[:, None])
+            properties.append(f"{name}:{_COLUMN_TYPES[array.dtype.kind]}:{table.shape[1]}")
+        else:
+            set_aside(info, [name])
+            info[name] = array
+    return ":".join(properties), tables
+
+
 def _fits_columns(name: str, array: NDArray[Any], count: int) -> bool:
     kind = array.dtype.kind
     if not (_COLUMN_NAME.fullmatch(name) and kind in _COLUMN_TYPES and array.shape[:1] == (count,)):
@@ -141,9 +166,13 @@ def _column_texts(tables: list[NDArray[Any]]) -> Iterator[list[str]]:
     for is_float, group in itertools.groupby(tables, lambda table: table.dtype.kind == "f"):
         for table in [np.concatenate(list(group), axis=1)] if is_float else group:
             if is_float and (text := _float_text(table)):
-                yield text[2:-2].split("] [")
+                yield _rows_of(text)
             else:
                 yield from map(_words, table.T)
+
+
+def _rows_of(text: str) -> list[str]:
+    return text[2:-2].split("] [")
 
 
 def _float_text(values: NDArray[Any]) -> str | None:
@@ -155,14 +184,17 @@ def _float_text(values: NDArray[Any]) -> str | None:
 
 
 def _words(values: NDArray[Any]) -> list[str]:
-    items = values.tolist()
-    return ["T" if item else "F" for item in items] if values.dtype.kind == "b" else list(map(str, items))
+    return list(map("FT".__getitem__ if values.dtype.kind == "b" else str, values.tolist()))
 
 
 def _pair(key: str, value: Any) -> str:
+    kind = type(value)
+    if kind is float or kind is np.float64:
+        return f"{_key(key)}={float.__repr__(value)}"
+    if not isinstance(value, str):
+        return f"{_key(key)}={_value(value)}"
     # ASE never interprets a uid.
-    plain = key.lower() == "uid" and isinstance(value, str) and _WORD.fullmatch(value)
-    return f"{_key(key)}={value if plain else _value(value)}"
+    return f"{_key(key)}={value if key.lower() == 'uid' and _WORD.fullmatch(value) else _value(value)}"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -171,6 +203,8 @@ def _key(key: str) -> str:
 
 
 def _value(value: Any) -> str:
+    if type(value) is str:
+        return _text(value)
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.size > 1 and value.dtype.kind in "fiub":
         text = _float_text(value) if value.dtype.kind == "f" else None
         return f'"{text[1:-1] if text else " ".join(_words(value))}"'

@@ -1,7 +1,7 @@
 """Quick ways to make and copy structures. ASE builds and checks everything anew, which a GPU would have to wait for."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from ase import Atoms
@@ -62,6 +62,15 @@ def attach_results(atoms: Atoms, results: dict[str, Any]) -> None:
     }
     calculator.atoms, calculator.parameters = bare_copy(atoms), Parameters()
     atoms.calc = calculator
+
+
+class _Values(NamedTuple):
+    results: dict[str, Any]
+
+
+def attach_values(atoms: Atoms, results: dict[str, Any]) -> None:
+    """For a structure that will only be written: its calculator has `results` and nothing else."""
+    atoms.calc = _Values({name: value for name, value in results.items() if value is not None})
 
 
 def _with_own_arrays(original: _T) -> _T:

@@ -15,6 +15,7 @@ from freshet.graph import ChargeAndSpin, Lookup, Response, State
 _NEUTRAL_SINGLET = {"charge": 0.0, "spin": 1.0}
 # Other programs' keys in `info`. They are not read, but must not be overruled by a default.
 _OTHER_KEYS = {"charge": ("total_charge",), "spin": ("total_spin", "multiplicity", "spin_multiplicity", "mult")}
+_ALL_KEYS = frozenset(_OTHER_KEYS).union(*_OTHER_KEYS.values())
 _ROUNDING = 0.1  # that a sum of partial charges or moments may have
 
 
@@ -94,7 +95,7 @@ def refuse_unread_state(atoms: Atoms, states: States | None, has_energy: bool = 
 
     A model of dipoles alone is run on the structures of an energy model, which carry the spin for that one.
     """
-    if not atoms.info and "initial_charges" not in atoms.arrays:
+    if _ALL_KEYS.isdisjoint(atoms.info) and "initial_charges" not in atoms.arrays:
         return
     for name, default in _NEUTRAL_SINGLET.items():
         if (states is not None and getattr(states.source, name) is not None) or (name == "spin" and not has_energy):
