@@ -49,13 +49,9 @@ Engine first_working_gpu(const freshet_model* model, freshet_options& options, i
 }  // namespace
 
 void create_with(freshet_options options, const std::function<freshet_status(const freshet_options*)>& create) {
-  const std::vector<std::string> libraries =
-      files_in_wheels({"nvidia/cuda_nvrtc/lib/libnvrtc.so.12", "nvidia/cu13/lib/libnvrtc.so.13"});
-  std::vector<const char*> names;
-  for (const std::string& library : libraries) names.push_back(library.c_str());
-  names.push_back(nullptr);
+  const FilesInWheels libraries({"nvidia/cuda_nvrtc/lib/libnvrtc.so.12", "nvidia/cu13/lib/libnvrtc.so.13"});
   const std::string cache = cache_folder("kernels");
-  options.nvrtc = names.data();
+  options.nvrtc = libraries.list();
   options.kernel_cache = cache.c_str();
   if (create(&options) != FRESHET_OK) refuse(freshet_error());
 }

@@ -48,10 +48,7 @@ HaloSettings HaloSettings::from_environment(const Ranks& ranks) {
 }
 
 DirectRoute::DirectRoute(const Ranks& ranks, const HaloSettings& settings) {
-  const std::vector<std::string> libraries = files_in_wheels({"nvidia/nccl/lib/libnccl.so.2"});
-  std::vector<const char*> names;
-  for (const std::string& library : libraries) names.push_back(library.c_str());
-  names.push_back(nullptr);
+  const FilesInWheels libraries({"nvidia/nccl/lib/libnccl.so.2"});
   const std::string node = text(ranks.me() / std::max(settings.ranks_a_node, 1));
 
   freshet_halo_options options{};
@@ -63,7 +60,7 @@ DirectRoute::DirectRoute(const Ranks& ranks, const HaloSettings& settings) {
   options.overlap = settings.overlap;
   options.timeout = settings.timeout;
   options.node = settings.ranks_a_node > 0 ? node.c_str() : nullptr;
-  options.nccl = names.data();
+  options.nccl = libraries.list();
   ranks.all_or_none([&] {
     freshet_halo* halo;
     if (freshet_halo_create(&options, &halo) != FRESHET_OK) refuse(freshet_error());

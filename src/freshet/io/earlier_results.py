@@ -3,29 +3,26 @@
 import functools
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from ase import Atoms
 
 from freshet.errors import StructureError
 from freshet.io.inputs import Inputs
 from freshet.io.journal import Record
-from freshet.io.structure_files import file_format
 
 _FRAME_NUMBER = re.compile(rb"freshet_source=.*?@([0-9]+)\W* freshet_status=")
 
 
 def validity_check(inputs: Inputs, relaxes_cells: bool) -> Callable[[Record], bool]:
     """Tells whether a record has the frame number and the elements of the structure that has its label now."""
-
-    format_of = functools.lru_cache(1)(file_format)
+    formats = inputs.formats()
 
     def signature_now(source: str, atoms: Atoms | StructureError) -> int | None:
         """None where that release could be wrong with the right atoms: a CIF's symmetry, or a slab's vacuum."""
         name, _, frame_number = source.rpartition("@")
         if not isinstance(atoms, Atoms):
             return _signature(frame_number, [])
-        if format_of(Path(name)) == "cif" or (relaxes_cells and atoms.pbc.any() and not atoms.pbc.all()):
+        if formats[name] == "cif" or (relaxes_cells and atoms.pbc.any() and not atoms.pbc.all()):
             return None
         return _signature(frame_number, list(atoms.symbols))
 

@@ -71,6 +71,10 @@ class Inputs:
     def names(self) -> Iterator[str]:
         return (file.name for file in self._files)
 
+    def formats(self) -> dict[str, str]:
+        """ASE's name for the format of each file."""
+        return {file.name: file.kind for file in self._files}
+
     def fingerprint(self) -> str:
         """A hash of the names, order and content of the files."""
         digest = hashlib.sha256()

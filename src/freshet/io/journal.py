@@ -1,7 +1,6 @@
 """The results of an unfinished run. Later releases must read this format: see docs/internals/stored-files.md."""
 
 import contextlib
-import fcntl
 import io
 import itertools
 import json
@@ -17,6 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from freshet.cache import write_atomically
 from freshet.errors import FreshetError
+from freshet.io.lock_file import has_name, open_locked
 
 _FORMAT, _VERSION = "freshet-run", 1
 _MARK = re.compile(rb"freshet_record=([0-9]{1,12}):([a-z]+):([0-9a-f]{8})(?::([0-9]{1,12}))? ")
@@ -68,7 +68,11 @@ class Journal:
         self._run: dict[str, Any] = {}
         with self._writing():
             output.parent.mkdir(parents=True, exist_ok=True)
-            self._claim()
+            try:
+                # The lock reserves the output's name until this process ends. With no locks, `append` keeps watch.
+                self._file = open_locked(self.path, refuse_in_doubt=False)
+            except BlockingIOError:
+                raise self._taken() from None
 
     def __contains__(self, label: object) -> bool:
         return isinstance(label, int) and label < len(self._offsets) and self._offsets[label] != _MISSING
@@ -165,32 +169,11 @@ class Journal:
             if not os.fstat(self._file.fileno()).st_size:
                 self._remove()
 
-    def _claim(self) -> None:
-        """Locks the journal, which reserves the output's name until this process ends."""
-        while True:
-            self._file = self.path.open("a+b", buffering=0)
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._file.close()
-                raise self._taken() from None
-            except OSError:  # some cluster file systems have no locks
-                pass
-            if self._has_its_name():
-                return
-            self._file.close()  # its last owner removed it before we had the lock
-
-    def _has_its_name(self) -> bool:
-        try:
-            return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
-        except FileNotFoundError:
-            return False
-
     def _taken(self) -> FreshetError:
         return FreshetError(f"Another run is writing {self._output}. Stop it, or choose another --output.")
 
     def _remove(self) -> None:
-        if self._has_its_name():
+        if has_name(self._file, self.path):
             # The journal goes last, because the next run may start as soon as it is gone.
             self._description.unlink(missing_ok=True)
             self.path.unlink()

@@ -1,4 +1,4 @@
-"""A file beside an output, whose lock says that a run is writing that output."""
+"""Files beside an output, whose lock says that a run is writing that output."""
 
 import contextlib
 import fcntl
@@ -17,9 +17,7 @@ def claiming(path: Path, note: bytes = b"") -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             lock.parent.mkdir(parents=True, exist_ok=True)
-            while (file := _locked(lock)) is None:
-                pass
-            stack.enter_context(file)
+            file = stack.enter_context(open_locked(lock, refuse_in_doubt=True))
             stack.callback(lock.unlink, missing_ok=True)  # while it is still locked
             file.truncate(0)
             file.write(note)
@@ -51,25 +49,38 @@ def _lock_of(path: Path) -> Path:
     return Path(f"{path}.lock")
 
 
-def _locked(lock: Path) -> BinaryIO | None:
-    """None if its last holder removed the file meanwhile. Raises BlockingIOError if it is held."""
-    with contextlib.ExitStack() as stack:
-        try:
-            file, is_new = stack.enter_context(lock.open("xb", buffering=0)), True
-        except FileExistsError:
-            file, is_new = stack.enter_context(lock.open("ab", buffering=0)), False
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise
-        except OSError:  # some cluster file systems have no locks, so there whoever created the file holds it
-            if not is_new:
-                raise FreshetError(
-                    f"{lock} says that another run is writing this output, and the file system has no locks to tell "
-                    "whether it still does. If that run has ended, delete the file."
-                ) from None
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+def open_locked(path: Path, refuse_in_doubt: bool) -> BinaryIO:
+    """For reading and appending, with no buffer. It is created if need be. Raises BlockingIOError if it is held.
+
+    Some cluster file systems have no locks. There, `refuse_in_doubt` takes a file that exists already to be held.
+    """
+    while True:
+        with contextlib.ExitStack() as stack:
+            try:
+                file, is_new = stack.enter_context(open(path, "a+b", buffering=0, opener=_create)), True
+            except FileExistsError:
+                file, is_new = stack.enter_context(path.open("a+b", buffering=0)), False
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise
+            except OSError:
+                if refuse_in_doubt and not is_new:
+                    raise FreshetError(
+                        f"{path} says that another run is writing this output, and the file system has no locks to "
+                        "tell whether it still does. If that run has ended, delete the file."
+                    ) from None
+            if has_name(file, path):  # its last holder may have removed it before we had the lock
                 stack.pop_all()
                 return file
-    return None
+
+
+def has_name(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def _create(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_EXCL, 0o666)
