@@ -410,6 +410,22 @@ _ALL = [
         NamedModel(name, f"{_CROSS_DOMAIN}; {_UNCHECKED}", FAIR, HubFile("facebook/UMA", f"checkpoints/{name}.pt"))
         for name in ("uma-s-1p1", "uma-m-1p1", "uma-s-1p2", "uma-s-1p2p1")
     ),
+    *(
+        NamedModel(name, f"{about}; {_UNCHECKED}", FAIR, HubFile("facebook/UMA", f"checkpoints/{name}.pt"))
+        for name, about in (
+            ("uma-s-1p2p1-ft-d4rev", "molecules, wB97M-D4rev; reads charge and spin"),
+            ("uma-s-1p2p1-ft-r2scan", "MAD-1.6, r2SCAN"),
+        )
+    ),
+    *(
+        NamedModel(
+            f"esen-sm-{part}-odac25",
+            f"ODAC25 ({part}), adsorption in MOFs; {_UNCHECKED}",
+            FAIR,
+            HubFile("facebook/ODAC25", f"checkpoints/esen_sm_odac25_{part}.pt"),
+        )
+        for part in ("filtered", "full")
+    ),
     NamedModel(
         "esen-sm-conserving-all-omol",
         f"OMol25, wB97M-V; reads charge and spin; {_UNCHECKED}",
