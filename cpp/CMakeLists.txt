@@ -31,11 +31,13 @@ add_library(freshet_core SHARED
   long_range/host_sums.cpp
   long_range/sites.cpp
   model/container.cpp
+  model/expert_matrices.cpp
   model/frame_loader.cpp
   model/frames.cpp
   model/json.cpp
   model/load.cpp
   model/model.cpp
+  model/open_file.cpp
   model/pair_loader.cpp
   model/radial.cpp
   model/state.cpp

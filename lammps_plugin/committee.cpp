@@ -11,9 +11,9 @@ namespace {
 
 using namespace LAMMPS_NS;
 
-Model parse_model(const std::string& source, const std::string& content) {
+Model parse_model(const std::string& source, const SharedModel& content) {
   freshet_model* loaded;
-  if (freshet_model_load(content.data(), content.size(), &loaded) != FRESHET_OK) refuse(source, ": ", freshet_error());
+  if (content.load(&loaded) != FRESHET_OK) refuse(source, ": ", freshet_error());
   Model model(loaded);
   if (freshet_model_reads_state(loaded)) {
     refuse(source, ": The model depends on the total charge and spin. State them with ",
@@ -40,20 +40,22 @@ DispersionTerm take_dispersion(const std::vector<std::string>& sources, const st
 
 }  // namespace
 
-// Rank 0 reads the models for all, so they agree even if a file changes or they can't see it.
 bool Committee::load(const std::vector<std::string>& sources, const ModelSettings& settings, LAMMPS& lammps,
                      std::vector<std::string>& warnings) {
   const Ranks ranks(lammps.comm);
-  std::vector<std::string> contents;
+  std::vector<SharedModel> contents;
   std::vector<size_t> hashes;
   for (const std::string& source : sources) {
-    contents.push_back(ranks.from_first([&] {
+    ModelPath file;
+    ranks.from_first([&] {
       const std::string found = utils::get_potential_file_path(source);
-      std::string remarks, bytes = read_model(found.empty() ? source : found, settings, remarks);
+      std::string remarks;
+      file = find_model(found.empty() ? source : found, settings, remarks);
       utils::logmesg(&lammps, remarks);
-      return bytes;
-    }));
-    const size_t hash = std::hash<std::string>()(contents.back());
+      return "";
+    });
+    contents.emplace_back(ranks, file.path);
+    const size_t hash = contents.back().hash();
     if (const auto twin = std::find(hashes.begin(), hashes.end(), hash); twin != hashes.end()) {
       warnings.push_back(text(sources[twin - hashes.begin()], " and ", source, " are the same model, which makes ",
                               "the committee's deviation too small."));

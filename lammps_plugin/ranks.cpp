@@ -1,7 +1,6 @@
 #include "ranks.hpp"
 
 #include <algorithm>
-#include <climits>
 #include <cstring>
 #include <utility>
 
@@ -63,7 +62,6 @@ std::string Ranks::from_first(const std::function<std::string()>& produce) const
   std::string result;
   const std::string failure = gather(failure_of([&] {
     if (me() == 0) result = produce();
-    if (result.size() > INT_MAX - sizeof(int)) refuse("LAMMPS can't send 2 GiB to its ranks. Use a smaller model.");
   }))[0];
   if (!failure.empty()) refuse(failure);
   return std::move(gather(result)[0]);

@@ -31,7 +31,7 @@ class Ranks {
   std::string first_message(const std::string& message) const;
   // Runs `action` on every rank. If it fails on any, all throw the same Refusal.
   void all_or_none(const std::function<void()>& action) const;
-  // Runs `produce` on rank 0. Every rank gets its result or its Refusal.
+  // Runs `produce` on rank 0. Every rank gets its result, which must be below 2 GiB, or its Refusal.
   std::string from_first(const std::function<std::string()>& produce) const;
 
   // Takes each item to its entry of `receivers`, and gives `receive` all that arrive here. Those of one sender keep

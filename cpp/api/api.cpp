@@ -37,6 +37,11 @@ freshet_status freshet_model_load(const void* content, size_t size, freshet_mode
   });
 }
 
+freshet_status freshet_model_open(int descriptor, freshet_model** model) {
+  return guarded(
+      [&] { *model = new freshet_model{std::make_shared<const freshet::Model>(freshet::open_model(descriptor))}; });
+}
+
 void freshet_model_free(freshet_model* model) { delete model; }
 
 double freshet_model_cutoff(const freshet_model* model) { return model->model->cutoff; }

@@ -16,6 +16,12 @@ struct Model {
     handle.reset(model, freshet_model_free);
   }
 
+  explicit Model(int descriptor) {
+    freshet_model* model = nullptr;
+    call_core([&] { return freshet_model_open(descriptor, &model); });
+    handle.reset(model, freshet_model_free);
+  }
+
   Model(const Model& model, const std::string& output) : differentiated(output) {
     freshet_model* result = nullptr;
     call_core([&] { return freshet_model_for_gradients(model.handle.get(), output.c_str(), &result); });

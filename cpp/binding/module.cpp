@@ -48,6 +48,7 @@ size_t compile_kernels(const Model* model, int architecture, bool float64, bool 
 PYBIND11_MODULE(_core, module) {
   py::class_<Model>(module, "Model")
       .def(py::init<const py::bytes&>(), "content"_a)
+      .def(py::init<int>(), py::kw_only(), "descriptor"_a)
       .def_property_readonly("cutoff", [](const Model& model) { return freshet_model_cutoff(model.handle.get()); })
       .def_property_readonly("is_long_range",
                              [](const Model& model) { return freshet_model_is_long_range(model.handle.get()) != 0; })

@@ -37,6 +37,10 @@ typedef struct freshet_model freshet_model;
 
 /* Validates and copies the content of a .freshet file. */
 freshet_status freshet_model_load(const void* content, size_t size, freshet_model** model);
+/* The same for a file that is open for reading, whose descriptor the caller may then close. Experts, which are most of
+ * UMA, stay in the file until they are needed. It may be deleted or replaced, but if it is overwritten, a computation
+ * that needs them fails with FRESHET_BAD_MODEL. */
+freshet_status freshet_model_open(int descriptor, freshet_model** model);
 /* Engines made from the model stay valid. */
 void freshet_model_free(freshet_model* model);
 double freshet_model_cutoff(const freshet_model* model);

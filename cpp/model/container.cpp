@@ -46,7 +46,13 @@ std::vector<double> widen(std::string_view bytes) {
 
 }  // namespace
 
-Container::Container(std::string_view content) {
+Container::Container(std::string_view content) : content_(content) { read_header(content, content.size()); }
+
+Container::Container(std::shared_ptr<OpenFile> file) : file_(std::move(file)) {
+  read_header(file_->start(8 + kMaxHeader), file_->size());
+}
+
+void Container::read_header(std::string_view content, size_t file_size) {
   if (content.size() < 8 || content.substr(8, kSignature.size()) != kSignature) {
     fail(FRESHET_BAD_MODEL, "This is not a .freshet file. ", remedy_for(content));
   }
@@ -60,30 +66,31 @@ Container::Container(std::string_view content) {
   if (header_size > kMaxHeader) fail_damaged_model("its header is too large");
   if (header_size > content.size() - 8) fail_damaged_model("it is truncated");
   header_ = Json::parse(content.substr(8, header_size));
-  data_ = content.substr(8 + header_size);
+  data_start_ = 8 + header_size;
+  data_size_ = file_size - data_start_;
 
   const Json& metadata = header_["__metadata__"];
   check_version(metadata["version"].string());
   for (const Json& entry : header_.members()) {
     if (&entry == &metadata) continue;
     for (const Json& offset : entry["data_offsets"].array(2)) {
-      if (offset.number() > double(data_.size())) fail_damaged_model("it is truncated");
+      if (offset.number() > double(data_size_)) fail_damaged_model("it is truncated");
     }
     entries_[entry.key()] = &entry;
   }
   const std::string& graph = metadata["graph"].string();
-  if (metadata["crc32"].string() != std::to_string(crc32(data_, crc32(graph)))) {
-    fail_damaged_model("its checksum does not match");
-  }
+  const uint32_t checksum =
+      file_ ? file_->checksum(data_start_, crc32(graph)) : crc32(content.substr(data_start_), crc32(graph));
+  if (metadata["crc32"].string() != std::to_string(checksum)) fail_damaged_model("its checksum does not match");
   graph_ = Json::parse(graph);
 }
 
-Tensor Container::take(const Json& name, std::initializer_list<int> shape) {
+StoredTensor Container::locate(const Json& name, std::initializer_list<int> shape) {
   const auto found = entries_.find(name.string());
   if (found == entries_.end()) fail_damaged_model("the tensor of '", name.key(), "' is missing");
   const Json& entry = *found->second;
 
-  Tensor tensor;
+  StoredTensor tensor;
   double count = 1;
   for (const Json& extent : entry["shape"].array(3)) {
     tensor.shape.push_back(int(extent.integer(0, 1 << 24)));
@@ -96,23 +103,40 @@ Tensor Container::take(const Json& name, std::initializer_list<int> shape) {
 
   const std::vector<Json>& offsets = entry["data_offsets"].array(2);
   if (offsets.size() != 2) fail_damaged_model("'", name.key(), "' has no place");
-  const int64_t begin = offsets[0].integer(0, int64_t(data_.size()));
-  const std::string_view bytes = data_.substr(begin, offsets[1].integer(begin, int64_t(data_.size())) - begin);
+  const int64_t begin = offsets[0].integer(0, int64_t(data_size_));
+  tensor.offset = data_start_ + begin;
+  tensor.size = offsets[1].integer(begin, int64_t(data_size_)) - begin;
   // Tensors that share bytes could make a small file fill the memory.
-  taken_ += bytes.size();
-  if (taken_ > data_.size()) fail_damaged_model("its tensors overlap");
+  taken_ += tensor.size;
+  if (taken_ > data_size_) fail_damaged_model("its tensors overlap");
 
   const std::string& type = entry["dtype"].string();
   if (type != "F64" && type != "F32" && type != "I32") fail_damaged_model("'", name.key(), "' has an unknown type");
-  if (count * (type == "F64" ? 8 : 4) != double(bytes.size())) {
+  if (count * (type == "F64" ? 8 : 4) != double(tensor.size)) {
     fail_damaged_model("'", name.key(), "' has the wrong size");
   }
-  tensor.values = type == "F64" ? widen<double>(bytes) : type == "F32" ? widen<float>(bytes) : widen<int32_t>(bytes);
+  using Type = StoredTensor::Type;
+  tensor.type = type == "F64" ? Type::f64 : type == "F32" ? Type::f32 : Type::i32;
+  tensor.file = file_;
+  if (!file_) tensor.bytes = content_.substr(tensor.offset, tensor.size);
+  return tensor;
+}
+
+Tensor Container::take(const Json& name, std::initializer_list<int> shape) {
+  const StoredTensor stored = locate(name, shape);
+  std::string read(file_ ? stored.size : 0, '\0');
+  if (file_) file_->read(stored.offset, stored.size, read.data());
+  const std::string_view bytes = file_ ? std::string_view(read) : stored.bytes;
+  Tensor tensor{stored.shape, stored.with_type([&](auto zero) { return widen<decltype(zero)>(bytes); })};
   if (!std::all_of(tensor.values.begin(), tensor.values.end(), [](double value) { return std::isfinite(value); })) {
-    fail(FRESHET_BAD_MODEL, "The model's '", name.key(),
-         "' holds NaN or infinity. Export the model from a healthy checkpoint.");
+    fail_not_finite(name);
   }
   return tensor;
+}
+
+void fail_not_finite(const Json& name) {
+  fail(FRESHET_BAD_MODEL, "The model's '", name.key(),
+       "' holds NaN or infinity. Export the model from a healthy checkpoint.");
 }
 
 }  // namespace freshet

@@ -97,11 +97,13 @@ So2Linear FrameLoader::so2_linear(const Json& json, int output) {
   const std::vector<Json>&real = json["real"].array(16), &imaginary = json["imaginary"].array(16);
   require(real.size() == highest + 1 && imaginary.size() == highest, "an SO(2) map's matrices do not match its orders");
   const auto matrices = [&](const Json& name, int order) {
-    Tensor tensor =
-        container_.take(name, {kAny, order_offsets(sources, order).back(), order_offsets(targets, order).back()});
+    StoredTensor tensor =
+        container_.locate(name, {kAny, order_offsets(sources, order).back(), order_offsets(targets, order).back()});
     require(tensor.shape[0] == 1 || (model_.routing && tensor.shape[0] == model_.routing->experts()),
             "an SO(2) map does not match the routing's experts");
-    return ExpertMatrices(std::move(tensor));
+    auto experts = std::make_shared<const ExpertMatrices>(std::move(tensor));
+    if (!experts->is_finite()) fail_not_finite(name);
+    return experts;
   };
   for (int order = 0; order <= int(highest); ++order) {
     result.real.push_back(matrices(real[order], order));

@@ -1,46 +1,26 @@
 #include "model/frames.hpp"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 #include <numeric>
 
 #include "math/activation.hpp"
 #include "math/frames.hpp"
+#include "model/expert_matrices.hpp"
 
 namespace freshet {
 namespace {
 
-template <class Entry>
-void add_scaled(std::vector<double>& sums, double factor, const Entry* entries) {
+void add_scaled(std::vector<double>& sums, double factor, const double* entries) {
   for (size_t i = 0; i < sums.size(); ++i) sums[i] += factor * entries[i];
 }
 
 }  // namespace
 
-ExpertMatrices::ExpertMatrices(Tensor tensor) : wide_(std::move(tensor)) {
-  const auto is_single = [](double value) { return std::abs(value) <= FLT_MAX && float(value) == value; };
-  if (!std::all_of(wide_.values.begin(), wide_.values.end(), is_single)) return;
-  narrow_.assign(wide_.values.begin(), wide_.values.end());
-  wide_.values = std::vector<double>();
-}
-
-Tensor ExpertMatrices::merged(const std::vector<double>& mixture) const {
-  const std::vector<int>& shape = wide_.shape;
-  const size_t size = size_t(shape[1]) * shape[2];
-  Tensor result{{shape[1], shape[2]}, std::vector<double>(size)};
-  for (int expert = 0; expert < shape[0]; ++expert) {
-    const double share = shape[0] == 1 ? 1 : mixture[expert];
-    narrow_.empty() ? add_scaled(result.values, share, &wide_.values[expert * size])
-                    : add_scaled(result.values, share, &narrow_[expert * size]);
-  }
-  return result;
-}
-
 So2Linear::Matrices So2Linear::merged(const std::vector<double>& mixture) const {
   Matrices result{{}, {Tensor{}}};
-  for (const ExpertMatrices& each : real) result.real.push_back(each.merged(mixture));
-  for (const ExpertMatrices& each : imaginary) result.imaginary.push_back(each.merged(mixture));
+  for (const auto& each : real) result.real.push_back(each->merged(mixture));
+  for (const auto& each : imaginary) result.imaginary.push_back(each->merged(mixture));
   return result;
 }
 

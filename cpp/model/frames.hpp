@@ -2,6 +2,7 @@
 // src/freshet/graph/__init__.py defines what each computes.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "model/values.hpp"
@@ -23,18 +24,7 @@ struct Rotate {
   int output, input, weights;
 };
 
-// A matrix for each expert, or one for all. They are most of a model, so they stay in float32 if that loses nothing.
-class ExpertMatrices {
- public:
-  explicit ExpertMatrices(Tensor tensor);
-
-  // Has the shape [inputs, outputs].
-  Tensor merged(const std::vector<double>& mixture) const;
-
- private:
-  Tensor wide_;
-  std::vector<float> narrow_;
-};
+class ExpertMatrices;
 
 struct So2Linear {
   // For one mixture, by order. The imaginary part of order 0 is empty.
@@ -42,7 +32,7 @@ struct So2Linear {
     std::vector<Tensor> real, imaginary;
   };
   int output, input;
-  std::vector<ExpertMatrices> real, imaginary;  // from order 0 on, and from order 1 on
+  std::vector<std::shared_ptr<const ExpertMatrices>> real, imaginary;  // from order 0 on, and from order 1 on
   std::optional<Tensor> bias;
 
   Matrices merged(const std::vector<double>& mixture) const;

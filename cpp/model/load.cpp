@@ -83,7 +83,8 @@ void require(bool condition, const char* problem) {
 
 class Loader {
  public:
-  explicit Loader(std::string_view content) : container_(content) {}
+  template <class Source>
+  explicit Loader(Source source) : container_(std::move(source)) {}
 
   Model load() && {
     const Json& graph = container_.graph();
@@ -415,5 +416,7 @@ std::vector<Fields> Fields::list(const char* key, size_t size) const {
 }
 
 Model load_model(std::string_view content) { return Loader(content).load(); }
+
+Model open_model(int descriptor) { return Loader(std::make_shared<OpenFile>(descriptor)).load(); }
 
 }  // namespace freshet

@@ -214,6 +214,8 @@ struct Model {
 
 // Checks every index and shape, so that later stages need not.
 Model load_model(std::string_view content);
+// See freshet_model_open.
+Model open_model(int descriptor);
 
 // See freshet_model_for_gradients.
 Model for_gradients(Model model, std::string_view output);

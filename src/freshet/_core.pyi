@@ -15,8 +15,8 @@ class _State(Protocol):
     def spin(self) -> float | None: ...
 
 class Model:
-    def __init__(self, content: bytes) -> None:
-        """Validate and load the bytes of a `.freshet` file. If it is damaged, the ModelError's `fault` says how."""
+    def __init__(self, content: bytes = ..., *, descriptor: int = ...) -> None:
+        """Load a `.freshet` file, as bytes or open. If it is damaged, the error's `fault` says how."""
     def output_width(self, name: str) -> int:
         """The entries in an atom's row of a named output, or 0 if there is none."""
     def for_gradients(self, name: str) -> Model:

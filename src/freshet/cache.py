@@ -3,6 +3,7 @@
 import os
 import sys
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -23,14 +24,14 @@ def cache_folder(kind: str) -> Path:
     return cache_root() / kind
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Write a file and its folders so that other processes see all of it or none. Raises OSError."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # tempfile would ignore the umask, and so hide a shared cache from the rest of the group.
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())  # or else a crash of the machine could leave half of it under its name
         partial.replace(path)

@@ -38,7 +38,7 @@ def test_a_structure_that_states_nothing_gets_upstreams_defaults(models):
 
 
 def test_the_first_convolution_of_a_fixed_file_reads_only_the_element(models):
-    graph = deserialise(load_model(models / "omol.model").content_fixed_at(State(1.0, 2.0)))
+    graph = deserialise(b"".join(load_model(models / "omol.model").pieces_fixed_at(State(1.0, 2.0))))
     first = next(operator for operator in graph.operators if isinstance(operator, Convolve))
     (embedding,) = [operator for operator in graph.operators if operator.output == first.input]
     assert isinstance(embedding, Linear)

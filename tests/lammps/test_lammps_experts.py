@@ -1,8 +1,14 @@
 """UMA's experts and balanced charges are those of the whole system, on any number of ranks."""
 
+import json
+import os
+import zlib
+
 import pytest
-from fairchem_fixtures import written
+from fairchem_fixtures import graph_of, written
 from structures import crystal, two_atom_cell
+
+from freshet.graph.model_file import serialise
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
@@ -17,6 +23,33 @@ def test_any_split_gives_the_calculators_results(deck, variant, head, ranks):
     deck.start(two_atom_cell())  # a rank has no atom
     deck.record()
     deck.run(ranks)
+
+
+def write_large(path, graph):
+    """Zeros that no tensor names follow the data. The long form passes 2 GiB, which one MPI message can't hold."""
+    content, mebibytes = serialise(graph), 2049 if os.environ.get("FRESHET_LONG_TESTS") else 257
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:end])
+    checksum = int(header["__metadata__"]["crc32"])
+    for _ in range(mebibytes):
+        checksum = zlib.crc32(bytes(1 << 20), checksum)
+    header["__metadata__"]["crc32"] = str(checksum)
+    text = json.dumps(header, separators=(",", ":")).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + content[end:])
+    os.truncate(path, path.stat().st_size + (mebibytes << 20))
+
+
+def test_a_large_file_is_sent_to_the_ranks_that_see_another(deck, monkeypatch):
+    monkeypatch.chdir(deck.folder)
+    deck.model = "large.freshet"
+    write_large(deck.folder / deck.model, graph_of("uma_s_1p2", "omat"))
+    (deck.folder / "elsewhere").mkdir()
+    write_large(deck.folder / "elsewhere" / deck.model, graph_of("uma_s_1p2", "oc20_subset"))
+    deck.start(crystal())
+    deck.record()
+    for data in deck.folder.glob("*.data"):  # every rank looks for it
+        (deck.folder / "elsewhere" / data.name).symlink_to(data)
+    deck.run(3, wrapper=["sh", "-c", '[ "$PMI_RANK$OMPI_COMM_WORLD_RANK" != 2 ] || cd elsewhere; exec "$@"', "sh"])
 
 
 def test_molecules_need_a_stated_charge_and_spin(deck):

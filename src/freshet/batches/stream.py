@@ -31,7 +31,7 @@ def make_runner(potential: Potential, settings: EngineSettings, task: Task, exec
         from freshet.batches.dispatch import dispatch
         from freshet.batches.pools import pool_for
 
-        contents = tuple(member.content for member in potential.members)
+        contents = tuple(member.content[:] for member in potential.members)
         if isinstance(task, Description):  # it travels once, with the other models
             contents, task = (*contents, task.model), dataclasses.replace(task, model=b"")
         return functools.partial(dispatch, pool_for(executor, contents, settings, task))

@@ -14,6 +14,7 @@ from freshet.cli.options import (
     user_path,
 )
 from freshet.errors import FreshetError
+from freshet.graph.content import pieces_of
 from freshet.models.loading import ModelChoice
 
 
@@ -35,13 +36,13 @@ def run(options: argparse.Namespace) -> None:
         options.model, options.head, options.dispersion, options.xc, options.types, options.energy_unit
     )
     model = choice.load()
-    content = model.content
+    pieces = pieces_of(model.content)
     if options.charge is not None or options.spin is not None:
         if model.states is None:
             raise FreshetError(f"{options.model} does not depend on charge or spin. Leave --charge and --spin out.")
-        content = model.content_fixed_at(model.states.stated(options.charge, options.spin))
+        pieces = model.pieces_fixed_at(model.states.stated(options.charge, options.spin))
     try:
-        write_atomically(options.output, content)
+        write_atomically(options.output, pieces)
     except OSError as error:
         raise FreshetError(f"{options.output} can't be written: {error.strerror}.") from None
-    print(f"Wrote {options.output} ({len(content):,} bytes).")
+    print(f"Wrote {options.output} ({options.output.stat().st_size:,} bytes).")

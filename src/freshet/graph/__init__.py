@@ -26,9 +26,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freshet.errors import ModelError
+from freshet.graph.content import Deferred
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int32]
+Experts = list[Floats | Deferred]  # they can take gigabytes
 Domain = Literal["atom", "edge", "structure"]
 # The type of an operator's field that names a value which it reads.
 Input = Annotated[int, "input"]
@@ -404,8 +406,8 @@ class So2Linear(Operator):
 
     first_version: ClassVar = 5
     input: Input
-    real: list[Floats]  # each [experts|1, the input's channels of that order, the output's]
-    imaginary: list[Floats]
+    real: Experts  # each [experts|1, the input's channels of that order, the output's]
+    imaginary: Experts
     bias: Floats | None  # [the output's channels]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from freshet.errors import ModelError
 from freshet.graph import Graph
+from freshet.graph.content import Content
 from freshet.graph.simplify import simplify
 from freshet.importers import fairchem, live, mace, nequip, nequix, sevennet
 from freshet.importers.archive import Archive
@@ -18,7 +19,11 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticErro
 
 
 def import_model(
-    content: bytes, name: str, head: str | None, types: Mapping[str, str] | None = None, energy_unit: str | None = None
+    content: Content,
+    name: str,
+    head: str | None,
+    types: Mapping[str, str] | None = None,
+    energy_unit: str | None = None,
 ) -> Graph:
     """The simplified graph of a file, which is recognised by its content. `name` is only for messages.
 
@@ -28,7 +33,7 @@ def import_model(
         return _finished(_import_graph(Archive(content), head, types), energy_unit)
 
 
-def import_layers(content: bytes, name: str, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
+def import_layers(content: Content, name: str, head: str | None, types: Mapping[str, str] | None = None) -> Graph:
     """The graph as its importer wrote it, which still has each layer's features."""
     with _explained(name):
         return _import_graph(Archive(content), head, types)
@@ -63,6 +68,7 @@ def _explained(name: str) -> Iterator[None]:
 
 
 def _import_graph(archive: Archive, head: str | None, types: Mapping[str, str] | None) -> Graph:
+    archive.defers_tensors = fairchem.is_large_checkpoint(archive)
     refuse_other_exports(archive)
     if types is not None:
         if not nequip.recognises(archive):

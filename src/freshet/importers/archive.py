@@ -6,11 +6,12 @@ The zip archives of `torch.save`, TorchScript and `torch.package` are read witho
 import io
 import zipfile
 import zlib
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from freshet.errors import ModelError
-from freshet.importers.inert_pickle import StandIn, Storage, unpickle
+from freshet.graph.content import Content, LargeFile, pieces_of
+from freshet.importers.inert_pickle import DeferredStorage, StandIn, Storage, unpickle
 
 __all__ = ["Archive", "StandIn"]
 
@@ -33,20 +34,22 @@ class Archive:
 
     Members are named without the one top folder that torch puts them in. Any fault raises ModelError.
     In what is unpickled, tensors are read-only numpy arrays of their own dtype, and all other objects are StandIns.
+    If `defers_tensors` is set before that, tensors are Deferred.
     """
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: Content) -> None:
         self.content = content
         self.size = len(content)
-        self.is_zip = content.startswith(ZIP_SIGNATURES)
+        self.defers_tensors = False
+        self.is_zip = content[:4].startswith(ZIP_SIGNATURES)
         self._members = self._read_directory(content) if self.is_zip else {}
 
-    def _read_directory(self, content: bytes) -> dict[str, zipfile.ZipInfo]:
+    def _read_directory(self, content: Content) -> dict[str, zipfile.ZipInfo]:
         # zipfile makes an object for each entry of the directory, before anything can be checked.
-        if content.count(b"PK\x01\x02") > MOST_MEMBERS:
+        if sum(piece.count(b"PK\x01\x02") for piece in pieces_of(content)) > MOST_MEMBERS:
             raise ModelError(f"The archive has more than {MOST_MEMBERS:,} members, unlike any model. {_WRONG_FILE}")
         try:
-            self._zip = zipfile.ZipFile(io.BytesIO(content))
+            self._zip = zipfile.ZipFile(_Reader(content) if isinstance(content, LargeFile) else io.BytesIO(content))
         except _ZIP_ERRORS as error:
             raise ModelError(f"The zip archive is truncated or damaged, as by half a download. {_REMEDY}") from error
         members = [member for member in self._zip.infolist() if not member.is_dir()]
@@ -114,11 +117,40 @@ class Archive:
 
     def _load(self, name: str, storage_name: str) -> Any:
         big_endian = "byteorder" in self._members and self.text("byteorder") == "big"
-        storages: dict[str, Storage] = {}
 
         def load_storage(kind: str, key: str) -> Storage:
+            return Storage.decode(kind, self.read(storage_name.format(key)), big_endian)
+
+        latest = lru_cache(maxsize=1)(load_storage)  # one storage may be read in parts
+        storages: dict[str, Storage | DeferredStorage] = {}
+
+        def storage_of(kind: str, key: str) -> Storage | DeferredStorage:
             if key not in storages:
-                storages[key] = Storage.decode(kind, self.read(storage_name.format(key)), big_endian)
+                storages[key] = (
+                    DeferredStorage(partial(latest, kind, key)) if self.defers_tensors else load_storage(kind, key)
+                )
             return storages[key]
 
-        return unpickle(self.read(name), load_storage, self.size)
+        return unpickle(self.read(name), storage_of, self.size)
+
+
+class _Reader(io.RawIOBase):
+    """What zipfile needs of a file."""
+
+    def __init__(self, content: LargeFile) -> None:
+        self._content, self._position = content, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        position = offset + (0, self._position, len(self._content))[whence]
+        if position < 0:
+            raise OSError("a place before the file's start")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1, /) -> bytes:
+        piece = self._content[self._position : None if size < 0 else self._position + size]
+        self._position += len(piece)
+        return piece

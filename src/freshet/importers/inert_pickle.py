@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freshet.errors import ModelError
+from freshet.graph.content import Deferred
 from freshet.importers.pickle_limits import beyond_limit, check_pickle
 
 # Views can repeat a storage, and zeros compress, so a small file's tensors can be huge once an importer copies them.
@@ -94,11 +95,19 @@ class Storage:
         raise ValueError("a storage has no state")
 
 
+@dataclass(frozen=True)
+class DeferredStorage:
+    read: Callable[[], Storage]
+
+    def __setstate__(self, state: Any) -> None:
+        raise ValueError("a storage has no state")
+
+
 def stand_in_for(module: str, name: str) -> type[StandIn]:
     return type("StandIn", (StandIn,), {"kind": f"{module}.{name}", "name": name})
 
 
-def unpickle(content: bytes, load_storage: Callable[[str, str], Storage], file_size: int) -> Any:
+def unpickle(content: bytes, load_storage: Callable[[str, str], Storage | DeferredStorage], file_size: int) -> Any:
     """`load_storage` takes the name of a storage's class and its key."""
     try:
         check_pickle(content)
@@ -124,8 +133,8 @@ def unpickle_alone(content: bytes) -> Any:
 
 def _count_entries(item: object, counted: dict[int, int]) -> int:
     """The entries of all tensors inside `item`. A tensor counts once for every reference to it."""
-    if isinstance(item, np.ndarray):
-        return item.size
+    if isinstance(item, np.ndarray | Deferred):
+        return math.prod(item.shape)
     if not isinstance(item, StandIn | dict | list | tuple):
         return 0
     if id(item) not in counted:
@@ -139,7 +148,7 @@ def _count_entries(item: object, counted: dict[int, int]) -> int:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, load_storage: Callable[[str, str], Storage]) -> None:
+    def __init__(self, content: bytes, load_storage: Callable[[str, str], Storage | DeferredStorage]) -> None:
         super().__init__(io.BytesIO(content))
         self._load_storage = load_storage
         self._classes: dict[tuple[str, str], type[StandIn]] = {}
@@ -151,16 +160,31 @@ class _Unpickler(pickle.Unpickler):
             self._classes[module, name] = stand_in_for(module, name)
         return self._classes[module, name]
 
-    def persistent_load(self, identity: Any) -> Storage:
+    def persistent_load(self, identity: Any) -> Storage | DeferredStorage:
         # The device is ignored, so a file saved on a GPU opens anywhere.
         _, storage_class, key, _device, _size = identity
         return self._load_storage(storage_class.name, str(key))
 
 
-def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any) -> NDArray[Any]:
-    entries = storage.entries
+def _tensor(
+    storage: Storage | DeferredStorage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any
+) -> NDArray[Any] | Deferred:
     if not all(type(number) is int and number >= 0 for number in (offset, *shape, *strides)):
         raise ValueError("a tensor has a negative offset, size or stride")
+    if isinstance(storage, Storage):
+        return _view(storage.entries, offset, shape, strides)
+    shape, strides = tuple(shape), tuple(strides)  # the pickle could change a list
+
+    def read() -> NDArray[Any]:
+        try:
+            return _view(storage.read().entries, offset, shape, strides)
+        except ValueError as error:
+            raise ModelError(f"The archive is damaged ({error}). Download or export it again.") from error
+
+    return Deferred(shape, read)
+
+
+def _view(entries: NDArray[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> NDArray[Any]:
     if math.prod(shape) > len(entries) + _SPARE_ENTRIES:
         raise ValueError("a tensor is too large")
     if 0 in shape:

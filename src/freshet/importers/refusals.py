@@ -46,7 +46,7 @@ def refuse_other_exports(archive: Archive) -> None:
 def explain_foreign(archive: Archive) -> ModelError:
     """The error for a file that no family recognises."""
     if not archive.is_zip:
-        return _explain_plain_file(archive.content)
+        return _explain_plain_file(archive.content[:_START])
     if archive.data is None:
         return ModelError(f"It is a zip archive, but not one of torch's. If a model is inside, unpack it. {_USABLE}")
     held = archive.data.kind if isinstance(archive.data, StandIn) else "plain data"

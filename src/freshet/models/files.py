@@ -4,6 +4,7 @@ import os
 import stat
 
 from freshet.errors import ModelError
+from freshet.graph.content import Content, content_of
 from freshet.models import named_models
 
 _MOST_FILE_BYTES = 16 << 30  # UMA-M has two sets of 1.4 billion weights
@@ -16,7 +17,7 @@ def model_path(source: str | os.PathLike[str]) -> str:
     return os.fspath(named_models.fetch(name)) if not os.path.isfile(path) and named_models.is_name(name) else path
 
 
-def read_file(path: str, name: str) -> bytes:
+def read_file(path: str, name: str) -> Content:
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
@@ -27,7 +28,7 @@ def read_file(path: str, name: str) -> bytes:
                     f"{name} has {status.st_size >> 20:,} MiB, and a model file may have {_MOST_FILE_BYTES >> 20:,}. "
                     "Check that it is the right file."
                 )
-            return file.read()
+            return content_of(file, name)
     except FileNotFoundError:
         raise ModelError(
             f"The model {name!r} was not found: there is no file {os.path.abspath(path)}. {named_models.hint(name)}"

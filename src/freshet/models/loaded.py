@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from ase import Atoms
 from freshet import _core
 from freshet.errors import ModelError
 from freshet.graph import Graph, State, model_file
+from freshet.graph.content import Content, LargeFile, digest_of, pieces_of
 from freshet.models.files import read_file
 from freshet.structures.states import States
 
@@ -27,7 +27,7 @@ class UpstreamFile:
         from freshet.importers import import_layers
 
         content = read_file(self.path, self.path)
-        if hashlib.sha256(content).digest() != self.digest:
+        if digest_of(pieces_of(content)) != self.digest:
             raise ModelError(f"{self.path} has changed since the calculator was made. Make a new calculator.")
         return import_layers(content, self.path, self.head, self.types)
 
@@ -44,10 +44,11 @@ class LiveModel:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    content: bytes  # a `.freshet` file
+    content: Content  # a `.freshet` file
     core: _core.Model
     states: States | None = None  # if it depends on charge and spin
     origin: UpstreamFile | LiveModel | None = None  # has what the conversion drops
+    original_digest: bytes | None = None  # of a `.freshet` file, before a dispersion was added
 
     @functools.cached_property
     def has_energy(self) -> bool:
@@ -57,15 +58,30 @@ class LoadedModel:
     def state_of(self, atoms: Atoms) -> State | None:
         return self.states.of(atoms) if self.states else None
 
-    def content_fixed_at(self, state: State | None) -> bytes:
+    @functools.cached_property
+    def digest(self) -> bytes:
+        return digest_of(pieces_of(self.content))
+
+    @property
+    def source_digest(self) -> bytes | None:
+        """Of the file that was given, if one was."""
+        if self.origin is None:
+            return self.original_digest or self.digest
+        return self.origin.digest if isinstance(self.origin, UpstreamFile) else None
+
+    def digest_fixed_at(self, state: State | None) -> bytes:
+        return self.digest if self.states is None or self.states.fixed else digest_of(self.pieces_fixed_at(state))
+
+    def pieces_fixed_at(self, state: State | None) -> Iterator[bytes]:
         """A file that holds for this state alone, which `state_of` or `states` has given."""
         from freshet.graph.fix_state import fix_state
 
         if self.states is None or self.states.fixed:
-            return self.content
+            yield from pieces_of(self.content)
+            return
         assert state is not None
         with damage_explained():
-            return model_file.serialise(fix_state(model_file.deserialise(self.content), state))
+            yield from model_file.serialise_in_pieces(fix_state(model_file.deserialise(self.content), state))
 
     def upstream_graph(self) -> Graph:
         """Not simplified, so it has the layers' features."""
@@ -78,7 +94,7 @@ class LoadedModel:
 
     def __reduce__(self) -> tuple[object, ...]:
         # A copy must not depend on the file, which may have changed or be on another machine.
-        return validate, (self.content, self.origin)
+        return validate, (self.content, self.origin, self.original_digest)
 
     def __deepcopy__(self, memo: object) -> "LoadedModel":
         return self
@@ -94,9 +110,11 @@ def damage_explained() -> Iterator[None]:
         raise ModelError(f"The .freshet file is damaged or truncated ({error}). Copy or convert it again.") from error
 
 
-def validate(content: bytes, origin: UpstreamFile | LiveModel | None = None) -> LoadedModel:
-    core = _core.Model(content)
+def validate(
+    content: Content, origin: UpstreamFile | LiveModel | None = None, original_digest: bytes | None = None
+) -> LoadedModel:
+    core = _core.Model(descriptor=content.descriptor) if isinstance(content, LargeFile) else _core.Model(content)
     with damage_explained():
         source = model_file.read_states(content)
         states = States(source, model_file.read_default_state(content)) if source else None
-        return LoadedModel(content, core, states, origin)
+        return LoadedModel(content, core, states, origin, original_digest)

@@ -15,6 +15,7 @@ from freshet.cache import cache_folder, write_atomically
 from freshet.core.energy_units import require_electron_volts, unit_named
 from freshet.errors import ModelError
 from freshet.graph import OWN_CODE, Graph, model_file
+from freshet.graph.content import Content, content_of, digest_of, joined, pieces_of
 from freshet.models.files import model_path, read_file
 from freshet.models.loaded import LiveModel, LoadedModel, UpstreamFile, damage_explained, validate
 from freshet.models.verified import require_verified
@@ -67,7 +68,7 @@ class ModelChoice:
                 f"{name_of(self.source)} has no energy to add a dispersion to. Leave dispersion and xc out."
             )
         term = d3_term(model.core.elements, self.dispersion, self.xc)
-        return validate(model_file.with_dispersion(model.content, term), model.origin)
+        return validate(model_file.with_dispersion(model.content, term), model.origin, model.source_digest)
 
     def correction(self) -> dict[str, str | None]:
         """The dispersion and functional, if there are any."""
@@ -131,7 +132,7 @@ def load_unverified(choice: ModelChoice) -> LoadedModel:
     path = model_path(name)
     content = read_file(path, name)
     if not model_file.is_model_file(content):
-        origin = UpstreamFile(os.path.abspath(path), hashlib.sha256(content).digest(), head, choice.types)
+        origin = UpstreamFile(os.path.abspath(path), digest_of(pieces_of(content)), head, choice.types)
         return replace(_convert_once(content, origin.digest, choice), origin=origin)
     for option, keyword in (("--types", "types"), ("--energy-unit", "energy_unit")):
         if getattr(choice, keyword) is not None:
@@ -160,7 +161,7 @@ def _load_live(choice: ModelChoice) -> LoadedModel:
 
 
 def _validate_conversion(graph: Graph, name: str, origin: LiveModel | None = None) -> LoadedModel:
-    content = model_file.serialise(graph)
+    content = joined(lambda: model_file.serialise_in_pieces(graph))
     try:
         model = validate(content, origin)
     except ModelError as error:
@@ -176,18 +177,18 @@ def _validate_conversion(graph: Graph, name: str, origin: LiveModel | None = Non
     return model
 
 
-def _convert_once(content: bytes, digest: bytes, choice: ModelChoice) -> LoadedModel:
+def _convert_once(content: Content, digest: bytes, choice: ModelChoice) -> LoadedModel:
     name, options = name_of(choice.source), (choice.head, choice.types, choice.energy_unit)
     key = hashlib.sha256(_converter_fingerprint() + digest + ascii(options).encode())
     entry = cache_folder("models") / f"{key.hexdigest()}.freshet"
-    with contextlib.suppress(OSError, ModelError):  # missing or corrupt: convert again
-        return validate(entry.read_bytes())
+    with contextlib.suppress(OSError, ModelError), entry.open("rb") as file:  # missing or corrupt: convert again
+        return validate(content_of(file, str(entry)))
 
     from freshet.importers import import_model
 
     model = _validate_conversion(import_model(content, name, *options), name)
     try:
-        write_atomically(entry, model.content)
+        write_atomically(entry, pieces_of(model.content))
     except OSError as error:
         warnings.warn(
             f"The converted model can't be kept in {entry.parent} ({error.strerror}), so every start converts it "

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import threading
 import time
@@ -17,8 +16,8 @@ from freshet import _core
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
 from freshet.graph import State
+from freshet.graph.content import digest_of
 from freshet.models.files import model_path
-from freshet.models.loaded import LoadedModel, UpstreamFile
 from freshet.models.loading import ModelChoice, ModelSource, name_of
 from freshet.structures import electric
 from freshet.structures.states import refuse_unread_state
@@ -45,7 +44,7 @@ class Potential:
 
     def __init__(self, choices: Sequence[ModelChoice], is_committee: bool) -> None:
         self.members = [choice.load() for choice in choices]
-        self._sources = list(map(_source_digest, choices, self.members))
+        self._statements = list(map(_statements, choices))
         self.is_committee = is_committee
         self.reads_state = any(member.states for member in self.members)
         self.has_energy = all(member.has_energy for member in self.members)
@@ -94,11 +93,12 @@ class Potential:
             listed = [state.as_info() for state in states if state]
             return [f"{each}:{listed}" for each in self.fingerprints(states[:1])]
         state = states[0]
-        of_conversion = ",".join(hashlib.sha256(member.content_fixed_at(state)).hexdigest() for member in self.members)
-        if None in self._sources:
+        of_conversion = ",".join(member.digest_fixed_at(state).hex() for member in self.members)
+        sources = [digest.hex() for member in self.members if (digest := member.source_digest)]
+        if len(sources) < len(self.members):  # a model in memory
             return [of_conversion]
         labels = (f":{state.as_info()}" if state and member.states else "" for member in self.members)
-        of_files = ",".join(f"{source}{label}" for source, label in zip(self._sources, labels, strict=True))
+        of_files = ",".join(map("".join, zip(sources, self._statements, labels, strict=True)))
         return sorted({of_conversion, of_files})
 
     @contextlib.contextmanager
@@ -193,13 +193,13 @@ class _FileVersion:
     def with_digest(self) -> "_FileVersion":
         if not self._is_settled:
             with contextlib.suppress(OSError):
-                self._digest = hashlib.sha256(self._path.read_bytes()).digest()
+                self._digest = _file_digest(self._path)
         return self
 
     def is_still(self, now: "_FileVersion") -> bool:
         if self._status != now._status:
             return False
-        if not self._is_settled and self._digest != hashlib.sha256(self._path.read_bytes()).digest():
+        if not self._is_settled and self._digest != _file_digest(self._path):
             return False
         self._is_settled |= now._is_settled
         return True
@@ -214,15 +214,15 @@ def forget_recent() -> None:
     _recent.clear()
 
 
-def _source_digest(choice: ModelChoice, model: LoadedModel) -> str | None:
-    """Of the file and of all that is said about it, or None for a model in memory."""
-    if (file := _file_of(choice.source)) is None:
-        return None
-    digest = (
-        model.origin.digest if isinstance(model.origin, UpstreamFile) else hashlib.sha256(file.read_bytes()).digest()
-    )
+def _statements(choice: ModelChoice) -> str:
+    """All that is said about a model's file."""
     words = [*choice.correction().values(), *choice.statements().values()]
-    return digest.hex() + ("" if choice.head is None else f":{choice.head}") + "".join(f"+{word}" for word in words)
+    return ("" if choice.head is None else f":{choice.head}") + "".join(f"+{word}" for word in words)
+
+
+def _file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return digest_of(iter(lambda: file.read(1 << 20), b""))
 
 
 def _file_of(source: ModelSource) -> Path | None:

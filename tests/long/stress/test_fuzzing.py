@@ -47,8 +47,18 @@ def build_harness(target):
     harness, flags = HERE / "model_file_harness.cpp", [*FLAGS["address"], "-O0"]
     if LONG:
         return link([*compile_objects([harness], [*flags, "-DWHOLE_CORE"]), *core_objects("address")], flags, target)
-    names = ("container", "json", "load", "model", "pair_loader", "frame_loader", "frames")
-    parser = [CORE / "model" / f"{name}.cpp" for name in names]
+    names = (
+        "container",
+        "json",
+        "load",
+        "model",
+        "pair_loader",
+        "frame_loader",
+        "frames",
+        "expert_matrices",
+        "open_file",
+    )
+    parser = [CORE / "model" / f"{name}.cpp" for name in names] + [CORE / "support" / "host_memory.cpp"]
     return link(compile_objects([harness, *parser], flags), flags, target)
 
 

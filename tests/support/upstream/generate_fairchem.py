@@ -108,6 +108,7 @@ VARIANTS = {
     "esen_l1": (ESEN | {"lmax": 1, "mmax": 1, "norm_type": "layer_norm"}, PLAIN_HEAD, ["omol"], {}),
     "esen_m0": (ESEN | {"mmax": 0, "chg_spin_emb_type": "pos_emb"}, PLAIN_HEAD, ["omol"], {}),
     "esen_l4_m4": (ESEN | {"lmax": 4, "mmax": 4, "norm_type": "layer_norm_sh"}, PLAIN_HEAD, ["odac"], {}),
+    "one_expert": (UMA_S | SMALL | {"num_experts": 1, "lmax": 1, "mmax": 1, "cutoff": 4.5}, SHARED_HEAD, ["oc20"], {}),
 }
 
 

@@ -15,6 +15,7 @@ from freshet.cli.verify.agreement import Results, differences, trial_structure
 from freshet.cli.verify.upstream_process import upstream_results
 from freshet.core.energy_units import ENERGY_UNITS, unit_named
 from freshet.errors import FreshetError
+from freshet.graph.content import pieces_of
 from freshet.graph.model_file import read_outline
 from freshet.models.loaded import LoadedModel, UpstreamFile
 from freshet.models.loading import ModelChoice, load_unverified, own_code
@@ -100,7 +101,8 @@ def _is_double(options: argparse.Namespace) -> bool:
 def _our_results(model: LoadedModel, atoms: Atoms, options: argparse.Namespace) -> Results:
     # Through a file, since the calculator refuses the upstream one until it is verified.
     with tempfile.NamedTemporaryFile(suffix=".freshet") as converted:
-        Path(converted.name).write_bytes(model.content)
+        converted.writelines(pieces_of(model.content))
+        converted.flush()
         try:
             calculator = FreshetCalculator(converted.name, options.device, options.dtype)
         except FreshetError:

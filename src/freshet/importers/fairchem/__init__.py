@@ -2,6 +2,7 @@
 
 from freshet.errors import ModelError
 from freshet.graph import Graph
+from freshet.graph.content import LargeFile
 from freshet.importers.archive import Archive, StandIn
 from freshet.importers.fairchem.configuration import plain
 from freshet.importers.fairchem.model import build_graph
@@ -9,11 +10,19 @@ from freshet.importers.fairchem.settings import read_settings
 from freshet.importers.fairchem.tasks import read_task
 from freshet.importers.fairchem.weights import Weights
 
+_CLASS = "MLIPInferenceCheckpoint"
 _PARTS = {"model_config", "model_state_dict", "ema_state_dict", "tasks_config"}
 
 
+def is_large_checkpoint(archive: Archive) -> bool:
+    """Needs no tensor. Half of such a file is never run, and most of the rest are experts, which are only copied."""
+    if not isinstance(archive.content, LargeFile) or "data.pkl" not in archive.names:
+        return False
+    return _CLASS.encode() in archive.read("data.pkl")[:200]
+
+
 def recognises(archive: Archive) -> bool:
-    return isinstance(archive.data, StandIn) and archive.data.name == "MLIPInferenceCheckpoint"
+    return isinstance(archive.data, StandIn) and archive.data.name == _CLASS
 
 
 def import_graph(archive: Archive, head: str | None) -> Graph:

@@ -122,17 +122,16 @@ class Layers:
     def _so2_linear(self, path: str, value: int, blocks: list[Block]) -> int:
         graph, experts = self._graph, self._settings.experts
 
-        def sizes(order: int) -> list[int]:
-            return [
-                sum(each.channels for each in side if each.degree >= order) for side in (graph.values[value], blocks)
-            ]
+        def sizes(order: int) -> tuple[int, int]:
+            sides = graph.values[value], blocks
+            inputs, outputs = (sum(each.channels for each in side if each.degree >= order) for side in sides)
+            return inputs, outputs
 
-        real, imaginary = [self._weights.experts(f"{path}.fc_m0", experts, *sizes(0))], []
+        real, imaginary = self._weights.experts(f"{path}.fc_m0", experts, *sizes(0)), []
         for order in range(1, self._settings.mmax + 1):
-            inputs, outputs = sizes(order)
-            both = self._weights.experts(f"{path}.so2_m_conv.{order - 1}.fc", experts, inputs, 2 * outputs)
-            real.append(both[..., :outputs])
-            imaginary.append(both[..., outputs:])
+            both = self._weights.experts(f"{path}.so2_m_conv.{order - 1}.fc", experts, *sizes(order), parts=2)
+            real.append(both[0])
+            imaginary.append(both[1])
         bias = self._weights.take(f"{path}.fc_m0.bias", sizes(0)[1])
         output = graph.add_value(blocks, "edge")
         graph.operators.append(So2Linear(output, value, real, imaginary, bias))

@@ -12,11 +12,10 @@ from freshet.importers.fairchem.configuration import REMEDY
 from freshet.importers.fairchem.layers import Features, Layers
 from freshet.importers.fairchem.settings import Settings
 from freshet.importers.fairchem.tasks import Task
-from freshet.importers.fairchem.weights import Weights
+from freshet.importers.fairchem.weights import EXPERT_FLOOR, Weights
 
 # These are fixed in upstream's code.
 _CHARGES, _SPINS = np.arange(-100, 101), np.arange(101)
-_EXPERT_FLOOR = 0.005
 _MOLECULES = "omol"  # the one task whose default spin is 1, and not the 0 that stands for none
 
 
@@ -120,7 +119,7 @@ def _read_routing(graph: Graph, settings: Settings, state: Quantity, weights: We
         by_state[0],
         [second, last],
         [first_bias, second_bias, last_bias],
-        _EXPERT_FLOOR,
+        EXPERT_FLOOR,
     )
 
 

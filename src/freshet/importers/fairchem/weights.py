@@ -1,14 +1,18 @@
 """A checkpoint's tensors by name, each of which must be accounted for."""
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from freshet.errors import ModelError
-from freshet.graph import Floats
+from freshet.graph import Experts, Floats
+from freshet.graph.content import Deferred
 from freshet.importers.fairchem.configuration import REMEDY
+
+EXPERT_FLOOR = 0.005  # what upstream adds to each expert's share
 
 
 class Weights:
@@ -21,10 +25,10 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return name in self._unread
 
-    def stored(self, name: str, *shape: int) -> NDArray[Any]:
+    def stored(self, name: str, *shape: int) -> NDArray[Any] | Deferred:
         """In the file's own precision."""
         tensor = self._unread.pop(name, None)
-        if not isinstance(tensor, np.ndarray) or tensor.dtype.kind != "f":
+        if not (isinstance(tensor, Deferred) or (isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f")):
             raise ModelError(f"The checkpoint lacks the tensor {name!r}, which its configuration needs. {REMEDY}")
         if tensor.shape != shape:
             raise ModelError(
@@ -34,17 +38,26 @@ class Weights:
         return tensor
 
     def take(self, name: str, *shape: int) -> Floats:
-        return self.stored(name, *shape).astype(np.float64)
+        return np.array(self.stored(name, *shape), np.float64)
 
     def layer(self, path: str, inputs: int, outputs: int) -> tuple[Floats, Floats]:
         """A torch Linear's matrix, as [inputs, outputs], and its bias."""
         return self.take(f"{path}.weight", outputs, inputs).T, self.take(f"{path}.bias", outputs)
 
-    def experts(self, path: str, experts: int, inputs: int, outputs: int) -> NDArray[Any]:
-        """[experts|1, inputs, outputs]. They can take gigabytes, so this is a view of the file."""
-        if experts and f"{path}.weights" in self:
-            return self.stored(f"{path}.weights", experts, outputs, inputs).transpose(0, 2, 1)
-        return self.stored(f"{path}.weight", outputs, inputs).T[None]
+    def experts(self, path: str, experts: int, inputs: int, outputs: int, parts: int = 1) -> Experts:
+        """Each of the parts of a map's outputs, as [experts|1, inputs, outputs]. They are views of the file."""
+        has_experts = experts and f"{path}.weights" in self
+        name, shape = (f"{path}.weights", (experts,)) if has_experts else (f"{path}.weight", ())
+        tensor = self.stored(name, *shape, parts * outputs, inputs)
+        if shape == (1,):  # the graph gives a lone matrix no share
+            tensor = (1 + EXPERT_FLOOR) * np.asarray(tensor, np.float64)
+
+        def part(index: int, whole: NDArray[Any]) -> NDArray[Any]:
+            return whole.reshape(-1, parts, outputs, inputs)[:, index].transpose(0, 2, 1)
+
+        if isinstance(tensor, Deferred):
+            return [tensor.view(partial(part, index)) for index in range(parts)]
+        return [part(index, tensor) for index in range(parts)]
 
     def ignore(self, pattern: str) -> None:
         self._unread = {name: tensor for name, tensor in self._unread.items() if not re.fullmatch(pattern, name)}

@@ -19,7 +19,7 @@ def recognises(archive: Archive) -> bool:
 def import_graph(archive: Archive, head: str | None) -> Graph:
     if head is not None:
         raise ModelError(f"A Nequix model has no heads, so head={head!r} can't be chosen. Leave it out.")
-    line, newline, arrays = archive.content.partition(b"\n")
+    line, newline, arrays = archive.content[:].partition(b"\n")
     if not newline:
         raise ModelError("The Nequix file is truncated: it has no weights. Download or copy it again.")
     if arrays.startswith(ZIP_SIGNATURES):
