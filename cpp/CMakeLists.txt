@@ -29,6 +29,8 @@ add_library(freshet_core SHARED
   engine/far_pairs.cpp
   long_range/host_mesh.cpp
   long_range/host_sums.cpp
+  long_range/method_choice.cpp
+  long_range/padded_mesh.cpp
   long_range/sites.cpp
   model/container.cpp
   model/expert_matrices.cpp

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
-#include "long_range/mesh_precision.hpp"
+#include "long_range/precision.hpp"
 #include "math/coulomb_pairs.hpp"
 #include "math/coulomb_waves.hpp"
 
@@ -34,6 +35,10 @@ class Phases {
   std::vector<Complex> factors_[3];
   Complex* middles_[3];
 };
+
+CoulombCosts host_costs(bool float64, bool exact) {
+  return {float64, exact ? INFINITY : 2e4, float64 ? 1.5 : 1, float64 ? 0.1 : 0.15, float64 ? 0.8 : 0.5, 0.8, 1, 0};
+}
 
 template <int Degree>
 __attribute__((flatten)) void sum_pairs(const CoulombWork& work, int own_site) {
@@ -116,7 +121,7 @@ void sum_slab_dipoles(const CoulombWork& work, int index) {
 }  // namespace
 
 HostCoulomb::HostCoulomb(const Model& model, bool float64, bool exact, ThreadPool& pool)
-    : model_(model), costs_{float64, exact ? INFINITY : 5e4, float64 ? 1.5 : 1, float64 ? 0.1 : 0.15, 1}, pool_(pool) {}
+    : model_(model), costs_(host_costs(float64, exact)), pool_(pool) {}
 
 void HostCoulomb::set_atoms(const Composition& composition) {
   if (model_.has_coulomb_sums()) sites_.set_atoms(composition);
@@ -131,6 +136,7 @@ void HostCoulomb::prepare(const Geometry& geometry, const AllGather& gather, con
     sites_.check(sum);
     Arrays& arrays = arrays_[value];
     arrays.plan.choose(sum, sites_, costs_);
+    arrays.padded_kernels = arrays.plan.make_padded_kernels(sum, costs_.float64);
     const size_t terms = size_t(sum.channels) * cartesian_terms(sum.degree);
     for (const int sweep : {0, 1}) {
       grow(arrays.moments[sweep], sites_.count() * terms);
@@ -140,13 +146,15 @@ void HostCoulomb::prepare(const Geometry& geometry, const AllGather& gather, con
     grow(arrays.spectra, arrays.plan.waves * sum.channels);
   }
   lattices_.resize(sites_.structures());
-  for (int s = 0; s < sites_.structures(); ++s) lattices_[s] = ReciprocalCell::of(sites_.cell(s));
   grow(virials_, sites_.atoms.size());
 }
 
 template <class T>
 void HostCoulomb::apply(int value, bool backward, Rows<T> rows, int padded, Output& output) {
   Arrays& arrays = arrays_.at(value);
+  for (int s = 0; s < sites_.structures(); ++s) {
+    lattices_[s] = ReciprocalCell::of(arrays.plan.structures[s], sites_.cell(s));
+  }
   const CoulombWork work{model_.coulomb_sums.at(value),
                          backward,
                          sites_.structures(),
@@ -161,7 +169,8 @@ void HostCoulomb::apply(int value, bool backward, Rows<T> rows, int padded, Outp
                          {arrays.fields[0].data(), arrays.fields[1].data()},
                          {arrays.slab_dipoles[0].data(), arrays.slab_dipoles[1].data()},
                          arrays.spectra.data(),
-                         boys_table().data()};
+                         boys_table().data(),
+                         arrays.padded_kernels.data()};
   with_degree(work.sum.degree, [&](auto degree) { apply<degree()>(work, rows, padded, output); });
 }
 
@@ -191,23 +200,26 @@ void HostCoulomb::apply(const CoulombWork& work, Rows<T> rows, int padded, Outpu
 
 template <int Degree>
 void HostCoulomb::find_fields(const CoulombWork& work, Output& output) {
-  const auto is_open = [](const CoulombStructure& structure) { return structure.method == CoulombMethod::pairs; };
-  if (std::any_of(work.structures, work.structures + work.structure_count, is_open)) {
-    pool_.run_ranges(work.own, kReceiversPerTask, *interrupt_, [&](int begin, int end, int) {
-      for (int site = begin; site < end; ++site) {
-        if (is_open(work.structures[work.structure_of[site]])) sum_pairs<Degree>(work, site);
-      }
-    });
-  }
   for (int s = 0; s < work.structure_count; ++s) {
     double* virial = &output.total_virials[6 * size_t(s)];
     if (work.structures[s].slab_axis >= 0) sum_slab_dipoles<Degree>(work, s);
-    if (work.structures[s].method == CoulombMethod::mesh)
+    if (work.structures[s].has_mesh())
       mesh_.run(work, s, costs_.float64, needs_wide_mesh(model_), pool_, *interrupt_, virial);
     if (work.structures[s].method != CoulombMethod::waves) continue;
     WaveSum<Degree> waves(work, s);
     for (int channel = 0; channel < work.sum.channels; ++channel) waves.run(channel, pool_, *interrupt_, virial);
   }
+  if (std::all_of(work.structures, work.structures + work.structure_count, std::mem_fn(&CoulombStructure::is_periodic)))
+    return;
+  pool_.run_ranges(work.own, kReceiversPerTask, *interrupt_, [&](int begin, int end, int) {
+    for (int site = begin; site < end; ++site) {
+      const CoulombMethod method = work.structures[work.structure_of[site]].method;
+      if (method == CoulombMethod::pairs) sum_pairs<Degree>(work, site);
+      for (int channel = 0; method == CoulombMethod::padded_mesh && channel < work.sum.channels; ++channel) {
+        PairFields<Degree>::remove_own(work, site, channel);
+      }
+    }
+  });
 }
 
 void HostCoulomb::release() { free_arrays(sites_, arrays_, virials_, mesh_); }

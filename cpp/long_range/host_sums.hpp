@@ -5,7 +5,7 @@
 #include <map>
 
 #include "long_range/host_mesh.hpp"
-#include "long_range/sites.hpp"
+#include "long_range/method_choice.hpp"
 #include "model/model.hpp"
 
 namespace freshet {
@@ -29,7 +29,7 @@ class HostCoulomb {
  private:
   struct Arrays {
     CoulombPlan plan;
-    std::vector<double> moments[2], slab_dipoles[2];
+    std::vector<double> moments[2], slab_dipoles[2], padded_kernels;
     std::vector<FieldTerm> fields[2];
     std::vector<Complex> spectra;
   };

@@ -4,43 +4,17 @@
 #include <cmath>
 #include <numeric>
 
-#include "math/coulomb_mesh.hpp"
 #include "math/coulomb_pairs.hpp"
 #include "support/error.hpp"
 
 namespace freshet {
 namespace {
 
-// More would not fit an int, nor any memory.
-constexpr double kMostWaves = 1 << 30;
+// With fewer, the sum over pairs is always the cheaper.
+constexpr int kFewestOnPaddedMesh = 256;
 
 int periodic_directions(const Box& box) { return int(std::count(box.periodic, box.periodic + 3, 1)); }
 double length(const double* vector) { return std::sqrt(dot(vector, vector)); }
-
-// The spacing times the wave cutoff, at which no wave's nearest alias matters. An alias is weaker by the ratio of the
-// two wave numbers to the power of the spline's order, and each derivative costs one such factor.
-double mesh_resolution(const Coulomb& sum, bool float64) {
-  const double tolerance = float64 ? 1e-10 : 2e-6, decay = sum.width * sum.wave_cutoff;
-  const int power = spline_order(float64) - 1 - sum.degree;
-  double resolution = 0.8 * kPi;
-  for (double share = 1; share > 0.01; share *= 0.9) {
-    const double ratio =
-        std::pow(tolerance * std::exp(std::min(decay * decay * share * share / 2, 100.0)), 1.0 / power);
-    resolution = std::min(resolution, 2 * kPi * ratio / (1 + ratio) / share);
-  }
-  return resolution;
-}
-
-// The next even number whose prime factors suit an FFT.
-int mesh_size(double least) {
-  for (int size = 2 * int(std::ceil(least / 2));; size += 2) {
-    int rest = size;
-    for (const int factor : {2, 3, 5, 7}) {
-      while (rest % factor == 0) rest /= factor;
-    }
-    if (rest == 1) return size;
-  }
-}
 
 }  // namespace
 
@@ -60,6 +34,15 @@ void Sites::set_atoms(const Composition& composition) {
 
 bool Sites::is_open(int structure) const { return periodic_directions(boxes_[structure]) == 0; }
 
+bool Sites::is_large_open(int structure) const { return count(structure) >= kFewestOnPaddedMesh && is_open(structure); }
+
+bool Sites::has_large_open() const {
+  for (int s = 0; s < structures(); ++s) {
+    if (is_large_open(s)) return true;
+  }
+  return false;
+}
+
 void Sites::place(const Geometry& geometry, const AllGather& gather, bool for_device) {
   boxes_ = geometry.boxes();
   cells_.resize(boxes_.size());
@@ -73,20 +56,48 @@ void Sites::place(const Geometry& geometry, const AllGather& gather, bool for_de
   starts_ = own_starts_;
   first_own = 0;
   const auto needs_check = [](const Box& box) { return periodic_directions(box) % 3 != 0; };
-  if (for_device && !gather && std::none_of(boxes_.begin(), boxes_.end(), needs_check)) return;
-  positions.resize(3 * atoms.size());
-  for (size_t site = 0; site < atoms.size(); ++site) {
-    std::copy_n(geometry.positions() + 3 * size_t(atoms[site]), 3, &positions[3 * site]);
+  if (for_device && !gather && !has_large_open() && std::none_of(boxes_.begin(), boxes_.end(), needs_check)) return;
+  take_positions(geometry.positions());
+  if (gather) {
+    const Gathered all = gather(positions.data(), positions.size());
+    positions.assign(all.values, all.values + all.count);
+    first_own = int(all.own / 3);
+    starts_ = {0, int(all.count / 3)};
   }
-  if (!gather) return;
-  const Gathered all = gather(positions.data(), positions.size());
-  positions.assign(all.values, all.values + all.count);
-  first_own = int(all.own / 3);
-  starts_ = {0, int(all.count / 3)};
+  measure_extents();
 }
 
-void Sites::place(const std::vector<Grid>& grids) {
+void Sites::place(const std::vector<Grid>& grids, const double* of_atoms) {
   for (int s = 0; s < structures(); ++s) cells_[s] = ReciprocalCell::cell_of(grids[s].cell, given_cells[s]);
+  if (!has_large_open()) return;
+  take_positions(of_atoms);
+  measure_extents();
+}
+
+void Sites::take_positions(const double* of_atoms) {
+  positions.resize(3 * atoms.size());
+  for (size_t site = 0; site < atoms.size(); ++site) {
+    std::copy_n(of_atoms + 3 * size_t(atoms[site]), 3, &positions[3 * site]);
+  }
+}
+
+void Sites::measure_extents() {
+  extents_.resize(structures());
+  for (int s = 0; s < structures(); ++s) {
+    for (int a = 0; a < 3 && is_large_open(s); ++a) {
+      const auto [lowest, highest] = coordinate_range(&positions[3 * size_t(first(s))], count(s), a);
+      extents_[s][a] = highest - lowest;
+    }
+  }
+}
+
+std::array<double, 2> coordinate_range(const double* positions, int count, int axis) {
+  double lowest = INFINITY, highest = -INFINITY;
+  for (size_t i = 0; i < size_t(count); ++i) {
+    lowest = std::min(lowest, positions[3 * i + axis]);
+    highest = std::max(highest, positions[3 * i + axis]);
+  }
+  return {lowest, highest};
 }
 
 void Sites::check(const Coulomb& sum) const {
@@ -121,37 +132,6 @@ void Sites::check(const Coulomb& sum) const {
                        "above the origin, so move the slab into the cell with atoms.center(axis=", k, ").");
       }
     }
-  }
-}
-
-void CoulombPlan::choose(const Coulomb& sum, const Sites& sites, const CoulombCosts& costs) {
-  const int order = spline_order(costs.float64);
-  const double resolution = mesh_resolution(sum, costs.float64);
-  structures.clear();
-  waves = 0;
-  has_slabs = false;
-  for (int s = 0; s < sites.structures(); ++s) {
-    structures.push_back({sites.first(s), sites.count(s), CoulombMethod::pairs, {}, {}, -1, waves});
-    CoulombStructure& structure = structures.back();
-    if (sites.is_open(s) || structure.count == 0) continue;
-    double box_size = 1;
-    for (int k = 0; k < 3; ++k) {
-      const double radians = sum.wave_cutoff * length(sites.cell(s).row[k]);
-      const double bound = std::floor(radians * costs.growth * kWaveSlack / (2 * kPi));
-      box_size *= (k < 2 ? 2 : 1) * bound + 1;
-      if (!(box_size < kMostWaves && radians / resolution < kMostWaves)) {
-        fail_structure(s, "The cell is too large for the model's sum over wave vectors. Check that it is in Angstrom, ",
-                       "and turn the periodicity off for a molecule or a cluster.");
-      }
-      structure.bounds[k] = int(bound);
-      structure.mesh[k] = mesh_size(std::max({radians / resolution, 2 * bound + 2, double(order)}));
-      if (sum.corrects_slabs && !sites.box(s).periodic[k]) structure.slab_axis = k, has_slabs = true;
-    }
-    const double terms = structure.count * volume(sites.cell(s)) * std::pow(sum.wave_cutoff, 3) / (12 * kPi * kPi);
-    const double mesh_cost = costs.mesh + costs.mesh_point * double(structure.mesh_points()) +
-                             costs.spline_point * structure.count * order * order * order;
-    structure.method = mesh_cost < terms ? CoulombMethod::mesh : CoulombMethod::waves;
-    waves += structure.waves();
   }
 }
 

@@ -1,6 +1,7 @@
-// The atoms of a force call as Coulomb sums see them, and the choice of a method for each structure.
+// The atoms of a force call as Coulomb sums see them.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "math/coulomb_sites.hpp"
@@ -15,8 +16,9 @@ class Sites {
   // Takes the cells and positions, of the other domains too if there is a `gather`. For a device, which has the own
   // positions already, it leaves them out where it can.
   void place(const Geometry& geometry, const AllGather& gather, bool for_device = false);
-  // For a list that a device is about to build, with the same open directions as in the last place().
-  void place(const std::vector<Grid>& grids);
+  // For a list that a device is about to build, with the same open directions as in the last place(). The atoms'
+  // positions are read only if has_large_open().
+  void place(const std::vector<Grid>& grids, const double* of_atoms);
   // Throws BadStructure if the sum has no meaning for some structure. It needs the positions of place().
   void check(const Coulomb& sum) const;
 
@@ -26,7 +28,12 @@ class Sites {
   int count(int structure) const { return starts_[structure + 1] - starts_[structure]; }
   const Box& box(int structure) const { return boxes_[structure]; }
   bool is_open(int structure) const;
+  // Whether it is open, and has so many atoms that a mesh may pay.
+  bool is_large_open(int structure) const;
+  bool has_large_open() const;
   const Cell& cell(int structure) const { return cells_[structure]; }
+  // How far a large open structure's atoms reach along x, y and z.
+  const std::array<double, 3>& extents(int structure) const { return extents_[structure]; }
 
   int first_own = 0;
   std::vector<int> atoms, structure_of;  // of the own sites
@@ -34,26 +41,17 @@ class Sites {
   std::vector<Cell> given_cells;  // see ReciprocalCell::cell_of
 
  private:
+  void take_positions(const double* of_atoms);
+  void measure_extents();
+
   std::vector<int> own_starts_, starts_;
   std::vector<Box> boxes_;
   std::vector<Cell> cells_;
+  std::vector<std::array<double, 3>> extents_;
 };
 
-// What a back end's choice depends on. Costs are in units of one atom's term for one wave.
-struct CoulombCosts {
-  bool float64;
-  double mesh, mesh_point, spline_point;
-  double growth;  // the factor by which a cell may grow while the choice holds
-};
-
-// One Coulomb operator's methods, and the sizes of its arrays.
-struct CoulombPlan {
-  std::vector<CoulombStructure> structures;
-  Offset waves = 0;
-  bool has_slabs = false;
-
-  void choose(const Coulomb& sum, const Sites& sites, const CoulombCosts& costs);
-};
+// The lowest and the highest.
+std::array<double, 2> coordinate_range(const double* positions, int count, int axis);
 
 // See math/coulomb_pairs.hpp.
 const std::vector<double>& boys_table();

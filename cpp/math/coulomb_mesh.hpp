@@ -1,5 +1,6 @@
 // The sum over wave vectors by smooth particle mesh Ewald (Essmann et al., J. Chem. Phys. 103, 8577). The mesh only
 // speeds up the same sum, over the same waves. Forces are the exact derivatives of its energy.
+// An open structure's mesh differs only in its kernel. See long_range/padded_mesh.hpp.
 #pragma once
 
 #include "math/coulomb_waves.hpp"
@@ -59,6 +60,53 @@ FRESHET_INLINE double deconvolution(int index, int size) {
   FRESHET_UNROLL
   for (int power = 1; power < Order; power *= 2) factor *= factor;
   return factor;
+}
+
+// The transform of an open structure's kernel, over that of the splines. It is a sum over Gaussians of a product of
+// three tables' entries.
+struct PaddedKernel {
+  const double* tables[3];  // [gaussian][wave index, from 0 to its bound]
+  int lengths[3];
+
+  FRESHET_INLINE PaddedKernel(const CoulombStructure& structure, const double* start) {
+    for (int k = 0; k < 3; ++k) {
+      tables[k] = start;
+      lengths[k] = structure.bounds[k] + 1;
+      start += Offset(structure.gaussians) * lengths[k];
+    }
+  }
+
+  // No index is negative, as the kernel is even.
+  FRESHET_INLINE double of_line(int gaussian, int first, int second) const {
+    return tables[0][Offset(gaussian) * lengths[0] + first] * tables[1][Offset(gaussian) * lengths[1] + second];
+  }
+  FRESHET_INLINE const double* along_line(int gaussian) const { return tables[2] + Offset(gaussian) * lengths[2]; }
+};
+
+// A multipole on the mesh, and the first of its site's terms that takes the fields there.
+template <int Degree>
+struct MeshSource {
+  const double *position, *moments;
+  int term;
+};
+
+// Calls visit(source) for a site's multipole, or for each of the point charges that stand for it.
+template <int Degree, class Visit>
+FRESHET_INLINE void for_each_source(const CoulombWork& work, const CoulombStructure& structure, int site, int channel,
+                                    const Visit& visit) {
+  const double *position = work.position_of(site), *moments = work.moments_of<Degree>(work.backward, site, channel);
+  if constexpr (Degree == 1) {
+    if (work.sum.point_charges && !structure.is_periodic()) {
+      for (int point = 0; point < cartesian_terms(Degree); ++point) {
+        double displaced[3];
+        for (int a = 0; a < 3; ++a) displaced[a] = position[a] + work.sum.step * (point == a + 1);
+        const double charge = point_charge<Degree>(moments, point, 1 / work.sum.step);
+        visit(MeshSource<0>{displaced, &charge, point});
+      }
+      return;
+    }
+  }
+  visit(MeshSource<Degree>{position, moments, 0});
 }
 
 // The chain rule: calls visit(term, term along the mesh's axes, factor), where the first is the sum of the second's.

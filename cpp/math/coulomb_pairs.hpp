@@ -64,19 +64,40 @@ struct PairFields {
       if (other == site) continue;
       double vector[3];
       for (int a = 0; a < 3; ++a) vector[a] = work.position_of(site)[a] - work.position_of(other)[a];
-      const double* moments = work.moments_of<Degree>(work.backward, other, first_channel);
-      if constexpr (Degree < 2) {
-        if (work.sum.point_charges) {
-          add_point_charges(work, inverse_width, vector, moments, left);
-          continue;
-        }
-      }
-      add_multipoles(work, inverse_width, vector, moments, left);
+      add_site<false>(work, inverse_width, vector, work.moments_of<Degree>(work.backward, other, first_channel), left);
     }
     if (Degree == 1 && work.sum.point_charges) take_differences(work.sum.step);
   }
 
+  // Completes the fields that a padded mesh has given a site, which still hold its own.
+  FRESHET_INLINE static void remove_own(const CoulombWork& work, int own_site, int channel) {
+    PairFields rest;
+    const double nowhere[3] = {};
+    rest.template add_site<true>(work, 1 / work.sum.width, nowhere,
+                                 work.moments_of<Degree>(work.backward, work.first_own + own_site, channel), 1);
+    FieldTerm* fields = work.fields_of<Degree>(work.backward, own_site, channel);
+    FRESHET_UNROLL
+    for (int term = 0; term < kTerms; ++term) {
+      FieldTerm& part = rest.of[0][term];
+      part.value = fields[term].value - part.value;
+      for (int a = 0; a < 3; ++a) part.gradient[a] = fields[term].gradient[a] - part.gradient[a];
+    }
+    if (Degree == 1 && work.sum.point_charges) rest.take_differences(work.sum.step);
+    FRESHET_UNROLL
+    for (int term = 0; term < kTerms; ++term) fields[term] = rest.of[0][term];
+  }
+
  private:
+  // A mesh leaves out the softening.
+  template <bool AsOnMesh>
+  FRESHET_INLINE void add_site(const CoulombWork& work, double inverse_width, const double* vector,
+                               const double* moments, int channels) {
+    if constexpr (Degree < 2) {
+      if (work.sum.point_charges) return add_point_charges<AsOnMesh>(work, inverse_width, vector, moments, channels);
+    }
+    add_multipoles(work, inverse_width, vector, moments, channels);
+  }
+
   FRESHET_INLINE void add_multipoles(const CoulombWork& work, double inverse_width, const double* vector,
                                      const double* moments, int channels) {
     constexpr int kOrder = 2 * Degree + 1;
@@ -103,6 +124,7 @@ struct PairFields {
   }
 
   // Term 0 holds the potential at the atom, and the others that one step along each axis.
+  template <bool AsOnMesh>
   FRESHET_INLINE void add_point_charges(const CoulombWork& work, double inverse_width, const double* vector,
                                         const double* moments, int channels) {
     const double step = work.sum.step, inverse_step = 1 / step, softening = work.sum.softening;
@@ -110,18 +132,17 @@ struct PairFields {
     FRESHET_UNROLL
     for (int c = 0; c < kPairChannels; ++c) {
       if (c >= channels) break;
-      charges[c][0] = moments[c * kTerms];
       FRESHET_UNROLL
-      for (int point = 1; point < kTerms; ++point) {
-        charges[c][point] = moments[c * kTerms + point] * inverse_step;
-        charges[c][0] -= charges[c][point];
+      for (int point = 0; point < kTerms; ++point) {
+        charges[c][point] = point_charge<Degree>(moments + c * kTerms, point, inverse_step);
       }
     }
     const auto potential = [&](const double* between) -> FieldTerm {
       const double square = dot(between, between), distance = sqrt(square);
-      if (distance == 0) return {};
+      if (!AsOnMesh && distance == 0) return {};
       double radial[2];
       radial_derivatives<1>(work.boys_table, inverse_width, square, radial);
+      if (AsOnMesh) return {radial[0], {radial[1] * between[0], radial[1] * between[1], radial[1] * between[2]}};
       const double inverse = 1 / (distance * (distance + softening)), damping = square * inverse;
       const double slope = radial[1] * damping + radial[0] * softening * distance * inverse * inverse;
       return {radial[0] * damping, {slope * between[0], slope * between[1], slope * between[2]}};

@@ -23,7 +23,8 @@ struct alignas(16) Complex {
   FRESHET_INLINE Complex conjugate() const { return {real, -imaginary}; }
 };
 
-enum class CoulombMethod { pairs, waves, mesh };
+// The first two are for open structures.
+enum class CoulombMethod { pairs, padded_mesh, waves, mesh };
 
 // Sites are the atoms in the order of their structures. A domain has the sites of all domains, and owns some.
 struct CoulombStructure {
@@ -33,7 +34,13 @@ struct CoulombStructure {
   int mesh[3];        // its points along each cell vector
   int slab_axis;      // the open direction of a slab that gets the dipole correction, or -1
   Offset first_wave;  // in the spectra
+  // Of a padded mesh, whose axes are x, y and z.
+  double spacing;
+  int gaussians;
+  Offset first_table;  // in the padded kernels
 
+  FRESHET_INLINE bool is_periodic() const { return method == CoulombMethod::waves || method == CoulombMethod::mesh; }
+  FRESHET_INLINE bool has_mesh() const { return method == CoulombMethod::padded_mesh || method == CoulombMethod::mesh; }
   // Its box of waves. Those with a negative last index follow from the others, since the charges are real.
   FRESHET_INLINE Offset waves() const { return Offset(2 * bounds[0] + 1) * (2 * bounds[1] + 1) * (bounds[2] + 1); }
   FRESHET_INLINE Offset mesh_points() const { return Offset(mesh[0]) * mesh[1] * mesh[2]; }
@@ -53,6 +60,12 @@ struct ReciprocalCell {
     return given;
   }
   FRESHET_INLINE static ReciprocalCell of(const Cell& cell) { return {freshet::inverse(cell), freshet::volume(cell)}; }
+  FRESHET_INLINE static ReciprocalCell of(const CoulombStructure& structure, const Cell& cell) {
+    if (structure.method != CoulombMethod::padded_mesh) return of(cell);
+    Cell padded{};
+    for (int k = 0; k < 3; ++k) padded.row[k][k] = structure.mesh[k] * structure.spacing;
+    return of(padded);
+  }
 
   FRESHET_INLINE double fraction(const double* position, int k) const {
     return position[0] * inverse.row[0][k] + position[1] * inverse.row[1][k] + position[2] * inverse.row[2][k];
@@ -79,7 +92,7 @@ struct CoulombWork {
   FieldTerm* fields[2];     // [own site][channel][term]
   double* slab_dipoles[2];  // [structure][channel]
   Complex* spectra;         // of the forward sweep
-  const double* boys_table;
+  const double *boys_table, *padded_kernels;
 
   template <int Degree>
   FRESHET_INLINE double* moments_of(int sweep, int site, int channel) const {
@@ -108,6 +121,13 @@ FRESHET_INLINE void load_site(const CoulombWork& work, int own_site, const Rows<
     for_each_monomial<Degree>(
         [&](int component, int term, double factor) { moments[term] += factor * row[component * padded + channel]; });
   }
+}
+
+// Of the point charges that stand for a multipole, the first is at the atom, and the others one step along each axis.
+template <int Degree>
+FRESHET_INLINE double point_charge(const double* moments, int point, double inverse_step) {
+  if constexpr (Degree == 0) return moments[0];
+  return point > 0 ? moments[point] * inverse_step : moments[0] - (moments[1] + moments[2] + moments[3]) * inverse_step;
 }
 
 // A site's share of its structure's dipole along a unit vector.
@@ -143,7 +163,7 @@ template <int Degree, class T>
 FRESHET_INLINE void store_site(const CoulombWork& work, int own_site, const Rows<T>& rows, int padded, double* force,
                                double* virial) {
   const CoulombStructure& structure = work.structures[work.structure_of[own_site]];
-  const bool periodic = structure.method != CoulombMethod::pairs;
+  const bool periodic = structure.is_periodic();
   const int site = work.first_own + own_site;
   T* row = rows[work.atoms[own_site]];
   for (int channel = 0; channel < work.sum.channels; ++channel) {
@@ -173,7 +193,11 @@ FRESHET_INLINE void store_site(const CoulombWork& work, int own_site, const Rows
       });
     }
   }
-  if (work.backward && !periodic) add_outer_product(virial, -1, work.position_of(site), force);
+  if (!work.backward || periodic) return;
+  // A mesh's forces don't sum to exactly zero, so the arm starts within the structure.
+  double arm[3];
+  for (int a = 0; a < 3; ++a) arm[a] = work.position_of(site)[a] - work.position_of(structure.first)[a];
+  add_outer_product(virial, -1, arm, force);
 }
 
 }  // namespace freshet

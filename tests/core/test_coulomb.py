@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from backends import EACH_DEVICE, ONE_OF_EACH, REFERENCE, Backend, disordered, load
-from electrostatic import SELF_TERMS, SUMS, WAVE_CUTOFF, WIDTH, electrostatic_graph, electrostatic_model
+from electrostatic import SELF_TERMS, SUMS, WAVE_CUTOFF, WIDTH, electrostatic_graph, electrostatic_model, wide_graph
 
 from freshet import ModelError, StructureError, _core
 from freshet import graph as g
@@ -168,6 +168,38 @@ def test_a_supercell_on_a_mesh_has_the_cell_s_direct_sum(backend, kind):
         assert np.abs(results.forces.reshape(count, -1, 3) - expected.forces).max() < tolerance
         assert results.energy / count == pytest.approx(expected.energy, abs=tolerance)
         np.testing.assert_allclose(results.virial / count, expected.virial, rtol=0, atol=len(atoms) * tolerance)
+
+
+@cache
+def droplet(kind, shape):
+    """With its results from the sum over pairs."""
+    atoms = disordered(shape, seed=3, pbc=False)
+    atoms.positions += (1e4, -70, 0)
+    return atoms, compute(REFERENCE.engine(load(wide_graph(kind))), atoms)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("charges", (17, 18, 16)), ("dipoles", (40, 1, 45)), ("quadrupoles", (7, 7, 50))]
+)
+@pytest.mark.parametrize("backend", BOTH_PRECISIONS)
+def test_a_large_open_structure_on_a_mesh_has_its_pairs_sum(backend, kind, shape):
+    engine, (atoms, expected) = backend.engine(load(wide_graph(kind))), droplet(kind, shape)
+    for _ in range(2):
+        assert_agree(compute(engine, atoms), expected, backend.tolerance)
+    jobs = (Job(label, *arrays(each), state=STATE) for label, each in enumerate([cluster(), atoms, slab()]))
+    (ending,) = (each for each in feed(_core.Batch(engine, atoms=10_000), jobs) if each.label == 1)
+    assert_agree(ending.values, expected, backend.tolerance)
+
+
+@pytest.mark.parametrize("backend", EACH_DEVICE)
+def test_only_a_compact_open_structure_gets_a_mesh(backend):
+    model, (compact, _) = load(wide_graph("charges")), droplet("charges", (17, 18, 16))
+    sparse = compact.copy()
+    sparse.positions[-1] += 1e5
+    engines = [backend.engine(model) for _ in range(2)]
+    compute(engines[0], compact)
+    assert_agree(compute(engines[1], sparse), compute(REFERENCE.engine(model), sparse), backend.tolerance)
+    assert engines[1].memory < engines[0].memory
 
 
 @pytest.mark.parametrize("backend", EACH_DEVICE)

@@ -56,6 +56,15 @@ def electrostatic_graph(kind, conserves=False, responds=False):
     return simplify(graph)
 
 
+def wide_graph(kind):
+    """Its Gaussians are so wide that an open structure's mesh pays with few atoms."""
+    graph, changes = electrostatic_graph(kind), {"width": 3.0}
+    if kind == "dipoles":
+        changes["point_charges"] = g.PointCharges(0.1, 1e-12)
+    graph.operators = [replace(each, **changes) if isinstance(each, g.Coulomb) else each for each in graph.operators]
+    return graph
+
+
 @cache
 def electrostatic_model(kind, conserves=False):
     return load(electrostatic_graph(kind, conserves))

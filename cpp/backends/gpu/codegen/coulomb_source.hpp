@@ -2,7 +2,7 @@
 
 #include "backends/gpu/codegen/emitter.hpp"
 #include "backends/gpu/codegen/source.hpp"
-#include "long_range/mesh_precision.hpp"
+#include "long_range/precision.hpp"
 
 namespace freshet::cuda {
 

@@ -34,7 +34,8 @@ extern "C" __global__ void coulomb_load(const CoulombWork work, const Rows<Real>
                                         const Cell* given_cells, const double* positions) {
   const int index = blockIdx.x * kBlockThreads + threadIdx.x;
   if (index < work.structure_count) {
-    work.lattices[index] = ReciprocalCell::of(ReciprocalCell::cell_of(cells[index], given_cells[index]));
+    work.lattices[index] =
+        ReciprocalCell::of(work.structures[index], ReciprocalCell::cell_of(cells[index], given_cells[index]));
   }
   if (index >= work.own) return;
   for (int a = 0; positions && a < 3; ++a) {
@@ -60,7 +61,7 @@ extern "C" __global__ void coulomb_store(const CoulombWork work, const Rows<Real
   for (double& entry : virial) entry = rounded(entry, kVirialRounder);
   // Periodic charges have all of their virial in the waves.
   const CoulombStructure& structure = work.structures[work.structure_of[site]];
-  if (kDegree == 0 && structure.method != CoulombMethod::pairs && structure.slab_axis < 0) return;
+  if (kDegree == 0 && structure.is_periodic() && structure.slab_axis < 0) return;
   add_virial(sums, work.structure_of[site], site, virial);
 }
 
@@ -91,6 +92,13 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) coulomb_pairs(const 
                         {warp_sum(part.gradient[0]), warp_sum(part.gradient[1]), warp_sum(part.gradient[2])}};
     if (lane() == 0) work.fields_of<kDegree>(work.backward, site, channel)[i] = sum;
   }
+}
+
+// blockIdx.y is the channel.
+extern "C" __global__ void __launch_bounds__(kBlockThreads) coulomb_remove_own(const CoulombWork work) {
+  const int site = blockIdx.x * kBlockThreads + threadIdx.x;
+  if (site >= work.own || work.structures[work.structure_of[site]].method != CoulombMethod::padded_mesh) return;
+  PairFields<kDegree>::remove_own(work, site, blockIdx.y);
 }
 
 FRESHET_INLINE Complex phase_of(const Wave& wave, const double* position) {
@@ -157,14 +165,15 @@ struct MeshType<true> {
 };
 using MeshReal = MeshType<kDeterministic || kWideMesh>::Type;
 
-// Calls visit(offset of a point, the three splines' weights there for a term) on this lane's share of a site's points.
+// Calls visit(offset of a point, the three splines' weights there for a term) on this lane's share of a source's.
 template <int Derivatives, class Visit>
-FRESHET_INLINE void for_each_point(const CoulombWork& work, int index, int site, Visit visit) {
+FRESHET_INLINE void for_each_point(const CoulombWork& work, int index, const double* position, Visit visit) {
   __shared__ MeshSpline<kOrder, Derivatives, MeshReal> of_warps[kBlockWarps][3];
   auto& splines = of_warps[warp_in_block()];
   const CoulombStructure& structure = work.structures[index];
+  __syncwarp();  // the last source's splines may be in use
   if (lane() < 3) {
-    splines[lane()].set(work.lattices[index].fraction(work.position_of(site), lane()), structure.mesh[lane()]);
+    splines[lane()].set(work.lattices[index].fraction(position, lane()), structure.mesh[lane()]);
   }
   __syncwarp();
   const int lines = structure.mesh[1], length = structure.mesh[2], k = lane() % kOrder;
@@ -179,55 +188,103 @@ FRESHET_INLINE void for_each_point(const CoulombWork& work, int index, int site,
   }
 }
 
+template <int Degree>
+FRESHET_INLINE void spread(const CoulombWork& work, int index, const MeshSource<Degree>& source, MeshReal* mesh) {
+  MeshReal moments[cartesian_terms(Degree)];
+  moments_on_mesh<Degree>(work.lattices[index], work.structures[index].mesh, source.moments, moments);
+  for_each_point<Degree>(work, index, source.position, [&](Offset point, const auto& weight) {
+    MeshReal value = 0;
+    for_each_term<Degree>([&](CartesianTerm term) { value += moments[term.index()] * weight(term); });
+    atomicAdd(mesh + point, kDeterministic ? MeshReal(rounded(value, kMeshRounder)) : value);
+  });
+}
+
 // A warp has one site.
 extern "C" __global__ void __launch_bounds__(kBlockThreads)
     coulomb_spread(const CoulombWork work, int index, MeshReal* mesh) {
   const CoulombStructure& structure = work.structures[index];
   if (warp_in_grid() >= structure.count) return;
-  const int site = structure.first + warp_in_grid();
-  MeshReal moments[kTerms];
-  moments_on_mesh<kDegree>(work.lattices[index], structure.mesh,
-                           work.moments_of<kDegree>(work.backward, site, blockIdx.y), moments);
-  for_each_point<kDegree>(work, index, site, [&](Offset point, const auto& weight) {
-    MeshReal value = 0;
-    for_each_term<kDegree>([&](CartesianTerm term) { value += moments[term.index()] * weight(term); });
-    atomicAdd(mesh + point, kDeterministic ? MeshReal(rounded(value, kMeshRounder)) : value);
-  });
+  for_each_source<kDegree>(work, structure, structure.first + warp_in_grid(), blockIdx.y,
+                           [&](const auto& source) { spread(work, index, source, mesh); });
 }
 
-// Turns the transform of the charges into that of the potential. A warp has one line of it.
-extern "C" __global__ void __launch_bounds__(kBlockThreads)
-    coulomb_respond(const CoulombWork work, int index, MeshReal* transform, const Sums sums) {
+// A warp's line of a mesh's transform.
+struct TransformLine {
   struct alignas(2 * sizeof(MeshReal)) Entry {
     MeshReal real, imaginary;
   };
+  Entry* entries;
+  int first, second;  // its waves' indices
+  int kept = 0;       // how many of them are in the box
+
+  // Clears the other waves.
+  FRESHET_INLINE TransformLine(const CoulombStructure& structure, MeshReal* transform) {
+    const int line = warp_in_grid(), length = structure.mesh[2] / 2 + 1;
+    if (line >= structure.mesh[0] * structure.mesh[1]) return;
+    entries = reinterpret_cast<Entry*>(transform) + blockIdx.y * structure.mesh_waves() + Offset(line) * length;
+    const auto centred = [](int point, int size) { return 2 * point < size ? point : point - size; };
+    first = centred(line / structure.mesh[1], structure.mesh[0]);
+    second = centred(line % structure.mesh[1], structure.mesh[1]);
+    if (max(first, -first) <= structure.bounds[0] && max(second, -second) <= structure.bounds[1]) {
+      kept = structure.bounds[2] + 1;
+    }
+    for (int third = kept + lane(); third < length; third += kWarp) entries[third] = {};
+  }
+};
+
+// Turns the transform of the charges into that of the potential.
+extern "C" __global__ void __launch_bounds__(kBlockThreads)
+    coulomb_respond(const CoulombWork work, int index, MeshReal* transform, const Sums sums) {
   const CoulombStructure structure = work.structures[index];
-  const int line = warp_in_grid(), length = structure.mesh[2] / 2 + 1;
-  if (line >= structure.mesh[0] * structure.mesh[1]) return;
-  Entry* entries = reinterpret_cast<Entry*>(transform) + blockIdx.y * structure.mesh_waves() + Offset(line) * length;
-  const auto centred = [](int point, int size) { return 2 * point < size ? point : point - size; };
-  const int first = centred(line / structure.mesh[1], structure.mesh[0]);
-  const int second = centred(line % structure.mesh[1], structure.mesh[1]);
-  const bool in_box = max(first, -first) <= structure.bounds[0] && max(second, -second) <= structure.bounds[1];
-  const int kept = in_box ? structure.bounds[2] + 1 : 0;
-  for (int third = kept + lane(); third < length; third += kWarp) entries[third] = {};
-  if (!in_box) return;
+  const TransformLine line(structure, transform);
+  if (line.kept == 0) return;
   const double of_line =
-      deconvolution<kOrder>(first, structure.mesh[0]) * deconvolution<kOrder>(second, structure.mesh[1]);
+      deconvolution<kOrder>(line.first, structure.mesh[0]) * deconvolution<kOrder>(line.second, structure.mesh[1]);
   double virial[6] = {};
-  for (int third = lane(); third < kept; third += kWarp) {
+  for (int third = lane(); third < line.kept; third += kWarp) {
     Complex amplitude{};
-    if (const Wave wave = Wave::of(work.lattices[index], first, second, third); wave.counts(work.sum)) {
+    if (const Wave wave = Wave::of(work.lattices[index], line.first, line.second, third); wave.counts(work.sum)) {
       const double factor = of_line * deconvolution<kOrder>(third, structure.mesh[2]);
-      const Entry entry = entries[third];
+      const TransformLine::Entry entry = line.entries[third];
       amplitude =
           respond(work, wave, index, blockIdx.y, Complex{entry.real, entry.imaginary} * factor, virial) * factor;
     }
-    entries[third] = {MeshReal(amplitude.real), MeshReal(amplitude.imaginary)};
+    line.entries[third] = {MeshReal(amplitude.real), MeshReal(amplitude.imaginary)};
   }
   if (!work.backward) return;
   for (double& entry : virial) entry = warp_sum(entry);
-  if (lane() == 0) add_virial(sums, index, line, virial);
+  if (lane() == 0) add_virial(sums, index, warp_in_grid(), virial);
+}
+
+// The same for an open structure, whose virial comes from its forces.
+extern "C" __global__ void __launch_bounds__(kBlockThreads)
+    coulomb_respond_padded(const CoulombWork work, int index, MeshReal* transform) {
+  const CoulombStructure structure = work.structures[index];
+  const TransformLine line(structure, transform);
+  const PaddedKernel kernel(structure, work.padded_kernels + structure.first_table);
+  for (int third = lane(); third < line.kept; third += kWarp) {
+    double factor = 0;
+    for (int gaussian = 0; gaussian < structure.gaussians; ++gaussian) {
+      factor += kernel.of_line(gaussian, max(line.first, -line.first), max(line.second, -line.second)) *
+                kernel.along_line(gaussian)[third];
+    }
+    const TransformLine::Entry entry = line.entries[third];
+    line.entries[third] = {MeshReal(entry.real * factor), MeshReal(entry.imaginary * factor)};
+  }
+}
+
+template <int Degree>
+FRESHET_INLINE void interpolate(const CoulombWork& work, int index, const MeshSource<Degree>& source,
+                                const MeshReal* mesh, FieldTerm* fields) {
+  MeshReal derivatives[cartesian_terms(Degree + 1)] = {};
+  for_each_point<Degree + 1>(work, index, source.position, [&](Offset point, const auto& weight) {
+    const MeshReal value = mesh[point];
+    for_each_term<Degree + 1>([&](CartesianTerm term) { derivatives[term.index()] += value * weight(term); });
+  });
+  FRESHET_UNROLL
+  for (int term = 0; term < cartesian_terms(Degree + 1); ++term) derivatives[term] = warp_sum(derivatives[term]);
+  if (lane() != 0) return;
+  fields_from_mesh<Degree>(work.lattices[index], work.structures[index].mesh, derivatives, fields + source.term);
 }
 
 // A warp has one own site.
@@ -236,16 +293,9 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
   const CoulombStructure& structure = work.structures[index];
   if (warp_in_grid() >= min(structure.count, work.own)) return;
   const int site = structure.first + warp_in_grid();
-  MeshReal derivatives[kDerivatives] = {};
-  for_each_point<kDegree + 1>(work, index, work.first_own + site, [&](Offset point, const auto& weight) {
-    const MeshReal value = mesh[point];
-    for_each_term<kDegree + 1>([&](CartesianTerm term) { derivatives[term.index()] += value * weight(term); });
-  });
-  FRESHET_UNROLL
-  for (int term = 0; term < kDerivatives; ++term) derivatives[term] = warp_sum(derivatives[term]);
-  if (lane() != 0) return;
-  fields_from_mesh<kDegree>(work.lattices[index], structure.mesh, derivatives,
-                            work.fields_of<kDegree>(work.backward, site, blockIdx.y));
+  FieldTerm* fields = work.fields_of<kDegree>(work.backward, site, blockIdx.y);
+  for_each_source<kDegree>(work, structure, work.first_own + site, blockIdx.y,
+                           [&](const auto& source) { interpolate(work, index, source, mesh, fields); });
 }
 
 }  // namespace freshet::cuda

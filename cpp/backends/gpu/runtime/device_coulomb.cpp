@@ -20,10 +20,13 @@ bool uses(const CoulombPlan& plan, CoulombMethod method) {
                      [&](const CoulombStructure& structure) { return structure.method == method; });
 }
 
+bool uses_meshes(const CoulombPlan& plan) {
+  return uses(plan, CoulombMethod::mesh) || uses(plan, CoulombMethod::padded_mesh);
+}
+
 bool is_same(const CoulombStructure& a, const CoulombStructure& b) {
   return std::tie(a.first, a.count, a.method, a.slab_axis) == std::tie(b.first, b.count, b.method, b.slab_axis) &&
-         std::equal(a.bounds, a.bounds + 3, b.bounds) &&
-         (a.method != CoulombMethod::mesh || std::equal(a.mesh, a.mesh + 3, b.mesh));
+         std::equal(a.bounds, a.bounds + 3, b.bounds) && (!a.has_mesh() || std::equal(a.mesh, a.mesh + 3, b.mesh));
 }
 
 DeviceFft::Shape shape_of(const CoulombStructure& structure, const Coulomb& sum) {
@@ -35,8 +38,8 @@ DeviceFft::Shape shape_of(const CoulombStructure& structure, const Coulomb& sum)
 DeviceCoulomb::DeviceCoulomb(const Model& model, const Variant& variant, const Compiler& compiler, const Stream& stream)
     : model_(model),
       stream_(stream),
-      // No list outlasts a larger strain.
-      costs_{variant.float64, kMeshCost, 0.5, 0.1, 1 + kSkin / (model.cutoff + kSkin)},
+      // No list outlasts a larger strain, or a longer move.
+      costs_{variant.float64, kMeshCost, 0.5, 0.1, 0.5, 0.1, 1 + kSkin / (model.cutoff + kSkin), kSkin},
       mesh_entry_(variant.float64 || variant.deterministic || needs_wide_mesh(model) ? sizeof(double) : sizeof(float)),
       fft_(compiler.nvrtc_paths(), mesh_entry_ == sizeof(double)) {
   if (!model.has_coulomb_sums()) return;
@@ -67,19 +70,24 @@ bool DeviceCoulomb::prepare(const Geometry& geometry, const AllGather& gather) {
   return outdated;
 }
 
-bool DeviceCoulomb::prepare(const std::vector<Grid>& grids) {
+bool DeviceCoulomb::prepare(const std::vector<Grid>& grids, const double* device_positions) {
   if (!model_.has_coulomb_sums()) return false;
-  sites_.place(grids);
+  if (sites_.has_large_open()) {
+    own_positions_.resize(3 * sites_.atoms.size());
+    stream_.download(own_positions_.data(), device_positions, own_positions_.size());
+    stream_.wait();
+  }
+  sites_.place(grids, own_positions_.data());
   return plan();
 }
 
 CoulombPlan DeviceCoulomb::choose(const Coulomb& sum) {
   CoulombPlan plan;
   plan.choose(sum, sites_, costs_);
-  if (!uses(plan, CoulombMethod::mesh) || fft_.is_installed()) return plan;
+  if (!uses_meshes(plan) || fft_.is_installed()) return plan;
   costs_.mesh = kMostDirectTerms;
   plan.choose(sum, sites_, costs_);
-  if (!uses(plan, CoulombMethod::mesh)) return plan;
+  if (!uses_meshes(plan)) return plan;
   fail(FRESHET_BAD_DEVICE, "The model's electrostatics need CUDA's library cuFFT for a structure this large. Run ",
        "`pip install nvidia-cufft-cu12`, which is the [cufft] extra, or use the device 'cpu'.");
 }
@@ -114,11 +122,12 @@ void DeviceCoulomb::allocate() {
     arrays.spectra.grow(arrays.plan.waves * sum.channels);
     if (uses(arrays.plan, CoulombMethod::waves)) arrays_.amplitudes.grow(arrays.plan.waves * sum.channels);
     for (const CoulombStructure& structure : arrays.plan.structures) {
-      if (structure.method != CoulombMethod::mesh) continue;
+      if (!structure.has_mesh()) continue;
       shapes.push_back(shape_of(structure, sum));
       arrays_.mesh.grow(structure.mesh_points() * sum.channels * mesh_entry_);
       arrays_.transform.grow(2 * structure.mesh_waves() * sum.channels * mesh_entry_);
     }
+    stream_.assign(arrays.padded_kernels, arrays.plan.make_padded_kernels(sum, costs_.float64));
     stream_.assign(arrays.structures, arrays.plan.structures);
   }
   fft_.plan(shapes);
@@ -141,7 +150,8 @@ void DeviceCoulomb::apply(int value, bool backward, Rows<T> rows, const Call& ca
                          {arrays.fields[0].data(), arrays.fields[1].data()},
                          {arrays.slab_dipoles[0].data(), arrays.slab_dipoles[1].data()},
                          arrays.spectra.data(),
-                         boys_table_.data()};
+                         boys_table_.data(),
+                         arrays.padded_kernels.data()};
   const Module& module = modules_.at(work.sum.degree);
   const int padded = int(blocks_for(work.sum.channels, kWarp)) * kWarp;
   stream_.launch(module["coulomb_load"], {blocks_for(std::max(work.own, work.structure_count), kBlockThreads)},
@@ -176,14 +186,22 @@ void DeviceCoulomb::find_fields(const Module& module, const CoulombWork& work, c
   for (int s = 0; s < work.structure_count; ++s) {
     const CoulombStructure& structure = plan.structures[s];
     if (structure.method == CoulombMethod::waves) most_waves = std::max<size_t>(most_waves, structure.waves());
-    if (structure.method != CoulombMethod::mesh) continue;
+    if (!structure.has_mesh()) continue;
     char *mesh = arrays_.mesh.data(), *transform = arrays_.transform.data();
     stream_.clear(mesh, structure.mesh_points() * channels * mesh_entry_);
     launch("coulomb_spread", by_warp(structure.count), s, mesh);
     fft_.forward(stream_, shape_of(structure, work.sum), mesh, transform);
-    launch("coulomb_respond", by_warp(size_t(structure.mesh[0]) * structure.mesh[1]), s, transform, sums);
+    const Extent by_line = by_warp(size_t(structure.mesh[0]) * structure.mesh[1]);
+    if (structure.is_periodic()) {
+      launch("coulomb_respond", by_line, s, transform, sums);
+    } else {
+      launch("coulomb_respond_padded", by_line, s, transform);
+    }
     fft_.backward(stream_, shape_of(structure, work.sum), transform, mesh);
     launch("coulomb_interpolate", by_warp(std::min(structure.count, work.own)), s, mesh);
+  }
+  if (uses(plan, CoulombMethod::padded_mesh)) {
+    launch("coulomb_remove_own", {blocks_for(work.own, kBlockThreads), channels});
   }
   if (most_waves == 0) return;
   // Half of a box's waves are beyond the cutoff, so a warp takes several.

@@ -4,7 +4,7 @@
 #include "backends/gpu/codegen/compiler.hpp"
 #include "backends/gpu/codegen/emitter.hpp"
 #include "backends/gpu/runtime/device_fft.hpp"
-#include "long_range/sites.hpp"
+#include "long_range/method_choice.hpp"
 
 namespace freshet::cuda {
 
@@ -16,7 +16,7 @@ class DeviceCoulomb {
   // One of these comes before each force call, or each list that the device builds by itself. Both return whether
   // they outdate a recording of apply().
   bool prepare(const Geometry& geometry, const AllGather& gather);
-  bool prepare(const std::vector<Grid>& grids);
+  bool prepare(const std::vector<Grid>& grids, const double* device_positions);
 
   // What the list's kernels read, and where forces and virials go.
   struct Call {
@@ -36,7 +36,7 @@ class DeviceCoulomb {
   struct OperatorArrays {
     CoulombPlan plan;
     DeviceArray<CoulombStructure> structures;
-    DeviceArray<double> moments[2], slab_dipoles[2];
+    DeviceArray<double> moments[2], slab_dipoles[2], padded_kernels;
     DeviceArray<FieldTerm> fields[2];
     DeviceArray<Complex> spectra;
   };
@@ -67,7 +67,7 @@ class DeviceCoulomb {
   DeviceFft fft_;
   Sites sites_;
   Arrays arrays_;
-  std::vector<double> own_moments_;
+  std::vector<double> own_moments_, own_positions_;
 };
 
 }  // namespace freshet::cuda

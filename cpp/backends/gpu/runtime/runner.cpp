@@ -357,9 +357,9 @@ void Runner<T>::load(const Motion& motion, std::vector<Runner*> committee) {
 
 template <class T>
 void Runner<T>::relist(const std::vector<Grid>& grids) {
-  if (coulomb_.prepare(grids)) forget_replay();
   arrays_.list.set_grids(stream_, grids);
   stream_.launch(motion_kernels_["wrap_replicas"], {grids.size()}, kMotionThreads, resident_motion());
+  if (coulomb_.prepare(grids, positions())) forget_replay();
   list_neighbours();
   const auto has_dispersion = [](const Runner* runner) { return runner->dispersion_.has_value(); };
   if (dispersion_ || std::any_of(committee_.begin(), committee_.end(), has_dispersion)) {
@@ -368,7 +368,7 @@ void Runner<T>::relist(const std::vector<Grid>& grids) {
   if (dispersion_ || !committee_.empty()) stream_.wait();
   if (dispersion_) arrange_sites(arrays_.staged_geometry.data(), grids);
   for (Runner* member : committee_) {
-    if (member->coulomb_.prepare(grids)) member->forget_replay();
+    if (member->coulomb_.prepare(grids, positions())) member->forget_replay();
     member->borrow_list(*this);
     if (member->dispersion_) member->arrange_sites(arrays_.staged_geometry.data(), grids);
   }
