@@ -66,6 +66,16 @@ def test_periodic_born_charges_approach_the_molecule_s_whichever_images_are_give
         np.testing.assert_allclose(calculator.get_property(BORN, atoms), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("pbc", [(1, 1, 1), (1, 1, 0)])
+def test_born_charges_do_not_depend_on_the_cell_s_basis(models, pbc):
+    calculator, atoms = calculator_of(models, "latent"), disordered(pbc=pbc)
+    expected = calculator.get_property(BORN, atoms)
+    for basis in ([[0, 1, 0], [1, 0, 0], [0, 0, 1]], [[1, 0, 0], [7, 1, 0], [-5, 3, 1]]):
+        other = atoms.copy()
+        other.cell = basis @ atoms.cell.array
+        np.testing.assert_allclose(calculator.get_property(BORN, other), expected, atol=1e-9)
+
+
 def test_charges_sum_to_the_stated_one_and_a_neutral_dipole_needs_no_origin(models):
     calculator = calculator_of(models, "conserving", dtype="float32")
     for charge in (2, -1, 0):

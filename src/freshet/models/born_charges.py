@@ -8,6 +8,7 @@ which images are given, and converges as the cell grows.
 from collections.abc import Sequence
 
 import numpy as np
+from ase.geometry import minkowski_reduce
 
 from freshet import _core
 from freshet.core.devices import EngineSettings, make_engine
@@ -51,7 +52,8 @@ def _born_charges(engine: _core.Engine, structure: Snapshot) -> Floats:
             return np.zeros((len(numbers), 3))
         return engine.compute_gradient(used, numbers, positions, cell, pbc, state=structure.state)
 
-    vectors = cell[pbc]
+    # The waves of a skewed basis are not the longest.
+    vectors = np.asarray(minkowski_reduce(cell, pbc)[0])[pbc]
     fractions = positions @ np.linalg.pinv(vectors)
     heights = np.zeros_like(positions) if pbc.all() else positions - fractions @ vectors
     result = shifted_charges(multipoles, charge_of(structure.state))[:, None, None] * np.eye(3)
