@@ -26,22 +26,12 @@ def perovskite(elements: list[int]) -> Atoms:
 
 def with_electrostatics(kind: str, **settings):
     """The first needs the package les, and the second graph-longrange. That one has MACE-POLAR-1's fields."""
+    from generate_mace_electric import POLAR_1_FIELDS
     from mace.modules import extensions
 
     if kind == "les":
         return extensions.MACELES(les_arguments={"use_atomwise": False}, **settings)
-    return extensions.PolarMACE(
-        atomic_multipoles_max_l=1,
-        atomic_multipoles_smearing_width=1.5,
-        field_feature_max_l=1,
-        field_feature_widths=[1.5, 3.0],
-        field_feature_norms=[20.0, 20.0, 0.5, 0.5],
-        num_recursion_steps=2,
-        kspace_cutoff_factor=1.0,
-        include_electrostatic_self_interaction=True,
-        add_local_electron_energy=True,
-        **settings,
-    )
+    return extensions.PolarMACE(**POLAR_1_FIELDS, **settings)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -52,9 +53,9 @@ def test_uma(tmp_path):
 def test_electrostatics(tmp_path):
     model = write_electrostatic_model(tmp_path / "charges.freshet", "charges")
     options = "--device cpu --atoms 81 --peer-atoms 81 --capacity 700"
-    overhead, _, capacity = run("electrostatics.py", "--les", model, *options.split())
+    overhead, *_, capacity = run("electrostatics.py", "--les", model, *options.split())
     assert overhead.endswith("times the local model's")
-    assert capacity.split()[1] == "750" and float(capacity.split()[-1]) < 1e-4
+    assert capacity.split()[1] == "750" and float(re.search(r"dF/F (\S+),", capacity)[1]) < 1e-4
 
 
 def test_threads(small_model):

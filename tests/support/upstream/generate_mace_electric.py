@@ -26,6 +26,19 @@ from mace_weights import enliven, structures
 # isort: split
 from e3nn import nn, o3
 
+# As in MACE-POLAR-1.
+POLAR_1_FIELDS = {
+    "atomic_multipoles_max_l": 1,
+    "atomic_multipoles_smearing_width": 1.5,
+    "field_feature_max_l": 1,
+    "field_feature_widths": [1.5, 3.0],
+    "field_feature_norms": [20.0, 20.0, 0.5, 0.5],
+    "num_recursion_steps": 2,
+    "kspace_cutoff_factor": 1.0,
+    "include_electrostatic_self_interaction": True,
+    "add_local_electron_energy": True,
+}
+
 
 def build_as(kind, **changes):
     def make(scale, shift, **settings):
@@ -61,15 +74,7 @@ def build_published_polar():
             first=NON_LINEAR,
             later=NON_LINEAR,
             use_agnostic_product=True,
-            atomic_multipoles_max_l=1,
-            atomic_multipoles_smearing_width=1.5,
-            field_feature_max_l=1,
-            field_feature_widths=[1.5, 3.0],
-            field_feature_norms=[20.0, 20.0, 0.5, 0.5],
-            num_recursion_steps=2,
-            kspace_cutoff_factor=1.0,
-            include_electrostatic_self_interaction=True,
-            add_local_electron_energy=True,
+            **POLAR_1_FIELDS,
             pair_repulsion=True,
         )
 
