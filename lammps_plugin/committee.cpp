@@ -1,6 +1,7 @@
 #include "committee.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "model_source.hpp"
 #include "pointers.h"
@@ -94,9 +95,10 @@ bool Committee::is_long_range() const {
                      [](const Model& member) { return freshet_model_is_long_range(member.get()); });
 }
 
-bool Committee::needs_float64() const {
-  return std::any_of(members_.begin(), members_.end(),
-                     [](const Model& member) { return freshet_model_needs_float64(member.get()); });
+double Committee::float32_length() const {
+  double length = INFINITY;
+  for (const Model& member : members_) length = std::min(length, freshet_model_float32_length(member.get()));
+  return length;
 }
 
 TypeElements Committee::elements_of(const std::vector<std::string>& symbols) const {

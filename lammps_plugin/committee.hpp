@@ -31,7 +31,7 @@ class Committee {
   double cutoff() const;
   bool unit_is_assumed() const;
   bool is_long_range() const;
-  bool needs_float64() const;
+  double float32_length() const;
   // Refuses an element that any member lacks.
   TypeElements elements_of(const std::vector<std::string>& symbols) const;
 

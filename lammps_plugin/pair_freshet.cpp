@@ -221,7 +221,7 @@ void PairFreshet::compute(int eflag, int vflag) {
   on_all_ranks([&] {
     scale = common_scale();
     follow_atoms();
-    Precision::Choice choice = precision_.choose(*lmp, settings_.dtype, committee_.needs_float64());
+    Precision::Choice choice = precision_.choose(*lmp, settings_.dtype, committee_.float32_length());
     if (!evaluate(choice)) {
       warnings_.push_back(
           "float64 does not fit, so float32 stands in. Finite differences and tight minimisations will "
@@ -229,7 +229,7 @@ void PairFreshet::compute(int eflag, int vflag) {
           failure_);
       engines_.drop(true);
       precision_.give_up_float64(atom->natoms);
-      choice = precision_.choose(*lmp, settings_.dtype, committee_.needs_float64());
+      choice = precision_.choose(*lmp, settings_.dtype, committee_.float32_length());
       evaluate(choice);
     }
     // Later in a run, the line would break the thermo table. finish() names the precision of such steps.

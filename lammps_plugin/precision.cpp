@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "atom.h"
+#include "box.hpp"
 #include "fix.h"
 #include "input.h"
 #include "modify.h"
@@ -45,10 +46,12 @@ void Precision::survey(const LAMMPS& lammps) {
   surveyed_ = true;
 }
 
-Precision::Choice Precision::choose(const LAMMPS& lammps, Dtype dtype, bool model_needs_float64) {
+Precision::Choice Precision::choose(const LAMMPS& lammps, Dtype dtype, double float32_length) {
   if (dtype == Dtype::kFloat32) return {false, false, "float32, as dtype asks"};
   if (dtype == Dtype::kFloat64) return {true, false, "float64, as dtype asks"};
-  if (model_needs_float64) return {true, false, "float64, as the model's electrostatics need"};
+  for (const Vector& edge : Box(*lammps.domain).edges)
+    box_is_long_ |= std::hypot(edge[0], edge[1], edge[2]) > float32_length;
+  if (box_is_long_) return {true, false, "float64, as the model's electrostatics need in a box this long"};
   if (!surveyed_) survey(lammps);
   const bool step_has_forces = std::exchange(last_step_, lammps.update->ntimestep) == lammps.update->ntimestep;
 

@@ -23,8 +23,8 @@ class Precision {
   };
 
   // The fixes and computes may have changed.
-  void start_run() { surveyed_ = false; }
-  Choice choose(const LAMMPS_NS::LAMMPS& lammps, Dtype dtype, bool model_needs_float64);
+  void start_run() { surveyed_ = box_is_long_ = false; }
+  Choice choose(const LAMMPS_NS::LAMMPS& lammps, Dtype dtype, double float32_length);
   // Float64 is not tried again until there are fewer atoms.
   void give_up_float64(int64_t atoms) { too_many_atoms_ = atoms; }
 
@@ -32,6 +32,7 @@ class Precision {
   void survey(const LAMMPS_NS::LAMMPS& lammps);
 
   bool surveyed_ = false, integrates_ = false, monte_carlo_ = false, differences_ = false;
+  bool box_is_long_ = false;  // for the rest of the run, so that a barostat doesn't switch to and fro
   int64_t last_step_ = -1, too_many_atoms_ = INT64_MAX;
 };
 

@@ -10,6 +10,7 @@
 #include "backends/gpu/runtime/driver.hpp"
 #include "engine/engine.hpp"
 #include "freshet.h"
+#include "long_range/precision.hpp"
 #include "plan/plan_text.hpp"
 #include "simulation/batch.hpp"
 #include "simulation/dynamics.hpp"
@@ -59,7 +60,7 @@ int32_t freshet_model_reads_state(const freshet_model* model) {
 
 int32_t freshet_model_is_long_range(const freshet_model* model) { return model->model->has_coulomb_sums(); }
 
-int32_t freshet_model_needs_float64(const freshet_model* model) { return model->model->coulomb_sums.size() > 1; }
+double freshet_model_float32_length(const freshet_model* model) { return freshet::float32_length(*model->model); }
 
 int32_t freshet_model_output_width(const freshet_model* model, const char* name) {
   const freshet::NamedOutput* output = model->model->output(name);

@@ -52,8 +52,8 @@ PYBIND11_MODULE(_core, module) {
       .def_property_readonly("cutoff", [](const Model& model) { return freshet_model_cutoff(model.handle.get()); })
       .def_property_readonly("is_long_range",
                              [](const Model& model) { return freshet_model_is_long_range(model.handle.get()) != 0; })
-      .def_property_readonly("needs_float64",
-                             [](const Model& model) { return freshet_model_needs_float64(model.handle.get()) != 0; })
+      .def_property_readonly("float32_length",
+                             [](const Model& model) { return freshet_model_float32_length(model.handle.get()); })
       .def("output_width", &Model::output_width, "name"_a)
       .def(
           "for_gradients", [](const Model& model, const std::string& name) { return Model(model, name); }, "name"_a)

@@ -52,8 +52,9 @@ int32_t freshet_model_elements(const freshet_model* model, const int32_t** numbe
 int32_t freshet_model_reads_state(const freshet_model* model);
 /* Whether it has Coulomb sums, which reach beyond the cutoff and read the cell. */
 int32_t freshet_model_is_long_range(const freshet_model* model);
-/* Whether it has several, which magnify each other's rounding errors. Use float64 for it by default. */
-int32_t freshet_model_needs_float64(const freshet_model* model);
+/* Several such sums magnify each other's rounding errors, by more the longer the structure. Use float64 by default if a
+ * cell vector, or an open structure's extent, is longer than this many A. It is infinite for other models. */
+double freshet_model_float32_length(const freshet_model* model);
 /* Besides or in place of an energy, a model may have named outputs with a row for each atom. 0 if it lacks this one. */
 int32_t freshet_model_output_width(const freshet_model* model, const char* name);
 /* A model whose engines serve only freshet_engine_compute_gradient, for an output with one channel in each block. */

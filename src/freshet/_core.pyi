@@ -31,8 +31,8 @@ class Model:
     def is_long_range(self) -> bool:
         """Whether it has Coulomb sums."""
     @property
-    def needs_float64(self) -> bool:
-        """Whether float32 can't be trusted with it."""
+    def float32_length(self) -> float:
+        """In A. Float32 can't be trusted with a longer structure. It is infinite for most models."""
 
 class Results:
     energy: float

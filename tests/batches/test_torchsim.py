@@ -10,6 +10,7 @@ import pytest
 import synthetic
 from batch_helpers import sheared
 from calculator_helpers import exact, perovskite, water
+from electrostatic import write_electrostatic_model
 from fairchem_fixtures import cases, written
 from upstream import environments
 
@@ -29,6 +30,7 @@ def folder(tmp_path_factory):
         patch.setattr(synthetic, "ELEMENTS", [1, 6, 8, 12, 14, 22, 26, 38])
         model = synthetic.write_model(folder / "model.freshet")
     synthetic.write_charged_model(folder / "charged.freshet")
+    write_electrostatic_model(folder / "long_range.freshet", conserves=True, responds=True)
     ase.io.write(folder / "ions.traj", [water()] * 3)
     written("uma_s_1p2", folder)
     ase.io.write(folder / "uma.traj", [atoms for _, atoms, _ in cases("uma_s_1p2", "omat")[:2]])
@@ -46,6 +48,8 @@ def report(folder):
     [
         ("crystals", "crystals", 1e-9),
         ("molecules", "molecules", 1e-9),
+        ("long-range crystals", "crystals", 1e-9),
+        ("long-range molecules", "molecules", 1e-9),
         ("float32", "crystals", 1e-3),
         ("deepcopy", "crystals", 1e-9),
         ("pickled", "crystals", 1e-9),
@@ -54,7 +58,7 @@ def report(folder):
 def test_the_outputs_are_the_calculators(folder, case, name, tolerance):
     structures = [atoms.copy() for atoms in STRUCTURES[name]]
     for atoms in structures:
-        atoms.calc = exact(folder / "model.freshet")
+        atoms.calc = exact(folder / ("long_range.freshet" if case.startswith("long") else "model.freshet"))
     expected = {
         "energy": [atoms.get_potential_energy() for atoms in structures],
         "forces": np.concatenate([atoms.get_forces() for atoms in structures]),

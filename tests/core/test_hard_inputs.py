@@ -12,6 +12,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from backends import disordered
 from batch_helpers import slab
 from calculator_helpers import DEVICES, water
+from electrostatic import write_electrostatic_model
 from front_ends import COMMANDS, FUNCTIONS, c_api, calculator, committee, md, md_command, relax
 from synthetic import CUTOFF, make_graph, write_model
 from test_recognition import FILES
@@ -99,6 +100,17 @@ def test_the_same_for_a_model_with_values_of_edges(front_end, device):
     model = write_model(Path("edges.freshet"), "edges")
     for name in STRUCTURES:
         assert_as_the_tidy_structure(front_end, device, name, model, FreshetCalculator(model, device="reference"))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("front_end", [calculator, relax, md])
+def test_the_same_for_a_model_with_electrostatics(front_end, device):
+    model = write_electrostatic_model(Path("charged.freshet"), conserves=True)
+    for name in STRUCTURES:
+        assert_as_the_tidy_structure(front_end, device, name, model, FreshetCalculator(model, device="reference"))
+    for atoms, message in FAULTS.values():
+        with pytest.raises(FreshetError, match=message):
+            front_end(atoms.copy(), model, device=device, threads=1)
 
 
 @on_each_device

@@ -3,12 +3,15 @@
 import ase.io
 import numpy as np
 import pytest
+from ase import units
+from backends import disordered
 from batch_helpers import EXACT, sheared, slab
 from calculator_helpers import DEVICES, water
-from electrostatic import assert_has_electric_results, write_electrostatic_model, write_model_without_energy
+from electrostatic import assert_has_electric_results, wide_graph, write_electrostatic_model, write_model_without_energy
 
 import freshet
 from freshet.errors import FreshetError
+from freshet.graph.model_file import serialise
 
 NAMES = ("energy", "forces", "charges", "dipole")
 
@@ -41,24 +44,41 @@ def test_replicas_with_born_charges_move_as_without_frames(model, device, tmp_pa
         np.testing.assert_allclose(last.positions, unwatched.positions, rtol=0, atol=1e-10)
 
 
+@pytest.mark.gpu
+def test_a_droplet_outgrows_its_mesh(tmp_path):
+    """The host sees no frame between the first and the last."""
+    (model := tmp_path / "wide.freshet").write_bytes(serialise(wide_graph("dipoles")))
+    atoms = disordered((12, 11, 12), pbc=False)
+    atoms.set_masses(np.full(len(atoms), 1e6))  # so that they fly straight
+    atoms.set_velocities((atoms.positions - atoms.get_center_of_mass()) * [0.05, 0, 0.03] / units.fs)
+    last = freshet.md(atoms, model, 24, timestep=1, **EXACT | {"device": "cuda"})
+    assert np.ptp(last.positions[:, 0]) > 2 * np.ptp(atoms.positions[:, 0])
+    assert_has_electric_results([last], model, "forces")
+
+
 def test_a_model_with_no_energy_is_refused(tmp_path):
     with pytest.raises(FreshetError, match="no energy or forces"):
         freshet.md(water(), write_model_without_energy(tmp_path / "dipoles.freshet"), 1, **EXACT)
 
 
 @pytest.mark.parametrize("responds", [False, True])
-def test_only_chained_sums_make_float64_the_default(responds, tmp_path):
+@pytest.mark.parametrize("pbc", [False, True])
+@pytest.mark.parametrize("is_long", [False, True])
+def test_chained_sums_make_float64_the_default_for_long_structures(responds, pbc, is_long, tmp_path):
     model, atoms = write_electrostatic_model(tmp_path / "model.freshet", responds=responds), sheared()
-    exact = freshet.FreshetCalculator(model, "cpu", "float64").get_forces(atoms)
+    atoms = atoms.repeat((1, int(36 / atoms.cell.lengths()[1]) + 2 if is_long else 1, 1))
+    atoms.pbc = pbc
+    exact = freshet.FreshetCalculator(model, "cpu", "float64")
 
-    def are_exact(**options):
-        options["device"] = "cpu"
-        found = [
-            freshet.FreshetCalculator(model, **options).get_forces(atoms),
-            freshet.evaluate([atoms], model, **options)[0].atoms.get_forces(),
-            freshet.md(atoms, model, 0, **options).get_forces(),
-        ]
-        return {bool(np.abs(forces - exact).max() < 1e-11 * np.abs(exact).max()) for forces in found}
+    def is_exact(calculator, name="forces"):
+        expected = exact.get_property(name, atoms)
+        return np.abs(calculator.get_property(name, atoms) - expected).max() < 1e-11 * np.abs(expected).max()
 
-    assert are_exact() == {responds}
-    assert are_exact(dtype="float32") == {False}
+    for dtype, is_needed in (("auto", responds), ("float32", False)):
+        calculator = freshet.FreshetCalculator(model, "cpu", dtype)
+        calculator.get_property("born_effective_charges", water())
+        assert is_exact(calculator) == is_exact(calculator, "born_effective_charges") == (is_needed and is_long)
+        last = freshet.md(atoms, calculator, 0)
+        assert is_exact(last.calc) == (is_needed and is_long)
+        # A batch can't know what structures are to come.
+        assert is_exact(freshet.evaluate([atoms], calculator)[0].atoms.calc) == is_needed

@@ -70,9 +70,23 @@ def test_what_would_be_wrong_is_refused(charged, boundary, commands, message):
     charged.launch().assert_one_error(message)
 
 
-def test_dynamics_with_chained_sums_is_in_float64_by_default(deck):
+def test_dynamics_with_chained_sums_is_in_float64_in_a_long_box(deck):
     deck.model, deck.dtype = write_electrostatic_model(deck.folder / "responds.freshet", responds=True), "auto"
     deck.start(two_atom_cell())
-    deck.add("fix motion all nve\nrun 1")
-    (line,) = deck.run().lines_with("^Freshet precision: ")
-    assert "float64" in line
+    deck.add("fix motion all nve\nrun 1\nchange_box all z final 0 33\nrun 1")
+    short, long = deck.run().lines_with("^Freshet precision: ")
+    assert "float32" in short and "float64" in long
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_meshes_that_change_while_a_rank_is_empty(deck, device):
+    deck.model, deck.device = write_electrostatic_model(deck.folder / "charges.freshet", "charges"), device
+    block = crystal((7, 7, 4))
+    block.cell[2] *= 2
+    deck.start(block, settings="processors 1 1 *")
+    steps = deck.record("fix press all nph x 3e5 3e5 0.03 ptemp 300\nrun 9", TOTALS, every=3)
+    deck.start(crystal((13, 13, 8)), boundary="s s s")
+    deck.record(level=TOTALS)
+    deck.run(3)
+    first, last = (steps.frames[index].atoms.cell[0, 0] for index in (0, -1))
+    assert last < 0.9 * first

@@ -41,7 +41,7 @@ class _ProcessState:
         self.engines: dict[bool, list[_core.Engine]] = {}  # for each model, by whether they compute in float64
         self.precision = AutomaticPrecision()
         self.describers: list[Describer] = []
-        self.born_charges: BornCharges | None = None
+        self.born_charges: dict[str, BornCharges] = {}  # by dtype
         self.outputs: list[dict[str, NDArray[np.float64]]] = []  # each model's, for the latest structure
 
 
@@ -83,8 +83,6 @@ class FreshetCalculator(Calculator, ReadyPotential):
     ) -> None:
         self._settings = EngineSettings(device, dtype, threads, deterministic)
         self._potential = PotentialChoice(model, head, dispersion, xc, types, energy_unit).load()
-        if (resolved := self._potential.resolve_dtype(self._settings)).dtype == "float64":
-            self._settings = resolved  # otherwise "auto" stays, and each call chooses
         self._process = _ProcessState()
         self._snapshot: Snapshot | None = None
         super().__init__()  # type: ignore[no-untyped-call]
@@ -243,7 +241,7 @@ class FreshetCalculator(Calculator, ReadyPotential):
             virials = "stresses" in wanted and not potential.is_long_range
             members = [_in_ase_terms(each, volume) for each in self._results(snapshot, atoms, virials)]
         elif potential.outputs:
-            engines = self._engines(self._settings.dtype == "float64")
+            engines = self._engines(self._is_float64(snapshot))
             for engine in engines:
                 engine.compute_output(potential.outputs[0], *snapshot.arrays(), state=snapshot.state)
             self._keep_outputs(engines, snapshot)
@@ -252,9 +250,12 @@ class FreshetCalculator(Calculator, ReadyPotential):
         for results, outputs in zip(members, process.outputs, strict=True):
             results |= electric.electric_results(outputs, snapshot.coordinates(), electric.charge_of(snapshot.state))
         if electric.BORN_CHARGES in wanted and "multipoles" in potential.outputs:
-            if process.born_charges is None:
-                process.born_charges = BornCharges([member.core for member in potential.members], self._settings)
-            for results, charges in zip(members, process.born_charges.of_each(snapshot), strict=True):
+            settings = potential.resolve_dtype(self._settings, structures=[snapshot])
+            if settings.dtype not in process.born_charges:
+                process.born_charges = {
+                    settings.dtype: BornCharges([each.core for each in potential.members], settings)
+                }
+            for results, charges in zip(members, process.born_charges[settings.dtype].of_each(snapshot), strict=True):
                 results[electric.BORN_CHARGES] = charges
         return members
 
@@ -269,19 +270,24 @@ class FreshetCalculator(Calculator, ReadyPotential):
         settings = self._settings
         # A deterministic result must not depend on the call before.
         if settings.dtype != "auto" or settings.deterministic or settings.device == "reference":
-            return self._compute(snapshot, settings.dtype == "float64", virials)
+            return self._compute(snapshot, False, virials)
         momenta = None if atoms is None else atoms.arrays.get("momenta")
         precision = self._this_process().precision
         return precision.compute(snapshot, None if momenta is None else momenta.tobytes(), virials, self._compute)
 
     def _compute(self, snapshot: Snapshot, float64: bool, virials: bool) -> list[_core.Results]:
-        engines = self._engines(float64)
+        engines = self._engines(float64 or self._is_float64(snapshot))
         if self._potential.is_committee:
             results = _core.compute_committee(engines, *snapshot.arrays(), virials=virials, state=snapshot.state)
         else:
             results = [engines[0].compute(*snapshot.arrays(), virials=virials, state=snapshot.state)]
         self._keep_outputs(engines, snapshot)
         return results
+
+    def _is_float64(self, snapshot: Snapshot) -> bool:
+        """Whatever the move that led to it."""
+        dtype = self._settings.dtype
+        return dtype == "float64" or (dtype == "auto" and self._potential.needs_float64([snapshot]))
 
     def _engines(self, float64: bool) -> list[_core.Engine]:
         process = self._this_process()

@@ -26,6 +26,7 @@ from freshet.errors import FreshetError, StructureError
 from freshet.graph import State
 from freshet.models.born_charges import BornCharges
 from freshet.models.potential import Potential
+from freshet.structures.snapshot import Snapshot
 
 _PICOSECOND = 1000 * units.fs
 _BULK_MODULUS = 20 * units.GPa  # of the material that relaxes in the barostat's time
@@ -58,7 +59,8 @@ class Run:
         given = checked(request, len(replicas))
         saved = output.earlier_run() if output else None
         if not saved:
-            given.setdefault("dtype", potential.resolve_dtype(device).dtype)
+            structures = (Snapshot.of(each.atoms) for each in replicas)
+            given.setdefault("dtype", potential.resolve_dtype(device, structures=structures).dtype)
         self.settings = saved.settings if saved else new_settings(given, len(replicas))
         self._drawn = (
             [] if saved else needs_drawing(replicas, self.settings.ensemble, "temperature" in given, draw_velocities)

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from freshet.graph.content import digest_of
 from freshet.models.files import model_path
 from freshet.models.loading import ModelChoice, ModelSource, name_of
 from freshet.structures import electric
+from freshet.structures.snapshot import Snapshot
 from freshet.structures.states import refuse_unread_state
 
 # An engine that holds more is not kept, since other work may need the memory.
@@ -49,6 +51,7 @@ class Potential:
         self.reads_state = any(member.states for member in self.members)
         self.has_energy = all(member.has_energy for member in self.members)
         self.is_long_range = any(member.core.is_long_range for member in self.members)
+        self._float32_length = min(member.core.float32_length for member in self.members)
         widths = {name: {member.core.output_width(name) for member in self.members} for name in electric.PROPERTIES}
         self.outputs = [name for name, found in widths.items() if len(found) == 1 and 0 not in found]
         self.parameters: dict[str, Any] = dict(choices[0].parameters("auto"))
@@ -59,12 +62,23 @@ class Potential:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": {}}
 
-    def resolve_dtype(self, settings: EngineSettings, work_needs_float64: bool = False) -> EngineSettings:
-        """With "auto" replaced: by float64 if a member or the work needs it. Each front end calls this once a run."""
+    def resolve_dtype(
+        self, settings: EngineSettings, work_needs_float64: bool = False, structures: Iterable[Snapshot] | None = None
+    ) -> EngineSettings:
+        """With "auto" replaced: by float64 if a member or the work needs it. Each front end calls this once a run.
+
+        A run that does not know all its `structures` beforehand must allow for any.
+        """
         if settings.dtype != "auto":
             return settings
-        is_needed = work_needs_float64 or any(member.core.needs_float64 for member in self.members)
+        is_needed = work_needs_float64 or self.needs_float64(structures)
         return dataclasses.replace(settings, dtype="float64" if is_needed else "float32")
+
+    def needs_float64(self, structures: Iterable[Snapshot] | None) -> bool:
+        """Whether float32 can't be trusted with one of these structures, or for None with some structure."""
+        if math.isinf(self._float32_length):
+            return False
+        return structures is None or any(each.length() > self._float32_length for each in structures)
 
     def state_of(self, atoms: Atoms) -> State | None:
         """Raises StructureError unless every member can run the structure's charge and spin."""

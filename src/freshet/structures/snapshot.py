@@ -62,6 +62,13 @@ class Snapshot(NamedTuple):
     def changes_from(self, earlier: "Snapshot") -> list[str]:
         return [name for name, now, before in zip(self._fields, self, earlier, strict=True) if now != before]
 
+    def length(self) -> float:
+        """In Angstrom: the longest cell vector, or the longest side of the box around an open structure."""
+        _, positions, cell, pbc = self.arrays()
+        if pbc.any():
+            return max(math.hypot(*vector) for vector in cell)
+        return float(np.ptp(positions, axis=0).max()) if len(positions) else 0.0
+
     def volume(self) -> float | None:
         """In cubic Angstrom, or None if the cell vectors span no volume."""
         return cell_volume(self.cell)

@@ -59,6 +59,9 @@ def main(path, folder):
     report["ions"] = FreshetModel(folder / "charged.freshet", "cpu", torch.float64)(ions)["energy"].tolist()
     uma = FreshetModel(folder / "uma_s_1p2.pt", "cpu", torch.float64, head="omat")
     report["uma"] = outputs(uma, ase.io.read(folder / "uma.traj", ":"))
+    for name in ("crystals", "molecules"):
+        long_range = FreshetModel(folder / "long_range.freshet", "cpu", torch.float64)
+        report[f"long-range {name}"] = outputs(long_range, ase.io.read(folder / f"{name}.traj", ":"))
     report["crystals"], report["molecules"] = outputs(model, crystals), outputs(model, molecules)
     report["float32"] = outputs(FreshetModel(path, threads=1, device="cpu"), crystals)
     report["deepcopy"] = outputs(copy.deepcopy(model), crystals)
