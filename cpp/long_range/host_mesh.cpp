@@ -66,8 +66,7 @@ class Mesh {
   // Shifts the atoms by whole points to the mesh's start, so that all padding follows them.
   void leave_out_padding(int k) {
     const auto [lowest, highest] = coordinate_range(work_.position_of(structure_.first), structure_.count, k);
-    const double margin =
-        kOrder / 2 + 1 + (work_.sum.point_charges ? work_.sum.step / structure_.spacing : 0);
+    const double margin = kOrder / 2 + 1 + (work_.sum.point_charges ? work_.sum.step / structure_.spacing : 0);
     const double start = std::floor(lowest / structure_.spacing - margin);
     shifts_[k] = start / sizes_[k];
     used_[k] = int(std::min<double>(sizes_[k], std::ceil(highest / structure_.spacing + margin) - start));

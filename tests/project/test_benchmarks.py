@@ -1,8 +1,8 @@
 """The benchmarks run. Their figures are not judged here."""
 
 import importlib
-import shutil
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
