@@ -154,6 +154,9 @@ void TableStore<T>::append(Fit& fit, const Spline& spline, const std::vector<T>&
   for (const size_t columns : functions_.groups()) {
     coefficients_.write(knots_.size() * first_column + used_rows_ * columns, rows.data() + count * first_column,
                         count * columns);
+    // There are more knots than rows, and move() copies the rows in between too.
+    const std::vector<T> unused((knots.size() - count) * columns);
+    coefficients_.write(knots_.size() * first_column + (used_rows_ + count) * columns, unused.data(), unused.size());
     first_column += columns;
   }
   fit.span = {int(used_rows_), int(count)};

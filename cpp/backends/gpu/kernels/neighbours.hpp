@@ -107,6 +107,7 @@ extern "C" __global__ void find_edges(const ListTile tile, const Cell* cells, co
     }
   }
   if (lane() != 0) return;
+  if (count == 0) edges.adjoints[place] = {};  // an empty tile of edges adds its zeros there
   if (count > most_edges) *overlap = Word(receiver + 1) << 32 | unsigned(-1);
   tile.edge_starts[receiver] = place;
   edges.counts[receiver] = count;
