@@ -88,9 +88,9 @@ def measure(engine: Engine, layer: Layer, order: str, edges: int, device: str, s
     return Cost(seconds, peak)
 
 
-def _deviation_from_e3nn(layer: Layer, device: str) -> float:
-    engines = [ENGINES[name](layer, device) for name in ("Freshet", "e3nn")]
-    ours, theirs = (_prepare(engine, layer, "double", 300, device)[0]() for engine in engines)
+def _deviation_from_e3nn(engine: Engine, layer: Layer, device: str) -> float:
+    engines = engine, ENGINES["e3nn"](layer, device)
+    ours, theirs = (_prepare(each, layer, "double", 300, device)[0]() for each in engines)
     return max(float((a - b).abs().max() / b.abs().max()) for a, b in zip(ours, theirs, strict=True))
 
 
@@ -104,7 +104,7 @@ def _warm(name: str, family: str, layer_name: str, device: str) -> None:
     engine, layer = _built(name, family, layer_name, device)
     for order in ORDERS * 3:  # TorchScript optimises during the first two calls
         measure(engine, layer, order, 200, device, samples=0)
-    if name == "Freshet" and not (deviation := _deviation_from_e3nn(layer, device)) < 2e-5:
+    if name in ("Freshet", "LunaTP") and not (deviation := _deviation_from_e3nn(engine, layer, device)) < 2e-5:
         raise RuntimeError(f"The second derivatives differ from e3nn's by {deviation:.1e} of the largest.")
     torch.cuda.empty_cache()
 
