@@ -28,6 +28,17 @@ struct Outcome {
     std::copy_n(raw.results.forces, 3 * raw.structure.atoms, results->forces.mutable_data());
   }
 
+  // One call costs a fraction of reading each attribute.
+  py::tuple as_tuple() const {
+    py::object values = py::none();
+    if (results) {
+      values = py::make_tuple(results->energy, results->energies, results->forces, results->virial, outputs, charge);
+    }
+    py::list steps_taken;
+    for (const Outcome& step : trajectory) steps_taken.append(step.as_tuple());
+    return py::make_tuple(label, error, converged, steps, py::make_tuple(positions, cell), values, steps_taken);
+  }
+
   int64_t label, steps;
   bool converged;
   double charge;
@@ -87,7 +98,8 @@ class Batch {
                           single_point,
                           int64_t(own_springs.size()),
                           own_springs.data()};
-    call_core([&] { return freshet_batch_add(handle_.get(), &job); });
+    // This keeps the GIL: getting it back from a busy thread would take far longer than the call.
+    raise_failure(freshet_batch_add(handle_.get(), &job));
   }
 
   std::vector<Outcome> advance() {

@@ -41,14 +41,7 @@ inline py::object exception_class(freshet_status status) {
   }
 }
 
-// Runs a call of the C API without the GIL, and raises its failure.
-template <class Call>
-void call_core(Call call) {
-  freshet_status status;
-  {
-    const py::gil_scoped_release released;
-    status = call();
-  }
+inline void raise_failure(freshet_status status) {
   if (status == FRESHET_OK) return;
   // After an interrupt, the signal handler's exception is already set.
   if (status != FRESHET_INTERRUPTED) {
@@ -61,6 +54,17 @@ void call_core(Call call) {
     PyErr_SetObject(kind.ptr(), error.ptr());
   }
   throw py::error_already_set();
+}
+
+// Runs a call of the C API without the GIL, and raises its failure.
+template <class Call>
+void call_core(Call call) {
+  freshet_status status;
+  {
+    const py::gil_scoped_release released;
+    status = call();
+  }
+  raise_failure(status);
 }
 
 // Taking the GIL can mean a wait, so handlers run only now and then.

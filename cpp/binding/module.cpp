@@ -100,7 +100,8 @@ PYBIND11_MODULE(_core, module) {
       .def_readonly("results", &Outcome::results)
       .def_readonly("outputs", &Outcome::outputs)
       .def_readonly("charge", &Outcome::charge)
-      .def_readonly("trajectory", &Outcome::trajectory);
+      .def_readonly("trajectory", &Outcome::trajectory)
+      .def("as_tuple", &Outcome::as_tuple);
 
   py::class_<Batch>(module, "Batch")
       .def(py::init<Engine&, const std::string&, int64_t, double, double, const std::optional<Array<bool>>&, int64_t,
@@ -108,9 +109,9 @@ PYBIND11_MODULE(_core, module) {
            "engine"_a, py::kw_only(), "optimizer"_a = "lbfgs", "steps"_a = 0, "fmax"_a = 0.05, "pressure"_a = 0.0,
            "mask"_a = py::none(), "atoms"_a = 0, "constant_volume"_a = false, "constant_shape"_a = false,
            "trajectories"_a = false, "outputs"_a = std::vector<std::string>(), py::keep_alive<1, 2>())
-      .def("add", &Batch::add, "label"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, py::kw_only(),
-           "relax_cell"_a = false, "fixed"_a = py::none(), "rotations"_a = py::none(), "images"_a = py::none(),
-           "state"_a = py::none(), "pressure"_a = 0.0, "single_point"_a = false, "springs"_a = py::none())
+      .def("add", &Batch::add, "label"_a, "numbers"_a, "positions"_a, "cell"_a, "pbc"_a, "relax_cell"_a = false,
+           "fixed"_a = py::none(), "rotations"_a = py::none(), "images"_a = py::none(), "state"_a = py::none(),
+           "pressure"_a = 0.0, "single_point"_a = false, "springs"_a = py::none())
       .def("advance", &Batch::advance)
       .def_property_readonly("has_room", [](const Batch& batch) { return batch.state().has_room != 0; })
       .def_property_readonly("atom_steps", [](const Batch& batch) { return batch.state().atom_steps; });

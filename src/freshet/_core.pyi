@@ -1,7 +1,7 @@
 """The binding of cpp/include/freshet.h. Failures raise freshet.errors' classes, MemoryError or ValueError."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -124,6 +124,8 @@ class Outcome:
     outputs: dict[str, NDArray[np.float64]]  # the batch's, with the results
     charge: float  # of the job's state, or 0
     trajectory: list[Outcome]  # before the first step and after each, if the batch keeps them
+    def as_tuple(self) -> tuple[Any, ...]:
+        """The fields of `freshet.core.jobs.Ending` up to the trajectory, as plain tuples and lists."""
 
 class Batch:
     """Structures that relax together. With no steps, each is evaluated once. One thread uses it at a time."""
@@ -153,7 +155,6 @@ class Batch:
         positions: ArrayLike,
         cell: ArrayLike,
         pbc: ArrayLike,
-        *,
         relax_cell: bool = False,
         fixed: ArrayLike | None = None,  # [atoms, 3]: Cartesian coordinates that only move with the cell
         rotations: ArrayLike | None = None,  # [operations, 3, 3]: the symmetry to keep, acting on Cartesian columns

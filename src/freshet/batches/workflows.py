@@ -127,8 +127,7 @@ class _Scheduler(Generic[_Result]):
         self.under_way.add(running.label)
         running.endings, running.missing = [None] * len(jobs), len(jobs)
         for place, job in enumerate(jobs):
-            arguments = job._asdict()
-            arguments["label"] = label = next(self._labels)
+            label = next(self._labels)
             self._waiting[label] = running, place
-            self._batch.add(**arguments)
+            self._batch.add(label, *job[1:])
         return []

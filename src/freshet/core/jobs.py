@@ -1,5 +1,6 @@
 """Feeds the core. Jobs and their endings are plain arrays, so that nothing of the user's need travel to a worker."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from freshet.graph import State
 
 
 class Job(NamedTuple):
-    """The arguments of `_core.Batch.add`."""
+    """The arguments of `_core.Batch.add`, in its order."""
 
     label: int
     numbers: NDArray[Any]
@@ -61,7 +62,7 @@ def feed(batch: _core.Batch, jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
         if isinstance(job, Ending):
             yield job
             continue
-        batch.add(**job._asdict())
+        batch.add(*job)
         while not batch.has_room:
             yield from advance(batch)
     while endings := advance(batch):
@@ -70,13 +71,13 @@ def feed(batch: _core.Batch, jobs: Iterable[Job | Ending]) -> Iterator[Ending]:
 
 def advance(batch: _core.Batch) -> list[Ending]:
     """Steps until some jobs end. There are none if the batch is empty."""
-    return list(map(_ending, batch.advance()))
+    return [_ending(*outcome.as_tuple()) for outcome in batch.advance()]
 
 
-def _ending(outcome: _core.Outcome) -> Ending:
-    error, results, geometry = outcome.error, outcome.results, (outcome.positions, outcome.cell)
-    trajectory = tuple(map(_ending, outcome.trajectory))
-    if error is not None or results is None:
-        return Ending(outcome.label, error, False, outcome.steps, geometry, None, trajectory)
-    values = Values(results.energy, results.energies, results.forces, results.virial, outcome.outputs, outcome.charge)
-    return Ending(outcome.label, None, outcome.converged, outcome.steps, geometry, values, trajectory)
+def _ending(
+    label: int, error: str | None, converged: bool, steps: int, geometry: Any, values: Any, trajectory: list[Any]
+) -> Ending:
+    path = tuple(itertools.starmap(_ending, trajectory)) if trajectory else ()
+    if error is not None or values is None:
+        return Ending(label, error, False, steps, geometry, None, path)
+    return Ending(label, None, converged, steps, geometry, Values(*values), path)
