@@ -22,10 +22,11 @@ from freshet.cli.resumed_dtype import AUTOMATIC, resumed_dtype
 from freshet.cli.tally import Tally
 from freshet.core.devices import EngineSettings
 from freshet.errors import FreshetError, StructureError
+from freshet.file_stamps import file_digest
 from freshet.io.batch_output import BatchOutput
 from freshet.io.earlier_results import validity_check
 from freshet.io.file_thread import FileThread
-from freshet.io.inputs import Inputs, file_digest
+from freshet.io.inputs import Inputs
 from freshet.io.journal import Journal, Record, journal_paths
 from freshet.io.result_frames import result_frame
 from freshet.models.files import model_path

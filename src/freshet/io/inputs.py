@@ -16,6 +16,7 @@ from ase import Atoms
 from ase.io.trajectory import TrajectoryReader
 
 from freshet.errors import FreshetError, StructureError
+from freshet.file_stamps import Stamp, file_digest
 from freshet.io.structure_files import Reader, UnknownFormatError, file_format, structures_in
 from freshet.io.vasp_reader import files_beside
 from freshet.io.xyz_reader import count_frames
@@ -25,24 +26,13 @@ _Structure = Atoms | StructureError | None
 _NAMED_AT_MOST = 3
 _GROUP_ATOMS = 1000
 _REMEDY = "Put it back as it was and repeat the command, or add --overwrite to start again."
-# In seconds: the resolution of timestamps, on file systems with and without fractions of a second.
-_FINE_TICK, _COARSE_TICK = 0.02, 2.0
-
-
-class _Stamp(NamedTuple):
-    """File metadata that changes with any write, and that no program can set back."""
-
-    inode: int
-    size: int
-    modified: int
-    changed: int
 
 
 class _File(NamedTuple):
     name: str
     structures: int  # as far as is known without reading them
     digest: bytes
-    stamp: _Stamp | None  # from before the digest was taken
+    stamp: Stamp | None  # from before the digest was taken
     kind: str  # ASE's name for its format, if that could be found
     beside: dict[Path, bytes]  # the digests of the files that its reader looks into as well
 
@@ -139,14 +129,6 @@ class Inputs:
         self.expected += count
 
 
-def file_digest(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.digest()
-
-
 def _digest_or_zeros(path: Path) -> bytes:
     try:
         return file_digest(path)
@@ -189,20 +171,10 @@ def _count(path: Path, kind: str) -> int:
     return 1
 
 
-def _stamp(path: Path) -> _Stamp | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-def _stable_stamp(path: Path) -> _Stamp | None:
+def _stable_stamp(path: Path) -> Stamp | None:
     """Waits for the clock to pass the file's timestamp, since two writes in one tick get the same one."""
-    if stamp := _stamp(path):
-        tick = _FINE_TICK if stamp.changed % 10**9 else _COARSE_TICK
-        if 0 <= (age := time.time() - stamp.changed / 1e9) < tick:
-            time.sleep(tick - age)
+    if (stamp := Stamp.of(path)) and 0 <= (age := stamp.age()) < stamp.tick:
+        time.sleep(stamp.tick - age)
     return stamp
 
 
@@ -212,14 +184,14 @@ def _structures(file: _File, first_label: int, skipped: Container[int]) -> Itera
     while True:
         readers = enumerate(itertools.islice(_readers(file), given, None), first_label + given)
         for group in _groups(None if label in skipped else _attempt(read) for label, read in readers):
-            if _stamp(path) != stamp:
+            if Stamp.of(path) != stamp:
                 break
             if not given:  # the reader has now looked into them
                 _check_beside(file)
             yield from group
             given += len(group)
         else:
-            if _stamp(path) == stamp:
+            if Stamp.of(path) == stamp:
                 return
         # It may have been only touched, or saved again as it was. Even so, what was read meanwhile is not trusted.
         stamp = _stable_stamp(path)

@@ -5,7 +5,6 @@ import dataclasses
 import math
 import os
 import threading
-import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +15,8 @@ from ase import Atoms
 from freshet import _core
 from freshet.core.devices import EngineSettings, make_engine
 from freshet.errors import StructureError
+from freshet.file_stamps import COARSE_TICK, Stamp, file_digest
 from freshet.graph import State
-from freshet.graph.content import digest_of
 from freshet.models.files import model_path
 from freshet.models.loading import ModelChoice, ModelSource, name_of
 from freshet.structures import electric
@@ -29,8 +28,6 @@ _MOST_IDLE_BYTES = 2 << 30
 _RECENT_POTENTIALS = 3
 # The core reads these when it makes an engine.
 _ENGINE_VARIABLES = ("OMP_NUM_THREADS", "FRESHET_ISA", "FRESHET_MAX_MEMORY_MB")
-# A file that changes twice within this time may keep its time stamp.
-_STAMP_SECONDS = 2.0
 
 
 class Potential:
@@ -177,11 +174,8 @@ class PotentialChoice:
         if isinstance(self.model, ReadyPotential):
             return self.load()
         files = [_file_of(member.source) for member in self.members()]
-        try:
-            versions = [_FileVersion(file) for file in files if file is not None]
-        except OSError:  # loading has the better message
-            versions = []
-        if len(versions) < len(files):
+        versions = [_FileVersion(file) for file in files if file is not None]
+        if sum(version.stamp is not None for version in versions) < len(files):  # loading says why one is missing
             return self.load()
         key = (repr(self), *files)
         with _recent_lock:
@@ -196,24 +190,23 @@ class PotentialChoice:
 
 
 class _FileVersion:
-    """Tells whether a file has changed, from its status alone once that is old enough to be trusted."""
+    """Tells whether a file has changed, from its stamp alone once that is old enough to be trusted."""
 
     def __init__(self, path: Path) -> None:
-        status = path.stat()
         self._path, self._digest = path, b""
-        self._status = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        self._is_settled = time.time() - status.st_ctime > _STAMP_SECONDS
+        self.stamp = Stamp.of(path)
+        self._is_settled = self.stamp is not None and self.stamp.age() > COARSE_TICK
 
     def with_digest(self) -> "_FileVersion":
         if not self._is_settled:
             with contextlib.suppress(OSError):
-                self._digest = _file_digest(self._path)
+                self._digest = file_digest(self._path)
         return self
 
     def is_still(self, now: "_FileVersion") -> bool:
-        if self._status != now._status:
+        if self.stamp != now.stamp:
             return False
-        if not self._is_settled and self._digest != _file_digest(self._path):
+        if not self._is_settled and self._digest != file_digest(self._path):
             return False
         self._is_settled |= now._is_settled
         return True
@@ -232,11 +225,6 @@ def _statements(choice: ModelChoice) -> str:
     """All that is said about a model's file."""
     words = [*choice.correction().values(), *choice.statements().values()]
     return ("" if choice.head is None else f":{choice.head}") + "".join(f"+{word}" for word in words)
-
-
-def _file_digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return digest_of(iter(lambda: file.read(1 << 20), b""))
 
 
 def _file_of(source: ModelSource) -> Path | None:
