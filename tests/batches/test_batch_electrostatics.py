@@ -3,6 +3,7 @@
 import csv
 from concurrent.futures import ThreadPoolExecutor
 
+import ase.db
 import ase.io
 import numpy as np
 import pytest
@@ -77,6 +78,8 @@ def test_the_command_writes_them_beside_the_references(model, tmp_path, monkeypa
     assert main([*words.split(), "-o", "out.traj"]) == 0
     assert ase.io.read("out.traj").calc.results[BORN].shape == (3, 3, 3)
     calculator = freshet.FreshetCalculator(each, **EXACT)
+    assert main([*words.split(), "-o", "out.db"]) == 0
+    np.testing.assert_allclose(ase.db.connect("out.db").get(1).data[BORN], calculator.get_property(BORN, written))
     np.testing.assert_allclose(written.info["polarizability"], calculator.get_property("polarizability", written))
     assert written.info["input_dipole"].tolist() == [1, 1, 1]
     assert written.info["input_polarizability"].trace() == 3

@@ -12,6 +12,7 @@ import numpy as np
 from ase import Atoms, units
 
 from freshet.io.xyz_reader import Spelling
+from freshet.structures.electric import BORN_CHARGES
 
 _FIRST_COLUMNS = ["source", "formula", "natoms", "status"]
 _STRUCTURE_COLUMNS = [
@@ -67,6 +68,8 @@ def write_database(path: Path, frames: Iterable[Atoms]) -> None:
         for atoms in frames:
             keys: dict[str, Any] = {}
             data: dict[str, Any] = {name: array for name, array in atoms.arrays.items() if name not in kept_by_ase}
+            if atoms.calc is not None and BORN_CHARGES in atoms.calc.results:
+                data[BORN_CHARGES] = atoms.calc.results[BORN_CHARGES]
             for key, value in atoms.info.items():
                 # A number with a point, such as 1.50, is hardly a name, as 007 may be.
                 plain = float(value) if isinstance(value, Spelling) and _is_decimal(value) else _plain(value)
