@@ -184,7 +184,7 @@ def test_the_plots_sample_is_bounded_even_and_holds_the_worst_point(monkeypatch)
     monkeypatch.setattr(comparison, "_SAMPLE", 200)
     errors = comparison.Errors("forces")
     for values in np.arange(10_000.0).reshape(-1, 10):
-        errors.add("forces", values, values + 5 * (values == 17))
+        errors.add("forces", values, values + 5 * (values == 17), len(values), 1)
     reference, ours = errors.sample()
     assert len(reference) == 200
     assert (ours - reference).max() == 5

@@ -16,6 +16,8 @@ _BLOCK = 4000  # components; NumPy is far quicker with many structures at once
 # Voigt's six components in a flattened 3 x 3 matrix.
 _UPPER, _LOWER = np.array([0, 4, 8, 5, 2, 1]), np.array([0, 4, 8, 7, 6, 3])
 
+_Components = float | NDArray[np.float64]  # of any shape
+
 
 class Errors:
     """The error statistics of one quantity, over all its components."""
@@ -30,7 +32,7 @@ class Errors:
         self._rng = np.random.default_rng(0)
         self._points: list[NDArray[np.float64]] = []  # rows of a random rank, the reference and our value
         self._held, self._last_rank = 0, 1.0
-        self._pending: list[tuple[str, NDArray[np.float64], NDArray[np.float64], float]] = []
+        self._pending: list[tuple[str, _Components, _Components, int, float]] = []
         self._pending_size = 0
 
     @property
@@ -41,20 +43,20 @@ class Errors:
     def root_mean_square(self) -> float:
         return math.sqrt(self._squares / self._count)
 
-    def add(self, key: str, reference: NDArray[np.float64], ours: NDArray[np.float64], divisor: float = 1) -> None:
+    def add(self, key: str, reference: _Components, ours: _Components, size: int, divisor: float) -> None:
         """`divisor` leads to the quantity's unit. The figures include the structure after the next `flush`."""
-        self._pending.append((key, reference, ours, divisor))
-        self._pending_size += ours.size
+        self._pending.append((key, reference, ours, size, divisor))
+        self._pending_size += size
         if self._pending_size > _BLOCK:
             self.flush()
 
     def flush(self) -> None:
         if not self._pending:
             return
-        keys, references, ours, divisors = zip(*self._pending, strict=True)
+        keys, references, ours, counts, divisors = zip(*self._pending, strict=True)
         self._pending, self._pending_size = [], 0
-        sizes = np.fromiter(map(len, ours), int, len(ours))
-        values = np.concatenate(references + ours).reshape(2, -1) / np.repeat(divisors, sizes)
+        sizes = np.array(counts)
+        values = _joined(references + ours).reshape(2, -1) / np.array(divisors).repeat(sizes)
         if (finite := np.isfinite(values)).all():
             self.keys.update(keys)
             self._include(*values)
@@ -113,7 +115,7 @@ class Comparison:
                 if reference is None or ours is None:
                     self._errors[name].unusable += 1
                 else:
-                    self._errors[name].add(found[0], reference, ours, divisor)
+                    self._errors[name].add(found[0], reference, ours, size, divisor)
 
     def found(self) -> list[Errors]:
         for errors in self._errors.values():
@@ -135,6 +137,11 @@ class Comparison:
         return "\n".join(lines) or "The input has no reference values under the usual keys, such as energy."
 
 
+def _joined(parts: tuple[_Components, ...]) -> NDArray[np.float64]:
+    are_numbers = all(map(isinstance, parts, itertools.repeat(float)))
+    return np.array(parts) if are_numbers else np.concatenate(parts, axis=None)
+
+
 def _reference(atoms: Atoms, places: list[tuple[str, str]]) -> tuple[str, Any] | None:
     info, arrays = atoms.info, atoms.arrays
     for key, place in places:
@@ -145,8 +152,12 @@ def _reference(atoms: Atoms, places: list[tuple[str, str]]) -> tuple[str, Any] |
     return None
 
 
-def _components(name: str, value: Any, size: int) -> NDArray[np.float64] | None:
+def _components(name: str, value: Any, size: int) -> _Components | None:
     """None if they are not the numbers that the quantity needs."""
+    if size == 1 and isinstance(value, float):
+        return value
+    if isinstance(value, np.ndarray) and value.size == size > 0 and value.dtype == float:
+        return value
     try:
         values = np.asarray(value, np.float64).ravel()
     except (TypeError, ValueError):

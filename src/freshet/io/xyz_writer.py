@@ -52,7 +52,7 @@ def frame_text(atoms: Atoms, notes: dict[str, Any]) -> str:
 
     arrays = {"pos": positions, **arrays}
     properties = _real_properties(tuple(arrays), tuple(map(_FORM, arrays.values())), len(numbers))
-    tables = [array if array.ndim > 1 else array.reshape(-1, 1) for array in arrays.values()] if properties else []
+    tables = [array if array.ndim > 1 else array[:, None] for array in arrays.values()] if properties else []
     if text := properties and _float_text(np.concatenate(tables, axis=1)):
         columns: Iterable[list[str]] = [_rows_of(text)]
     else:
