@@ -48,9 +48,9 @@ def test_replicas_with_born_charges_move_as_without_frames(model, device, tmp_pa
 def test_a_droplet_outgrows_its_mesh(tmp_path):
     """The host sees no frame between the first and the last."""
     (model := tmp_path / "wide.freshet").write_bytes(serialise(wide_graph("dipoles")))
-    atoms = disordered((12, 11, 12), pbc=False)
+    atoms = disordered((15, 14, 15), pbc=False)
     atoms.set_masses(np.full(len(atoms), 1e6))  # so that they fly straight
-    atoms.set_velocities((atoms.positions - atoms.get_center_of_mass()) * [0.05, 0, 0.03] / units.fs)
+    atoms.set_velocities((atoms.positions - atoms.get_center_of_mass()) * [0.045, 0, 0.02] / units.fs)
     last = freshet.md(atoms, model, 24, timestep=1, **EXACT | {"device": "cuda"})
     assert np.ptp(last.positions[:, 0]) > 2 * np.ptp(atoms.positions[:, 0])
     assert_has_electric_results([last], model, "forces")
