@@ -1,6 +1,7 @@
 #include "plan/so2_weights.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "plan/frame_kernels.hpp"
 #include "plan/kernel_weights.hpp"
@@ -11,7 +12,8 @@ namespace freshet {
 namespace {
 
 constexpr size_t kAlignment = 64;  // entries
-constexpr size_t kMostEarlierMixtures = 3;
+// With tensor cores, a merge takes far longer than a small structure's forces. Without, it takes less.
+constexpr size_t kMostEarlierMixtures = 3, kMostEarlierTiledMixtures = 24;
 // Of the available memory, for the mixtures in use and for the earlier ones.
 constexpr double kShareInUse = 0.5, kEarlierShare = 0.1;
 
@@ -45,7 +47,9 @@ void So2Weights<T>::prepare(const Composition& composition, const std::function<
   if (found < mixtures.size()) {
     const size_t room = available(), each = size_ * sizeof(T), needed = size_t(mixtures.size() * each / kShareInUse);
     if (mixtures.size() > 1 && needed > room) throw Shortage{needed, room, double(room) / double(needed)};
-    held_.resize(std::min(held_.size(), found + std::min(kMostEarlierMixtures, size_t(kEarlierShare * room / each))));
+    const bool is_tiled = std::get<Map>(program_.kernels[places_.begin()->first]).tiled;
+    const size_t most = is_tiled ? kMostEarlierTiledMixtures : kMostEarlierMixtures;
+    held_.resize(std::min(held_.size(), found + std::min(most, size_t(kEarlierShare * room / each))));
   }
   for (const std::vector<double>& mixture : mixtures) {
     if (find(mixture) == held_.end()) held_.push_front({mixture, merge(mixture, pool, interrupt)});
@@ -57,7 +61,9 @@ template <class T>
 WeightArray<T> So2Weights<T>::merge(const std::vector<double>& mixture, ThreadPool& pool,
                                     const Interrupt& interrupt) const {
   require_host_memory(size_ * sizeof(T));
-  std::vector<T> staged(size_);
+  // Unlike a vector's, these zeros are first touched by the threads that fill them.
+  const std::unique_ptr<T, void (*)(void*)> staged(static_cast<T*>(std::calloc(size_, sizeof(T))), std::free);
+  if (!staged) throw std::bad_alloc();
   const std::vector<Operator>& operators = program_.model->operators;
   pool.run(int(operators.size()), interrupt, [&](int index, int) {
     const auto* op = std::get_if<So2Linear>(&operators[index]);
@@ -69,11 +75,11 @@ WeightArray<T> So2Weights<T>::merge(const std::vector<double>& mixture, ThreadPo
       std::deque<Tensor> pieces;
       Map map = describe_so2_map(*program_.model, *op, planned.transposed, program_.panel, &matrices, &pieces);
       if (planned.tiled) consider_tiles(map);
-      pack_shared(program_, std::move(map), staged.data() + place);
+      pack_shared(program_, std::move(map), staged.get() + place);
     }
   });
   WeightArray<T> weights(memory_, size_);
-  weights.write(0, staged.data(), size_);
+  weights.write(0, staged.get(), size_);
   return weights;
 }
 
