@@ -274,9 +274,10 @@ void Evaluator::embed_states() {
 }
 
 // Any domain's atoms may have changed since the last call. Returns whether the counts are the same.
-bool Evaluator::count_whole_system() {
+bool Evaluator::count_whole_system(const Request& request) {
   std::vector<double> counts;
-  if (model_->routing && !points_.labels.empty() && system_ && system_->gather) {
+  const bool is_domain = request.exchange || !points_.labels.empty();  // one in a vacuum has no points
+  if (model_->routing && is_domain && system_ && system_->gather) {
     counts.resize(model_->elements.size());
     for (int p = 0; p < points_.owned; ++p) {
       const int number = points_.numbers[p];
@@ -317,7 +318,7 @@ void Evaluator::clear_output(bool virials) {
 
 void Evaluator::run_backend(const Configuration& configuration, Request request, bool virials) {
   bool ready = std::exchange(backend_ready_, false) && !backend_->tables_are_due();
-  ready &= count_whole_system();
+  ready &= count_whole_system(request);
   if (!ready) order_points(configuration);
   clear_output(virials);
   if (request.exchange && system_ && model_->sums_over_structures()) request.gather = system_->gather;

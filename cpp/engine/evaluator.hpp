@@ -92,7 +92,7 @@ class Evaluator {
   void order_by_place(const Configuration& configuration);
   void hand_over_atoms(const Interrupt& interrupt);
   void embed_states();
-  bool count_whole_system();
+  bool count_whole_system(const Request& request);
   void clear_output(bool virials);
   void take_mean(const Evaluator& leader, const Interrupt& interrupt, bool virials);
   void run_backend(const Configuration& configuration, Request request, bool virials);

@@ -5,6 +5,7 @@ import os
 import zlib
 
 import pytest
+from ase import Atoms
 from fairchem_fixtures import graph_of, written
 from structures import crystal, two_atom_cell
 
@@ -22,6 +23,8 @@ def test_any_split_gives_the_calculators_results(deck, variant, head, ranks):
     deck.record("velocity all create 600 1\nfix move all nve\nrun 2")
     deck.start(two_atom_cell())  # a rank has no atom
     deck.record()
+    deck.start(Atoms("CO", [[8, 8, 8], [8.5, 8.7, 8.8]], cell=[90, 20, 20]))  # and now not even a ghost
+    deck.record("velocity all set 1 0 0\nfix move all nve\nrun 1")
     deck.run(ranks)
 
 
