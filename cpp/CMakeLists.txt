@@ -48,6 +48,7 @@ add_library(freshet_core SHARED
   neighbours/host_list.cpp
   plan/direct_networks.cpp
   plan/folded_layer.cpp
+  plan/frame_fusion.cpp
   plan/frame_kernels.cpp
   plan/fusion.cpp
   plan/kernel_weights.cpp
@@ -67,6 +68,7 @@ add_library(freshet_core SHARED
   plan/table_store.cpp
   plan/weight_tiles.cpp
   plan/weights.cpp
+  plan/wide_maps.cpp
   backends/reference/backend.cpp
   backends/reference/frames.cpp
   backends/reference/operators.cpp

@@ -4,7 +4,7 @@ namespace freshet {
 
 constexpr int kMaxMultipole = 2;
 
-// The settings of a Coulomb operator. src/freshet/graph/__init__.py defines them.
+// The settings of a Coulomb operator. src/freshet/graph defines them.
 struct Coulomb {
   int degree, channels;
   double width, wave_cutoff;

@@ -48,12 +48,19 @@ FRESHET_INLINE Offset edge_of_row(const Operands<T>& operands, int row) {
   return operands.edges.starts[own.receiver] + own.place;
 }
 
+template <class T>
+FRESHET_INLINE void list_edge(const Operands<T>& operands, int row, int receiver, int place) {
+  EdgeRow<T>& own = operands.edge_rows.rows[row];
+  own.place = place;
+  own.receiver = receiver;
+  own.sender = operands.edges.senders[operands.edges.starts[receiver] + place];
+}
+
 // The weights are the circle.
 template <int L, class T>
-FRESHET_INLINE void write_frames(const Operands<T>& operands, int row, double cutoff, double power) {
+FRESHET_INLINE void write_frames(const Operands<T>& operands, int row, double cutoff, double power, T* frames) {
   const Edge<T> edge = operands.edges.vectors[edge_of_row(operands, row)];
   const Sloped<double> envelope = polynomial_envelope(double(edge.length), cutoff, power);
-  T* frames = operands.output[row];
   frames[0] = T(envelope.value), frames[1] = T(envelope.slope);
   write_wigner_matrices<L>(edge.direction, T(edge.direction[1] < 0 ? -1 : 1), operands.weights, frames);
 }
@@ -77,24 +84,43 @@ FRESHET_INLINE T apply_gaussians(const Operands<T>& operands, int row, int chann
   return adjoint;
 }
 
-// An element's weights are its row as a receiver, and then that as a sender.
+// What an edge's two elements add to it. An element's weights are its row as a receiver, and then that as a sender.
+template <class T>
+struct ElementRows {
+  const T *of_receiver = nullptr, *of_sender = nullptr;
+
+  ElementRows() = default;
+  FRESHET_INLINE ElementRows(const Operands<T>& operands, int row, const T* weights, int channels)
+      : of_receiver(weights + 2 * operands.species[operands.edge_rows.rows[row].receiver] * channels),
+        of_sender(weights + (2 * operands.species[operands.edge_rows.rows[row].sender] + 1) * channels) {}
+};
+
 template <bool Backward, class Lanes, class T>
 FRESHET_INLINE void add_elements(const Operands<T>& operands, int row, int channels) {
   using V = typename Lanes::Values;
-  const int receiver = operands.edge_rows.rows[row].receiver,
-            sender = operands.edges.senders[edge_of_row(operands, row)];
-  const T* of_receiver = operands.weights + 2 * operands.species[receiver] * channels;
-  const T* of_sender = operands.weights + (2 * operands.species[sender] + 1) * channels;
+  const ElementRows<T> elements(operands, row, operands.weights, channels);
   for (int c = Lanes::first(); c < channels; c += Lanes::kStep) {
     if constexpr (Backward) {
       write(channels_at<V>(operands.input_adjoints[0][row] + c), channels_at<V>(operands.output_adjoint[row] + c),
             operands.accumulate[0]);
     } else {
       channels_at<V>(operands.output[row] + c) = channels_at<V>(operands.inputs[0][row] + c) +
-                                                 channels_at<const V>(of_receiver + c) +
-                                                 channels_at<const V>(of_sender + c);
+                                                 channels_at<const V>(elements.of_receiver + c) +
+                                                 channels_at<const V>(elements.of_sender + c);
     }
   }
+}
+
+// How strongly a tilt links the orders m and m + 1: sqrt((l - m) (l + m + 1)) / 2, times sqrt(2) for m = 0.
+template <class T>
+FRESHET_INLINE T ladder(int l, int m) {
+  constexpr double kLadder[kMaxDegree + 1][kMaxDegree] = {
+      {},
+      {1},
+      {1.7320508075688772, 1},
+      {2.449489742783178, 1.5811388300841898, 1.224744871391589},
+      {3.1622776601683795, 2.1213203435596424, 1.8708286933869707, 1.4142135623730951}};
+  return T(kLadder[l][m]);
 }
 
 // The energy's derivatives by a tilt of the edge towards its frame's x and z axes, and by its length. They are yet to
@@ -107,13 +133,6 @@ struct FrameAdjoint {
   // one more. Both are zero beyond.
   template <int L, class T>
   FRESHET_INLINE void add_torque(const V (&a)[2 * L + 1], const V (&b)[2 * L + 1], int order) {
-    // sqrt((L - m) (L + m + 1)) / 2, times sqrt(2) for m = 0.
-    constexpr double kLadder[kMaxDegree + 1][kMaxDegree] = {
-        {},
-        {1},
-        {1.7320508075688772, 1},
-        {2.449489742783178, 1.5811388300841898, 1.224744871391589},
-        {3.1622776601683795, 2.1213203435596424, 1.8708286933869707, 1.4142135623730951}};
     FRESHET_UNROLL
     for (int m = 0; m < L; ++m) {
       if (m > order) continue;
@@ -123,8 +142,8 @@ struct FrameAdjoint {
         about_z += a[sin] * b[next_sin] - a[next_sin] * b[sin];
         about_x += a[next_cos] * b[sin] - a[sin] * b[next_cos];
       }
-      x += T(kLadder[L][m]) * about_x;
-      z += T(kLadder[L][m]) * about_z;
+      x += ladder<T>(L, m) * about_x;
+      z += ladder<T>(L, m) * about_z;
     }
   }
 
@@ -145,6 +164,24 @@ FRESHET_INLINE void add_to_edge(const Operands<T>& operands, int row, const Edge
   adjoint.length += share.length;
 }
 
+// Stores a result's channels as they are. backends/gpu/kernels/blocks/split_row.hpp has the other way.
+template <class T>
+struct PlainRow {
+  T* row;
+  bool accumulate;
+
+  template <class V>
+  FRESHET_INLINE void operator()(int component_offset, int channel, V values) const {
+    write(channels_at<V>(row + channel + component_offset), values, accumulate);
+  }
+};
+
+// Some channels of what a Rotate reads for one block of one edge. `pulls` is the output's adjoint.
+template <int L, class V>
+struct RotationInputs {
+  V features[2 * L + 1], weights[L + 1], pulls[2 * L + 1];
+};
+
 // A block of atoms, and the block of edges that holds its components from -order to order in the frame. Members take
 // the degree as L.
 struct FrameBlock {
@@ -156,10 +193,7 @@ struct FrameBlock {
 
   // `turned` gets the orders up to `most`, and zeros beyond.
   template <int L, class V, class T>
-  FRESHET_INLINE void into_frame(const T* frames, const T* atom, int most, V (&turned)[2 * L + 1]) const {
-    V given[2 * L + 1];
-    FRESHET_UNROLL
-    for (int i = 0; i <= 2 * L; ++i) given[i] = channels_at<const V>(atom + atom_offset + i * channels);
+  FRESHET_INLINE void into_frame(const T* frames, const V (&given)[2 * L + 1], int most, V (&turned)[2 * L + 1]) const {
     FRESHET_UNROLL
     for (int m = -L; m <= L; ++m) {
       turned[L + m] = V{};
@@ -189,50 +223,57 @@ struct FrameBlock {
 
   template <class T>
   FRESHET_INLINE int atom_of(const Operands<T>& operands, int row) const {
-    return of_sender ? operands.edges.senders[edge_of_row(operands, row)] : operands.edge_rows.rows[row].receiver;
+    return of_sender ? operands.edge_rows.rows[row].sender : operands.edge_rows.rows[row].receiver;
   }
 
-  // A Rotate's inputs are the value of atoms, the weights and the frames.
-  template <int L, class Lanes, class T>
-  FRESHET_INLINE void rotate(const Operands<T>& operands, int row) const {
-    using V = typename Lanes::Values;
-    const T *atom = operands.inputs[0][atom_of(operands, row)], *weights = operands.inputs[1][row];
-    T* __restrict__ output = operands.output[row] + edge_offset;
-    for (int c = Lanes::first(); c < channels; c += Lanes::kStep) {
-      V turned[2 * L + 1];
-      into_frame<L>(operands.inputs[2][row], atom + c, order, turned);
-      FRESHET_UNROLL
-      for (int m = -L; m <= L; ++m) {
-        if (magnitude(m) > order) continue;
-        channels_at<V>(output + (order + m) * channels + c) =
-            channels_at<const V>(weights + weight_offsets[magnitude(m)] + c) * turned[L + m];
-      }
+  // A Rotate's inputs are the value of atoms, the weights and the frames. This reads the channels from c on.
+  template <int L, bool Backward, class Lanes, class T>
+  FRESHET_INLINE RotationInputs<L, typename Lanes::Values> fetch(const Operands<T>& operands, int row, int atom,
+                                                                 int c) const {
+    RotationInputs<L, typename Lanes::Values> given{};
+    FRESHET_UNROLL
+    for (int m = -L; m <= L; ++m) {
+      given.features[L + m] = Lanes::read_only(operands.inputs[0][atom] + c + (atom_offset + (L + m) * channels));
+      if (magnitude(m) > order) continue;
+      if (m >= 0) given.weights[m] = Lanes::read_only(operands.inputs[1][row] + c + weight_offsets[m]);
+      if (Backward)
+        given.pulls[L + m] =
+            Lanes::read_only(operands.output_adjoint[row] + c + (edge_offset + (order + m) * channels));
+    }
+    return given;
+  }
+
+  template <int L, class V, class T, class Store>
+  FRESHET_INLINE void rotate(const RotationInputs<L, V>& given, const T* frames, int c, Store store) const {
+    V turned[2 * L + 1];
+    into_frame<L>(frames, given.features, order, turned);
+    FRESHET_UNROLL
+    for (int m = -L; m <= L; ++m) {
+      if (magnitude(m) <= order)
+        store(edge_offset + (order + m) * channels, c, given.weights[magnitude(m)] * turned[L + m]);
     }
   }
 
-  // add(offset, values) adds to the atom's adjoint, which other edges add to as well.
-  template <int L, class Lanes, class T, class V, class Add>
-  FRESHET_INLINE void rotate_backward(const Operands<T>& operands, int row, FrameAdjoint<V>& adjoint, Add add) const {
-    const T *atom = operands.inputs[0][atom_of(operands, row)], *frames = operands.inputs[2][row];
-    for (int c = Lanes::first(); c < channels; c += Lanes::kStep) {
-      V turned[2 * L + 1], pulls[2 * L + 1], shares[2 * L + 1] = {};
-      into_frame<L>(frames, atom + c, order + 1, turned);
-      load<L>(operands.output_adjoint[row] + c, pulls);
-      FRESHET_UNROLL
-      for (int m = 0; m <= L; ++m) {
-        if (m > order) continue;
-        const V weight = channels_at<V>(operands.inputs[1][row] + weight_offsets[m] + c);
-        V of_weight = pulls[L + m] * turned[L + m];
-        pulls[L + m] = weight * pulls[L + m];
-        if (m > 0) of_weight += pulls[L - m] * turned[L - m], pulls[L - m] = weight * pulls[L - m];
-        write(channels_at<V>(operands.input_adjoints[1][row] + weight_offsets[m] + c), of_weight,
-              operands.accumulate[1]);
-      }
-      adjoint.template add_torque<L, T>(pulls, turned, order);
-      add_out_of_frame<L>(frames, pulls, shares);
-      FRESHET_UNROLL
-      for (int i = 0; i <= 2 * L; ++i) add(atom_offset + i * channels + c, shares[i]);
+  // store() takes the weights' adjoint. add(offset, values) adds to the atom's adjoint, which other edges add to as
+  // well.
+  template <int L, class V, class T, class Store, class Add>
+  FRESHET_INLINE void rotate_backward(const RotationInputs<L, V>& given, const T* frames, int c,
+                                      FrameAdjoint<V>& adjoint, Store store, Add add) const {
+    V turned[2 * L + 1], pulls[2 * L + 1] = {}, shares[2 * L + 1] = {};
+    into_frame<L>(frames, given.features, order + 1, turned);
+    FRESHET_UNROLL
+    for (int m = 0; m <= L; ++m) {
+      if (m > order) continue;
+      V of_weight = given.pulls[L + m] * turned[L + m];
+      if (m > 0) of_weight += given.pulls[L - m] * turned[L - m];
+      store(weight_offsets[m], c, of_weight);
+      pulls[L + m] = given.weights[m] * given.pulls[L + m];
+      pulls[L - m] = given.weights[m] * given.pulls[L - m];
     }
+    adjoint.template add_torque<L, T>(pulls, turned, order);
+    add_out_of_frame<L>(frames, pulls, shares);
+    FRESHET_UNROLL
+    for (int i = 0; i <= 2 * L; ++i) add(atom_offset + i * channels + c, shares[i]);
   }
 
   // A FrameSum's inputs are the value of edges and the frames. This is for all of a receiver's edges.
@@ -259,8 +300,10 @@ struct FrameBlock {
     const T *of_sum = operands.output_adjoint[operands.edge_rows.rows[row].receiver], *frames = operands.inputs[1][row];
     const T envelope = frames[0], slope = frames[1];
     for (int c = Lanes::first(); c < channels; c += Lanes::kStep) {
-      V pulls[2 * L + 1], turned[2 * L + 1];
-      into_frame<L>(frames, of_sum + c, order + 1, pulls);
+      V given[2 * L + 1], pulls[2 * L + 1], turned[2 * L + 1];
+      FRESHET_UNROLL
+      for (int i = 0; i <= 2 * L; ++i) given[i] = Lanes::read_only(of_sum + atom_offset + i * channels + c);
+      into_frame<L>(frames, given, order + 1, pulls);
       load<L>(operands.inputs[0][row] + c, turned);
       FRESHET_UNROLL
       for (int m = -L; m <= L; ++m) {

@@ -35,8 +35,8 @@ struct Edges {
 template <class T>
 struct alignas(16) EdgeRow {
   SplinePoint<T> point;
-  int place;     // among its receiver's edges
-  int receiver;  // with no pair basis, a row has only these two
+  int place;             // among its receiver's edges
+  int receiver, sender;  // with no pair basis, a row has only these three
   alignas(16) T harmonics[kMaxHarmonics];
   alignas(16) T adjoints[kMaxHarmonics];  // of the harmonics, with that of the length in place of Y_0
 };

@@ -11,12 +11,6 @@ bool is_in_frame(const Block& of_edges, const Block& of_atoms) {
   return of_edges.channels == of_atoms.channels && of_edges.degree <= of_atoms.degree;
 }
 
-int highest_degree(const Blocks& blocks) {
-  int degree = 0;
-  for (const Block& block : blocks) degree = std::max(degree, block.degree);
-  return degree;
-}
-
 }  // namespace
 
 Routing FrameLoader::routing(const Json& json) {

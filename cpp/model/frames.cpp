@@ -45,6 +45,12 @@ std::vector<double> Routing::mixture(const std::vector<double>& counts, const do
   return hidden;
 }
 
+int highest_degree(const Blocks& blocks) {
+  int degree = 0;
+  for (const Block& block : blocks) degree = std::max(degree, block.degree);
+  return degree;
+}
+
 std::vector<int> order_offsets(const Blocks& blocks, int order) {
   std::vector<int> offsets{0};
   for (const Block& block : blocks) offsets.push_back(offsets.back() + (block.degree >= order ? block.channels : 0));

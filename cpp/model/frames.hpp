@@ -1,5 +1,5 @@
 // The operators on values in the edges' frames, and the mixing of their experts.
-// src/freshet/graph/__init__.py defines what each computes.
+// src/freshet/graph defines what each computes.
 #pragma once
 
 #include <memory>
@@ -54,6 +54,8 @@ struct Routing {
   // From the number of atoms of each of the model's elements, and the value of the charge and spin if it is read.
   std::vector<double> mixture(const std::vector<double>& counts, const double* state_row) const;
 };
+
+int highest_degree(const Blocks& blocks);
 
 // Where each block's channels start among those of the blocks that have this order, and then the number of those.
 std::vector<int> order_offsets(const Blocks& blocks, int order);

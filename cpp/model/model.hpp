@@ -1,4 +1,4 @@
-// The validated model graph. src/freshet/graph/__init__.py defines what each operator computes.
+// The validated model graph. src/freshet/graph defines what each operator computes.
 #pragma once
 
 #include <climits>

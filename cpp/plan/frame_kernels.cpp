@@ -25,17 +25,90 @@ std::vector<Component> components_of(const Blocks& blocks, int panel) {
   return result;
 }
 
-// The part of the complex matrix that leads from one component to another.
-Tensor piece_of(const So2Linear::Matrices& matrices, const Component& from, const Component& to) {
-  const Tensor& matrix = (from.m == to.m ? matrices.real : matrices.imaginary)[std::abs(to.m)];
-  const double sign = from.m < to.m ? -1 : 1;
-  Tensor piece{{1, from.count, to.count}, std::vector<double>(size_t(from.count) * to.count)};
-  for (int row = 0; row < from.count; ++row) {
-    const double* entries = matrix.slice(from.first + row) + to.first;
-    for (int column = 0; column < to.count; ++column)
-      piece.values[size_t(row) * to.count + column] = sign * entries[column];
+// The weights of a map, which are cut from one mixture's matrices if there are any.
+class Pieces {
+ public:
+  Pieces(const So2Linear& op, const So2Linear::Matrices* matrices, std::deque<Tensor>* store)
+      : op_(op), matrices_(matrices), store_(store) {}
+
+  // The part of the real or the imaginary matrix that leads from one component's channels to another's.
+  const Tensor& between(const Component& from, const Component& to, bool imaginary, double sign) const {
+    if (!matrices_) return kEmpty;
+    const Tensor& matrix = (imaginary ? matrices_->imaginary : matrices_->real)[std::abs(to.m)];
+    Tensor piece{{1, from.count, to.count}, std::vector<double>(size_t(from.count) * to.count)};
+    for (int row = 0; row < from.count; ++row) {
+      const double* entries = matrix.slice(from.first + row) + to.first;
+      for (int column = 0; column < to.count; ++column)
+        piece.values[size_t(row) * to.count + column] = sign * entries[column];
+    }
+    return store_->emplace_back(std::move(piece));
   }
-  return piece;
+
+  // As a bias, or as a matrix with one row.
+  const Tensor& bias(const Component& to, bool as_matrix) const {
+    if (!matrices_) return kEmpty;
+    const auto first = op_.bias->values.begin() + to.first;
+    return store_->emplace_back(
+        Tensor{as_matrix ? std::vector{1, 1, to.count} : std::vector{1, to.count}, {first, first + to.count}});
+  }
+
+ private:
+  inline static const Tensor kEmpty{{1, 0, 0}, {}};
+  const So2Linear& op_;
+  const So2Linear::Matrices* matrices_;
+  std::deque<Tensor>* store_;
+};
+
+void add_source(Map& map, Map::Target& target, int offset, int channels, const Tensor& matrix) {
+  target.sources.push_back({offset, channels, map.reserve(matrix, size_t(channels) * target.channels)});
+}
+
+void map_components(Map& map, const Model& model, int panel, const Pieces& pieces) {
+  const std::vector<Component> inputs = components_of(model.values[map.so2->input], panel);
+  const std::vector<Component> outputs = components_of(model.values[map.so2->output], panel);
+  for (const Component& target : map.transposed ? inputs : outputs) {
+    Map::Target own{target.offset, target.channels, 1, {}, {}};
+    for (const Component& source : map.transposed ? outputs : inputs) {
+      if (std::abs(source.m) != std::abs(target.m)) continue;
+      const Component &from = map.transposed ? target : source, &to = map.transposed ? source : target;
+      add_source(map, own, source.offset, source.channels,
+                 pieces.between(from, to, from.m != to.m, from.m < to.m ? -1 : 1));
+    }
+    if (map.so2->bias && !map.transposed && target.m == 0)
+      own.biases.push_back(map.reserve(pieces.bias(target, false), own.channels));
+    map.targets.push_back(std::move(own));
+  }
+}
+
+// The channels of a block that have an order.
+Component channels_of(const Blocks& blocks, size_t block, int order) {
+  return {order, order_offsets(blocks, order)[block], blocks[block].channels, 0, 0};
+}
+
+void map_moments(Map& map, const Model& model, int panel, const Pieces& pieces) {
+  const Blocks &inputs = model.values[map.so2->input], &outputs = model.values[map.so2->output];
+  const Blocks sums = padded(model.values[map.sum->output], panel);
+  const std::vector<int> offsets = block_offsets(sums);
+  const int degree = highest_degree(sums);
+  for (size_t s = 0; s < sums.size() && !map.transposed; ++s)
+    map.targets.push_back({offsets[s], sums[s].channels, sums[s].components(), {}, {}});
+  const std::vector<MomentBlock> blocks = moment_blocks(*map.so2, padded(inputs, panel), degree, panel);
+  for (size_t b = 0; b < blocks.size(); ++b) {
+    const MomentBlock& block = blocks[b];
+    for (int l = 0; l <= degree; ++l) {
+      for (int m = -block.orders_in(l); m <= block.orders_in(l); ++m) {
+        if (map.transposed) map.targets.push_back({block.offset_of(l, m), block.channels, 2 * l + 1, {}, {}});
+        for (size_t s = 0; s < sums.size(); ++s) {
+          if (sums[s].degree != l || outputs[s].degree < std::abs(m)) continue;
+          const Component to = channels_of(outputs, s, std::abs(m));
+          const Tensor& matrix =
+              b < inputs.size() ? pieces.between(channels_of(inputs, b, to.m), to, m < 0, 1) : pieces.bias(to, true);
+          map.transposed ? add_source(map, map.targets.back(), offsets[s], sums[s].channels, matrix)
+                         : add_source(map, map.targets[s], block.offset_of(l, m), block.channels, matrix);
+        }
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -99,31 +172,24 @@ FrameKernel describe(const FrameSum& op, const Layouts& layouts) {
   return kernel;
 }
 
-Map describe_so2_map(const Model& model, const So2Linear& op, bool transposed, int panel,
-                     const So2Linear::Matrices* matrices, std::deque<Tensor>* pieces) {
-  static const Tensor kEmpty{{1, 0, 0}, {}};
-  const std::vector<Component> inputs = components_of(model.values[op.input], panel);
-  const std::vector<Component> outputs = components_of(model.values[op.output], panel);
+std::vector<MomentBlock> moment_blocks(const So2Linear& op, const Blocks& layout, int degree, int panel) {
+  std::vector<MomentBlock> blocks;
+  const auto add = [&](const Block& block) {
+    const int offset = blocks.empty() ? 0 : blocks.back().end(degree);
+    blocks.push_back({block.degree, block.channels, offset, -1, -1, Activation::identity, 1});
+  };
+  for (const Block& block : layout) add(block);
+  if (op.bias) add({panel, 0});
+  return blocks;
+}
+
+Map describe_so2_map(const Model& model, So2Use use, int panel, const So2Linear::Matrices* matrices,
+                     std::deque<Tensor>* pieces) {
   Map map;
-  map.so2 = &op;
-  map.transposed = transposed;
-  for (const Component& target : transposed ? inputs : outputs) {
-    Map::Target own{target.offset, target.channels, 1, {}, {}};
-    for (const Component& source : transposed ? outputs : inputs) {
-      if (std::abs(source.m) != std::abs(target.m)) continue;
-      const Component &from = transposed ? target : source, &to = transposed ? source : target;
-      const Tensor& matrix = matrices ? pieces->emplace_back(piece_of(*matrices, from, to)) : kEmpty;
-      own.sources.push_back(
-          {source.offset, source.channels, map.reserve(matrix, size_t(source.channels) * own.channels)});
-    }
-    if (op.bias && !transposed && target.m == 0) {
-      const auto first = op.bias->values.begin() + target.first;
-      const Tensor& bias =
-          matrices ? pieces->emplace_back(Tensor{{1, target.count}, {first, first + target.count}}) : kEmpty;
-      own.biases.push_back(map.reserve(bias, own.channels));
-    }
-    map.targets.push_back(std::move(own));
-  }
+  map.so2 = &use.op;
+  map.sum = use.sum;
+  map.transposed = use.transposed;
+  (use.sum ? map_moments : map_components)(map, model, panel, Pieces(use.op, matrices, pieces));
   return map;
 }
 

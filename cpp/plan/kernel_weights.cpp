@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "plan/frame_fusion.hpp"
 #include "plan/weight_tiles.hpp"
+#include "plan/wide_maps.hpp"
 
 namespace freshet {
 namespace {
@@ -60,7 +62,9 @@ WeightLayout weight_layout(const Program& program, const Kernel& kernel) {
   const size_t elements = program.model->elements.size();
   if (const auto* map = std::get_if<Map>(&kernel)) return {map->so2 ? 0 : map->shared_size, map->species_size};
   if (const auto* frames = std::get_if<FrameKernel>(&kernel)) {
-    return {frames->weights.size(), frames->elements ? 2 * size_t(frames->channels) : 0};
+    if (frames->weighting) return {weighting_size(*frames)};
+    return {frames->weights.size() + network_tiles(*frames) * kWeightTileSize,
+            frames->elements ? 2 * size_t(frames->channels) : 0};
   }
   if (const auto* rows = std::get_if<RowKernel>(&kernel)) return {rows->weights.size()};
   if (const auto* polynomial = std::get_if<Polynomial>(&kernel)) {
@@ -78,11 +82,18 @@ WeightLayout weight_layout(const Program& program, const Kernel& kernel) {
 
 template <class T>
 void pack_shared(const Program& program, const Kernel& kernel, T* weights) {
-  if (const auto* map = std::get_if<Map>(&kernel)) pack_map(*map, program.panel, std::nullopt, weights);
+  if (const auto* map = std::get_if<Map>(&kernel))
+    map->wide ? pack_wide(*map, weights) : pack_map(*map, program.panel, std::nullopt, weights);
   if (const auto* rows = std::get_if<RowKernel>(&kernel))
     std::copy(rows->weights.begin(), rows->weights.end(), weights);
-  if (const auto* frames = std::get_if<FrameKernel>(&kernel))
-    std::copy(frames->weights.begin(), frames->weights.end(), weights);
+  if (const auto* frames = std::get_if<FrameKernel>(&kernel)) {
+    if (frames->weighting) return pack_weighting(*frames, program, weights);
+    T* tiles = std::copy(frames->weights.begin(), frames->weights.end(), weights);
+    for (const Tensor* matrix : frames->matrices) {
+      pack_tiles(*matrix, 0, false, tiles);
+      tiles += weight_tiles(matrix->shape[1]) * weight_tiles(matrix->shape[2]) * kWeightTileSize;
+    }
+  }
 }
 
 template <class T>

@@ -81,10 +81,13 @@ std::set<int> cheap_values(const Program& program, size_t stage) {
   return cheap;
 }
 
-std::set<int> values_of_edges(const Program& program, const Stage& stage) {
+std::set<int> dropped_edge_values(const Program& program, const Stage& stage, KeptEdges kept) {
   std::set<int> values;
   for (const Step& step : stage.forward) {
-    if (program.on_edges[step.output.value / 2]) values.insert(step.output.value);
+    if (kept == KeptEdges::none && program.on_edges[step.output.value / 2]) values.insert(step.output.value);
+    const auto* frames = std::get_if<FrameKernel>(&program.kernels[step.kernel]);
+    if (kept == KeptEdges::all_but_weights && frames && frames->kind == FrameKernel::Kind::rotate && !frames->weighting)
+      values.insert(step.inputs[1].value);
   }
   return values;
 }
@@ -129,12 +132,13 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
 
   for (int stage = int(program.stages.size()) - 2; stage >= 0; --stage) {
     std::vector<Step> steps = program.stages[stage].backward;
-    std::set<int> dropped = recompute.edge_values ? values_of_edges(program, program.stages[stage]) : std::set<int>{};
+    std::set<int> dropped = dropped_edge_values(program, program.stages[stage], recompute.kept_edges);
     const bool may_split = dropped.empty();
     // Where the edges' messages are computed again anyway, what the atoms make of them costs little more.
     const bool has_frames =
         std::any_of(steps.begin(), steps.end(), [&](const Step& step) { return is<FrameKernel>(program, step); });
-    if ((has_frames && recompute.edge_values) || (recompute.first_stage && stage <= stage_of_first_layer(program)))
+    if ((has_frames && recompute.kept_edges == KeptEdges::none) ||
+        (recompute.first_stage && stage <= stage_of_first_layer(program)))
       dropped.merge(values_of_stage_alone(program, stage));
     const std::vector<Step> own = compute_again(program.stages[stage].forward, dropped, steps, originals);
     steps.insert(steps.begin(), own.begin(), own.end());
@@ -155,10 +159,8 @@ std::vector<Pass> order_steps(const Program& program, Recompute recompute, std::
     passes.push_back({steps});
   }
   std::set<int> fetched;
-  bool has_rows = false;
   for (Pass& pass : passes) {
-    if (recompute.edge_values || !has_rows) set_up_edges(program, pass);
-    has_rows |= pass.has_edge_values;
+    set_up_edges(program, pass);
     note_work_across_tiles(program, pass, fetched);
   }
   return passes;

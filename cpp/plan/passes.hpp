@@ -16,11 +16,13 @@ struct Pass {
   bool has_edge_values = false, reads_edges = false, writes_edge_adjoints = false;
 };
 
+// Which values of edges the backward sweep finds as the forward sweep left them. They take memory for every edge.
+enum class KeptEdges { none, all_but_weights, all };
+
 struct Recompute {
   bool first_stage;    // all of its values; that repeats one convolution, the cheapest
   bool sent_features;  // the convolutions' inputs; a domain would have to exchange them again
-  // Otherwise they outlive their pass, and the edges get their rows once. That needs all atoms in one tile.
-  bool edge_values = true;
+  KeptEdges kept_edges = KeptEdges::none;
 };
 
 // Values that are computed again get buffers of their own, which are added to `originals`. That has, for each

@@ -6,10 +6,11 @@
 #include <set>
 
 #include "plan/folded_layer.hpp"
-#include "plan/frame_kernels.hpp"
+#include "plan/frame_fusion.hpp"
 #include "plan/fusion.hpp"
 #include "plan/kernels.hpp"
 #include "plan/weight_tiles.hpp"
+#include "plan/wide_maps.hpp"
 
 namespace freshet {
 namespace {
@@ -29,6 +30,8 @@ Packing packing_of(const Blocks& blocks, int panel) {
 }
 
 std::vector<int> unless_none(int input) { return input < 0 ? std::vector<int>{} : std::vector{input}; }
+
+bool is_network(const FrameKernel& kernel) { return kernel.kind == FrameKernel::Kind::network; }
 
 class Lowering {
  public:
@@ -65,8 +68,11 @@ class Lowering {
   }
 
  private:
+  // In place of an original, for the values that no operator writes.
+  static constexpr int kFrames = -1, kMoments = -2;
+
   struct Facts {
-    int original;                       // the model's value of which this is a copy, or else itself; -1 for frames
+    int original;                       // the model's value of which this is a copy, or else itself
     int stage = 0;                      // in which the value is complete
     bool moves = false;                 // depends on the positions
     bool sent = false;                  // edges read their senders' rows of it
@@ -91,6 +97,13 @@ class Lowering {
     program_.widths.insert(program_.widths.end(), 2, block_offsets(layouts_[original]).back());
     program_.on_edges.push_back(model_.on_edges(original));
     facts_.push_back({original});
+    return int(facts_.size()) - 1;
+  }
+
+  int add_own_value(int kind, int width) {
+    program_.widths.insert(program_.widths.end(), 2, width);
+    program_.on_edges.push_back(kind == kFrames);
+    facts_.push_back({kind});
     return int(facts_.size()) - 1;
   }
 
@@ -190,18 +203,28 @@ class Lowering {
     const std::set<int>& rotated = facts_[op.input].sources;
     const int stage = rotated.empty() ? 0 : read(*rotated.begin()).stage + 1;
     frames_ = frames_in(stage, op.power);
+    if (auto chain = fuse_moments(op, writer_of(), layouts_, machine_.panel)) {
+      const FrameKernel& kernel = chain->kernel;
+      const int input = in_stage(chain->input, stage);
+      const int moments = add_own_value(kMoments, kernel.moments.back().end(kernel.degree));
+      add_step(stage, kernel, {input, frames_}, moments);
+      const So2Linear& map = std::get<So2Linear>(*facts_[op.input].deferred);
+      add_step(stage, describe_so2_map(model_, {map, &op, false}, machine_.panel), {moments}, op.output);
+      return;
+    }
     const int input = in_stage(op.input, stage);
     add_step(stage, describe(op, layouts_), {input, frames_}, op.output);
+  }
+
+  WriterOf writer_of() const {
+    return [this](int value) { return facts_[value].deferred; };
   }
 
   int frames_in(int stage, double power) {
     const auto [frames, is_new] = frames_by_stage_.try_emplace({stage, power}, int(facts_.size()));
     if (!is_new) return frames->second;
     FrameKernel kernel = describe_frames(model_, power);
-    program_.widths.insert(program_.widths.end(), 2,
-                           padded({{wigner_offset(kernel.degree + 1), 0}}, machine_.panel)[0].channels);
-    program_.on_edges.push_back(true);
-    facts_.push_back({-1});
+    add_own_value(kFrames, padded({{wigner_offset(kernel.degree + 1), 0}}, machine_.panel)[0].channels);
     add_step(stage, std::move(kernel), {}, frames->second);
     return frames->second;
   }
@@ -229,10 +252,22 @@ class Lowering {
     Facts& facts = facts_[value];
     if (!facts.deferred) return value;
     if (facts.copies.count(stage)) return facts.copies[stage];
-    std::vector<int> inputs = inputs_of(*facts.deferred);
+    const auto* rows = std::get_if<RowOperator>(facts.deferred);
+    std::optional<FusedChain> chain;
+    if (rows && machine_.wide_maps) chain = fuse_network(*rows, writer_of(), model_, layouts_);
+    const auto* rotate = std::get_if<Rotate>(facts.deferred);
+    if (rotate && machine_.wide_maps) chain = fuse_weighting(*rotate, writer_of(), model_, layouts_);
+    if (rows && !chain) chain = fuse_normed_layer(*rows, writer_of(), model_, layouts_);
+    std::vector<int> inputs = chain ? unless_none(chain->input) : inputs_of(*facts.deferred);
     for (int& input : inputs) input = in_stage(input, stage);
+    if (chain && rotate) inputs = {rotate->input, inputs[0], frames_};
     const int output = facts.copies.empty() ? value : add_value(value);
-    add_on_edges(*facts.deferred, stage, inputs, output);
+    if (chain) {
+      if (is_network(chain->kernel)) program_.widths[buffer_of(output)] *= 2;
+      add_step(stage, chain->kernel, inputs, output);
+    } else {
+      add_on_edges(*facts.deferred, stage, inputs, output);
+    }
     return facts.copies[stage] = output;
   }
 
@@ -253,7 +288,7 @@ class Lowering {
     } else if (const auto* rotate = std::get_if<Rotate>(&op)) {
       add_step(stage, describe(*rotate, layouts_), {inputs[0], inputs[1], frames_}, output);
     } else if (const auto* so2 = std::get_if<So2Linear>(&op)) {
-      add_step(stage, describe_so2_map(model_, *so2, false, machine_.panel), inputs, output);
+      add_step(stage, describe_so2_map(model_, {*so2, nullptr, false}, machine_.panel), inputs, output);
     } else {
       const Linear& linear = std::get<Linear>(op);
       if (inputs.empty()) add_step(stage, describe_map(linear, -1, true, layouts_), {}, output);
@@ -274,7 +309,7 @@ class Lowering {
   int width_of(int value) const { return program_.widths[buffer_of(value)]; }
 
   int adjoint_to_write(int value) {
-    if (facts_[value].original < 0) return -1;
+    if (facts_[value].original == kFrames) return -1;
     facts_[value].has_adjoint = true;
     return buffer_of(value) + 1;
   }
@@ -287,7 +322,7 @@ class Lowering {
     if (!step.backward) {
       const int input = link.inputs[0];
       if (!facts_[input].moves) return;
-      Map map = so2 ? describe_so2_map(model_, *so2, true, machine_.panel)
+      Map map = so2 ? describe_so2_map(model_, {*so2, forward->sum, true}, machine_.panel)
                     : describe_adjoint_map(*link.linear, facts_[input].original, layouts_);
       map.on_edges = link.on_edges;
       step.kernel = add_kernel(std::move(map));
@@ -295,11 +330,17 @@ class Lowering {
       step.output.value = adjoint_to_write(input);
     } else {
       step.output.adjoint = buffer_of(link.output) + 1;
-      for (const int input : link.inputs) step.inputs.push_back({buffer_of(input), adjoint_to_write(input)});
       const Kernel& kernel = program_.kernels[link.kernel];
+      const auto* frames = std::get_if<FrameKernel>(&kernel);
+      for (const int input : link.inputs) {
+        // A rotation that reads a network's slopes has finished with it.
+        const bool ends = frames && frames->weighting && input == link.inputs[1];
+        step.inputs.push_back({buffer_of(input), ends ? -1 : adjoint_to_write(input)});
+      }
       const auto* rows = std::get_if<RowKernel>(&kernel);
       if (rows && rows->adjoint_reads_output) step.output.value = buffer_of(link.output);
       if (step.output.value >= 0 || std::holds_alternative<Copy>(kernel)) step.inputs[0].value = -1;
+      if (frames && is_network(*frames)) step.output.value = buffer_of(link.output);
     }
     program_.stages[link.stage].backward.push_back(step);
   }
@@ -331,7 +372,8 @@ const char* name_of(const Kernel& kernel) {
   constexpr const char* kNames[] = {"Linear",    "Convolve",  "Contract", nullptr,   "PairSum", "Seed",
                                     "EdgeSetup", "EdgeLayer", "Gather",   "Project", "Copy",    nullptr};
   static_assert(std::size(kNames) == std::variant_size_v<Kernel>);
-  constexpr const char* kFrameNames[] = {"EdgeList", "Frames", "Gaussians", "AddElements", "Rotate", "FrameSum"};
+  constexpr const char* kFrameNames[] = {"EdgeList",      "Frames", "Gaussians", "AddElements", "NormedLayer",
+                                         "RadialNetwork", "Rotate", "FrameSum",  "FrameMoments"};
   if (const auto* frames = std::get_if<FrameKernel>(&kernel)) return kFrameNames[int(frames->kind)];
   if (const auto* map = std::get_if<Map>(&kernel); map && map->so2) return "So2Linear";
   const auto* rows = std::get_if<RowKernel>(&kernel);
@@ -375,6 +417,7 @@ Program lower(const Model& model, const Machine& machine) {
   Program program = Lowering(model, machine).run();
   if (machine.fuses_divisions) fuse_divisions(program);
   mark_accumulation(program);
+  if (machine.wide_maps) widen_maps(program);
   make_room_for_fold(program);
   return program;
 }

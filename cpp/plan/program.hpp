@@ -7,7 +7,8 @@
 
 #include "math/copy_row.hpp"
 #include "math/edge_values.hpp"
-#include "math/frames.hpp"
+#include "math/frame_moments.hpp"
+#include "math/normed_layer.hpp"
 #include "model/model.hpp"
 
 namespace freshet {
@@ -19,6 +20,7 @@ struct Machine {
   int group_moments;             // a group takes no more paths once it has this many moments
   bool tensor_cores = false;     // maps may be tiled
   bool fuses_divisions = false;  // see fusion.hpp
+  bool wide_maps = false;        // see wide_maps.hpp; it also runs radial networks as one step
 };
 
 // A linear map from one value to another. Its weights are the shared ones, then each species' own.
@@ -39,8 +41,11 @@ struct Map {
   };
   std::vector<Target> targets;
   bool transposed = false, on_edges = false, tiled = false;
+  bool wide = false;     // its weights are those of wide_maps.hpp
+  int input_scales = 0;  // if so, where a row of the input has its scales
   size_t shared_size = 0, species_size = 0;
   const So2Linear* so2 = nullptr;  // if set, the weights are those of so2_weights.hpp
+  const FrameSum* sum = nullptr;   // if set too, it maps the moments of math/frame_moments.hpp to this one's output
 
   Weight reserve(const Tensor& tensor, size_t size) {
     const bool per_species = tensor.shape[0] > 1;
@@ -139,9 +144,10 @@ struct Tabulated : Arithmetic {
 };
 
 // A step on values in the edges' frames, other than a map. The first two kinds stand for no operator: `list` gives
-// every edge a row, and `frames` writes the Wigner matrices and the envelope, which the last two read as a last input.
+// every edge a row, and `frames` writes the Wigner matrices and the envelope, which the last three read as a last
+// input. `normed_layer`, `network` and `moments` stand for several: see frame_fusion.hpp.
 struct FrameKernel {
-  enum class Kind { list, frames, gaussians, add_elements, rotate, sum };
+  enum class Kind { list, frames, gaussians, add_elements, normed_layer, network, rotate, sum, moments };
   Kind kind;
   int channels = 0;  // for `rotate`, the width of the atoms' rows
   int degree = 0;
@@ -149,6 +155,11 @@ struct FrameKernel {
   std::vector<FrameBlock> blocks{};
   std::vector<double> weights{};
   const AddElements* elements = nullptr;
+  std::vector<NormedLayer> layers{};
+  std::vector<const Tensor*> matrices{};  // of a network's layers
+  const Linear* weighting = nullptr;  // if set, a rotation's second input is a network, which this maps to its weights
+  std::vector<MomentBlock> moments{};
+  int scales[2] = {};  // of what it writes forward and backward, if that is split for a wide map
 };
 
 using Kernel = std::variant<Map, Convolution, Polynomial, RowKernel, PairSum, Seed, EdgeSetup, Tabulated<Activating>,

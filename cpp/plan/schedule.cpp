@@ -33,7 +33,7 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
   std::vector<Buffer>& buffers = schedule.buffers;
   std::vector<int> order, placed;
   for (int id = 0; id < int(lives.size()); ++id) {
-    buffers[id].whole |= lives[id].last_pass > lives[id].first_pass && !buffers[id].on_edges;
+    buffers[id].whole |= lives[id].last_pass > lives[id].first_pass;
     if (lives[id].last_step >= 0) order.push_back(id);
   }
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return buffers[a].stride > buffers[b].stride; });
@@ -49,7 +49,8 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
     }
     const auto is_lower = [&](int a, int b) { return buffers[a].offset < buffers[b].offset; };
     placed.insert(std::upper_bound(placed.begin(), placed.end(), id, is_lower), id);
-    int& width = buffer.whole ? schedule.whole_width : buffer.on_edges ? schedule.edge_width : schedule.tile_width;
+    int& width = buffer.on_edges ? (buffer.whole ? schedule.kept_edge_width : schedule.edge_width)
+                                 : (buffer.whole ? schedule.whole_width : schedule.tile_width);
     width = std::max(width, buffer.offset + buffer.stride);
   }
 }

@@ -7,7 +7,8 @@
 namespace freshet {
 
 // A buffer that outlives its pass has a row for every atom; the others have rows for one tile.
-// Values of edges have a row for each edge of one tile. Buffers whose lives do not overlap share their place.
+// Values of edges have as many rows for each atom as it may have edges. Buffers whose lives do not overlap share their
+// place.
 struct Buffer {
   bool whole = false, on_edges = false;
   int offset = 0, stride = 0;  // the buffer starts at offset * the number of rows in its arena
@@ -17,7 +18,7 @@ struct Buffer {
 struct Schedule {
   std::vector<Pass> passes;
   std::vector<Buffer> buffers;
-  int whole_width = 0, tile_width = 0, edge_width = 0, exact_width = 0;
+  int whole_width = 0, tile_width = 0, edge_width = 0, kept_edge_width = 0, exact_width = 0;
 };
 
 // Rows are spread by `padding` entries.
@@ -31,8 +32,14 @@ struct Arenas {
   size_t atoms, tile_rows;
   T* edge = nullptr;
   size_t edge_rows = 0;
+  T* kept_edge = nullptr;  // every pass must then have the same tiles, and give their edges the same rows
+  size_t receivers = 0, places_per_atom = 0;
 
   Rows<T> rows(const Buffer& buffer, int first_of_tile) const {
+    if (buffer.whole && buffer.on_edges) {
+      return {kept_edge + (buffer.offset * receivers + size_t(first_of_tile) * buffer.stride) * places_per_atom, 0,
+              buffer.stride};
+    }
     if (buffer.whole) return {whole + buffer.offset * atoms, 0, buffer.stride};
     if (buffer.on_edges) return {edge + buffer.offset * edge_rows, 0, buffer.stride};
     return {tile + buffer.offset * tile_rows, first_of_tile, buffer.stride};

@@ -6,6 +6,7 @@
 #include "plan/frame_kernels.hpp"
 #include "plan/kernel_weights.hpp"
 #include "plan/weight_tiles.hpp"
+#include "plan/wide_maps.hpp"
 #include "support/host_memory.hpp"
 
 namespace freshet {
@@ -47,8 +48,8 @@ void So2Weights<T>::prepare(const Composition& composition, const std::function<
   if (found < mixtures.size()) {
     const size_t room = available(), each = size_ * sizeof(T), needed = size_t(mixtures.size() * each / kShareInUse);
     if (mixtures.size() > 1 && needed > room) throw Shortage{needed, room, double(room) / double(needed)};
-    const bool is_tiled = std::get<Map>(program_.kernels[places_.begin()->first]).tiled;
-    const size_t most = is_tiled ? kMostEarlierTiledMixtures : kMostEarlierMixtures;
+    const Map& map = std::get<Map>(program_.kernels[places_.begin()->first]);
+    const size_t most = map.tiled || map.wide ? kMostEarlierTiledMixtures : kMostEarlierMixtures;
     held_.resize(std::min(held_.size(), found + std::min(most, size_t(kEarlierShare * room / each))));
   }
   for (const std::vector<double>& mixture : mixtures) {
@@ -73,8 +74,10 @@ WeightArray<T> So2Weights<T>::merge(const std::vector<double>& mixture, ThreadPo
       const Map& planned = std::get<Map>(program_.kernels[kernel]);
       if (planned.so2 != op) continue;
       std::deque<Tensor> pieces;
-      Map map = describe_so2_map(*program_.model, *op, planned.transposed, program_.panel, &matrices, &pieces);
+      Map map =
+          describe_so2_map(*program_.model, {*op, planned.sum, planned.transposed}, program_.panel, &matrices, &pieces);
       if (planned.tiled) consider_tiles(map);
+      if (planned.wide) make_wide(map);
       pack_shared(program_, std::move(map), staged.get() + place);
     }
   });

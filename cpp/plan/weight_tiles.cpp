@@ -14,18 +14,16 @@ namespace {
 // A product takes about this many times as long in ordinary arithmetic.
 constexpr size_t kTensorCoreSpeedup = 3;
 
-// The power of two at or below a magnitude, within float32's normal range. 0 stays 0, and too much becomes infinity.
-float scale_for(double largest) {
+double inverse(double scale) { return scale == 0 ? 0 : 1 / scale; }
+
+}  // namespace
+
+float power_below(double largest) {
   if (largest > FLT_MAX) return INFINITY;
   return largest == 0 ? 0 : std::max(FLT_MIN, std::ldexp(1.0f, std::ilogb(largest)));
 }
 
-double inverse(double scale) { return scale == 0 ? 0 : 1 / scale; }
-
-// Where tensor cores expect a row or column that a fragment numbers `i`. See axis_row() in blocks/split_products.hpp.
-int permuted(int i) { return i / 16 * 16 + i % 4 / 2 * 8 + i % 16 / 4 * 2 + i % 2; }
-
-}  // namespace
+int tensor_core_place(int i) { return i / 16 * 16 + i % 4 / 2 * 8 + i % 16 / 4 * 2 + i % 2; }
 
 void consider_tiles(Map& map) {
   size_t products = 0, tiles = 0;
@@ -72,16 +70,16 @@ void pack_tiles(const Tensor& tensor, int element, bool transposed, void* tiles)
       else
         shift = std::min(shift, smallest / row_maxima[r] / FLT_MIN);
     }
-    for (int r = 0; r < height; ++r) inverses[r] = inverse(of_rows.row_scales[r] = scale_for(shift * row_maxima[r]));
+    for (int r = 0; r < height; ++r) inverses[r] = inverse(of_rows.row_scales[r] = power_below(shift * row_maxima[r]));
     for (int left = 0; left < columns; left += kSide, to += sizeof(WeightTile)) {
       WeightTile tile = of_rows;
       for (int c = 0; c < std::min(kSide, columns - left); ++c) {
         double largest = 0;
         for (int r = 0; r < height; ++r) largest = std::max(largest, std::abs(weight(top + r, left + c)) * inverses[r]);
-        const double gain = kWeightTileGain * inverse(tile.column_scales[c] = scale_for(largest));
+        const double gain = kWeightTileGain * inverse(tile.column_scales[c] = power_below(largest));
         for (int r = 0; r < height; ++r) {
           double rest = weight(top + r, left + c) * inverses[r] * gain;
-          const int i = permuted(r), j = permuted(c);
+          const int i = tensor_core_place(r), j = tensor_core_place(c);
           for (auto& part : tile.parts[i / 8]) part[j / 8][i % 8][j % 8] = take_float16(rest);
         }
       }

@@ -31,7 +31,7 @@ def test_tiles_give_what_one_cell_does_when_memory_is_short(backend):
     model, cell = load(graph), disordered((2, 2, 1))
     expected = compute(REFERENCE.engine(model), cell)
     assert_repeats(
-        compute(backend.engine(model, megabytes=30), cell.repeat((3, 3, 4))), expected, 5 * backend.tolerance
+        compute(backend.engine(model, megabytes=35), cell.repeat((3, 3, 4))), expected, 5 * backend.tolerance
     )
 
 

@@ -1,7 +1,7 @@
 """compute-sanitizer's four tools find nothing in the GPU's kernels.
 
 A tool waits for each launch, and racecheck follows every access to shared memory on the host. So a case has a few atoms
-and as few launches as reach its kernels. `pytest -n 11` runs the cases side by side.
+and as few launches as reach its kernels. `pytest -n 12` runs the cases side by side.
 """
 
 import importlib.util
@@ -25,6 +25,7 @@ from md_helpers import RUNS, argon, write_pair_model
 from synthetic import natural
 from test_batch_core import mixture, run
 from test_dynamics_core import NPT, hot, start
+from test_frame_plans import RandomLayers
 
 import freshet
 from freshet import graph as g
@@ -79,6 +80,12 @@ def edge_values_and_direct_networks():
 def frames():
     for variant in ("fine_tuned", "esen_wide"):
         compute(FLOAT32.engine(load(graph_of(variant))), disordered((1, 2, 2), pbc=False))
+
+
+def wide_frames():
+    """Rotations that make their own weights, and ones that don't."""
+    for order in (2, 1):
+        compute(FLOAT32.engine(load(RandomLayers(128, 2, order).graph)), crystal())
 
 
 def long_range():
@@ -145,6 +152,7 @@ CASES = [
     splines,
     edge_values_and_direct_networks,
     frames,
+    wide_frames,
     long_range,
     batches,
     integrators,

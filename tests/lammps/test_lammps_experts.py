@@ -6,16 +6,18 @@ import zlib
 
 import pytest
 from ase import Atoms
+from calculator_helpers import DEVICES
 from fairchem_fixtures import graph_of, written
 from structures import crystal, two_atom_cell
 
 from freshet.graph.model_file import serialise
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize(("variant", "head"), [("uma_s_1p2", "omat"), ("fine_tuned", None)])
-def test_any_split_gives_the_calculators_results(deck, variant, head, ranks):
-    deck.model, deck.head = written(variant, deck.folder), head
+def test_any_split_gives_the_calculators_results(deck, variant, head, ranks, device):
+    deck.model, deck.head, deck.device = written(variant, deck.folder), head, device
     deck.start(crystal())
     deck.record()
     # Only one rank's atoms change, and all must mix their experts again.

@@ -7,7 +7,9 @@ from pathlib import Path
 import gpu_emulator
 import numpy as np
 import pytest
+from ase import Atoms
 from decks import FORCES, HEAT_FLUX, Deck
+from fairchem_fixtures import written
 from frames import TOLERANCES, assert_near, calculated
 from structures import crystal, slab, triclinic, two_atom_cell
 
@@ -122,6 +124,17 @@ def test_a_rank_may_send_its_own_images(deck, one_rank, route, ranks):
 def test_routes_between_emulated_gpus(deck, one_rank, route, ranks):
     use_emulator(deck, f"{route},overlap")
     check_route(deck, one_rank, add_small_systems, route, ranks)
+
+
+@emulated
+def test_kept_values_of_edges_are_found_while_ranks_overlap(deck):
+    """The exports and the other atoms then have tiles of their own."""
+    use_emulator(deck, "ipc,overlap")
+    deck.model = written("fine_tuned", deck.folder)
+    chain = Atoms("CO" * 16, [[1.5 * i, 10 + 0.3 * (i % 3), 10] for i in range(32)], cell=[48, 20, 20], pbc=True)
+    deck.start(chain, settings="processors * 1 1")
+    deck.record(level=FORCES)
+    deck.run(2)
 
 
 def use_gpu(deck, route, words=""):

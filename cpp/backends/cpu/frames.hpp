@@ -3,7 +3,8 @@
 
 #include "backends/cpu/convolution.hpp"
 #include "backends/cpu/edge_values.hpp"
-#include "math/frames.hpp"
+#include "math/frame_moments.hpp"
+#include "math/normed_layer.hpp"
 
 namespace freshet::cpu::FRESHET_ISA {
 
@@ -14,7 +15,7 @@ void list_edges(const Operands<T>& operands) {
   for (int receiver = operands.first; receiver < operands.first + operands.count; ++receiver) {
     const int count = operands.edges.counts[receiver];
     all.spans[receiver - operands.first] = {row, row + count};
-    for (int place = 0; place < count; ++place, ++row) all.rows[row].receiver = receiver, all.rows[row].place = place;
+    for (int place = 0; place < count; ++place, ++row) list_edge(operands, row, receiver, place);
   }
   *all.count = row;
 }
@@ -36,12 +37,16 @@ void rotate_backward(const FrameKernel& kernel, const Operands<T>& operands, int
     for (const FrameBlock block : kernel.blocks) {
       T* share = block.of_sender ? of_sender : of_receiver;
       with_degree(block.degree, [&](auto degree) {
-        block.rotate_backward<degree, Lanes<T>>(
-            operands, row, adjoint, [share](int offset, Vector<T> values) { *vectors(share + offset) += values; });
+        for (int c = 0; c < block.channels; c += kLanes<T>) {
+          block.rotate_backward(block.fetch<degree, true, Lanes<T>>(operands, row, block.atom_of(operands, row), c),
+                                operands.inputs[2][row], c, adjoint,
+                                PlainRow<T>{operands.input_adjoints[1][row], operands.accumulate[1]},
+                                [share](int offset, Vector<T> values) { *vectors(share + offset) += values; });
+        }
       });
     }
     add_to_edge(operands, row, adjoint.template total<Lanes<T>>(operands.inputs[2][row]));
-    deliver(of_sender, operands.edges.senders[edge_of_row(operands, row)]);
+    deliver(of_sender, operands.edge_rows.rows[row].sender);
   }
   deliver(of_receiver, receiver);
 }
@@ -55,19 +60,50 @@ void sum_frames(const FrameKernel& kernel, const Operands<T>& operands, int rece
   }
 }
 
+template <int L, class T>
+void sum_moments(const FrameKernel& kernel, bool backward, const Operands<T>& operands, int receiver) {
+  const Span rows = operands.rows_of(receiver);
+  for (const MomentBlock block : kernel.moments) {
+    for (int c = 0; c < block.channels; c += kLanes<T>) {
+      FrameMoments<L, Lanes<T>, T> moments(operands, block, c);
+      if (!backward) {
+        for (int row = rows.begin; row < rows.end; ++row)
+          moments.add_edge(moments.load_edge(row), operands.inputs[1][row]);
+        moments.store(receiver);
+        continue;
+      }
+      moments.load_adjoints(receiver);
+      for (int row = rows.begin; row < rows.end; ++row) {
+        FrameAdjoint<Vector<T>> adjoint;
+        moments.pull_edge(moments.load_edge(row), operands.inputs[1][row], adjoint,
+                          PlainRow<T>{operands.input_adjoints[0][row], operands.accumulate[0]});
+        add_to_edge(operands, row, adjoint.template total<Lanes<T>>(operands.inputs[1][row]));
+      }
+    }
+  }
+}
+
 template <class T>
 void run_forward(const FrameKernel& kernel, const Operands<T>& operands, int row) {
   using Kind = FrameKernel::Kind;
   if (kernel.kind == Kind::frames) {
-    with_degree<1>(kernel.degree,
-                   [&](auto degree) { write_frames<degree>(operands, row, kernel.cutoff, kernel.power); });
+    with_degree<1>(kernel.degree, [&](auto degree) {
+      write_frames<degree>(operands, row, kernel.cutoff, kernel.power, operands.output[row]);
+    });
   } else if (kernel.kind == Kind::gaussians) {
     apply_gaussians<false>(operands, row, kernel.channels, T(kernel.sharpness), 0, 1);
   } else if (kernel.kind == Kind::add_elements) {
     add_elements<false, Lanes<T>>(operands, row, kernel.channels);
+  } else if (kernel.kind == Kind::normed_layer) {
+    kernel.layers[0].apply<false, Lanes<T>>(operands, row);
   } else {
     for (const FrameBlock block : kernel.blocks) {
-      with_degree(block.degree, [&](auto degree) { block.rotate<degree, Lanes<T>>(operands, row); });
+      with_degree(block.degree, [&](auto degree) {
+        for (int c = 0; c < block.channels; c += kLanes<T>) {
+          block.rotate(block.fetch<degree, false, Lanes<T>>(operands, row, block.atom_of(operands, row), c),
+                       operands.inputs[2][row], c, PlainRow<T>{operands.output[row], false});
+        }
+      });
     }
   }
 }
@@ -79,6 +115,8 @@ void run_backward(const FrameKernel& kernel, const Operands<T>& operands, int ro
     add_to_edge(operands, row, {{}, apply_gaussians<true>(operands, row, kernel.channels, T(kernel.sharpness), 0, 1)});
   } else if (kernel.kind == Kind::add_elements) {
     add_elements<true, Lanes<T>>(operands, row, kernel.channels);
+  } else if (kernel.kind == Kind::normed_layer) {
+    kernel.layers[0].apply<true, Lanes<T>>(operands, row);
   } else {
     FrameAdjoint<Vector<T>> adjoint;
     for (const FrameBlock block : kernel.blocks) {
@@ -92,6 +130,12 @@ template <class T>
 void run(const FrameKernel& kernel, bool backward, const Operands<T>& operands, const Scratch<T>& scratch) {
   using Kind = FrameKernel::Kind;
   if (kernel.kind == Kind::list) return list_edges(operands);
+  if (kernel.kind == Kind::moments) {
+    for (int receiver = operands.first; receiver < operands.first + operands.count; ++receiver) {
+      with_degree<1>(kernel.degree, [&](auto degree) { sum_moments<degree>(kernel, backward, operands, receiver); });
+    }
+    return;
+  }
   if (kernel.kind == (backward ? Kind::rotate : Kind::sum)) {
     for (int receiver = operands.first; receiver < operands.first + operands.count; ++receiver) {
       backward ? rotate_backward(kernel, operands, receiver, scratch) : sum_frames(kernel, operands, receiver);

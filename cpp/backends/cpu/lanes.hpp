@@ -5,8 +5,14 @@
 namespace freshet::cpu::FRESHET_ISA {
 
 template <class T>
-FRESHET_INLINE Sloped<Vector<T>> silu_of_lanes(Vector<T> x) {
+FRESHET_INLINE Sloped<Vector<T>> sigmoid_of_lanes(Vector<T> x) {
   const Vector<T> bounded = x > 80 ? T(80) : x < -80 ? T(-80) : x, s = 1 / (1 + exponentials<T>(-bounded));
+  return {s, s * (1 - s)};
+}
+
+template <class T>
+FRESHET_INLINE Sloped<Vector<T>> silu_of_lanes(Vector<T> x) {
+  const Vector<T> s = sigmoid_of_lanes<T>(x).value;
   return {x * s, s * (1 + x * (1 - s))};
 }
 
@@ -29,9 +35,11 @@ struct Lanes {
   static constexpr int kStep = kLanes<T>;
 
   FRESHET_INLINE static int first() { return 0; }
+  FRESHET_INLINE static Values read_only(const T* address) { return *vectors(address); }
   FRESHET_INLINE static T sum(Values values) { return sum_of_lanes<T>(values); }
 
   FRESHET_INLINE static Sloped<Values> activate(Activation activation, Values x) {
+    if (activation == Activation::sigmoid) return sigmoid_of_lanes<T>(x);
     return activation == Activation::silu ? silu_of_lanes<T>(x) : activate_lanes<T>(activation, x);
   }
 

@@ -49,7 +49,7 @@ def _compile(folder: Path, version: int) -> None:
     fast = ["-O2", "-mavx2", "-mfma", "-mf16c", "-fno-semantic-interposition", "-Wl,-Bsymbolic-functions"]
     # Fibres change stacks, which these two protections take for an attack.
     fibres = ["-U_FORTIFY_SOURCE", "-fcf-protection=none"]
-    sources = ["driver.cpp", "peers.cpp", "threads.cpp", "shared_memory.cpp", "warp.cpp"]
+    sources = ["driver.cpp", "peers.cpp", "threads.cpp", "shared_memory.cpp", "warp.cpp", "hopper.cpp"]
     library("libcuda.so.1", *sources, "-ldl", *fast, *fibres)
     (folder / NCCL).parent.mkdir(exist_ok=True)
     library(NCCL, "nccl.cpp", "libcuda.so.1")

@@ -99,7 +99,7 @@ REWRITERS = {
 }
 EMULATOR_NAMES = (
     r"\b(Bits|bit_cast|Element|Shuffle|lane|shuffle|(from|to|truncated_to)_b?f16|to_integer|to_shared|permute_bytes"
-    r"|(shared|global)_pointer|copy_async|\w+_copies|\w+_barrier|\w+_matri(x|ces))\b"
+    r"|(shared|global)_pointer|copy_async|\w+_copies|\w+_barrier|\w+_matri(x|ces)|\w+_phases?|\w+_bulk)\b"
 )
 
 

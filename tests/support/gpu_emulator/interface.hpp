@@ -46,6 +46,15 @@ void copy_async(Bits to, Bits from, int bytes, int given);
 void commit_copies();
 void wait_for_copies(int groups_left);
 
+// In hopper.cpp. A `barrier` is the shared address of an mbarrier.
+void set_up_phases(Bits barrier, unsigned threads);
+void arrive_in_phase(Bits barrier, int threads, int bytes);
+void wait_for_phase(Bits barrier, unsigned parity);
+void copy_in_bulk(Bits to, Bits from, int bytes, Bits barrier);
+void copy_box_in_bulk(Bits to, Bits map, int column, int row, Bits barrier);
+// The registers are A's descriptor or its four words, and then the sums.
+void multiply_group_matrices(int words_of_a, int columns, Bits b, bool adds, Bits* registers);
+
 extern char dynamic_shared[];
 bool declare_shared(const volatile void* variable, Size bytes, Size alignment);
 Size to_shared(const volatile void* pointer);

@@ -16,7 +16,7 @@ HARMLESS = re.compile(
     r"rn|ftz|approx|full|sync|aligned|global|shared(::cta)?|nc|ca|cg|cs|lu|cv|wb|wt|L[12]::\w+"
     r"|volatile|weak|relaxed|acquire|release|acq_rel|cta|gpu|sys|noftz"
 )
-NO_EFFECT = {"griddepcontrol", "prefetch", "prefetchu", "fence", "membar"}
+NO_EFFECT = {"griddepcontrol", "prefetch", "prefetchu", "fence", "membar", "setmaxnreg"}
 SPECIAL_REGISTERS = {"%laneid": "lane()", "%lanemask_lt": "((1u << lane()) - 1)"}
 FORMULAS = {
     "add": "{0} + {1}",
@@ -171,6 +171,13 @@ def access(op: Instruction) -> str:
 def copy(op: Instruction) -> str:
     if not op.take("async"):
         raise Unsupported
+    if op.take("bulk"):
+        op.take("shared::cluster")
+        op.take("mbarrier::complete_tx::bytes")
+        arguments = ", ".join(each.strip("{}[] ") for operand in op.operands for each in operand if each)
+        return f"copy_{'box_' if op.take('tensor') and op.take('2d') else ''}in_bulk({arguments});"
+    if op.take("mbarrier") and op.take("arrive") and op.take("noinc"):
+        return f"commit_copies(); wait_for_copies(0); arrive_in_phase({op.scalars()[0]}, 1, 0);"
     if op.take("commit_group"):
         return "commit_copies();"
     if op.take("wait_all"):
@@ -181,6 +188,28 @@ def copy(op: Instruction) -> str:
     if given and given[0].startswith("pred_"):
         given = [f"{given[0]} ? 0 : {size}"]
     return f"copy_async({to}, {source}, {size}, {given[0] if given else size});"
+
+
+def phase_barrier(op: Instruction) -> str:
+    if op.take("init"):
+        return "set_up_phases({}, {});".format(*op.scalars())
+    if op.take("arrive"):
+        _, address, *expected = op.scalars()
+        return f"arrive_in_phase({address}, 1, {expected[0] if op.take('expect_tx') else 0});"
+    if not (op.take("try_wait") and op.take("parity")):
+        raise Unsupported
+    return "{} = 1; wait_for_phase({}, {});".format(*op.scalars())
+
+
+def multiply_in_group(op: Instruction) -> str:
+    """It is done at once."""
+    if op.take("fence|commit_group|wait_group"):
+        return ""
+    sums, a, (b,), (adds,), *signs_and_layouts = op.operands
+    plain = [["1"], ["1"], *[["0"]] * (2 if len(a) == 1 else 1)]
+    if not (op.take("mma_async") and op.take(f"m64n{2 * len(sums)}k16")) or signs_and_layouts != plain:
+        raise Unsupported
+    return through_array(a + sums, f"multiply_group_matrices({len(a)}, {2 * len(sums)}, {b}, {adds}, a_)", sums)
 
 
 def barrier(op: Instruction) -> str:
@@ -245,6 +274,8 @@ TRANSLATORS: dict[str, Callable[[Instruction], str]] = {
     "cvt": convert,
     "cvta": convert_address,
     "cp": copy,
+    "mbarrier": phase_barrier,
+    "wgmma": multiply_in_group,
     "shfl": shuffle,
     "mma": multiply,
     "movmatrix": transpose,

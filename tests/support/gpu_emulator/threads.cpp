@@ -40,7 +40,7 @@ struct Thread {
 };
 
 struct Warp {
-  unsigned alive, ready, waiting;
+  unsigned alive, ready, waiting, polling;
   void* operands[kWarp];
 };
 
@@ -53,7 +53,7 @@ Thread threads[kMostThreads];
 Warp warps[kMostThreads / kWarp];
 Barrier barriers[kBarriers];
 char* stacks[kMostThreads];
-int current, warp_count, alive;
+int current, warp_count, alive, idle_polls;
 void* host_stack_pointer;
 const Launch* launch;
 void* const* arguments;
@@ -80,6 +80,8 @@ int lowest(unsigned lanes) { return __builtin_ctz(lanes); }
 inline void run_next() {
   int w = current / kWarp;
   for (int tried = 0; !warps[w].ready; w = (w + 1) % warp_count) {
+    // Those that poll try again when their warp's turn next comes.
+    if (warps[w].polling) warps[w].ready = warps[w].polling, warps[w].polling = 0, tried = -1;
     if (++tried < warp_count) continue;
     if (alive > 0) report_deadlock();
     return switch_stack(&threads[current].stack_pointer, host_stack_pointer);
@@ -151,7 +153,7 @@ void run_block() {
   warp_count = (alive + kWarp - 1) / kWarp;
   for (int w = 0; w < warp_count; ++w) {
     warps[w].alive = warps[w].ready = alive - w * kWarp >= kWarp ? kAllLanes : (1u << alive % kWarp) - 1;
-    warps[w].waiting = 0;
+    warps[w].waiting = warps[w].polling = 0;
   }
   for (int t = 0; t < alive; ++t) threads[t].stack_pointer = fresh_stack(t);
   for (Barrier& barrier : barriers) barrier = {};
@@ -187,6 +189,15 @@ void fault(const char* format, ...) {
   std::vsnprintf(problem + used, sizeof problem - used, format, values);
   va_end(values);
   siglongjmp(on_fault, 1);
+}
+
+void note_progress() { idle_polls = 0; }
+
+void let_others_run() {
+  threads[current].waits_at = "a barrier's phase";
+  if (++idle_polls > 100 * kMostThreads) report_deadlock();
+  warps[current / kWarp].polling |= 1u << current % kWarp;
+  run_next();
 }
 
 int thread_in_block() { return current; }

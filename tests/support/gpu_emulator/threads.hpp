@@ -28,6 +28,15 @@ int thread_in_block();
 using WarpOperation = void (*)(unsigned lanes, void* const* operands);
 void meet_in_warp(const char* name, unsigned mask, WarpOperation operation, void* operands);
 
+// For a thread that polls. It is a deadlock if the others then note no progress.
+void let_others_run();
+void note_progress();
+
+// Tensor cores round their float32 sums towards zero.
+inline Bits truncated(double sum) {
+  return bit_cast<unsigned>(float(bit_cast<double>(bit_cast<Bits>(sum) >> 29 << 29)));
+}
+
 // In shared_memory.cpp.
 void begin_shared_memory(const Launch& launch);
 void end_shared_memory();

@@ -33,9 +33,6 @@ double element_of(Bits word, int half) {
   return bit_cast<double>(word);
 }
 
-// Tensor cores round their float32 sums towards zero.
-Bits truncated(double sum) { return bit_cast<unsigned>(float(bit_cast<double>(bit_cast<Bits>(sum) >> 29 << 29))); }
-
 template <Element kElement>
 void multiply(unsigned lanes, void* const* operands) {
   require_whole_warp(lanes, "mma");

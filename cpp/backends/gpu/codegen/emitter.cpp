@@ -31,21 +31,17 @@ int warps_per_part(const RowKernel& kernel, bool backward) {
   return warps;
 }
 
-std::string literal(int value) { return text(value); }
-std::string literal(double value) { return text(std::hexfloat, value); }
-std::string literal(Activation value) { return text("Activation(", int(value), ")"); }
-
 std::string row_calls(const RowKernel& kernel) {
   std::vector<std::string> calls;
   const std::string warps =
       text("(kBackward ? ", warps_per_part(kernel, true), " : ", warps_per_part(kernel, false), ")");
-  const auto call = [&](auto... fields) {
+  const auto call = [&](const auto& part) {
     calls.push_back(text("if (blockIdx.y / ", warps, " == ", calls.size() % concurrent_parts(kernel),
                          ") run_row<kBackward, ", warps, ">(operands, ", kernel.on_edges ? "row" : "atom", ", ",
-                         kernel.body, "{", join({literal(fields)...}, ", "), "});"));
+                         literal(kernel.body, part), ");"));
   };
   const auto call_each = [&](const auto& parts) {
-    for (const auto& part : parts) part.visit_fields(call);
+    for (const auto& part : parts) call(part);
   };
   std::visit(call_each, kernel.parts);
   return join(calls, "\n  ");
@@ -68,6 +64,14 @@ int first_alike(const Program& program, int kernel) {
   return kernel;
 }
 
+// Null unless the kernel is one of those that only Hopper has.
+const char* hopper_header(const Kernel& kernel) {
+  if (const auto* map = std::get_if<Map>(&kernel)) return map->wide ? "wide_map" : nullptr;
+  const auto* frames = std::get_if<FrameKernel>(&kernel);
+  if (frames && frames->weighting) return "weighted_rotation";
+  return frames && frames->kind == FrameKernel::Kind::network ? "radial_network" : nullptr;
+}
+
 class Emitter : Source {
  public:
   Emitter(const Program& program, const Variant& variant)
@@ -85,8 +89,11 @@ class Emitter : Source {
       line("constexpr bool kZeroDamping = ", dispersion->zero_damping, ";");
       line("#include \"backends/gpu/kernels/dispersion.hpp\"");
     }
-    if (program_.has_edge_values()) {
-      line("#include \"backends/gpu/kernels/", program_.model->pair_basis ? "edge_values" : "frames", ".hpp\"");
+    const bool has_frames = program_.has_edge_values() && !program_.model->pair_basis;
+    if (program_.has_edge_values() && !has_frames) {
+      line("#include \"backends/gpu/kernels/edge_values.hpp\"");
+    } else if (has_frames) {
+      line("#include \"backends/gpu/kernels/frame_moments.hpp\"\n#include \"backends/gpu/kernels/frames.hpp\"");
     }
     if (program_.model->sums_over_structures()) line("#include \"backends/gpu/kernels/structure_sums.hpp\"");
     for (const Kernel& kernel : program_.kernels) {
@@ -97,6 +104,9 @@ class Emitter : Source {
     if (!shapes_.empty()) {
       line("constexpr int kTileSide = 64;\n#include \"backends/gpu/kernels/tiled_map.hpp\"");
       line("#include \"backends/gpu/kernels/spread_map.hpp\"");
+    }
+    for (const Kernel& kernel : program_.kernels) {
+      if (const char* header = hopper_header(kernel)) line("#include \"backends/gpu/kernels/", header, ".hpp\"");
     }
     line("namespace freshet::cuda {");
     for (const MapShape shape : shapes_) write_tiled_map(shape);
@@ -110,11 +120,13 @@ class Emitter : Source {
 
  private:
   // `body` may use kBackward, operands, and atom, or row if the kernel goes by edges.
-  void function(bool backward, const std::string& body, const char* find_atom = "own_atom") {
+  void function(bool backward, const std::string& body, const std::string& find_atom = "own_atom") {
     const bool by_edges = goes_by_edges(program_.kernels[kernel_], backward);
     const char* index = by_edges ? "row" : "atom";
-    // Four blocks on a multiprocessor hide more latency than the registers of three would.
-    line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", float64_ ? 2 : 4, ") ",
+    // Four blocks on a multiprocessor hide more latency than the registers of three would, but moments need those.
+    const auto* frames = std::get_if<FrameKernel>(&program_.kernels[kernel_]);
+    const int resident = float64_ ? 2 : frames && backward && frames->kind == FrameKernel::Kind::moments ? 3 : 4;
+    line("extern \"C\" __global__ void __launch_bounds__(kBlockThreads, ", resident, ") ",
          function_name(program_, kernel_, backward), "(const Operands<Real> operands) {");
     line("  [[maybe_unused]] constexpr bool kBackward = ", backward, ";");
     if (waits_for_previous_kernel(program_.kernels[kernel_])) line("  follow_previous_kernel();");
@@ -160,7 +172,15 @@ class Emitter : Source {
   void write(const RowKernel& kernel) { functions(row_calls(kernel)); }
 
   void write(const FrameKernel& kernel) {
-    for (const bool backward : {false, true}) function(backward, body_of(kernel, backward));
+    for (const bool backward : {false, true}) {
+      if (persistent_bytes(kernel, backward) == 0) {
+        function(backward, body_of(kernel, backward), atom_finder(kernel));
+        continue;
+      }
+      line("extern \"C\" __global__ void __launch_bounds__(kHopperThreads, 1) ",
+           function_name(program_, kernel_, backward), "(const Operands<Real> operands) {\n  ",
+           body_of(kernel, backward), "\n}");
+    }
   }
 
   void write(const Copy& kernel) {
@@ -222,7 +242,8 @@ class Emitter : Source {
 }  // namespace
 
 Machine machine(const Variant& variant) {
-  return {kWarp, false, moment_budget(variant.float64), variant.tensor_cores, true};
+  const bool is_hopper = variant.tensor_cores && variant.architecture == 90;
+  return {kWarp, false, moment_budget(variant.float64), variant.tensor_cores, true, is_hopper};
 }
 
 std::string emit(const Program& program, const Variant& variant) { return Emitter(program, variant).run(); }
@@ -231,11 +252,15 @@ std::string function_name(const Program& program, int kernel, bool backward) {
   return text(name_of(program.kernels[kernel]), "_", first_alike(program, kernel), backward ? "_backward" : "_forward");
 }
 
-// A map on edges reads their number before it could wait.
+unsigned persistent_bytes(const Kernel& kernel, bool backward) {
+  const auto* frames = std::get_if<FrameKernel>(&kernel);
+  return frames ? persistent_bytes(*frames, backward) : 0;
+}
+
 bool waits_for_previous_kernel(const Kernel& kernel) {
-  if (const auto* map = std::get_if<Map>(&kernel)) return !map->on_edges;
-  return std::holds_alternative<RowKernel>(kernel) || std::holds_alternative<Polynomial>(kernel) ||
-         std::holds_alternative<Seed>(kernel) || std::holds_alternative<PairSum>(kernel);
+  return std::holds_alternative<Map>(kernel) || std::holds_alternative<RowKernel>(kernel) ||
+         std::holds_alternative<Polynomial>(kernel) || std::holds_alternative<Seed>(kernel) ||
+         std::holds_alternative<PairSum>(kernel) || std::holds_alternative<FrameKernel>(kernel);
 }
 
 std::vector<MapShape> map_shapes(const Variant& variant) {

@@ -34,6 +34,9 @@ std::string function_name(const Program& program, int kernel, bool backward);
 int slices(const Kernel& kernel, bool backward);
 bool goes_by_edges(const Kernel& kernel, bool backward);
 
+// Unless this is 0, the function has a block of kHopperThreads for each multiprocessor, with so much shared memory.
+unsigned persistent_bytes(const Kernel& kernel, bool backward);
+
 // Whether its functions begin with follow_previous_kernel(), as programmatic dependent launch needs.
 bool waits_for_previous_kernel(const Kernel& kernel);
 

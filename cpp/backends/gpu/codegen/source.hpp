@@ -10,6 +10,10 @@ namespace freshet::cuda {
 
 inline std::string real(double value) { return text("Real(", std::hexfloat, value, ")"); }
 
+inline std::string literal(int value) { return text(value); }
+inline std::string literal(double value) { return text(std::hexfloat, value); }
+inline std::string literal(Activation value) { return text("Activation(", int(value), ")"); }
+
 template <class Items, class Write>
 std::string join(const Items& items, const char* separator, Write write) {
   std::string result;
@@ -19,6 +23,14 @@ std::string join(const Items& items, const char* separator, Write write) {
 
 inline std::string join(const std::vector<std::string>& items, const char* separator) {
   return join(items, separator, [](const std::string& item) { return item; });
+}
+
+// Of a struct that has visit_fields().
+template <class Body>
+std::string literal(const char* type, const Body& body) {
+  std::string result;
+  body.visit_fields([&](auto... fields) { result = text(type, "{", join({literal(fields)...}, ", "), "}"); });
+  return result;
 }
 
 inline std::string preamble(bool float64, bool deterministic) {

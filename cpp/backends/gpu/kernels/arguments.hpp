@@ -66,6 +66,32 @@ struct MapTables {
   bool on_edges;
 };
 
+// The blocks of wide_map.hpp and weighted_rotation.hpp have two groups of four warps that work, and one that supplies
+// them. Those of radial_network.hpp are as large.
+constexpr int kHopperWorkers = 2 * kBlockThreads, kHopperThreads = kHopperWorkers + kBlockThreads;
+// The shared memory of a weighted rotation's block.
+constexpr int kRotationBytes = 179 << 10;
+
+// The rows that a group of a wide map's warps multiplies at once, and a block's shared memory. See wide_map.hpp.
+constexpr int kWideRows = 64, kWideMapBytes = 227 << 10;
+
+// Offsets are in float32.
+struct alignas(16) WideJob {
+  int output_offset, weights, first_slice, slices;
+};
+
+struct WideTables {
+  const WideJob* jobs;
+  const int* channels;  // where each slice starts in a row of the inputs
+  unsigned* drawn;      // counts the tasks, and is zero between kernels
+  int job_count, scales;
+};
+
+// CUtensorMap, which describes a matrix to the copy engine.
+struct alignas(64) TensorMap {
+  unsigned long long words[16];
+};
+
 struct ListBuild {
   const Grid* grids;
   const int* structure_of;

@@ -10,6 +10,7 @@ namespace freshet::cuda {
 // The atoms or edges of a map's block: a run, or up to `size` of the tile's. Only the GPU knows the number of edges.
 FRESHET_INLINE Run map_range(const Operands<Real>& operands, const MapTables& tables, int index, int size) {
   if (tables.runs) return tables.runs[index];
+  if (tables.on_edges) wait_for_previous_kernel();
   const int first = tables.on_edges ? 0 : operands.first,
             count = tables.on_edges ? *operands.edge_rows.count : operands.count;
   return {first + index * size, min(size, count - index * size), 0};

@@ -8,6 +8,28 @@
 
 namespace freshet::cuda {
 
+// The scale of each row of the weights moves to its input channel.
+FRESHET_INLINE void scale_channels(Fragment& inputs, const float* row_scales) {
+  inputs.for_each([&](int, int column, Pack4& four) {
+    const Pack4 scales = Pack4::load(row_scales + column);
+    for (int i = 0; i < 4; ++i) four.of[i] *= scales.of[i];
+  });
+}
+
+FRESHET_INLINE RowScales without_gain(RowScales scales) {
+  return scales * RowScales{1 / kWeightTileGain, 1 / kWeightTileGain};
+}
+
+template <int kColumns>
+FRESHET_INLINE void add_columns(Fragment& sum, const Fragment& product, const float* column_scales) {
+  FRESHET_UNROLL
+  for (int step = 0; step < kColumns / 16; ++step) {
+    const Pack4 columns = Pack4::load(column_scales + 16 * step + 4 * (lane() % 4));
+    FRESHET_UNROLL
+    for (int i = 0; i < 8; ++i) sum.of[i / 4][step].of[i % 4] += columns.of[i % 4] * product.of[i / 4][step].of[i % 4];
+  }
+}
+
 class MapBlock {
  protected:
   static_assert(kTileSide == kWeightTileSide);
@@ -46,29 +68,6 @@ class MapBlock {
       if (components_[half] >= 0 && (column < kWarp || slice.depth > kWarp)) four = Pack4::load(row + column);
     });
     return inputs;
-  }
-
-  // The scale of each row of the weights moves to its input channel.
-  FRESHET_INLINE static void scale_channels(Fragment& inputs, const float* row_scales) {
-    inputs.for_each([&](int, int column, Pack4& four) {
-      const Pack4 scales = Pack4::load(row_scales + column);
-      for (int i = 0; i < 4; ++i) four.of[i] *= scales.of[i];
-    });
-  }
-
-  FRESHET_INLINE static RowScales without_gain(RowScales scales) {
-    return scales * RowScales{1 / kWeightTileGain, 1 / kWeightTileGain};
-  }
-
-  template <int kColumns>
-  FRESHET_INLINE static void add_columns(Fragment& sum, const Fragment& product, const float* column_scales) {
-    FRESHET_UNROLL
-    for (int step = 0; step < kColumns / 16; ++step) {
-      const Pack4 columns = Pack4::load(column_scales + 16 * step + 4 * (lane() % 4));
-      FRESHET_UNROLL
-      for (int i = 0; i < 8; ++i)
-        sum.of[i / 4][step].of[i % 4] += columns.of[i % 4] * product.of[i / 4][step].of[i % 4];
-    }
   }
 
   // Calls visit(address, column, four) for the outputs that exist among kColumns of the job's, from `first` on.

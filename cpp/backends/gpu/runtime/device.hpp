@@ -148,11 +148,11 @@ class Stream {
 
   // The kernel may start before the previous one ends. See kernels/blocks/dependent_launch.hpp.
   template <class... Arguments>
-  void launch_early(Handle function, Extent blocks, unsigned threads, Arguments... arguments) const {
+  void launch_early(Handle function, Extent blocks, unsigned threads, const Arguments&... arguments) const {
     constexpr LaunchAttribute kMayOverlap{6, {1}};  // programmatic stream serialization
     const unsigned x = unsigned(blocks.x), y = unsigned(blocks.y);
     const LaunchSettings settings{{x, y, 1}, {threads, 1, 1}, blocks.shared_bytes, handle_, &kMayOverlap, 1};
-    void* addresses[] = {&arguments...};
+    void* addresses[] = {const_cast<Arguments*>(&arguments)...};
     check(api_.launch_with(settings, function, addresses), "starting a kernel");
   }
 

@@ -68,6 +68,18 @@ struct Driver {
     static int (*const call)(const LaunchSettings*, Handle, void**, void**) = library["cuLaunchKernelEx"];
     return call(&settings, function, arguments, nullptr);
   }
+
+  // Makes a CUtensorMap of a float32 matrix, whose boxes get the 128-byte swizzle. Sizes are columns and then rows.
+  // Looked up at first use, as it came with CUDA 12.
+  int describe_matrix(void* map, void* data, const size_t (&sizes)[2], const unsigned (&box)[2]) const {
+    static int (*const call)(void*, int, unsigned, void*, const size_t*, const size_t*, const unsigned*,
+                             const unsigned*, int, int, int, int) = library["cuTensorMapEncodeTiled"];
+    constexpr int kFloat32 = 7, kNotInterleaved = 0, kSwizzle128 = 3, kFetch256 = 3, kFillWithZeros = 0;
+    const size_t stride = sizes[0] * sizeof(float);
+    const unsigned steps[] = {1, 1};
+    return call(map, kFloat32, 2, data, sizes, &stride, box, steps, kNotInterleaved, kSwizzle128, kFetch256,
+                kFillWithZeros);
+  }
 };
 
 // Starts the driver at first use. Throws if it can't be used, as in the child of a fork.

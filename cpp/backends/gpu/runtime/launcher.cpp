@@ -98,7 +98,8 @@ Launcher::Launcher(const Program& program, const Variant& variant, const DeviceI
                    const Stream& stream)
     : multiprocessors_(device.multiprocessors),
       can_launch_early_(can_launch_early(device)),
-      copy_words_(module["copy_words"]) {
+      copy_words_(module["copy_words"]),
+      wide_(program, device, module, stream) {
   std::vector<MapJob> jobs;
   std::vector<MapSource> sources;
   for (const Kernel& kernel : program.kernels) {
@@ -109,12 +110,15 @@ Launcher::Launcher(const Program& program, const Variant& variant, const DeviceI
     entry.map = std::get_if<Map>(&kernel);
     if (!entry.map) {
       for (const bool backward : {false, true}) {
-        entry.functions[backward] = module[function_name(program, index, backward).c_str()];
+        const std::string name = function_name(program, index, backward);
+        const unsigned bytes = entry.persistent_bytes[backward] = persistent_bytes(kernel, backward);
+        entry.functions[backward] = bytes > 0 ? module.function(name.c_str(), bytes) : module[name.c_str()];
         entry.slices[backward] = slices(kernel, backward);
         entry.by_edges[backward] = goes_by_edges(kernel, backward);
       }
       continue;
     }
+    if (entry.map->wide) continue;
     const auto make_launch = [&](Handle function, MapShape shape) {
       const std::vector<MapJob> own = cut_into_jobs(*entry.map, shape, sources);
       int stages = 0;
@@ -173,12 +177,15 @@ void Launcher::launch(const Stream& stream, const Step& step, const Operands<T>&
       stream.launch(function, blocks, threads, operands, tables...);
     }
   };
+  if (const unsigned bytes = entry.persistent_bytes[step.backward])
+    return begin(entry.functions[step.backward], {multiprocessors_, 1, bytes}, kHopperThreads);
   if (!entry.map) {
     const size_t warps = entry.by_edges[step.backward] ? operands.edge_rows.capacity : operands.count;
     return begin(entry.functions[step.backward], {blocks_for(warps, kBlockWarps), entry.slices[step.backward]},
                  kBlockThreads);
   }
   const Map& map = *entry.map;
+  if (map.wide) return wide_.launch(stream, step.kernel, operands);
   const size_t rows = map.on_edges ? operands.edge_rows.capacity : operands.count;
   const MapLaunch& launch = choose(entry, rows);
   const size_t jobs = launch.jobs[step.output.accumulate];

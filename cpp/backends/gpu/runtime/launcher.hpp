@@ -5,6 +5,7 @@
 #include "backends/gpu/codegen/emitter.hpp"
 #include "backends/gpu/kernels/arguments.hpp"
 #include "backends/gpu/runtime/device.hpp"
+#include "backends/gpu/runtime/wide_launcher.hpp"
 
 namespace freshet::cuda {
 
@@ -58,6 +59,7 @@ class Launcher {
     size_t slices[2];
     bool by_edges[2];
     bool launches_early;
+    unsigned persistent_bytes[2];
   };
 
   const MapLaunch& choose(const Entry& entry, size_t rows) const;
@@ -67,6 +69,7 @@ class Launcher {
   size_t multiprocessors_;
   bool can_launch_early_;
   Handle copy_words_;
+  WideLauncher wide_;
   std::vector<Entry> entries_;
   DeviceArray<MapJob> jobs_;
   DeviceArray<MapSource> sources_;

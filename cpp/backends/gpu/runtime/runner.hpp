@@ -41,6 +41,11 @@ class Runner {
   void store(const Motion& motion) { arrays_.motion.store(stream_, motion); }
 
  private:
+  // It keeps values in the edges' frames for the backward sweep, if all then takes at most a share of the memory.
+  struct KeepingSchedule {
+    Schedule schedule;
+    double share;
+  };
   struct Arrays {
     DeviceList<T> list;
     DeviceEdgeValues<T> edge_values;
@@ -55,6 +60,7 @@ class Runner {
     DeviceArray<Run> runs;
   };
 
+  size_t available_memory() const;
   void prepare_weights(const Composition& composition, const Interrupt& interrupt);
   typename DeviceConvolutions<T>::Load convolution_load() const;
   void list_neighbours();
@@ -65,7 +71,7 @@ class Runner {
   bool is_one_tile() const { return size_t(composition_->owned) <= tile_rows_; }
   Footprint footprint(const Schedule& schedule, const EdgeTile<T>& tile) const;
   MemoryPlan::Choice choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const;
-  bool can_keep_edge_values(EdgeTile<T>& tile) const;
+  const Schedule* keeping_schedule(EdgeTile<T>& tile) const;
   size_t edge_tile_bytes() const;
   void allocate();
   size_t exact_size(const Schedule& schedule) const;
@@ -104,7 +110,7 @@ class Runner {
   bool deterministic_;
   int host_threads_;
   MemoryPlan plan_;
-  std::optional<Schedule> keeping_;  // computes no value in the edges' frames twice
+  std::vector<KeepingSchedule> keeping_;  // the fastest first
   Module module_;
   Stream stream_;
   Launcher launcher_;

@@ -38,6 +38,8 @@ struct Lanes {
 
   FRESHET_INLINE static int first() { return N * (blockIdx.y % kWarps * kWarp + lane()); }
 
+  FRESHET_INLINE static Values read_only(const Real* address) { return Values::read_only(address); }
+
   // Over the whole warp, so every lane must call it.
   FRESHET_INLINE static Real sum(Values values) {
     static_assert(kWarps == 1);

@@ -45,18 +45,33 @@ FRESHET_INLINE void prefetch(const Real* address) { asm volatile("prefetch.globa
 
 FRESHET_INLINE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }
 
-// Starts to copy 16 bytes from global to shared memory, from Ampere on.
+// Starts to copy 16 bytes from global to shared memory. Before Ampere, it is done at once.
 FRESHET_INLINE void copy_async(void* to, const void* from) {
+#if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+#else
+  *static_cast<float4*>(to) = *static_cast<const float4*>(from);
+#endif
+}
+
+// The same for 4 bytes, from Ampere on.
+FRESHET_INLINE void copy_word_async(void* to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
 // Makes one group of the copies that this thread has started since the last group.
-FRESHET_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+FRESHET_INLINE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
 
 // Waits for all but this thread's latest groups. Other threads see the copies after a barrier.
 template <int kLatest = 0>
 FRESHET_INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(kLatest) : "memory");
+#endif
 }
 
 }  // namespace freshet::cuda

@@ -27,6 +27,11 @@ FRESHET_INLINE float warp_max(float value) {
   return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(value)));
 }
 
+// The power of two that takes a magnitude to the top of float16's range.
+FRESHET_INLINE float split_scale(float largest) {
+  return __uint_as_float(max(__float_as_uint(largest) >> 23, 15u) - 14 << 23);
+}
+
 // The largest magnitudes in the rows of some fragments, which set their scales.
 class RowMaxima {
  public:
@@ -40,7 +45,7 @@ class RowMaxima {
     RowScales scales;
     for (int half = 0; half < 2; ++half) {
       const float pair = fmaxf(of_[half], __shfl_xor_sync(kAllLanes, of_[half], 1));
-      scales.of[half] = scale_for(fmaxf(pair, __shfl_xor_sync(kAllLanes, pair, 2)));
+      scales.of[half] = split_scale(fmaxf(pair, __shfl_xor_sync(kAllLanes, pair, 2)));
     }
     return scales;
   }
@@ -50,15 +55,11 @@ class RowMaxima {
   FRESHET_INLINE RowScales in_block(float* exchange) const {
     exchange[warp_in_block()] = warp_max(fmaxf(of_[0], of_[1]));
     __syncthreads();
-    const float scale = scale_for(warp_max(exchange[lane() % kWarps]));
+    const float scale = split_scale(warp_max(exchange[lane() % kWarps]));
     return {scale, scale};
   }
 
  private:
-  FRESHET_INLINE static float scale_for(float largest) {
-    return __uint_as_float(max(__float_as_uint(largest) >> 23, 15u) - 14 << 23);
-  }
-
   float of_[2] = {};
 };
 

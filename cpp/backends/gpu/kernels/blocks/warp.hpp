@@ -91,6 +91,17 @@ struct alignas(N * sizeof(Real) < 16 ? N * sizeof(Real) : 16) Pack {
   Real of[N];
 
   FRESHET_INLINE static Pack load(const Real* address) { return *reinterpret_cast<const Pack*>(address); }
+
+  // From global memory that this kernel does not write, so that the load may be moved above any store.
+  FRESHET_INLINE static Pack read_only(const Real* address) {
+    if constexpr (sizeof(Real) == 4 && N == 4) {
+      const float4 four = __ldg(reinterpret_cast<const float4*>(address));
+      return {{four.x, four.y, four.z, four.w}};
+    } else {
+      return load(address);
+    }
+  }
+
   FRESHET_INLINE void store(Real* address) const { *reinterpret_cast<Pack*>(address) = *this; }
 
   FRESHET_INLINE void add_atomically(Real* address) const {
