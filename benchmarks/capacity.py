@@ -10,6 +10,8 @@ from measure import used_bytes
 
 from freshet import FreshetCalculator
 
+_LONG_CALL = 20.0  # seconds; a first call that takes longer is timed as it is, with its set-up
+
 
 def _repeat(cell: Atoms, atoms: int) -> Atoms:
     """At least this many atoms, in a box that is nearly a cube."""
@@ -34,12 +36,14 @@ def main() -> None:
     for size in sorted(options.atoms):
         atoms = _repeat(crystal.atoms, size)
         try:
-            calculator.get_property("forces", atoms)
+            started = time.perf_counter()
+            forces = calculator.get_property("forces", atoms)
         except MemoryError as error:
             print(error)
             continue
-        seconds = []
-        for _ in range(1 if size > 1e6 else 5):
+        first = time.perf_counter() - started
+        seconds = [first] if first > _LONG_CALL else []
+        for _ in range(0 if seconds else 1 if size > 1e6 else 5):
             atoms.positions += 0.001
             started = time.perf_counter()
             forces = calculator.get_property("forces", atoms)
