@@ -27,14 +27,11 @@ def command(request, small_model, tmp_path, monkeypatch):
     return ["eval", *words, f"--model={write_electrostatic_model(Path('responds.freshet'), responds=True)}"]
 
 
-def begin(command, dtype, writer="this release", after=2):
-    interrupt([*command, "-o=out.xyz", f"--dtype={dtype}"], after)
-    if writer != "this release":
+def begin(command, dtype, first_release=False):
+    interrupt([*command, "-o=out.xyz", f"--dtype={dtype}"], 2)
+    if first_release:
         stored = json.loads(DESCRIPTION.read_text())
-        del stored["automatic_dtype"]
-        stored["run"]["dtype"] = dtype.replace("auto", "float32")
-        if writer == "the first release":
-            del stored["run"]["types"]
+        del stored["automatic_dtype"], stored["run"]["types"]
         DESCRIPTION.write_text(json.dumps(stored))
 
 
@@ -45,7 +42,6 @@ def assert_goes_on(command, given, used, capsys):
     assert Path("out.xyz").read_bytes() == Path("whole.xyz").read_bytes()
 
 
-@pytest.mark.parametrize("writer", ["this release", "one that stored float32 for auto"])
 @pytest.mark.parametrize(
     ("first", "used", "refused", "accepted"),
     [
@@ -55,8 +51,8 @@ def assert_goes_on(command, given, used, capsys):
         ("float32", "float32", ["auto", "float64"], "float32"),
     ],
 )
-def test_only_the_precision_that_was_used_resumes(command, capsys, writer, first, used, refused, accepted):
-    begin(command, first, writer)
+def test_only_the_precision_that_was_used_resumes(command, capsys, first, used, refused, accepted):
+    begin(command, first)
     kept = PARTIAL.read_bytes()
     for dtype in refused:
         assert main([*command, "-o=out.xyz", f"--dtype={dtype}"]) == 1
@@ -65,21 +61,14 @@ def test_only_the_precision_that_was_used_resumes(command, capsys, writer, first
     assert_goes_on(command, accepted, used, capsys)
 
 
-@pytest.mark.parametrize(("dtype", "used"), [("auto", "float64"), ("float32", "float32")])
-def test_records_that_show_no_precision_leave_it_to_the_command(command, capsys, dtype, used):
-    begin(command, dtype, "one that stored float32 for auto", after=1)
-    assert b":failed:" in PARTIAL.read_bytes()
-    assert_goes_on(command, dtype, used, capsys)
-
-
 def test_a_run_of_the_first_release_stays_in_float32(command, capsys):
-    begin(command, "float32", "the first release")
+    begin(command, "float32", first_release=True)
     interrupt([*command, "-o=out.xyz"], after=1)
     assert_goes_on(command, "auto", "float32", capsys)
 
 
 def test_a_journal_of_another_run_does_not_choose_the_precision(command):
-    begin(command, "float32", "the first release")
+    begin(command, "float32", first_release=True)
     ase.io.write("in.xyz", sheared(7))
     assert main([*command, "-o=out.xyz", "--overwrite"]) == main([*command, "-o=whole.xyz", "--dtype=float64"]) == 0
     assert Path("out.xyz").read_bytes() == Path("whole.xyz").read_bytes()

@@ -113,7 +113,7 @@ def run(
         journal = stack.enter_context(contextlib.closing(Journal(output.path)))
         description = _description(options, model_digest, inputs) | work.description()
         automatic = model.resolve_dtype(EngineSettings(), work.needs_float64()).dtype
-        description["dtype"] = resumed_dtype(journal, description, model, settings.dtype, automatic)
+        description["dtype"] = resumed_dtype(journal, description, settings.dtype, automatic)
         computation = stack.enter_context(work.start(model, dataclasses.replace(settings, dtype=description["dtype"])))
         _check_names(output, [], options.overwrite)  # another run may have finished before this one took the lock
         is_still_valid = validity_check(inputs, relaxes_cells=bool(description.get("cell")))

@@ -83,15 +83,6 @@ class Journal:
             return None
         return dict(json.loads(self._description.read_bytes()))
 
-    def stored_records(self) -> Iterator[Record]:
-        """As they lie in the file, up to the first that is damaged."""
-        with self._reading() as file:
-            yield from iter(lambda: _read_record(file), None)
-
-    def describe(self, stored: dict[str, Any]) -> None:
-        with self._writing():
-            write_atomically(self._description, json.dumps(stored).encode())
-
     def start(
         self,
         run: dict[str, Any],
@@ -131,7 +122,7 @@ class Journal:
             if obstacle or doubtful > self._end:
                 # In this order, a crash can't leave old records with a new description.
                 os.fsync(self._file.fileno())
-                self.describe(stored)
+                write_atomically(self._description, json.dumps(stored).encode())
 
     def append(self, records: Sequence[Record]) -> None:
         """In one write. If that is cut off, the records that are whole still count."""
