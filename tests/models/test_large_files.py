@@ -36,8 +36,8 @@ def path(converted, tmp_path):
     return tmp_path / "model.freshet"
 
 
-def calculator_of(path):
-    return FreshetCalculator(path, "cpu", "float64", head=HEAD)
+def calculator_of(path, **options):
+    return FreshetCalculator(path, "cpu", "float64", head=HEAD, **options)
 
 
 def with_one_expert_changed(converted):
@@ -59,7 +59,7 @@ def test_with_no_room_for_a_temporary_file(converted, tmp_path, monkeypatch):
 
 
 def test_experts_merge_alike_from_the_file_and_once_they_are_held(path):
-    calculator, (first, *others) = calculator_of(path), cases(VARIANT, HEAD)
+    calculator, (first, *others) = calculator_of(path, deterministic=True), cases(VARIANT, HEAD)
     expected = calculator.get_forces(first[1])
     for _, atoms, results in others:
         assert_agrees(calculator, atoms, results)
