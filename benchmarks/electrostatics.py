@@ -126,7 +126,7 @@ def start_peer(peer: str, kind: str, options: argparse.Namespace) -> "subprocess
 def print_peers(kinds: list[str], options: argparse.Namespace) -> None:
     jobs = [(peer, kind) for kind in kinds for peer in options.peers if options.peer_python]
     with ThreadPoolExecutor(len(jobs) or 1) as pool:
-        processes = dict(zip(jobs, pool.map(lambda job: start_peer(*job, options), jobs), strict=True))
+        processes = dict(zip(jobs, pool.map(lambda job: start_peer(job[0], job[1], options), jobs), strict=True))
     atoms = water(options.peer_atoms)
     for kind in kinds:
         for dtype in ("float64", "auto"):

@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from freshet.cache import write_atomically
+from freshet.graph.content import pieces_of
 from freshet.lammps import plugin_path
 from freshet.models.loading import load_model
 
@@ -83,7 +85,7 @@ def main() -> None:
     print(f"{options.model} on {options.device}, float32")
     print(_ROW.format("atoms", "ranks", "D3", "rebuilds", "ms a step", "ratio", "D3 us/atom"))
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "model.freshet").write_bytes(load_model(options.model).content)
+        write_atomically(Path(scratch, "model.freshet"), pieces_of(load_model(options.model).content))
         for cells in options.cells:
             atoms, steps = 5 * cells**3, {}
             for name in list(_STYLES)[: 2 + options.overlay]:

@@ -14,6 +14,8 @@ from ase import Atoms, units
 from hot_crystal import HotCrystal
 from scaling_prediction import Domain, count_exchanges
 
+from freshet.cache import write_atomically
+from freshet.graph.content import pieces_of
 from freshet.lammps import plugin_path
 from freshet.models.loaded import LoadedModel
 
@@ -93,7 +95,7 @@ class Bench:
     def __init__(self, folder: Path, model: LoadedModel, atoms: Atoms, options: argparse.Namespace) -> None:
         self._folder, self._model, self._atoms, self._options = folder, model, atoms, options
         self.steps: int = options.steps or max(_FEWEST_STEPS, _WORK[options.device] // len(atoms))
-        (folder / "model.freshet").write_bytes(model.content)
+        write_atomically(folder / "model.freshet", pieces_of(model.content))
         ase.io.write(folder / "start.data", atoms, "lammps-data", specorder=_ELEMENTS, masses=True, velocities=True)
 
     def run(self, grid: Grid = (1, 1, 1), copies: Grid | None = None, halo: str = "") -> LammpsRun:
