@@ -15,13 +15,13 @@ CUDA = Backend("cuda", "float32")
 class RandomLayers:
     """Two SO(2) layers with seeded weights. Unless `fusable`, their chains differ from UMA's by one step each."""
 
-    def __init__(self, channels, degree, order, fusable=True):
+    def __init__(self, channels, degree, order, fusable=True, width=None, gaussians=64):
         self.rng, self.fusable = np.random.default_rng(0), fusable
         self.graph = g.Graph(3.0, list(ELEMENTS), np.zeros(len(ELEMENTS)))
-        self.scalars = g.Block(channels, 0)
+        self.scalars, self.hidden = g.Block(channels, 0), g.Block(width or channels, 0)
         self.of_atoms = [g.Block(channels, each) for each in range(degree + 1)]
         self.in_frame = [g.Block(channels, min(each, order)) for each in range(degree + 1)]
-        self.basis = self.add(g.Gaussians, [g.Block(64, 0)], np.linspace(0, 3, 64), 8.0)
+        self.basis = self.add(g.Gaussians, [g.Block(gaussians, 0)], np.linspace(0, 3, gaussians), 8.0)
         embedding = [g.Bias(0, self.rng.normal(size=(len(ELEMENTS), channels)))]
         features = self.add(g.Linear, self.of_atoms, [], embedding, domain="atom")
         features = self.layer(self.layer(features))
@@ -36,15 +36,17 @@ class RandomLayers:
         return self.rng.normal(size=(1, rows, columns)) / np.sqrt(rows)
 
     def radial(self, blocks):
-        channels, one = self.scalars.channels, [self.scalars]
-        value = self.add(g.Linear, one, [g.Term(self.basis, 0, 0, self.matrix(64, channels))])
+        channels, one, gaussians = self.hidden.channels, [self.hidden], self.graph.values[self.basis][0].channels
+        value = self.add(g.Linear, one, [g.Term(self.basis, 0, 0, self.matrix(gaussians, channels))])
         value = self.add(g.AddElements, one, value, *self.rng.normal(size=(2, len(ELEMENTS), channels)))
         value = self.add(g.RmsNorm, one, value, np.array([1 / channels]), 1e-5)
         gains = np.diag(self.rng.normal(size=channels))[None] if self.fusable else self.matrix(channels, channels)
         value = self.add(g.Linear, one, [g.Term(value, 0, 0, gains)], [g.Bias(0, self.matrix(1, channels)[0])])
         value = self.add(g.Gate, one, value, [g.GatePart(0, None, "silu", 1.5)])
-        terms = [g.Term(value, 0, b, self.matrix(channels, channels)) for b in range(blocks)]
-        return self.add(g.Linear, one * blocks, terms, [g.Bias(b, self.matrix(1, channels)[0]) for b in range(blocks)])
+        outputs = self.scalars.channels
+        terms = [g.Term(value, 0, b, self.matrix(channels, outputs)) for b in range(blocks)]
+        biases = [g.Bias(b, self.matrix(1, outputs)[0]) for b in range(blocks)]
+        return self.add(g.Linear, [self.scalars] * blocks, terms, biases)
 
     def so2(self, value, blocks):
         def sizes(order):
@@ -80,9 +82,21 @@ def test_fused_and_plain_steps_agree_with_the_reference(backend, channels, degre
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("channels", "degree", "order"), [(128, 1, 1), (128, 2, 2), (128, 3, 2), (100, 2, 1)])
-def test_wide_maps_agree_with_the_reference(channels, degree, order):
-    model, atoms = load(RandomLayers(channels, degree, order).graph), disordered((2, 2, 1))
+@pytest.mark.parametrize(
+    ("channels", "degree", "order", "gaussians"),
+    [
+        (128, 1, 1, 64),
+        (128, 2, 2, 64),
+        (128, 3, 2, 64),
+        (100, 2, 1, 64),
+        (128, 4, 2, 128),
+        (64, 2, 2, 32),
+        (256, 1, 1, 100),
+    ],
+)
+def test_wide_maps_agree_with_the_reference(channels, degree, order, gaussians):
+    layers = RandomLayers(channels, degree, order, width=100 if channels == 100 else 128, gaussians=gaussians)
+    model, atoms = load(layers.graph), disordered((2, 2, 1))
     assert "RadialNetwork" in steps_of(model)
     assert_same(compute(CUDA.engine(model), atoms), compute(REFERENCE.engine(model), atoms), CUDA.tolerance)
 
