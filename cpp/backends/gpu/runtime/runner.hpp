@@ -71,8 +71,7 @@ class Runner {
   bool is_one_tile() const { return size_t(composition_->owned) <= tile_rows_; }
   Footprint footprint(const Schedule& schedule, const EdgeTile<T>& tile) const;
   MemoryPlan::Choice choose_schedule(size_t edge_tile_bytes, EdgeTile<T>& tile) const;
-  const Schedule* keeping_schedule(EdgeTile<T>& tile) const;
-  size_t edge_tile_bytes() const;
+  MemoryPlan::Choice choose_keeping(EdgeTile<T>& tile) const;
   void allocate();
   size_t exact_size(const Schedule& schedule) const;
   int virial_copies() const;

@@ -98,21 +98,16 @@ MemoryPlan::Choice Runner<T>::choose_schedule(size_t edge_tile_bytes, EdgeTile<T
   }
 }
 
-// Null unless there is room for one. It also sets the tile.
+// For values of edges in their frames. It asks for the free memory once, and also sets the tile.
 template <class T>
-const Schedule* Runner<T>::keeping_schedule(EdgeTile<T>& tile) const {
+MemoryPlan::Choice Runner<T>::choose_keeping(EdgeTile<T>& tile) const {
+  const size_t available = available_memory(), tile_bytes = std::min(kFrameTileBytes, size_t(kRoomyShare * available));
   for (const auto& [schedule, share] : keeping_) {
-    const double room = share * (composition_->is_domain ? kDomainsPart : 1) * available_memory();
-    tile = edge_tile(schedule, edge_tile_bytes());
-    if (footprint(schedule, tile).total() <= room) return &schedule;
+    const double room = share * (composition_->is_domain ? kDomainsPart : 1) * available;
+    tile = edge_tile(schedule, tile_bytes);
+    if (footprint(schedule, tile).total() <= room) return {&schedule, false, false};
   }
-  return nullptr;
-}
-
-template <class T>
-size_t Runner<T>::edge_tile_bytes() const {
-  if (keeping_.empty()) return kEdgeTileBytes;
-  return std::min(kFrameTileBytes, size_t(kRoomyShare * available_memory()));
+  return choose_schedule(tile_bytes, tile);
 }
 
 template <class T>
@@ -123,8 +118,7 @@ void Runner<T>::allocate() {
   EdgeTile<T> tile{};
   MemoryPlan::Choice choice{};
   try {
-    const Schedule* keeping = keeping_schedule(tile);
-    choice = keeping ? MemoryPlan::Choice{keeping, false, false} : choose_schedule(edge_tile_bytes(), tile);
+    choice = keeping_.empty() ? choose_schedule(kEdgeTileBytes, tile) : choose_keeping(tile);
   } catch (const Shortage&) {
     // Splines take the least memory.
     if (!weights_.give_up_shortcuts(composition_->owned)) throw;
