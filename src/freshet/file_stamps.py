@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,10 +36,14 @@ class Stamp(NamedTuple):
         return time.time() - self.changed / 1e9
 
 
-def file_digest(path: Path) -> bytes:
-    """Its SHA-256."""
+def digest_of(pieces: Iterable[bytes]) -> bytes:
+    """Their SHA-256."""
     digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
+    for piece in pieces:
+        digest.update(piece)
     return digest.digest()
+
+
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return digest_of(iter(lambda: file.read(1 << 20), b""))

@@ -1,6 +1,5 @@
 """The bytes of a model's file. UMA's take gigabytes, so a large file is read a part at a time."""
 
-import hashlib
 import os
 import tempfile
 import weakref
@@ -83,13 +82,6 @@ def joined(make_pieces: Callable[[], Iterator[bytes]]) -> Content:
             return LargeFile(file, "The model's temporary file")
     except OSError:
         return b"".join(make_pieces())
-
-
-def digest_of(pieces: Iterator[bytes]) -> bytes:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
-    return digest.digest()
 
 
 class Deferred:

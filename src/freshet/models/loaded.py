@@ -9,8 +9,9 @@ from ase import Atoms
 
 from freshet import _core
 from freshet.errors import ModelError
+from freshet.file_stamps import digest_of
 from freshet.graph import Graph, State, model_file
-from freshet.graph.content import Content, LargeFile, digest_of, pieces_of
+from freshet.graph.content import Content, LargeFile, pieces_of
 from freshet.models.files import read_file
 from freshet.structures.states import States
 

@@ -14,8 +14,9 @@ from typing import Any, Protocol
 from freshet.cache import cache_folder, write_atomically
 from freshet.core.energy_units import require_electron_volts, unit_named
 from freshet.errors import ModelError
+from freshet.file_stamps import digest_of
 from freshet.graph import OWN_CODE, Graph, model_file
-from freshet.graph.content import Content, content_of, digest_of, joined, pieces_of
+from freshet.graph.content import Content, content_of, joined, pieces_of
 from freshet.models.files import model_path, read_file
 from freshet.models.loaded import LiveModel, LoadedModel, UpstreamFile, damage_explained, validate
 from freshet.models.verified import require_verified
